@@ -1,0 +1,27 @@
+"""Find the abnormal moments in video with a vision-language model."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that importing the package loads neither torch nor Ray.
+_PUBLIC = {
+    "DualVadError": "errors",
+    "Settings": "config",
+    "load_settings": "config",
+    "Run": "io.run",
+    "Scorer": "probing.scorer",
+    "probe_dataset": "distributed.probe",
+    "evaluate": "evaluation.evaluate",
+    "write_report": "reporting.report",
+    "build_qa": "distributed.qa",
+    "train": "distributed.train",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)

@@ -1,0 +1,3 @@
+from dualvad_ray.cli import main
+
+main()

@@ -1,0 +1,151 @@
+"""Merge defaults, presets, YAML files and single overrides into one `Settings`."""
+
+import difflib
+import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from dualvad_ray.config.schema import Settings
+from dualvad_ray.errors import SettingsError
+
+log = logging.getLogger(__name__)
+
+PRESETS = ("cpu", "gpu", "paper", "fast")
+
+
+def local_gpus() -> int:
+    """Count this machine's NVIDIA GPUs without importing torch."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+        return 0
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
+    return sum(line.startswith("GPU ") for line in listing.splitlines())
+
+
+def load_settings(
+    *configs: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | Iterable[str] = (),
+    count_gpus: Callable[[], float] | None = local_gpus,
+) -> Settings:
+    """Apply each config (a preset's name or a YAML file) and then each override to the defaults.
+
+    Overrides are `{"clips.stride": 32}` or `["clips.stride=32"]`. Where nothing names a device,
+    `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out.
+    """
+    values: dict[str, Any] = {}
+    for config in map(os.fspath, configs):
+        values |= _known(_read_config(config), f" in {config}")
+    pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    values |= _known(flatten(pairs), "")
+    settings = _validate(values)
+    if count_gpus is None or {"cpu", "gpu"} & set(configs):
+        return settings
+    if "model.device" in values:
+        preset = "gpu" if settings.model.device == "cuda" else "cpu"
+    else:
+        preset = "gpu" if count_gpus() else "cpu"
+        log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
+    return _validate(_read_config(preset) | values)
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Turn nested mappings into one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def check_unchanged(
+    stored: Mapping[str, Any], now: Settings, keys: tuple[str, ...], but: tuple[str, ...], where: object
+) -> None:
+    """Refuse, by name, settings that differ from those of stored work.
+
+    `keys` and `but` are prefixes of dotted keys. A setting newer than the stored work counts as
+    having had its default.
+    """
+    before = flatten(Settings.model_validate(stored).model_dump(mode="json"))
+    changed = [
+        f"{key} was {before[key]!r} and is now {value!r}"
+        for key, value in flatten(now.model_dump(mode="json")).items()
+        if key.startswith(keys) and not key.startswith(but) and value != before[key]
+    ]
+    if changed:
+        raise SettingsError(
+            f"{where} was made with other settings: {'; '.join(changed)}. Restore them or use a new --out."
+        )
+
+
+def _read_config(config: str) -> dict[str, Any]:
+    source = files(__package__) / "presets" / f"{config}.yaml" if config in PRESETS else Path(config)
+    try:
+        # BaseLoader leaves every scalar a string for pydantic, so YES stays a word and 1e-4 is a number.
+        content = yaml.load(source.read_bytes(), yaml.BaseLoader) or {}
+    except OSError as error:
+        raise SettingsError(
+            f"config {config} is neither a preset ({', '.join(PRESETS)}) nor a readable file: "
+            f"{error.strerror}"
+        ) from error
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(content, dict):
+        raise SettingsError(f"{config} must hold 'key: value' lines")
+    return {key: _unset_if_null(value) for key, value in flatten(content).items()}
+
+
+def _parse_override(override: str) -> tuple[str, Any]:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise SettingsError(f"--set takes key=value, not {override!r}")
+    if isinstance(_defaults().get(key.strip().lower()), tuple):
+        return key, [item.strip(" '\"") for item in value.strip("[] ").split(",")]
+    return key, _unset_if_null(value)
+
+
+def _unset_if_null(value: Any) -> Any:
+    return None if value in ("", "~", "null", "Null", "NULL") else value
+
+
+def _defaults() -> dict[str, Any]:
+    return flatten(Settings().model_dump())
+
+
+def _known(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    valid = _defaults()
+    known = {}
+    for written, value in values.items():
+        key = written.strip().lower()
+        if key in valid:
+            known[key] = value
+        elif value is not None or key not in Settings.model_fields:  # An empty section is harmless.
+            same_ending = [name for name in valid if name.endswith(f".{key}")]
+            nearest = same_ending or difflib.get_close_matches(key, valid, n=1, cutoff=0)
+            raise SettingsError(f"unknown setting {written!r}{where}; the nearest valid name is {nearest[0]}")
+    return known
+
+
+def _validate(values: Mapping[str, Any]) -> Settings:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        target = nested
+        for section in sections:
+            target = target.setdefault(section, {})
+        target[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        got = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
+        raise SettingsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}{got}") from error

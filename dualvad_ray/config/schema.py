@@ -1,0 +1,265 @@
+"""Every setting, with its default and its bounds. docs/settings.md explains them."""
+
+from itertools import pairwise
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+QuestionType = Literal[
+    "multiple_choice",
+    "true_false",
+    "short_answer",
+    "action_classification",
+    "object_existence",
+    "spatial_reasoning",
+    "anomaly_detection",
+    "crime_type",
+    "temporal_reasoning",
+    "security_response",
+]
+Benchmark = Literal["image", "video"]
+Dataset = Literal["ucf_crime", "xd_violence", "msad", "custom"]
+Protocol = Literal["lavad", "official", "vera"]
+
+Text = Annotated[str, Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+# A list may also be written a,b,c, which needs no quotes in a shell.
+CommaList = BeforeValidator(lambda v: [part.strip() for part in v.split(",")] if isinstance(v, str) else v)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    name: Text = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+    revision: Text | None = None
+    adapter: Text | None = None
+    device: Literal["cpu", "cuda"] = "cpu"
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    batch_clips: Annotated[int, Field(ge=1, le=256)] | None = None
+
+
+class PromptSettings(Section):
+    system: Text = (
+        "You review camera footage and rate how severe its events are, from 0 to 1. "
+        "0 means ordinary, safe activity. 0.5 means something clearly concerning. "
+        "1 means unmistakable danger, violence or crime. Judge only what can be seen in the frames."
+    )
+    # The threshold comes last, so that the questions share all their other words in the engine.
+    question: Text = "Answer YES or NO. Is the severity of this clip at least {threshold}?"
+    yes_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("YES", "Yes")
+    no_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("NO", "No")
+    digit_question: Text = "Rate the severity of this clip with one digit, from 0 (safe) to 9 (most severe)."
+
+    @model_validator(mode="after")
+    def _usable(self) -> Self:
+        if "{threshold}" not in self.question:
+            raise ValueError("question must contain {threshold}")
+        answers = self.yes_answers + self.no_answers
+        if len(set(answers)) < len(answers):
+            raise ValueError("yes_answers and no_answers must not repeat a spelling")
+        return self
+
+
+class ProbeSettings(Section):
+    scorer: Literal["ordinal", "flat", "generated"] = "ordinal"
+    thresholds: Annotated[tuple[float, ...], CommaList, Field(min_length=1, max_length=100)] = tuple(
+        step / 10 for step in range(1, 11)
+    )
+    temperature: PositiveFloat = 1.0
+
+    @field_validator("thresholds")
+    @classmethod
+    def _rising(cls, thresholds: tuple[float, ...]) -> tuple[float, ...]:
+        if thresholds[-1] > 1 or any(low >= high for low, high in pairwise((0, *thresholds))):
+            raise ValueError("thresholds must rise, from above 0 to at most 1")
+        return thresholds
+
+
+class ClipSettings(Section):
+    stride: Annotated[int, Field(ge=1, le=100_000)] = 16
+    window: Annotated[float, Field(gt=0, le=600)] = 10.0
+    fps: Annotated[float, Field(gt=0, le=120)] = 2.0
+    frames: Annotated[int, Field(ge=1, le=64)] = 10
+    grid: Annotated[int, Field(ge=1, le=1000)] = 1
+
+
+class VideoSettings(Section):
+    reader: Literal["pyav", "decord"] = "pyav"
+    threads: PositiveInt = 1
+    max_pixels: PositiveInt = 7680 * 4320
+
+
+class TimelineSettings(Section):
+    sigma: Annotated[float, Field(ge=0, le=100_000)] = 160.0
+
+
+class EventSettings(Section):
+    threshold: Share | None = None
+    max_peaks: PositiveInt = 100
+
+
+class SegmentSettings(Section):
+    enabled: bool = False
+    detector: Literal["pyscenedetect", "transnetv2"] = "pyscenedetect"
+    cut_threshold: PositiveFloat | None = None
+    transnet_weights: Text | None = None
+    min_seconds: PositiveFloat = 2.0
+    max_seconds: PositiveFloat = 10.0
+    still_threshold: Annotated[float, Field(ge=0, le=255)] = 0.0
+    scorer: Literal["probe", "stead", "table", "none"] = "probe"
+    table: Text | None = None
+    stead_weights: Text | None = None
+    x3d_weights: Text | None = None
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.max_seconds < 2 * self.min_seconds:
+            raise ValueError("max_seconds must be at least twice min_seconds, or no split could meet both")
+        for chosen, needed in (
+            (self.detector == "transnetv2", "transnet_weights"),
+            (self.scorer == "stead", "stead_weights"),
+            (self.scorer == "table", "table"),
+        ):
+            if chosen and getattr(self, needed) is None:
+                raise ValueError(f"this choice needs segments.{needed}")
+        return self
+
+
+class AllocationSettings(Section):
+    strategy: Literal["focused", "uniform", "random"] = "focused"
+    clips_per_minute: PositiveFloat = 12.0
+    temperature: PositiveFloat = 0.25
+    min_spread: PositiveFloat = 0.05
+    video_frames: Annotated[int, Field(ge=0, le=64)] = 12
+    seed: NonNegativeInt = 0
+
+
+class JobSettings(Section):
+    unit_clips: PositiveInt = 32
+    attempts: PositiveInt = 3
+    stall_seconds: PositiveFloat = 600.0
+
+
+class PoolSettings(Section):
+    min_size: PositiveInt = 1
+    max_size: PositiveInt | None = None
+    cpus: NonNegativeFloat | None = None
+    gpus: NonNegativeFloat | None = None
+    threads: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max_size is not None and self.max_size < self.min_size:
+            raise ValueError("max_size must be at least min_size")
+        return self
+
+
+class Pools(Section):
+    index: PoolSettings = PoolSettings()
+    segment: PoolSettings = PoolSettings()
+    score: PoolSettings = PoolSettings()
+    allocate: PoolSettings = PoolSettings()
+    probe: PoolSettings = PoolSettings()
+    teacher: PoolSettings = PoolSettings()
+
+
+class EvaluationSettings(Section):
+    dataset: Dataset | None = None
+    protocol: Protocol = "lavad"
+
+
+class QASettings(Section):
+    benchmarks: Annotated[tuple[Benchmark, ...], CommaList, Field(min_length=1)] = ("image", "video")
+    types: Annotated[tuple[QuestionType, ...], CommaList, Field(min_length=1)] = get_args(QuestionType)
+    abnormal_threshold: Share | None = None
+    abnormal_share: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    validation_share: Share = 0.1
+    test_share: Share = 0.1
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _room(self) -> Self:
+        if self.validation_share + self.test_share > 1:
+            raise ValueError("validation_share and test_share add up to more than 1")
+        return self
+
+
+class TeacherSettings(Section):
+    base_url: Annotated[str, Field(pattern=r"^https?://[^@?]+$")] | None = None
+    model: Text | None = None
+    api_key_env: Text = "DUALVAD_TEACHER_KEY"
+    requests_per_minute: PositiveFloat = 60.0
+    max_requests: NonNegativeInt = 1000
+    retries: Annotated[int, Field(ge=0, le=10)] = 5
+    backoff_seconds: PositiveFloat = 2.0
+    timeout_seconds: PositiveFloat = 120.0
+    max_tokens: PositiveInt = 4096
+
+    @model_validator(mode="after")
+    def _named(self) -> Self:
+        if (self.base_url is None) != (self.model is None):
+            raise ValueError("base_url and model go together")
+        return self
+
+
+class TrainSettings(Section):
+    image_weight: NonNegativeFloat = 1.0
+    video_weight: NonNegativeFloat = 1.0
+    ordinal_weight: NonNegativeFloat = 0.0
+    ordinal_clips: PositiveInt = 2
+    lora_rank: PositiveInt = 64
+    lora_alpha: PositiveFloat = 128.0
+    learning_rate: PositiveFloat = 4e-5
+    warmup_share: Share = 0.03
+    epochs: PositiveInt = 1
+    accumulation: PositiveInt = 8
+    gradient_checkpointing: bool = True
+    workers: PositiveInt = 1
+    checkpoint_steps: PositiveInt = 50
+    seed: NonNegativeInt = 0
+
+
+class ServeSettings(Section):
+    max_bytes: PositiveInt = 200_000_000
+    max_seconds: PositiveFloat = 600.0
+    max_pixels: PositiveInt = 3840 * 2160
+    max_queue: PositiveInt = 16
+    upload_seconds: PositiveFloat = 300.0
+    min_replicas: NonNegativeInt = 1
+    max_replicas: PositiveInt | None = None
+
+
+class Settings(Section):
+    model: ModelSettings = ModelSettings()
+    prompt: PromptSettings = PromptSettings()
+    probe: ProbeSettings = ProbeSettings()
+    clips: ClipSettings = ClipSettings()
+    video: VideoSettings = VideoSettings()
+    timeline: TimelineSettings = TimelineSettings()
+    events: EventSettings = EventSettings()
+    segments: SegmentSettings = SegmentSettings()
+    allocation: AllocationSettings = AllocationSettings()
+    job: JobSettings = JobSettings()
+    pools: Pools = Pools()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    qa: QASettings = QASettings()
+    teacher: TeacherSettings = TeacherSettings()
+    train: TrainSettings = TrainSettings()
+    serve: ServeSettings = ServeSettings()
+
+    def replace(self, section: str, **values: object) -> Self:
+        """Return a copy with some values of one section changed."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

@@ -1,0 +1,36 @@
+"""From a clip's answer likelihoods to its severity profile and its score (Probe-VAD)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import isotonic_regression
+from scipy.special import expit, softmax
+
+
+def preferences(yes_logprob: np.ndarray, no_logprob: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    """Return the preference for YES over NO at each threshold."""
+    return expit((yes_logprob - no_logprob) / temperature)
+
+
+def severity_profile(preference: np.ndarray) -> np.ndarray:
+    """Project each row of (clips, thresholds) onto the non-increasing sequences."""
+    return np.array([isotonic_regression(row, increasing=False).x for row in preference])
+
+
+def ordinal_score(preference: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
+    """Integrate each clip's severity profile over the thresholds."""
+    widths = np.diff(thresholds, prepend=0)
+    if np.allclose(widths, widths[0]):  # The projection keeps the sum, so it cannot change the score.
+        return (preference * widths).sum(axis=1)
+    return (severity_profile(preference) * widths).sum(axis=1)
+
+
+def flat_score(value_logprob: np.ndarray, temperature: float = 1.0) -> np.ndarray:
+    """Return the expected value, from 0 to 1, under the likelihoods of evenly spaced answers."""
+    values = np.linspace(0, 1, value_logprob.shape[1])
+    return (softmax(value_logprob / temperature, axis=1) * values).sum(axis=1)
+
+
+def generated_score(value_logprob: np.ndarray) -> np.ndarray:
+    """Return the value, from 0 to 1, that greedy decoding writes when held to these answers."""
+    return value_logprob.argmax(axis=1) / (value_logprob.shape[1] - 1)

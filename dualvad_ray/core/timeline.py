@@ -1,0 +1,25 @@
+"""From clip scores to a score for every stride step and every frame."""
+
+import numpy as np
+from scipy.ndimage import gaussian_filter1d
+
+
+def smooth(raw: np.ndarray, sigma: float, stride: int) -> np.ndarray:
+    """Smooth one score a step with a Gaussian whose `sigma` is in frames."""
+    steps = sigma / stride
+    return gaussian_filter1d(raw, steps) if steps >= 0.125 else raw  # Below that the kernel has one tap.
+
+
+def per_frame(scores: np.ndarray, stride: int, frames: int) -> np.ndarray:
+    """Repeat each step's score over its stride. The last score also covers any frames beyond."""
+    return scores[np.minimum(np.arange(frames) // stride, len(scores) - 1)]
+
+
+def vera_smooth(scores: np.ndarray) -> np.ndarray:
+    """Apply VERA's smoothing to one score a step: 15 taps, a sigma of 10, zeros beyond the ends."""
+    return gaussian_filter1d(scores, sigma=10, radius=7, mode="constant")
+
+
+def position_weights(frames: int) -> np.ndarray:
+    """Return VERA's Gaussian, centred on the middle frame with a sigma of half the length."""
+    return np.exp(-0.5 * ((np.arange(frames) - frames // 2) / (frames / 2)) ** 2)

@@ -1,0 +1,57 @@
+"""The errors that a user can act on. The command line prints each as one message."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+
+class DualVadError(Exception):
+    """Base class of every error that is not a bug."""
+
+    exit_code = 2
+
+
+class SettingsError(DualVadError):
+    """A setting is unknown, invalid, or differs from the one that stored work was made with."""
+
+
+class InputError(DualVadError):
+    """A file or argument cannot be used."""
+
+
+class VideoError(InputError):
+    """One video cannot be scored. A job records it as a failed row and goes on."""
+
+
+class LimitError(VideoError):
+    """A video is larger or longer than a stated limit."""
+
+
+class ModelError(DualVadError):
+    """Weights cannot be found or loaded."""
+
+
+class StoppedError(DualVadError):
+    """The job cannot go on for now (full disk, spent quota). Running it again resumes it."""
+
+    exit_code = 3
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Say what to install if an optional dependency is absent."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise SettingsError(
+                f"this needs {module}, which comes with the {extra!r} extra: "
+                f'run pip install ".[{extra}]" in a clone of dualvad-ray'
+            )
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """List the first few names and count the others."""
+    ordered = sorted(names)
+    rest = f" and {len(ordered) - most} more" if len(ordered) > most else ""
+    return ", ".join(ordered[:most]) + rest

@@ -1,0 +1,1 @@
+"""Videos, text files and stored runs. Nothing here imports torch."""

@@ -1,0 +1,150 @@
+"""Paths on a local disk, S3 or Google Cloud Storage, with atomic writes."""
+
+import contextlib
+import json
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import fs
+
+from dualvad_ray.errors import InputError, StoppedError, first_line
+
+
+@cache
+def _filesystem(scheme: str, bucket: str) -> fs.FileSystem:
+    if scheme == "s3":
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        # Without an endpoint, pyarrow asks AWS which region the bucket is in.
+        return fs.S3FileSystem(endpoint_override=endpoint) if endpoint else _from_uri(scheme, bucket)
+    return _from_uri(scheme, bucket) if scheme else fs.LocalFileSystem()
+
+
+def _from_uri(scheme: str, bucket: str) -> fs.FileSystem:
+    return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
+
+
+@dataclass(frozen=True)
+class Location:
+    """A file or a folder. The path is never parsed as a URL, so `#`, `?` and `%` are plain characters."""
+
+    scheme: str  # empty for the local disk
+    path: str
+
+    @classmethod
+    def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(where, Location):
+            return where
+        text = os.fspath(where).removeprefix("file://")
+        scheme, separator, path = text.partition("://")
+        if not separator:
+            return cls("", os.path.abspath(os.path.expanduser(text)))
+        if scheme not in ("s3", "gs"):
+            raise InputError(f"{text}: only local paths, s3:// and gs:// are supported")
+        return cls(scheme, path.rstrip("/"))
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.path}" if self.scheme else self.path
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(self.scheme, posixpath.join(self.path, name))
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.scheme, posixpath.dirname(self.path))
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        return _filesystem(self.scheme, self.path.partition("/")[0] if self.scheme else "")
+
+    def info(self) -> fs.FileInfo:
+        return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != fs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == fs.FileType.Directory)
+
+    def files(self) -> dict[str, fs.FileInfo]:
+        """Return every file below this folder by its relative path, in order; none if it is absent."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        return dict(sorted((info.path[len(self.path) + 1 :], info) for info in found if info.is_file))
+
+    def open(self) -> pa.NativeFile:
+        return self.filesystem.open_input_file(self.path)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        try:
+            return json.loads(self.read())
+        except ValueError as error:
+            raise InputError(f"{self} is not valid JSON: {error}") from error
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[pa.NativeFile]:
+        """Give a stream whose content appears under this name whole, or not at all."""
+        try:
+            if self.scheme:  # An upload is atomic, but pyarrow would complete a broken one on closing.
+                buffer = pa.BufferOutputStream()
+                yield buffer
+                with self.filesystem.open_output_stream(self.path, compression=None) as stream:
+                    stream.write(buffer.getvalue())
+                return
+            os.makedirs(self.parent.path, exist_ok=True)
+            draft = self.parent / f".{uuid.uuid4().hex}.tmp"  # Parquet readers skip hidden files.
+            try:
+                with pa.OSFile(draft.path, "wb") as stream:
+                    yield stream
+                    os.fsync(stream.fileno())
+                os.replace(draft.path, self.path)
+            finally:
+                draft.delete()
+        except OSError as error:
+            raise StoppedError(f"cannot write {self}: {first_line(error)}") from error
+
+    def write(self, data: bytes) -> None:
+        with self.writing() as stream:
+            stream.write(data)
+
+    def write_json(self, value: Any) -> None:
+        self.write(json.dumps(value, indent=2).encode() + b"\n")
+
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there."""
+        with contextlib.suppress(FileNotFoundError):
+            if self.is_folder():
+                self.filesystem.delete_dir(self.path)
+            else:
+                self.filesystem.delete_file(self.path)
+
+
+Where = str | os.PathLike[str] | Location
+
+
+def read_manifest(file: Location, kind: str, version: int) -> dict[str, Any]:
+    """Read the JSON file that describes a stored run, QA set or adapter, and check its format version."""
+    if not file.exists():
+        raise InputError(f"{file.parent} is not {kind}: it has no {file.name}")
+    manifest = file.read_json()
+    found = manifest.get("format_version") if isinstance(manifest, dict) else None
+    if not isinstance(found, int):
+        raise InputError(f"{file} has no format_version, so {file.parent} is not {kind}")
+    if found > version:
+        raise InputError(
+            f"{file.parent} has format version {found}, and this release reads up to {version}: "
+            "upgrade dualvad-ray"
+        )
+    return dict(manifest)

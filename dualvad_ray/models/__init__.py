@@ -1,0 +1,1 @@
+"""Neural networks. The engine and the families import only torch, transformers and numpy."""

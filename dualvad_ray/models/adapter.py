@@ -1,0 +1,40 @@
+"""LoRA in the language model plus a trained projector, in PEFT's standard form."""
+
+from pathlib import Path
+from typing import Any
+
+import peft
+import safetensors.torch
+import torch
+
+from dualvad_ray.errors import ModelError
+from dualvad_ray.models.families import Family
+
+
+def add_lora(family: Family, rank: int, alpha: float) -> Any:
+    """Make the projector and new LoRA weights trainable, in place, and return the PEFT model."""
+    if family.projector is None:
+        raise ModelError(f"{type(family).__name__} can probe, but only InternVL and SmolVLM can be fine-tuned")
+    # The vision tower has layers of the same names, so the pattern starts with the language model's path.
+    path = next(name for name, module in family.model.named_modules() if module is family.language)
+    config = peft.LoraConfig(
+        r=rank,
+        lora_alpha=alpha,
+        target_modules=rf"{path}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj",
+        modules_to_save=[family.projector],
+    )
+    return peft.get_peft_model(family.model, config)
+
+
+def merge_adapter(family: Family, folder: Path) -> None:
+    """Fold an adapter into the model's own weights, so that it costs no speed."""
+    try:
+        weights = safetensors.torch.load_file(folder / "adapter_model.safetensors")
+        adapted = peft.get_peft_model(family.model, peft.LoraConfig.from_pretrained(str(folder)))
+        if weights.keys() != peft.get_peft_model_state_dict(adapted, save_embedding_layers=False).keys():
+            raise ValueError("it adapts other layers")
+        peft.set_peft_model_state_dict(adapted, weights)
+    except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+        raise ModelError(f"the adapter does not fit this model: {' '.join(str(error).split())[:200]}") from error
+    with torch.no_grad():
+        family.model = adapted.merge_and_unload().eval().requires_grad_(False)

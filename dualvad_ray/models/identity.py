@@ -1,0 +1,53 @@
+"""Find a model and say exactly which one it is, without loading it or importing torch."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from dualvad_ray.errors import ModelError, first_line
+
+MODEL_TYPES = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
+SAMPLE_BYTES, SAMPLES = 1 << 16, 64
+
+
+def model_revision(name: str, revision: str | None = None) -> str:
+    """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
+    folder = Path(name)
+    local = folder.is_dir()
+    config = folder / "config.json" if local else hub_file(name, "config.json", revision)
+    try:
+        model_type = json.loads(config.read_bytes()).get("model_type")
+    except (OSError, ValueError) as error:
+        raise ModelError(f"{name} is not a model folder: cannot read its config.json") from error
+    if model_type not in MODEL_TYPES:
+        raise ModelError(
+            f"{name} has model type {model_type!r}; supported are {', '.join(MODEL_TYPES)}, in "
+            "transformers' own format (for InternVL, the repositories ending in -hf)"
+        )
+    if not local:
+        return config.parent.name
+    return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", ".safetensors", ".bin")))
+
+
+def hub_file(repository: str, filename: str, revision: str | None = None) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, filename, revision=revision))
+    except Exception as error:  # The hub client raises its own errors, its HTTP library's and OSError.
+        raise ModelError(
+            f"cannot get {repository}: it is not on disk, and the model hub gave: {first_line(error)}"
+        ) from error
+
+
+def digest(*files: Path) -> str:
+    """Hash small files whole, and large ones by their size and evenly spread samples."""
+    hashed = hashlib.sha256()
+    for file in files:
+        size = file.stat().st_size
+        hashed.update(str(size).encode())
+        with file.open("rb") as stream:
+            for offset in range(0, size, max(size // SAMPLES, SAMPLE_BYTES)):
+                stream.seek(offset)
+                hashed.update(stream.read(SAMPLE_BYTES))
+    return hashed.hexdigest()[:40]
