@@ -1,9 +1,14 @@
 """Find the abnormal moments in video with a vision-language model."""
 
+import os
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+# torch's threads wait for each other by spinning. When another process wants the same cores, as a second
+# actor does, that makes a model many times slower. OpenMP reads this once, when torch is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 # Imported on first use, so that importing the package loads neither torch nor Ray.
 _PUBLIC = {

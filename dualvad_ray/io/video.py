@@ -60,16 +60,6 @@ class VideoIndex:
         at = np.searchsorted(self.keyframes, frame, side="right")
         return int(self.keyframes[at - 1]) if at else 0
 
-    def to_bytes(self) -> bytes:
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, **{name: getattr(self, name) for name in self.__dataclass_fields__})
-        return buffer.getvalue()
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "VideoIndex":
-        with np.load(io.BytesIO(data)) as arrays:
-            return cls(**{name: value if value.ndim else value.item() for name, value in arrays.items()})
-
 
 class Video:
     """One video file, or the bytes of one."""

@@ -1,5 +1,6 @@
 """LoRA in the language model plus a trained projector, in PEFT's standard form."""
 
+import hashlib
 from pathlib import Path
 from typing import Any
 
@@ -38,3 +39,12 @@ def merge_adapter(family: Family, folder: Path) -> None:
         raise ModelError(f"the adapter does not fit this model: {' '.join(str(error).split())[:200]}") from error
     with torch.no_grad():
         family.model = adapted.merge_and_unload().eval().requires_grad_(False)
+
+
+def base_digest(family: Family) -> str:
+    """Identify a model by samples of its weights, wherever it was loaded from and in either precision."""
+    hashed = hashlib.sha256()
+    for weights in family.model.parameters():
+        sample = weights.flatten()[:: max(weights.numel() // 16, 1)]
+        hashed.update(sample.detach().bfloat16().float().cpu().numpy().tobytes())
+    return hashed.hexdigest()[:40]

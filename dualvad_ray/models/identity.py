@@ -1,12 +1,15 @@
 """Find a model and say exactly which one it is, without loading it or importing torch."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from dualvad_ray.errors import ModelError, first_line
 
 MODEL_TYPES = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
+WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 
@@ -26,14 +29,38 @@ def model_revision(name: str, revision: str | None = None) -> str:
         )
     if not local:
         return config.parent.name
-    return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", ".safetensors", ".bin")))
+    return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", *WEIGHT_SUFFIXES)))
+
+
+def weights_file(name: str) -> Path:
+    """Find weights named by a path, by a hub repository that holds one such file, or by `owner/repo:file`."""
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    repository, _, filename = name.partition(":")
+    if repository.endswith(WEIGHT_SUFFIXES) or repository.count("/") != 1:
+        raise ModelError(f"there is no weights file {name}")
+    if filename:
+        return hub_file(repository, filename)
+    from huggingface_hub import list_repo_files
+
+    with _hub_errors(repository):
+        files = [file for file in list_repo_files(repository) if file.endswith(WEIGHT_SUFFIXES)]
+    if len(files) != 1:
+        raise ModelError(f"{repository} holds {len(files)} weights files: name one as {repository}:FILE")
+    return hub_file(repository, files[0])
 
 
 def hub_file(repository: str, filename: str, revision: str | None = None) -> Path:
     from huggingface_hub import hf_hub_download
 
-    try:
+    with _hub_errors(repository):
         return Path(hf_hub_download(repository, filename, revision=revision))
+
+
+@contextlib.contextmanager
+def _hub_errors(repository: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub client raises its own errors, its HTTP library's and OSError.
         raise ModelError(
             f"cannot get {repository}: it is not on disk, and the model hub gave: {first_line(error)}"

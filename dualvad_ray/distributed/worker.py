@@ -1,0 +1,125 @@
+"""The actor of a pool. It turns a bad video into a failed row, and a bad machine into one clear error."""
+
+import contextlib
+import faulthandler
+import logging
+import os
+import pickle
+import socket
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ray
+
+from dualvad_ray.config import Settings
+from dualvad_ray.distributed.resources import Pool
+from dualvad_ray.errors import DualVadError, StoppedError, VideoError, first_line
+from dualvad_ray.io.storage import Location
+from dualvad_ray.probing.stage import Signals, Stage, Unit
+
+StageFactory = Callable[[Location, Settings, Signals], Stage]
+
+
+class Worker:
+    def __init__(
+        self, stages: Sequence[StageFactory], pool: Pool, folder: Location, settings: Settings, ledger: Any
+    ) -> None:
+        # torch is imported later, by the first stage that loads weights, and reads these then.
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
+        logging.getLogger("dualvad_ray").addHandler(_ToLedger(ledger))
+        self.folder, self.settings, self.ledger, self.armed = folder, settings, ledger, 0.0
+        signals = Signals(self._beat, lambda counter, amount: ledger.count.remote(counter, amount), self._book_request)
+        self.stages = [make(folder, settings, signals) for make in stages]
+        self.prepared: set[Stage] = set()
+
+    def __call__(self, row: dict[str, bytes]) -> list[dict[str, bytes]]:
+        units = [pickle.loads(row["unit"])]
+        try:
+            if ray.get(self.ledger.stopped.remote()):
+                return []
+            for stage in self.stages:
+                units = [following for unit in units for following in self._pass(stage, unit)]
+        except DualVadError as error:
+            ray.get(self.ledger.stop.remote(error))
+            return []
+        except OSError as error:
+            ray.get(self.ledger.stop.remote(StoppedError(f"cannot reach {self.folder}: {first_line(error)}")))
+            return []
+        return [{"unit": pickle.dumps(unit)} for unit in units]
+
+    def _pass(self, stage: Stage, unit: Unit) -> list[Unit]:
+        task, work = f"{type(stage).__name__} {unit.video.key}", stage.work(unit)
+        if (work / "failed.json").exists():
+            return []
+        if stage.gathers and not ray.get(self.ledger.arrive.remote(task, unit.number, unit.count)):
+            return []
+        if not stage.output(unit).exists():
+            self._prepare(stage, f"{task} {unit.number} prepare")
+            try:
+                with self._attempt(f"{task} {unit.number}", VideoError, "it killed or hung its worker"), self._watchdog():
+                    stage.run(unit)
+            except VideoError as error:
+                work.fail(str(error))
+                return []
+            except DualVadError:
+                raise
+            except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
+                work.fail(f"{type(error).__name__}: {first_line(error)}")
+                return []
+        return stage.following(unit)
+
+    def _prepare(self, stage: Stage, task: str) -> None:
+        if stage in self.prepared:
+            return
+        if not self.folder.exists():
+            raise StoppedError(
+                f"the worker on {socket.gethostname()} cannot see {self.folder}: on a cluster, --out must be "
+                "s3://, gs:// or a folder that all nodes share"
+            )
+        self.ledger.count.remote("workers", 1)
+        with self._attempt(task, StoppedError, "a worker died, perhaps for lack of memory, while loading weights"):
+            stage.prepare()
+        self.prepared.add(stage)
+
+    @contextlib.contextmanager
+    def _attempt(self, task: str, failure: type[DualVadError], reason: str) -> Iterator[None]:
+        """Ray gives a dead worker's unit to a new one for ever. The ledger's count puts an end to that."""
+        if ray.get(self.ledger.begin.remote(task)) > self.settings.job.attempts:
+            raise failure(f"{reason} {self.settings.job.attempts} times")
+        try:
+            yield
+        finally:
+            self.ledger.end.remote(task)
+
+    @contextlib.contextmanager
+    def _watchdog(self) -> Iterator[None]:
+        self.armed = 0.0
+        self._beat()
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+
+    def _beat(self) -> None:
+        """Put off the watchdog. It is faulthandler's, which ends even a process stuck with the GIL held."""
+        limit = self.settings.job.stall_seconds
+        if time.monotonic() - self.armed > limit / 100:
+            self.armed = time.monotonic()
+            faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__ or 2)
+
+    def _book_request(self) -> float | None:
+        teacher = self.settings.teacher
+        return ray.get(self.ledger.book_request.remote(60 / teacher.requests_per_minute, teacher.max_requests))
+
+
+class _ToLedger(logging.Handler):
+    """Carries a worker's warnings to the driver, which prints each once."""
+
+    def __init__(self, ledger: Any) -> None:
+        super().__init__(logging.WARNING)
+        self.ledger = ledger
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.ledger.warn.remote(record.getMessage())

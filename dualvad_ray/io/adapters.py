@@ -1,0 +1,29 @@
+"""An adapter's folder: PEFT's files, the processor's, and a manifest that names the base model."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from dualvad_ray.io.storage import Location, Where, read_manifest
+
+FORMAT_VERSION = 1
+MANIFEST = "dualvad.json"
+PEFT_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+def adapter_manifest(folder: Where) -> dict[str, Any]:
+    return read_manifest(Location.of(folder) / MANIFEST, "an adapter", FORMAT_VERSION)
+
+
+@contextlib.contextmanager
+def adapter_on_disk(folder: Where) -> Iterator[Path]:
+    location = Location.of(folder)
+    if not location.scheme:
+        yield Path(location.path)
+        return
+    with tempfile.TemporaryDirectory() as copy:
+        for name in PEFT_FILES:
+            Path(copy, name).write_bytes((location / name).read())
+        yield Path(copy)

@@ -1,0 +1,73 @@
+"""The columns of a run's tables, and the scores that a table of clips stands for."""
+
+import numpy as np
+import pyarrow as pa
+
+from dualvad_ray.config.schema import ProbeSettings
+from dualvad_ray.core import ordinal
+
+_TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+
+SCHEMAS = {
+    "videos": pa.schema(
+        {
+            **{"video": _TEXT, "uri": _TEXT, "frames": _WHOLE, "fps": _REAL, "duration": _REAL},
+            **{"status": _TEXT, "error": _TEXT, "score": _REAL, "allocated_score": _REAL},
+        }
+    ),
+    "clips": pa.schema(
+        {
+            **{"video": _TEXT, "frame": _WHOLE, "frame_indices": pa.list_(_WHOLE)},
+            **dict.fromkeys(("yes_logprob", "no_logprob", "digit_logprob"), pa.list_(_REAL)),
+        }
+    ),
+    "timeline": pa.schema(
+        {
+            **{"video": _TEXT, "frame": _WHOLE, "time": _REAL, "raw": _REAL, "score": _REAL},
+            **{"probed": pa.bool_(), "clip": _WHOLE},
+        }
+    ),
+    "events": pa.schema(
+        {
+            **{"video": _TEXT, "start": _REAL, "end": _REAL, "peak_time": _REAL, "peak_score": _REAL},
+            **{"peak_frame": _WHOLE, "kind": _TEXT},
+        }
+    ),
+    "segments": pa.schema(
+        {"video": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE, "score": _REAL, "allocated": _WHOLE}
+    ),
+}
+
+
+def matrix(clips: pa.Table, column: str) -> np.ndarray:
+    """Return a column of equally long lists as a (clips, entries) array."""
+    return np.asarray(clips[column].combine_chunks().flatten()).reshape(len(clips), -1)
+
+
+def preferences(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+    return ordinal.preferences(matrix(clips, "yes_logprob"), matrix(clips, "no_logprob"), settings.temperature)
+
+
+def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+    if settings.scorer == "ordinal":
+        return ordinal.ordinal_score(preferences(clips, settings), settings.thresholds)
+    digits = matrix(clips, "digit_logprob")
+    flat = settings.scorer == "flat"
+    return ordinal.flat_score(digits, settings.temperature) if flat else ordinal.generated_score(digits)
+
+
+def answer_mass(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+    """Return the share of the model's probability that each clip's allowed answers hold."""
+    if settings.scorer == "ordinal":
+        return (np.exp(matrix(clips, "yes_logprob")) + np.exp(matrix(clips, "no_logprob"))).mean(axis=1)
+    return np.exp(matrix(clips, "digit_logprob")).sum(axis=1)
+
+
+def by_video(table: pa.Table) -> dict[str, pa.Table]:
+    """Split a table into each video's rows, which keep their order."""
+    encoded = table["video"].combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    ordered = table.take(np.argsort(codes, kind="stable")) if np.any(np.diff(codes) < 0) else table
+    counts = np.bincount(codes, minlength=len(encoded.dictionary))
+    spans = zip(encoded.dictionary.to_pylist(), counts.cumsum(), counts, strict=True)
+    return {name: ordered.slice(end - count, count) for name, end, count in spans}

@@ -1,0 +1,90 @@
+"""Clips in, likelihoods out: the one path to the model for the Python API, the job and the server."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from dualvad_ray.config import Settings
+from dualvad_ray.core.clips import Clip
+from dualvad_ray.errors import VideoError
+from dualvad_ray.io.readers import ahead
+from dualvad_ray.io.tables import SCHEMAS, answer_mass
+from dualvad_ray.io.video import Video
+from dualvad_ray.models.engine import Engine
+from dualvad_ray.models.families import Family, Frames
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.probing.questions import likelihood_columns, probe_ask
+from dualvad_ray.probing.weights import load_model
+
+log = logging.getLogger(__name__)
+
+LOW_ANSWER_MASS = 0.25
+Progress = Callable[[int], None]  # told the number of clips just probed; it may raise, to cancel
+
+
+class Prober:
+    def __init__(self, settings: Settings, family: Family | None = None) -> None:
+        self.settings, self.ask = settings, probe_ask(settings)
+        self.engine = Engine(family or load_model(settings.model), settings.model.batch_clips)
+        # Callers on several threads queue here a batch at a time, so a long video holds up no short one.
+        self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._warned = False
+
+    def probe(
+        self, video: Video, name: str, clips: Sequence[Clip], cache: FeatureCache, progress: Progress = lambda n: None
+    ) -> pa.Table:
+        """Return the rows of `clips/` for these clips, which must be in order."""
+        results = []
+        with contextlib.closing(ahead(self._batches(video, clips), depth=2)) as batches:
+            for batch in batches:
+                cache.forget_before(batch[0].numbers[0])
+                results.append(self._likelihoods(batch, cache))
+                progress(len(batch))
+        return self._table(name, clips, results)
+
+    def probe_frames(self, pixels: Sequence[np.ndarray], times: Sequence[float]) -> pa.Table:
+        clip = Clip(0, tuple(range(len(pixels))), tuple(times))
+        return self._table("", [clip], [self._likelihoods([Frames(clip.frames, pixels, times)], FeatureCache())])
+
+    def _likelihoods(self, batch: Sequence[Frames], cache: FeatureCache) -> torch.Tensor:
+        return self._model_thread.submit(self.engine.likelihoods, batch, self.ask, cache).result()
+
+    def _batches(self, video: Video, clips: Sequence[Clip]) -> Iterator[list[Frames]]:
+        """Decode each frame once, and hold it only until the clips have moved past it."""
+        wanted = sorted({frame for clip in clips for frame in clip.frames})
+        decoded = zip(wanted, video.read(wanted), strict=True)
+        held: dict[int, np.ndarray] = {}
+        batch = []
+        for clip in clips:
+            while not held.keys() >= set(clip.frames):
+                held.update([next(decoded)])
+            held = {frame: pixels for frame, pixels in held.items() if frame >= clip.frames[0]}
+            batch.append(Frames(clip.frames, [held[frame] for frame in clip.frames], clip.times))
+            if len(batch) >= self.engine.batch["clips"] or clip is clips[-1]:
+                yield batch
+                batch = []
+
+    def _table(self, name: str, clips: Sequence[Clip], results: Sequence[torch.Tensor]) -> pa.Table:
+        if not clips:
+            return SCHEMAS["clips"].empty_table()
+        logprobs = torch.cat(list(results)).cpu().double().numpy()  # The first wait for a GPU's results.
+        if not np.isfinite(logprobs).all():
+            raise VideoError("the model gave likelihoods that are not finite")
+        columns = {
+            "video": [name] * len(clips),
+            "frame": [clip.centre for clip in clips],
+            "frame_indices": [clip.frames for clip in clips],
+        }
+        table = pa.table(columns | likelihood_columns(logprobs, self.settings), SCHEMAS["clips"])
+        if not self._warned and answer_mass(table, self.settings.probe).mean() < LOW_ANSWER_MASS:
+            self._warned = True
+            log.warning(
+                f"The allowed answers hold under {LOW_ANSWER_MASS:.0%} of the model's probability, so scores may "
+                "be noise. Try other spellings in prompt.yes_answers and prompt.no_answers, or another prompt."
+            )
+        return table

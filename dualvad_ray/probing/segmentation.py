@@ -1,0 +1,119 @@
+"""Scan a video for cuts and for change, a stretch at a time, and join the scans into segments."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from dualvad_ray.config import Settings
+from dualvad_ray.core.clips import ClipGrid
+from dualvad_ray.core.sampling import coarse_centres, originals
+from dualvad_ray.core.segments import changed_frames, tile
+from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.models.identity import weights_file
+
+SCAN_SIZE = (192, 108)
+THUMBNAIL_SIZE = (48, 27)  # also TransNetV2's input; a cell averages enough pixels to drown sensor noise
+TRANSNET_STEP, TRANSNET_MARGIN = 50, 25
+SCAN_UNIT_FACTOR = 8  # a scan unit is this many probe units long
+
+
+@dataclass(frozen=True)
+class Scan:
+    cuts: np.ndarray  # the first frames of new shots
+    frames: np.ndarray  # the stretch's grid frames
+    thumbnails: np.ndarray
+    damage: str
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    segments: np.ndarray  # (segments, 2): first frame, exclusive end
+    changes: np.ndarray  # the grid frames that stand for those after them
+    originals: np.ndarray  # for each step, the centre of the clip that answers for it
+    coarse: np.ndarray  # for each segment, the centre of the clip that stands for it
+    damage: str
+
+    def grid(self, index: VideoIndex, settings: Settings) -> ClipGrid:
+        return ClipGrid(index.times, index.duration, settings.clips, self.changes)
+
+
+def scan_stretches(frames: int, settings: Settings) -> list[range]:
+    length = SCAN_UNIT_FACTOR * settings.job.unit_clips * settings.clips.stride
+    return [range(start, min(start + length, frames)) for start in range(0, frames, length)]
+
+
+class Scanner:
+    """Each detector reads enough around a stretch to find the cuts that it would in the whole video."""
+
+    def __init__(self, settings: Settings, device: str = "cpu") -> None:
+        self.settings, self.transnet = settings, None
+        if settings.segments.detector == "transnetv2":
+            from dualvad_ray.models.transnet import load_transnet
+
+            self.transnet = load_transnet(weights_file(str(settings.segments.transnet_weights)), device)
+
+    def scan(self, video: Video, stretch: range) -> Scan:
+        spacing = self.settings.clips.stride * self.settings.clips.grid
+        thumbnails = {}
+
+        def read(numbers: list[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
+            for number, pixels in zip(numbers, video.read(numbers, size), strict=True):
+                if number % spacing == 0 and number in stretch:
+                    thumbnails[number] = np.array(Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX))
+                yield pixels
+
+        cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, stretch, video.index)
+        inside = np.array([cut for cut in cuts if cut in stretch], int)
+        return Scan(inside, np.array(list(thumbnails), int), np.array(list(thumbnails.values())), video.damage)
+
+    def _content_cuts(self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex) -> list[int]:
+        from scenedetect import ContentDetector, FrameTimecode
+
+        # With no shortest scene, the detector remembers one frame. `tile` applies the lengths later.
+        detector = ContentDetector(self.settings.segments.cut_threshold or 27.0, min_scene_len=0)
+        numbers = list(range(max(stretch.start - 1, 0), stretch.stop))
+        return [
+            cut.frame_num
+            for number, pixels in zip(numbers, read(numbers, SCAN_SIZE), strict=True)
+            for cut in detector.process_frame(FrameTimecode(number, index.fps), pixels[..., ::-1].copy())
+        ]
+
+    def _transnet_cuts(self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex) -> list[int]:
+        assert self.transnet is not None
+        # Windows lie on one grid for the whole video. A cut at f needs the verdicts on f - 1 and f.
+        first = max(stretch.start - 1, 0) // TRANSNET_STEP * TRANSNET_STEP
+        windows = math.ceil((stretch.stop - first) / TRANSNET_STEP)
+        numbers = np.arange(first - TRANSNET_MARGIN, first + windows * TRANSNET_STEP + TRANSNET_MARGIN)
+        frames = read(numbers.clip(0, index.frames - 1).tolist(), THUMBNAIL_SIZE)
+        window, verdicts = list(itertools.islice(frames, 2 * TRANSNET_MARGIN)), []
+        for _ in range(windows):
+            window = window[-2 * TRANSNET_MARGIN :] + list(itertools.islice(frames, TRANSNET_STEP))
+            verdicts.append(self.transnet(np.stack(window))[TRANSNET_MARGIN:-TRANSNET_MARGIN])
+        ending = np.concatenate(verdicts) > (self.settings.segments.cut_threshold or 0.5)
+        return list(first + 1 + np.flatnonzero(ending[:-1] & ~ending[1:]))
+
+
+def join_scans(scans: Iterable[Scan], index: VideoIndex, settings: Settings) -> Segmentation:
+    """Join a video's scans, which must come in order. Only one is held at a time."""
+    cuts: list[int] = []
+    damage: list[str] = []
+
+    def thumbnails() -> Iterator[tuple[int, np.ndarray]]:
+        for scan in scans:
+            cuts.extend(scan.cuts.tolist())
+            damage.append(scan.damage)
+            yield from zip(scan.frames.tolist(), scan.thumbnails, strict=True)
+
+    # A threshold of 0 turns skipping off: even equal thumbnails then count as a change.
+    changes = np.array(changed_frames(thumbnails(), settings.segments.still_threshold or -1))
+    shortest = max(round(settings.segments.min_seconds * index.fps), 1)
+    longest = max(round(settings.segments.max_seconds * index.fps), 2 * shortest - 1)
+    segments = tile(index.frames, cuts, shortest, longest)
+    grid = ClipGrid(index.times, index.duration, settings.clips, changes)
+    original = originals(grid)
+    coarse = np.array(coarse_centres(grid, segments, original))
+    return Segmentation(np.array(segments), changes, original, coarse, max(damage))

@@ -1,0 +1,101 @@
+"""Which weights the settings name: checked and identified without loading them, then loaded."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dualvad_ray.config import Settings
+from dualvad_ray.config.schema import ModelSettings
+from dualvad_ray.errors import ModelError, require_extra
+from dualvad_ray.io.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
+from dualvad_ray.io.segment_table import SegmentTable
+from dualvad_ray.io.storage import Location
+from dualvad_ray.models.identity import digest, model_revision, weights_file
+
+if TYPE_CHECKING:
+    from dualvad_ray.models.families import Family
+
+log = logging.getLogger(__name__)
+
+
+def with_absolute_paths(settings: Settings) -> Settings:
+    """Make local paths absolute, since a worker has another working directory."""
+    for section, names in (
+        ("model", ("name", "adapter")),
+        ("segments", ("transnet_weights", "stead_weights", "x3d_weights", "table")),
+    ):
+        for name in names:
+            value = getattr(getattr(settings, section), name)
+            if value and Path(value).expanduser().exists():
+                settings = settings.replace(section, **{name: str(Location.of(value))})
+    return settings
+
+
+def identify(settings: Settings, pinned: str | None = None) -> dict[str, str]:
+    """Return what identifies the content behind each setting that names weights or scores.
+
+    `pinned` is the hub commit that stored work was made with: it is kept, and the hub is not asked.
+    """
+    model, segments = settings.model, settings.segments
+    if settings.video.reader == "decord":
+        require_extra("decord", "decord")
+    revision = _adapter_revision(settings) or model.revision
+    on_hub = not Path(model.name).is_dir()
+    found = {"model.name": pinned if pinned and on_hub else model_revision(model.name, revision)}
+    if model.adapter:
+        with adapter_on_disk(model.adapter) as folder:
+            if missing := [name for name in PEFT_FILES if not (folder / name).exists()]:
+                raise ModelError(f"the adapter {model.adapter} has no {missing[0]}")
+            found["model.adapter"] = digest(*(folder / name for name in PEFT_FILES))
+    if not segments.enabled:
+        return found
+    files = ["transnet_weights"] if segments.detector == "transnetv2" else []
+    if segments.scorer == "stead":
+        require_extra("stead", "performer_pytorch", "pytorchvideo")
+        files += ["stead_weights", "x3d_weights"]
+    for name in files:
+        if value := getattr(segments, name):
+            found[f"segments.{name}"] = digest(weights_file(value))
+    if segments.scorer == "table" and segments.table:
+        rows = sorted(SegmentTable(segments.table).rows.items())
+        found["segments.table"] = hashlib.sha256(repr(rows).encode()).hexdigest()[:40]
+    return found
+
+
+def load_model(settings: ModelSettings) -> "Family":
+    """Load the base model, with the adapter merged into it if there is one."""
+    from dualvad_ray.models.loading import load_family
+
+    if settings.adapter is None:
+        return load_family(settings.name, settings.revision, settings.device, settings.dtype)
+    from dualvad_ray.models.adapter import base_digest, merge_adapter
+
+    base = adapter_manifest(settings.adapter)["base_model"]
+    revision = settings.revision or (base["revision"] if base["name"] == settings.name else None)
+    family = load_family(settings.name, revision, settings.device, settings.dtype)
+    if base_digest(family) != base["weights"]:
+        raise _wrong_base(settings, base["name"])
+    with adapter_on_disk(settings.adapter) as folder:
+        merge_adapter(family, folder)
+    return family
+
+
+def _adapter_revision(settings: Settings) -> str | None:
+    """Return the commit that the adapter was trained on. Another hub model is refused before any download."""
+    model = settings.model
+    if model.adapter is None:
+        return None
+    manifest = adapter_manifest(model.adapter)
+    base, trained = manifest["base_model"], Settings.model_validate(manifest["settings"])
+    if base["name"] != model.name and not Path(base["name"]).is_absolute() and not Path(model.name).is_dir():
+        raise _wrong_base(model, base["name"])
+    if trained.train.ordinal_weight and (trained.prompt, trained.clips.frames) != (settings.prompt, settings.clips.frames):
+        log.warning("The adapter learned another prompt or number of frames a clip: see its dualvad.json.")
+    return model.revision or (base["revision"] if base["name"] == model.name else None)
+
+
+def _wrong_base(settings: ModelSettings, base: str) -> ModelError:
+    return ModelError(
+        f"the adapter {settings.adapter} was trained on {base}, and model.name ({settings.name}) has other weights"
+    )

@@ -1,0 +1,1 @@
+"""What people see: progress, the report page and exports."""

@@ -1,0 +1,47 @@
+"""A progress bar on a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+LOG_SECONDS = 15
+stderr = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
+
+
+class ProgressBar:
+    def __init__(self, action: str, noun: str, total: int) -> None:
+        self.action, self.noun, self.total = action, noun, total
+        self._bar = Progress(TextColumn(action), BarColumn(), TextColumn("{task.description}"), console=stderr)
+        self._task = self._bar.add_task("", total=total)
+        self._first: tuple[float, int] | None = None  # The rate leaves out starting up.
+        self._logged, self._status = time.monotonic(), ""
+
+    def __enter__(self) -> Self:
+        if stderr.is_terminal:
+            self._bar.start()
+        else:
+            stderr.print(f"{self.action} {self.total} {self.noun}")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if stderr.is_terminal:
+            self._bar.stop()
+        elif self._first:
+            stderr.print(f"{self.action}: {self._status}")
+
+    def show(self, done: int, correction: int = 0, waiting: bool = False) -> None:
+        """`correction` is what has been learned about the total since the start."""
+        now, total = time.monotonic(), max(self.total + correction, done)
+        if done and self._first is None:
+            self._first = (now, done)
+        self._status = "waiting for a worker to start" if waiting and not done else f"{done}/{total} {self.noun}"
+        if self._first and done > self._first[1]:
+            rate = (done - self._first[1]) / (now - self._first[0])
+            self._status += f", {rate:.3g} {self.noun}/s, {timedelta(seconds=round((total - done) / rate))} left"
+        self._bar.update(self._task, completed=done, total=total, description=self._status)
+        if not stderr.is_terminal and now - self._logged >= LOG_SECONDS:
+            self._logged = now
+            stderr.print(f"{self.action}: {self._status}")
