@@ -41,7 +41,7 @@ def probe_dataset(
     check_output(folder)
     listing = find_videos(sources, only)
     with Runner() as runner:
-        settings = settings or load_settings(count_gpus=cluster_gpus)
+        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
         pools = ["segment", "score", "allocate", "probe"] if settings.segments.enabled else ["probe"]
         runner.check(settings, ["index"], pools)
         with claim(folder, MANIFEST):
@@ -52,11 +52,6 @@ def probe_dataset(
             if units and job.pending()[0]:
                 raise StoppedError("some units were lost on the way: run the same command again")
             return finish(job, listing.skipped.total())
-
-
-def cluster_gpus() -> bool:
-    """Say whether this machine, or the cluster in RAY_ADDRESS, has or can start a GPU."""
-    return capacity().can_have_gpus
 
 
 class Runner(contextlib.ExitStack):

@@ -87,9 +87,10 @@ class Location:
         with self.open() as file:
             return bytes(file.read())
 
-    def read_json(self) -> Any:
+    def read_json(self, pairs: bool = False) -> Any:
+        """With `pairs`, an object is a list of (key, value), so that a repeated key is not lost."""
         try:
-            return json.loads(self.read())
+            return json.loads(self.read(), object_pairs_hook=list if pairs else None)
         except ValueError as error:
             raise InputError(f"{self} is not valid JSON: {error}") from error
 

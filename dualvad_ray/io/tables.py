@@ -65,6 +65,8 @@ def answer_mass(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
 
 def by_video(table: pa.Table) -> dict[str, pa.Table]:
     """Split a table into each video's rows, which keep their order."""
+    if not len(table):
+        return {}
     encoded = table["video"].combine_chunks().dictionary_encode()
     codes = encoded.indices.to_numpy()
     ordered = table.take(np.argsort(codes, kind="stable")) if np.any(np.diff(codes) < 0) else table

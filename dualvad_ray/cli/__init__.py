@@ -1,0 +1,43 @@
+"""The `dualvad` program. Commands import what they need when they run, so that --help is quick."""
+
+import logging
+import sys
+
+import typer
+
+from dualvad_ray.cli import evaluating, probing, serving, training
+from dualvad_ray.cli.output import stderr
+from dualvad_ray.errors import DualVadError, StoppedError, first_line
+
+app = typer.Typer(
+    help="Find the abnormal moments in video with a vision-language model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(probing.demo, probing.probe, evaluating.evaluate, evaluating.report, evaluating.export, evaluating.calibrate),
+    *(training.build_qa, training.train, training.score_qa, serving.serve),
+):
+    app.command()(command)
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stderr(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def main(*command: str) -> None:
+    """Run the program and exit. A job script passes its command's name."""
+    log = logging.getLogger("dualvad_ray")
+    log.handlers, log.propagate = [_Notes()], False
+    log.setLevel(logging.INFO)
+    try:
+        app([*command, *sys.argv[1:]], prog_name="dualvad")
+    except DualVadError as error:
+        stderr(f"Error: {error}")
+        sys.exit(error.exit_code)
+    except OSError as error:  # A disk or an object store that cannot be read.
+        stderr(f"Error: {first_line(error)}")
+        sys.exit(StoppedError.exit_code)

@@ -1,0 +1,163 @@
+"""The commands that read scores: `evaluate`, `report`, `export` and `calibrate`."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from dualvad_ray.cli import output
+from dualvad_ray.cli.options import AsJson, Configs, Only, Overrides, RunFolder, settings_from
+from dualvad_ray.errors import InputError, some
+
+
+def _flag(name: str, text: str) -> Any:
+    return Option(name, help=text)
+
+
+def evaluate(
+    scores: Annotated[str, Argument(help="A run, a table of video, frame, score, or a folder of Probe-VAD JSON.")],
+    annotations: Annotated[str, Option(metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")],
+    only: Only = None,
+    dataset: Annotated[
+        Literal["ucf_crime", "xd_violence", "msad", "custom"] | None,
+        Option(help="By default, recognised from the annotations.", case_sensitive=False),
+    ] = None,
+    protocol: Annotated[
+        Literal["lavad", "official", "vera"] | None,
+        Option(help="How annotations count frames. By default lavad.", case_sensitive=False),
+    ] = None,
+    allow_missing: Annotated[bool, _flag("--allow-missing", "Leave out videos without usable scores.")] = False,
+    compare: Annotated[str | None, Option(metavar="SCORES", help="Other scores, for a paired difference.")] = None,
+    analyses: Annotated[bool, _flag("--analyses", "Add results by threshold, interval, subset and smoothing.")] = False,
+    sigma: Annotated[float | None, Option(min=0, max=1e5, help="Smooth by this many frames instead.")] = None,
+    vera_smoothing: Annotated[bool, _flag("--vera-smoothing", "Smooth as VERA does instead.")] = False,
+    vera_rounding: Annotated[bool, _flag("--vera-rounding", "Round scores to one decimal.")] = False,
+    vera_position_weights: Annotated[bool, _flag("--vera-position-weights", "Favour each video's middle.")] = False,
+    video_score: Annotated[Literal["max", "allocated"], Option(help="What video AUC ranks videos by.")] = "max",
+    threshold: Annotated[float | None, Option(help="The alarm threshold for event recall and false alarms.")] = None,
+    fps: Annotated[float | None, Option(min=0.001, help="The frame rate, for scores that have no times.")] = None,
+    resamples: Annotated[int, Option(min=0, max=10_000, help="Resamples of videos for the intervals.")] = 1000,
+    configs: Configs = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure scores against annotations."""
+    from dualvad_ray.evaluation.evaluate import evaluate
+
+    settings = settings_from(configs, overrides, None)
+
+    def configured(section: str, name: str) -> Any:
+        values = getattr(settings, section)
+        return getattr(values, name) if name in values.model_fields_set else None
+
+    result = evaluate(
+        scores,
+        annotations,
+        only,
+        compare=compare,
+        analyses=analyses,
+        dataset=dataset or configured("evaluation", "dataset"),
+        protocol=protocol or configured("evaluation", "protocol"),
+        allow_missing=allow_missing,
+        sigma=configured("timeline", "sigma") if sigma is None else sigma,
+        vera_smoothing=vera_smoothing,
+        vera_rounding=vera_rounding,
+        vera_position_weights=vera_position_weights,
+        video_score=video_score,
+        threshold=configured("events", "threshold") if threshold is None else threshold,
+        fps=fps,
+        resamples=resamples,
+    )
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        _print_evaluation(result)
+
+
+def report(
+    run: RunFolder,
+    annotations: Annotated[str | None, Option(metavar="FILE", help="Shade the ground truth and draw curves.")] = None,
+    only: Only = None,
+) -> None:
+    """Write RUN/report.html, one page that works offline."""
+    from dualvad_ray.reporting.report import write_report
+
+    output.stdout(str(write_report(run, annotations, only)))
+
+
+def export(
+    run: RunFolder,
+    form: Annotated[Literal["probe-vad", "csv"], Option("--format", help="A JSON file a video, or a CSV of events.")],
+    out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad, a file for csv.")],
+) -> None:
+    """Write scores for other tools."""
+    from dualvad_ray.io.run import Run
+    from dualvad_ray.io.storage import Location
+    from dualvad_ray.reporting.export import export_events, export_probe_vad
+
+    write, what = (export_events, "events") if form == "csv" else (export_probe_vad, "videos")
+    output.stdout(f"Wrote {write(Run(run), Location.of(out))} {what} to {out}")
+
+
+def calibrate(
+    run: RunFolder,
+    false_alarms_per_hour: Annotated[float, Option(metavar="N", help="The rate that you can live with.")],
+    out: Annotated[str, Option(metavar="FILE", help="The config file to write.")],
+) -> None:
+    """Set the alarm threshold from a run over normal footage."""
+    from dualvad_ray.evaluation import calibration
+    from dualvad_ray.io.run import Run
+    from dualvad_ray.io.storage import Location
+
+    if Location.of(out).is_folder():
+        raise InputError(f"{out} is a folder; --out takes a file name")
+    result = calibration.calibrate(Run(run), false_alarms_per_hour)
+    Location.of(out).write(result.as_config().encode())
+    output.stdout(f"Threshold {result.threshold:.6f} raises {result.alarms} alarms in {result.hours:.3g} hours.")
+    output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
+    output.stdout(f"Use it with --config {out}")
+    if result.hours < result.hours_for_confidence:
+        output.stderr(f"Warning: the footage is too short to confirm that rate; it takes {result.hours_for_confidence:.3g} hours.")
+
+
+def _interval(bounds: Any) -> str:
+    return f"{bounds[0]:.4f} to {bounds[1]:.4f}" if bounds else ""
+
+
+def _print_evaluation(result: dict[str, Any]) -> None:
+    steps = [f"smoothed by {result['sigma']:g} frames"] if result["sigma"] else []
+    steps += [f"VERA's {step.replace('_', ' ')}" for step in result["vera_steps"]]
+    output.stdout(
+        f"{result['dataset']}, protocol {result['protocol']}: {result['videos']} videos ({result['abnormal_videos']} "
+        f"abnormal), {result['frames']} frames ({result['positive_frames']} positive); {', '.join(steps) or 'scores as given'}"
+    )
+    if result["left_out"]:
+        output.stdout(f"Left out {result['videos_left_out']} videos: {some(result['left_out'], 3)}")
+    if result["unlabelled"]:
+        output.stdout(f"Ignored {len(result['unlabelled'])} scored videos not asked for: {some(result['unlabelled'], 3)}")
+    output.stdout()
+    rows = [
+        (name, output.figure(result[name]), result["undefined"].get(name) or _interval(bounds))
+        for name, bounds in result["intervals"].items()
+    ]
+    output.table(("metric", "value", "95% interval"), rows)
+    output.stdout(f"  Alarms are scores of at least {result['alarm_threshold']:.4f} ({result['alarm_threshold_from']}).")
+    output.stdout("\nWithout looking at a pixel:")
+    blind = [(name, *map(output.figure, values.values())) for name, values in result["baselines"].items()]
+    output.table(("baseline", *result["baselines"]["constant"]), blind)
+    if result["per_class"]:
+        output.stdout("\nFrame AUC within each class's videos:")
+        classes = [(name, output.figure(c["auc"]), _interval(c["interval"])) for name, c in result["per_class"].items()]
+        output.table(("class", "value", "95% interval"), classes)
+    if "comparison" in result:
+        other, difference = result["comparison"]["other"], result["comparison"]["difference"]
+        output.stdout(f"\nAgainst {result['comparison']['scores']}:")
+        paired = [
+            (name, output.figure(other[name]), output.figure(difference[name]), _interval(bounds))
+            for name, bounds in difference["intervals"].items()
+        ]
+        output.table(("metric", "other", "this - other", "paired 95% interval"), paired)
+    for title, variants in result.get("analyses", {}).items():
+        output.stdout()
+        figures = [(v["variant"], output.figure(v["frame_auc"]), output.figure(v["frame_ap"])) for v in variants]
+        output.table((title, "frame_auc", "frame_ap"), figures)

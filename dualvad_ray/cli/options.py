@@ -1,0 +1,34 @@
+"""The arguments that several commands share."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from dualvad_ray.config import Settings
+
+Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Video files, folders, or s3:// or gs:// addresses.")]
+RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
+Configs = Annotated[
+    list[str] | None,
+    Option("--config", metavar="NAME", help="A preset (cpu, gpu, paper, fast) or a YAML file. Repeatable."),
+]
+Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
+Only = Annotated[str | None, Option("--list", metavar="FILE", help="Keep only the videos that this file names.")]
+RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
+AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+
+
+def settings_from(
+    configs: list[str] | None, overrides: list[str] | None, count_gpus: Callable[[], float] | None
+) -> "Settings":
+    from dualvad_ray.config import load_settings
+
+    return load_settings(*configs or (), overrides=overrides or (), count_gpus=count_gpus)
+
+
+def cluster_gpus() -> bool:
+    from dualvad_ray.distributed.runtime import capacity
+
+    return capacity().can_have_gpus

@@ -1,0 +1,84 @@
+"""`dualvad probe` and `dualvad demo`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option
+
+from dualvad_ray.cli import output
+from dualvad_ray.cli.options import Configs, Only, Overrides, RetryFailed, Sources, cluster_gpus, settings_from
+
+if TYPE_CHECKING:
+    from dualvad_ray.io.run import Run
+
+TOP_EVENTS = 10
+# Short clips and light smoothing, to suit a video of a few seconds.
+DEMO_SETTINGS = ["clips.window=3", "clips.frames=3", "timeline.sigma=16"]
+
+
+def probe(
+    sources: Sources,
+    out: Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is resumed.")],
+    only: Only = None,
+    configs: Configs = None,
+    overrides: Overrides = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count videos, hours and clips, and load no model.")] = False,
+    retry_failed: RetryFailed = False,
+) -> None:
+    """Score videos."""
+    if dry_run:
+        from dualvad_ray.io.sources import find_videos
+        from dualvad_ray.probing.survey import survey
+
+        settings = settings_from(configs, overrides, None)
+        found = survey(find_videos(sources, only).videos, settings)
+        about = "about " if settings.segments.enabled else ""
+        output.stdout(f"{found.videos} videos, {found.hours:.3f} hours, {about}{found.clips} clips")
+        output.reasons("Unreadable", found.unreadable)
+        return
+    from dualvad_ray.distributed.probe import probe_dataset
+
+    settings = settings_from(configs, overrides, cluster_gpus)
+    run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
+    _summarise(run)
+    raise Exit(1 if run.failed else 0)
+
+
+def demo(
+    out: Annotated[str, Option(metavar="RUN", help="The run folder.")] = "runs/demo",
+    configs: Configs = None,
+    overrides: Overrides = None,
+) -> None:
+    """Score a short synthetic video with the small model, and write the report."""
+    from pathlib import Path
+
+    from dualvad_ray.distributed.probe import probe_dataset
+    from dualvad_ray.io import synthetic
+    from dualvad_ray.reporting.report import write_report
+
+    settings = settings_from(["cpu", *(configs or ())], [*DEMO_SETTINGS, *(overrides or ())], None)
+    # Outside the run, and kept, so that the report can show its frames and a second demo resumes.
+    video = Path.home() / ".cache" / "dualvad" / "synthetic_crash.mp4"
+    if not video.exists():
+        synthetic.write_video(video.with_stem("draft"), synthetic.demo_frames(), synthetic.DEMO_FPS).rename(video)
+    output.stderr(f"Scoring a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}.")
+    run = probe_dataset(video, out, settings)
+    _summarise(run)
+    output.stdout(f"\nReport: {write_report(run)}")
+    raise Exit(1 if run.failed else 0)
+
+
+def _summarise(run: "Run") -> None:
+    from dualvad_ray.reporting.pages import clock
+
+    counts, videos = run.info["counts"], run.videos.to_pylist()
+    scored = counts["videos"] - counts["failed"]
+    output.stdout(f"Scored {scored} of {counts['videos']} videos ({counts['clips_probed']} clips) into {run.folder}")
+    if events := run.events.slice(0, TOP_EVENTS).to_pylist():
+        calibrated = run.settings.events.threshold is not None
+        output.stdout("\nTop alarms:" if calibrated else "\nHighest-ranked peaks (no alarm threshold is set):")
+        rows = ((f"{e['peak_score']:.3f}", clock(e["start"]), clock(e["end"]), e["video"]) for e in events)
+        output.table(("score", "from", "to", "video"), rows)
+    else:
+        output.stdout("\nNo events.")
+    output.reasons("Damaged, and scored as far as readable", {v["video"]: v["error"] for v in videos if v["status"] == "damaged"})
+    output.reasons("Failed; --retry-failed tries them again", run.failed)

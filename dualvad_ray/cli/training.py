@@ -1,0 +1,72 @@
+"""`dualvad build-qa`, `dualvad train` and `dualvad score-qa`."""
+
+import json
+from typing import Annotated, Literal
+
+from typer import Argument, Exit, Option
+
+from dualvad_ray.cli import output
+from dualvad_ray.cli.options import AsJson, Configs, Only, Overrides, RetryFailed, Sources, cluster_gpus, settings_from
+from dualvad_ray.errors import require_extra
+
+QAFolder = Annotated[str, Argument(metavar="QA_DIR", help="A folder from build-qa, or a JSONL file of records.")]
+
+
+def build_qa(
+    sources: Sources,
+    out: Annotated[str, Option(metavar="DIR", help="The QA set's folder. An unfinished one is resumed.")],
+    only: Only = None,
+    annotations: Annotated[str | None, Option(metavar="FILE", help="Known labels, which take precedence.")] = None,
+    test_list: Annotated[str | None, Option(metavar="FILE", help="Videos that must never reach training.")] = None,
+    configs: Configs = None,
+    overrides: Overrides = None,
+    retry_failed: RetryFailed = False,
+) -> None:
+    """Build the image and video QA benchmarks."""
+    from dualvad_ray.distributed.qa import build_qa
+
+    settings = settings_from(configs, overrides, cluster_gpus)
+    summary = build_qa(
+        sources, out, settings, only=only, annotations=annotations, test_list=test_list, retry_failed=retry_failed
+    )
+    output.stdout(f"Wrote {summary['records']} records to {out}; samples.html there shows some.")
+    for title in ("splits", "benchmarks", "types", "classes", "rejects", "safety_blocks"):
+        if summary[title]:
+            output.stdout()
+            output.table((title.replace("_", " "), "count"), summary[title].items())
+    output.reasons("Failed; --retry-failed tries them again", summary["failed"])
+    raise Exit(1 if summary["failed"] else 0)
+
+
+def train(
+    qa: QAFolder,
+    out: Annotated[str, Option(metavar="DIR", help="Checkpoints, logs and DIR/adapter. An unfinished run is resumed.")],
+    configs: Configs = None,
+    overrides: Overrides = None,
+) -> None:
+    """Fine-tune the model with LoRA."""
+    require_extra("train", "deepspeed", "tensorboard")
+    from dualvad_ray.distributed.train import train
+
+    adapter = train(qa, out, settings_from(configs, overrides, cluster_gpus))
+    output.stdout(f"Use the adapter with --set model.adapter={adapter}")
+
+
+def score_qa(
+    qa: QAFolder,
+    split: Annotated[Literal["train", "validation", "test"], Option(help="Which records to answer.")] = "test",
+    configs: Configs = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model or an adapter on a QA split, by question type."""
+    from dualvad_ray.config import local_gpus
+    from dualvad_ray.qa.scoring import score_split
+
+    result = score_split(qa, split, settings_from(configs, overrides, local_gpus))
+    if as_json:
+        print(json.dumps(result, indent=2))
+        return
+    output.stdout(f"{result['records']} records of the {split} split. Where a model labelled them, this is agreement with it.")
+    rows = [(name, t["records"], t["metric"], output.figure(t["value"])) for name, t in result["types"].items()]
+    output.table(("type", "records", "metric", "value"), rows)

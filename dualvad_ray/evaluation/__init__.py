@@ -1,0 +1,1 @@
+"""Metrics against annotations, and alarm calibration. Nothing here loads torch or Ray."""

@@ -1,0 +1,164 @@
+"""Evaluate scores against annotations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol
+from dualvad_ray.core import timeline
+from dualvad_ray.core.metrics import Counts, resample_weights
+from dualvad_ray.errors import InputError
+from dualvad_ray.evaluation.analyses import analyse
+from dualvad_ray.evaluation.matching import Case, Matched, match
+from dualvad_ray.evaluation.measures import Measure, Pooled
+from dualvad_ray.evaluation.scores import Scores, read_scores
+from dualvad_ray.io.annotations import Annotations, read_annotations
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.storage import Where
+
+DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
+
+
+@dataclass(frozen=True)
+class Options:
+    dataset: Dataset | None = None
+    protocol: Protocol | None = None
+    allow_missing: bool = False
+    sigma: float | None = None  # frames; by default the scores' own
+    vera_smoothing: bool = False
+    vera_rounding: bool = False
+    vera_position_weights: bool = False
+    video_score: Literal["max", "allocated"] = "max"
+    threshold: float | None = None
+    fps: float | None = None
+    resamples: int = 1000
+
+    def frame_scores(self, case: Case, sigma: float) -> np.ndarray:
+        steps, stride = case.scores.raw, case.scores.stride
+        if not self.vera_smoothing:
+            steps = timeline.smooth(steps, sigma, stride)
+        elif stride == 1:  # VERA smooths one score for every 16 frames.
+            steps, stride = timeline.vera_smooth(steps[::16]), 16
+        else:
+            steps = timeline.vera_smooth(steps)
+        scores = timeline.per_frame(steps.round(1) if self.vera_rounding else steps, stride, case.frames)
+        return scores * timeline.position_weights(case.frames) if self.vera_position_weights else scores
+
+
+class Evaluation:
+    """One set of scores on the videos that it shares with the annotations."""
+
+    def __init__(self, scores: Scores, annotations: Annotations, cases: Sequence[Case], options: Options) -> None:
+        self.sigma = scores.sigma if options.sigma is None else options.sigma
+        # With one video every resample is the same, which would look like certainty.
+        weights = resample_weights(len(cases), options.resamples if len(cases) > 1 else 0)
+        self.pooled = pooled = Pooled(cases, [options.frame_scores(case, self.sigma) for case in cases], weights)
+
+        self.threshold, self.threshold_from = options.threshold, "given"
+        if self.threshold is None and scores.run and scores.run.settings.events.threshold is not None:
+            self.threshold, self.threshold_from = scores.run.settings.events.threshold, "the run's events.threshold"
+        if self.threshold is None:
+            self.threshold, self.threshold_from = pooled.threshold_at_false_rate(), "1% false positives on these videos"
+        self.measures = pooled.frame_measures()
+        self.measures["video_auc"] = pooled.video_auc(_video_scores(pooled, options))
+        self.measures |= pooled.event_measures(self.threshold, _hours(cases, annotations, options))
+
+
+def evaluate(
+    scores: Where,
+    annotations: Where,
+    only: Where | None = None,
+    *,
+    compare: Where | None = None,
+    analyses: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
+    """Return the metrics as `dualvad evaluate --json` prints them. `options` are the fields of `Options`."""
+    chosen, first = Options(**options), read_scores(scores)
+    stored = first.run.settings.evaluation if first.run else EvaluationSettings()
+    truth = read_annotations(annotations, chosen.dataset or stored.dataset)
+    protocol, listed = chosen.protocol or stored.protocol, read_list(only) if only else None
+    matched = match(first, truth, listed, protocol, chosen.allow_missing)
+    if compare is not None:
+        second = read_scores(compare)
+        matched, other_cases = _shared(matched, match(second, truth, listed, protocol, chosen.allow_missing), chosen)
+
+    result = Evaluation(first, truth, matched.cases, chosen)
+    pooled = result.pooled
+    summary = {
+        "dataset": truth.dataset,
+        "protocol": protocol,
+        "videos": len(matched.cases),
+        "abnormal_videos": int(pooled.abnormal.sum()),
+        "frames": len(pooled.labels),
+        "positive_frames": int(pooled.labels.sum()),
+        "videos_left_out": len(matched.left_out),
+        "left_out": matched.left_out,
+        "unlabelled": matched.unlabelled,
+        "sigma": None if chosen.vera_smoothing else result.sigma,
+        "vera_steps": [step for step in ("smoothing", "rounding", "position_weights") if getattr(chosen, f"vera_{step}")],
+        "video_score": chosen.video_score,
+        "alarm_threshold": result.threshold,
+        "alarm_threshold_from": result.threshold_from,
+        **_plain(result.measures),
+        "per_class": {name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()},
+        "per_video": {c.name: float(a) for c, a in zip(matched.cases, pooled.video_aucs(), strict=True) if np.isfinite(a)},
+        "baselines": _baselines(pooled),
+    }
+    if compare is not None:
+        other = Evaluation(second, truth, other_cases, chosen).measures
+        difference = {name: measure.minus(other[name]) for name, measure in result.measures.items()}
+        summary["comparison"] = {"scores": str(second.source), "other": _plain(other), "difference": _plain(difference)}
+    if analyses:
+        summary["analyses"] = analyse(first.run, matched.cases, chosen.frame_scores, result.sigma)
+    return summary
+
+
+def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
+    return {name: measure.number for name, measure in measures.items()} | {
+        "intervals": {name: measure.interval for name, measure in measures.items()},
+        "undefined": {name: measure.why_undefined for name, measure in measures.items() if measure.number is None},
+    }
+
+
+def _shared(first: Matched, second: Matched, options: Options) -> tuple[Matched, list[Case]]:
+    """Keep the videos that both sets of scores have, so that the comparison is paired."""
+    ours, theirs = ({case.annotated_as: case for case in side.cases} for side in (first, second))
+    lonely = dict.fromkeys(sorted(ours.keys() ^ theirs.keys()), "in only one of the two sets of scores")
+    both = [name for name in ours if name in theirs]
+    if not both or (lonely and not options.allow_missing):
+        raise InputError(f"the two sets of scores cover different videos, such as {next(iter(lonely))}")
+    left_out = lonely | second.left_out | first.left_out
+    return Matched([ours[name] for name in both], left_out, first.unlabelled), [theirs[name] for name in both]
+
+
+def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
+    if options.video_score == "max":
+        return np.array([scores.max() for scores in pooled.by_case])
+    if any(case.scores.allocated is None for case in pooled.cases):
+        raise InputError("only a run made with --config fast and allocation.video_frames has allocated scores")
+    return np.array([case.scores.allocated for case in pooled.cases])
+
+
+def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:
+    fps = options.fps or DATASET_FPS.get(annotations.dataset, np.nan)
+    seconds = np.array([case.frames / fps if case.scores.times is None else case.scores.times[-1] for case in cases])
+    return seconds / 3600 if np.isfinite(seconds).all() else None
+
+
+def _baselines(pooled: Pooled) -> dict[str, dict[str, float | None]]:
+    """What can be had on the same videos without looking at a pixel."""
+    blind = {
+        "constant": lambda case: np.zeros(case.frames),
+        "inverse_length": lambda case: np.full(case.frames, 1 / case.frames),
+        "video_label_and_position": lambda case: bool(case.spans) * timeline.position_weights(case.frames),
+    }
+    results = {}
+    for name, scores in blind.items():
+        counts = Counts.of(np.concatenate([scores(case) for case in pooled.cases]), pooled.labels)
+        values = (counts.auc(), counts.average_precision(), counts.trapezoid_pr_area())
+        names = ("frame_auc", "frame_ap", "frame_pr_auc_trapezoid")
+        results[name] = {n: float(v) if np.isfinite(v) else None for n, v in zip(names, values, strict=True)}
+    return results

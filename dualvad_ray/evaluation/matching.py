@@ -1,0 +1,133 @@
+"""Pair each annotated video with its scores, by name."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from dualvad_ray.config.schema import Protocol
+from dualvad_ray.errors import InputError, some
+from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores
+from dualvad_ray.io.annotations import Annotations, Label
+from dualvad_ray.io.names import Names
+
+MAX_FRAMES = 200_000_000
+
+
+@dataclass(frozen=True)
+class Case:
+    """A video with both scores and ground truth."""
+
+    name: str  # as the scores have it
+    annotated_as: str
+    scores: VideoScores
+    frames: int
+    spans: list[tuple[int, int]]
+    category: str | None
+
+    @property
+    def labels(self) -> np.ndarray:
+        labels = np.zeros(self.frames, bool)
+        for start, end in self.spans:
+            labels[start:end] = True
+        return labels
+
+
+@dataclass(frozen=True)
+class Matched:
+    cases: list[Case]
+    left_out: dict[str, str]  # annotated videos without usable scores, and why
+    unlabelled: list[str]  # scored videos that were not asked for
+
+
+def match(
+    scores: Scores,
+    annotations: Annotations,
+    listed: dict[str, int | None] | None,
+    protocol: Protocol,
+    allow_missing: bool,
+) -> Matched:
+    wanted = _wanted(scores, annotations, listed)
+    names = Names([*scores.videos, *scores.failed])
+    found = {name: names.find(name) for name in wanted}
+    claims = defaultdict(list)
+    for name, candidates in found.items():
+        for candidate in candidates:
+            claims[candidate].append(name)
+
+    cases, left_out = [], {}
+    for name, (label, listed_frames) in wanted.items():
+        candidates = found[name]
+        if not candidates:
+            left_out[name] = "missing"
+        elif len(candidates) > 1:
+            left_out[name] = f"doubled ({' and '.join(candidates)})"
+        elif len(claims[candidates[0]]) > 1:
+            left_out[name] = f"doubled (the scores of {candidates[0]} fit several annotated videos)"
+        elif candidates[0] in scores.failed:
+            left_out[name] = f"failed ({scores.failed[candidates[0]]})"
+        else:
+            video = scores.videos[candidates[0]]
+            frames, problem = _length(video, label, listed_frames, annotations.in_seconds)
+            if problem:
+                left_out[name] = problem
+            else:
+                spans = annotations.spans(label, protocol, frames, _frame_times(video, annotations))
+                cases.append(Case(candidates[0], name, video, frames, spans, label.category))
+
+    if left_out and not (allow_missing and cases):
+        by_reason = defaultdict(list)
+        for name, reason in left_out.items():
+            kind, _, detail = reason.partition(" (")
+            by_reason[kind].append(f"{name} ({detail}" if detail else name)
+        reasons = "; ".join(f"{len(videos)} {kind}: {some(videos)}" for kind, videos in by_reason.items())
+        advice = ". Use --allow-missing to go on without them" if cases else ""
+        raise InputError(f"{len(left_out)} of {len(wanted)} videos cannot be evaluated. {reasons}{advice}")
+    if sum(case.frames for case in cases) > MAX_FRAMES:
+        raise InputError(f"at most {MAX_FRAMES} frames can be evaluated at once")
+    # In one order whatever the files', so that resampling gives the same intervals.
+    cases.sort(key=lambda case: case.annotated_as.casefold().rpartition("/")[2])
+    return Matched(cases, left_out, [name for name in scores.videos if name not in claims])
+
+
+def _wanted(
+    scores: Scores, annotations: Annotations, listed: dict[str, int | None] | None
+) -> dict[str, tuple[Label, int | None]]:
+    """Return the videos to evaluate: the list's, or else the annotated ones and the normal ones left implicit."""
+    names = Names(annotations.labels)
+    if listed is not None:
+        labels = {name: annotations.label_of(names, name) for name in listed}
+        unknown = [name for name, label in labels.items() if label is None]
+        if unknown and annotations.dataset != "custom":
+            raise InputError(f"{annotations.file} does not annotate these listed videos: {some(unknown)}")
+        return {name: (label or Label(), listed[name]) for name, label in labels.items()}
+
+    wanted: dict[str, tuple[Label, int | None]] = {name: (label, None) for name, label in annotations.labels.items()}
+    if all(label.intervals for label in annotations.labels.values()):  # The file names abnormal videos only.
+        scored = [*scores.videos, *scores.failed]
+        lookup = Names(scored)
+        annotated = {name for written in annotations.labels for name in lookup.find(written)}
+        for name in scored:
+            if name not in annotated and annotations.dataset == "custom":
+                wanted[name] = (Label(), None)
+            elif name not in annotated and annotations.normal_by_name(name):
+                wanted[name.rpartition("/")[2]] = (Label(), None)  # By file name, so that a copy shows as doubled.
+    return wanted
+
+
+def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bool) -> tuple[int, str]:
+    """Return the frames to evaluate, and what is wrong if the scores cover another length."""
+    covered = video.frames or len(video.raw) * video.stride
+    stated, tolerance = label.frames or listed, max(video.stride, PAPER_STRIDE)
+    if stated and abs(stated - covered) > tolerance:
+        return 0, f"of another length ({covered} frames scored, {stated} listed)"
+    end = video.times[-1] if in_seconds and video.times is not None else covered + tolerance
+    if late := [start for start, _ in label.intervals if start > end]:
+        return 0, f"of another length ({covered} frames scored, and an event starts at {late[0]:g})"
+    return stated or covered, ""
+
+
+def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | None:
+    if not annotations.in_seconds or video.times is None or video.frames is None:
+        return None
+    return np.interp(np.arange(video.frames), [*range(0, video.frames, video.stride), video.frames], video.times)

@@ -1,0 +1,106 @@
+"""Scores to evaluate: a run, a table of frame scores, or a folder of Probe-VAD JSON files."""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.segment_table import is_parquet, read_parquet
+from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.tables import by_video
+from dualvad_ray.io.text import read_text, table_rows
+
+COLUMNS = ("video", "frame", "score")
+PAPER_STRIDE, PAPER_SIGMA = 16, 160.0
+
+
+@dataclass(frozen=True)
+class VideoScores:
+    """One unsmoothed score for every `stride` frames."""
+
+    raw: np.ndarray
+    stride: int
+    frames: int | None = None  # None where only the clip centres are known
+    times: np.ndarray | None = None  # of each step, and of the video's end
+    allocated: float | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    source: Location
+    videos: dict[str, VideoScores]
+    sigma: float  # the smoothing that belongs to them, in frames
+    failed: dict[str, str] = field(default_factory=dict)
+    run: Run | None = None
+
+
+def read_scores(source: Where) -> Scores:
+    location = Location.of(source)
+    if (location / MANIFEST).exists():
+        return run_scores(Run(location))
+    files = [n for n in location.files() if n.lower().endswith(".json")] if location.is_folder() else []
+    if files := [name for name in files if not name.rpartition("/")[2].startswith(".")]:
+        return Scores(location, {name[:-5]: _read_json(location / name) for name in files}, PAPER_SIGMA)
+    if location.is_folder() and not any(name.lower().endswith(".parquet") for name in location.files()):
+        raise InputError(f"{location} holds no run, no Parquet files and no Probe-VAD JSON files")
+    columns = _parquet_columns(location) if is_parquet(location) else _csv_columns(location)
+    if not columns:
+        raise InputError(f"{location} holds no scores")
+    return Scores(location, {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}, 0)
+
+
+def run_scores(run: Run) -> Scores:
+    rows, videos = {row["video"]: row for row in run.videos.to_pylist()}, {}
+    for name, steps in by_video(run.timeline).items():
+        row = rows[name]
+        times = np.append(steps["time"].to_numpy(), row["duration"])
+        stride = run.settings.clips.stride
+        videos[name] = VideoScores(steps["raw"].to_numpy(), stride, row["frames"], times, row["allocated_score"])
+    return Scores(run.folder, videos, run.settings.timeline.sigma, run.failed, run)
+
+
+def _read_json(file: Location) -> VideoScores:
+    content = file.read_json(pairs=True)
+    try:
+        frames, scores = np.array([(int(frame), float(score)) for frame, score in content]).T
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{file} should be an object from centre frame to score") from error
+    found = _on_a_grid(str(file), frames.astype(int), scores)
+    return VideoScores(found.raw, found.stride if len(frames) > 1 else PAPER_STRIDE)
+
+
+def _parquet_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    try:
+        table = read_parquet(file, COLUMNS).cast(pa.schema(zip(COLUMNS, ("string", "int64", "float64"), strict=True)))
+    except pa.ArrowException as error:
+        raise InputError(f"{file} needs whole numbers in frame and numbers in score: {error}") from error
+    return {name: (rows["frame"].to_numpy(), rows["score"].to_numpy()) for name, rows in by_video(table).items()}
+
+
+def _csv_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    frames: dict[str, array[int]] = defaultdict(lambda: array("q"))
+    scores: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    for row in table_rows(file, read_text(file), COLUMNS):
+        frames[row.cells["video"]].append(row.frame("frame"))
+        scores[row.cells["video"]].append(row.number("score"))
+    return {name: (np.array(frames[name]), np.array(scores[name])) for name in frames}
+
+
+def _on_a_grid(where: str, frames: np.ndarray, scores: np.ndarray) -> VideoScores:
+    """Check that the frames are 0, stride, 2 strides and so on, in any order."""
+    if not np.isfinite(scores).all():
+        raise InputError(f"{where}: frame {frames[~np.isfinite(scores)][0]} has no finite score")
+    order = np.argsort(frames, kind="stable")
+    frames, gaps = frames[order], np.diff(frames[order])
+    if (gaps == 0).any():
+        raise InputError(f"{where}: frame {frames[1:][gaps == 0][0]} is scored twice")
+    if frames[0] != 0:
+        raise InputError(f"{where}: frames are 0-based, but the first is {frames[0]}")
+    stride = int(gaps.min()) if len(gaps) else 1
+    if (gaps != stride).any():
+        raise InputError(f"{where}: frames are not evenly spaced after frame {frames[:-1][gaps != stride][0]}")
+    return VideoScores(scores[order], stride, len(frames) if stride == 1 else None)

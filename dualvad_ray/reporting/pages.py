@@ -1,0 +1,34 @@
+"""What all pages share: templates that escape everything, pictures inline, and times."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+
+def clock(seconds: float) -> str:
+    minutes, second = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
+
+
+def jpeg_address(pixels: np.ndarray, longest_side: int, quality: int = 70) -> str:
+    """Return a picture as a data: address, shrunk to fit if it is larger."""
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((longest_side, longest_side))
+    image.save(buffer, "JPEG", quality=quality)
+    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dualvad_ray.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["clock"] = clock
+    return environment.get_template(template).render(**values)
