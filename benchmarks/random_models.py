@@ -55,7 +55,9 @@ def make_tokenizer(**special: str) -> Any:
     core = tokenizers.Tokenizer(tokenizers.models.BPE())
     core.pre_tokenizer, core.decoder = bytewise(add_prefix_space=False), tokenizers.decoders.ByteLevel()
     trainer = tokenizers.trainers.BpeTrainer(
-        initial_alphabet=bytewise.alphabet(), special_tokens=["<|im_start|>", "<|im_end|>"], show_progress=False
+        initial_alphabet=bytewise.alphabet(),
+        special_tokens=["<|im_start|>", "<|im_end|>"],
+        show_progress=False,
     )
     core.train_from_iterator([WORDS], trainer)
     return hf.PreTrainedTokenizerFast(
@@ -66,7 +68,10 @@ def make_tokenizer(**special: str) -> Any:
 def internvl_parts(shape: dict[str, Any]) -> tuple[Any, Any]:
     """Return a model and its tokenizer. Unlike a processor, these need no torchvision."""
     tokenizer = make_tokenizer(
-        start_image_token="<img>", end_image_token="</img>", context_image_token="<IMG_CONTEXT>", video_token="<video>"
+        start_image_token="<img>",
+        end_image_token="</img>",
+        context_image_token="<IMG_CONTEXT>",
+        video_token="<video>",
     )
     tokenizer.chat_template = chat_template("<video>\n")
     config = hf.InternVLConfig(
@@ -105,7 +110,11 @@ def smolvlm() -> tuple[Any, Any]:
     )
     size = {"size": {"longest_edge": 64}, "max_image_size": {"longest_edge": 64}}
     processor = hf.SmolVLMProcessor(
-        hf.SmolVLMImageProcessor(**size), tokenizer, hf.SmolVLMVideoProcessor(**size), 4, chat_template("<video>")
+        hf.SmolVLMImageProcessor(**size),
+        tokenizer,
+        hf.SmolVLMVideoProcessor(**size),
+        4,
+        chat_template("<video>"),
     )
     return hf.SmolVLMForConditionalGeneration(config), processor
 
@@ -121,8 +130,8 @@ def qwen3_vl() -> tuple[Any, Any]:
     config = hf.Qwen3VLConfig(
         text_config={"vocab_size": len(tokenizer), "head_dim": 8, "rope_parameters": rope, **TINY_TEXT},
         vision_config={
-            **{"hidden_size": 16, "intermediate_size": 32, "depth": 3, "num_heads": 2, "out_hidden_size": 32},
-            **{"num_position_embeddings": 16, "deepstack_visual_indexes": [0, 1], "initializer_range": 0.15},
+            "hidden_size": 16, "intermediate_size": 32, "depth": 3, "num_heads": 2, "out_hidden_size": 32,
+            "num_position_embeddings": 16, "deepstack_visual_indexes": [0, 1], "initializer_range": 0.15,
         },
         **{f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("image", "video")},
         vision_start_token_id=tokenizer.vision_start_token_id,

@@ -43,7 +43,9 @@ def reference_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
     texts = [family.tokenise(prompt) for prompt in prompts]
     common = min(len(os.path.commonprefix(texts)), min(map(len, texts)) - 1)
     prefix = inputs["input_ids"].shape[1] - (len(texts[0]) - common)
-    inputs |= {name: inputs[name][:, :prefix] for name in ("input_ids", "mm_token_type_ids") if name in inputs}
+    inputs |= {
+        name: inputs[name][:, :prefix] for name in ("input_ids", "mm_token_type_ids") if name in inputs
+    }
     cache = _cache_of(family.model(**inputs, use_cache=True, logits_to_keep=1))
 
     wanted = [
@@ -65,7 +67,9 @@ def reference_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
     for suffix, answer in wanted:
         needed = suffix + answer[:-1]
         row = next(at for at, tokens in enumerate(rows) if tokens[: len(needed)] == needed)
-        results.append(sum(logprobs[row, len(suffix) - 1 - first + at, token] for at, token in enumerate(answer)))
+        results.append(
+            sum(logprobs[row, len(suffix) - 1 - first + at, token] for at, token in enumerate(answer))
+        )
     return torch.stack(results).cpu()
 
 

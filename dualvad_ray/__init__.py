@@ -22,6 +22,7 @@ _PUBLIC = {
     "write_report": "reporting.report",
     "build_qa": "distributed.qa",
     "train": "distributed.train",
+    "score_qa": "qa.scoring",
 }
 __all__ = list(_PUBLIC)
 

@@ -15,8 +15,12 @@ def _flag(name: str, text: str) -> Any:
 
 
 def evaluate(
-    scores: Annotated[str, Argument(help="A run, a table of video, frame, score, or a folder of Probe-VAD JSON.")],
-    annotations: Annotated[str, Option(metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")],
+    scores: Annotated[
+        str, Argument(help="A run, a table of video, frame, score, or a folder of Probe-VAD JSON.")
+    ],
+    annotations: Annotated[
+        str, Option(metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")
+    ],
     only: Only = None,
     dataset: Annotated[
         Literal["ucf_crime", "xd_violence", "msad", "custom"] | None,
@@ -26,17 +30,33 @@ def evaluate(
         Literal["lavad", "official", "vera"] | None,
         Option(help="How annotations count frames. By default lavad.", case_sensitive=False),
     ] = None,
-    allow_missing: Annotated[bool, _flag("--allow-missing", "Leave out videos without usable scores.")] = False,
-    compare: Annotated[str | None, Option(metavar="SCORES", help="Other scores, for a paired difference.")] = None,
-    analyses: Annotated[bool, _flag("--analyses", "Add results by threshold, interval, subset and smoothing.")] = False,
+    allow_missing: Annotated[
+        bool, _flag("--allow-missing", "Leave out videos without usable scores.")
+    ] = False,
+    compare: Annotated[
+        str | None, Option(metavar="SCORES", help="Other scores, for a paired difference.")
+    ] = None,
+    analyses: Annotated[
+        bool, _flag("--analyses", "Add results by threshold, interval, subset and smoothing.")
+    ] = False,
     sigma: Annotated[float | None, Option(min=0, max=1e5, help="Smooth by this many frames instead.")] = None,
     vera_smoothing: Annotated[bool, _flag("--vera-smoothing", "Smooth as VERA does instead.")] = False,
     vera_rounding: Annotated[bool, _flag("--vera-rounding", "Round scores to one decimal.")] = False,
-    vera_position_weights: Annotated[bool, _flag("--vera-position-weights", "Favour each video's middle.")] = False,
-    video_score: Annotated[Literal["max", "allocated"], Option(help="What video AUC ranks videos by.")] = "max",
-    threshold: Annotated[float | None, Option(help="The alarm threshold for event recall and false alarms.")] = None,
-    fps: Annotated[float | None, Option(min=0.001, help="The frame rate, for scores that have no times.")] = None,
-    resamples: Annotated[int, Option(min=0, max=10_000, help="Resamples of videos for the intervals.")] = 1000,
+    vera_position_weights: Annotated[
+        bool, _flag("--vera-position-weights", "Favour each video's middle.")
+    ] = False,
+    video_score: Annotated[
+        Literal["max", "allocated"], Option(help="What video AUC ranks videos by.")
+    ] = "max",
+    threshold: Annotated[
+        float | None, Option(help="The alarm threshold for event recall and false alarms.")
+    ] = None,
+    fps: Annotated[
+        float | None, Option(min=0.001, help="The frame rate, for scores that have no times.")
+    ] = None,
+    resamples: Annotated[
+        int, Option(min=0, max=10_000, help="Resamples of videos for the intervals.")
+    ] = 1000,
     configs: Configs = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -76,7 +96,9 @@ def evaluate(
 
 def report(
     run: RunFolder,
-    annotations: Annotated[str | None, Option(metavar="FILE", help="Shade the ground truth and draw curves.")] = None,
+    annotations: Annotated[
+        str | None, Option(metavar="FILE", help="Shade the ground truth and draw curves.")
+    ] = None,
     only: Only = None,
 ) -> None:
     """Write RUN/report.html, one page that works offline."""
@@ -87,7 +109,9 @@ def report(
 
 def export(
     run: RunFolder,
-    form: Annotated[Literal["probe-vad", "csv"], Option("--format", help="A JSON file a video, or a CSV of events.")],
+    form: Annotated[
+        Literal["probe-vad", "csv"], Option("--format", help="A JSON file a video, or a CSV of events.")
+    ],
     out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad, a file for csv.")],
 ) -> None:
     """Write scores for other tools."""
@@ -113,11 +137,15 @@ def calibrate(
         raise InputError(f"{out} is a folder; --out takes a file name")
     result = calibration.calibrate(Run(run), false_alarms_per_hour)
     Location.of(out).write(result.as_config().encode())
-    output.stdout(f"Threshold {result.threshold:.6f} raises {result.alarms} alarms in {result.hours:.3g} hours.")
+    output.stdout(
+        f"Threshold {result.threshold:.6f} raises {result.alarms} alarms in {result.hours:.3g} hours."
+    )
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
     output.stdout(f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:
-        output.stderr(f"Warning: the footage is too short to confirm that rate; it takes {result.hours_for_confidence:.3g} hours.")
+        output.stderr(
+            f"Warning: the footage is too short to confirm that rate; it takes {result.hours_for_confidence:.3g} hours."
+        )
 
 
 def _interval(bounds: Any) -> str:
@@ -134,24 +162,31 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     if result["left_out"]:
         output.stdout(f"Left out {result['videos_left_out']} videos: {some(result['left_out'], 3)}")
     if result["unlabelled"]:
-        output.stdout(f"Ignored {len(result['unlabelled'])} scored videos not asked for: {some(result['unlabelled'], 3)}")
+        output.stdout(
+            f"Ignored {len(result['unlabelled'])} scored videos not asked for: {some(result['unlabelled'], 3)}"
+        )
     output.stdout()
     rows = [
         (name, output.figure(result[name]), result["undefined"].get(name) or _interval(bounds))
         for name, bounds in result["intervals"].items()
     ]
     output.table(("metric", "value", "95% interval"), rows)
-    output.stdout(f"  Alarms are scores of at least {result['alarm_threshold']:.4f} ({result['alarm_threshold_from']}).")
-    output.stdout("\nWithout looking at a pixel:")
+    output.stdout(
+        f"  Alarms are scores of at least {result['alarm_threshold']:.4f} ({result['alarm_threshold_from']})."
+    )
+    output.heading("Without looking at a pixel:")
     blind = [(name, *map(output.figure, values.values())) for name, values in result["baselines"].items()]
     output.table(("baseline", *result["baselines"]["constant"]), blind)
     if result["per_class"]:
-        output.stdout("\nFrame AUC within each class's videos:")
-        classes = [(name, output.figure(c["auc"]), _interval(c["interval"])) for name, c in result["per_class"].items()]
+        output.heading("Frame AUC within each class's videos:")
+        classes = [
+            (name, output.figure(c["auc"]), _interval(c["interval"]))
+            for name, c in result["per_class"].items()
+        ]
         output.table(("class", "value", "95% interval"), classes)
     if "comparison" in result:
         other, difference = result["comparison"]["other"], result["comparison"]["difference"]
-        output.stdout(f"\nAgainst {result['comparison']['scores']}:")
+        output.heading(f"Against {result['comparison']['scores']}:")
         paired = [
             (name, output.figure(other[name]), output.figure(difference[name]), _interval(bounds))
             for name, bounds in difference["intervals"].items()
@@ -159,5 +194,7 @@ def _print_evaluation(result: dict[str, Any]) -> None:
         output.table(("metric", "other", "this - other", "paired 95% interval"), paired)
     for title, variants in result.get("analyses", {}).items():
         output.stdout()
-        figures = [(v["variant"], output.figure(v["frame_auc"]), output.figure(v["frame_ap"])) for v in variants]
+        figures = [
+            (v["variant"], output.figure(v["frame_auc"]), output.figure(v["frame_ap"])) for v in variants
+        ]
         output.table((title, "frame_auc", "frame_ap"), figures)

@@ -8,14 +8,18 @@ from typer import Argument, Option
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
 
-Sources = Annotated[list[str], Argument(metavar="SOURCE...", help="Video files, folders, or s3:// or gs:// addresses.")]
+Sources = Annotated[
+    list[str], Argument(metavar="SOURCE...", help="Video files, folders, or s3:// or gs:// addresses.")
+]
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
 Configs = Annotated[
     list[str] | None,
     Option("--config", metavar="NAME", help="A preset (cpu, gpu, paper, fast) or a YAML file. Repeatable."),
 ]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
-Only = Annotated[str | None, Option("--list", metavar="FILE", help="Keep only the videos that this file names.")]
+Only = Annotated[
+    str | None, Option("--list", metavar="FILE", help="Keep only the videos that this file names.")
+]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 

@@ -9,7 +9,12 @@ def _printable(text: str) -> str:
 
 
 def stdout(text: str = "") -> None:
-    print(_printable(text))
+    print(_printable(text), flush=True)
+
+
+def heading(text: str) -> None:
+    stdout()
+    stdout(text)
 
 
 def stderr(text: str) -> None:
@@ -27,7 +32,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def reasons(title: str, by_name: Mapping[str, str]) -> None:
     if by_name:
-        stdout(f"\n{title} ({len(by_name)}):")
+        heading(f"{title} ({len(by_name)}):")
         for name, reason in sorted(by_name.items()):
             stdout(f"  {name}: {reason}")
 

@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.options import Configs, Only, Overrides, RetryFailed, Sources, cluster_gpus, settings_from
+from dualvad_ray.cli.options import (
+    Configs,
+    Only,
+    Overrides,
+    RetryFailed,
+    Sources,
+    cluster_gpus,
+    settings_from,
+)
 
 if TYPE_CHECKING:
     from dualvad_ray.io.run import Run
@@ -21,7 +29,9 @@ def probe(
     only: Only = None,
     configs: Configs = None,
     overrides: Overrides = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Count videos, hours and clips, and load no model.")] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Count videos, hours and clips, and load no model.")
+    ] = False,
     retry_failed: RetryFailed = False,
 ) -> None:
     """Score videos."""
@@ -59,11 +69,15 @@ def demo(
     # Outside the run, and kept, so that the report can show its frames and a second demo resumes.
     video = Path.home() / ".cache" / "dualvad" / "synthetic_crash.mp4"
     if not video.exists():
-        synthetic.write_video(video.with_stem("draft"), synthetic.demo_frames(), synthetic.DEMO_FPS).rename(video)
-    output.stderr(f"Scoring a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}.")
+        synthetic.write_video(video.with_stem("draft"), synthetic.demo_frames(), synthetic.DEMO_FPS).rename(
+            video
+        )
+    output.stderr(
+        f"Scoring a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}."
+    )
     run = probe_dataset(video, out, settings)
     _summarise(run)
-    output.stdout(f"\nReport: {write_report(run)}")
+    output.heading(f"Report: {write_report(run)}")
     raise Exit(1 if run.failed else 0)
 
 
@@ -72,13 +86,18 @@ def _summarise(run: "Run") -> None:
 
     counts, videos = run.info["counts"], run.videos.to_pylist()
     scored = counts["videos"] - counts["failed"]
-    output.stdout(f"Scored {scored} of {counts['videos']} videos ({counts['clips_probed']} clips) into {run.folder}")
+    output.stdout(
+        f"Scored {scored} of {counts['videos']} videos ({counts['clips_probed']} clips) into {run.folder}"
+    )
     if events := run.events.slice(0, TOP_EVENTS).to_pylist():
         calibrated = run.settings.events.threshold is not None
-        output.stdout("\nTop alarms:" if calibrated else "\nHighest-ranked peaks (no alarm threshold is set):")
+        output.heading("Top alarms:" if calibrated else "Highest-ranked peaks (no alarm threshold is set):")
         rows = ((f"{e['peak_score']:.3f}", clock(e["start"]), clock(e["end"]), e["video"]) for e in events)
         output.table(("score", "from", "to", "video"), rows)
     else:
-        output.stdout("\nNo events.")
-    output.reasons("Damaged, and scored as far as readable", {v["video"]: v["error"] for v in videos if v["status"] == "damaged"})
+        output.heading("No events.")
+    output.reasons(
+        "Damaged, and scored as far as readable",
+        {v["video"]: v["error"] for v in videos if v["status"] == "damaged"},
+    )
     output.reasons("Failed; --retry-failed tries them again", run.failed)

@@ -10,7 +10,9 @@ from dualvad_ray.errors import require_extra
 
 def serve(
     port: Annotated[int, Option(min=1, max=65535, metavar="N")] = 8000,
-    host: Annotated[str, Option(help="Any address but loopback needs a key in DUALVAD_API_KEY.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(help="Any address but loopback needs a key in DUALVAD_API_KEY.")
+    ] = "127.0.0.1",
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:

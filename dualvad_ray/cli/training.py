@@ -6,18 +6,32 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.options import AsJson, Configs, Only, Overrides, RetryFailed, Sources, cluster_gpus, settings_from
-from dualvad_ray.errors import require_extra
+from dualvad_ray.cli.options import (
+    AsJson,
+    Configs,
+    Only,
+    Overrides,
+    RetryFailed,
+    Sources,
+    cluster_gpus,
+    settings_from,
+)
 
-QAFolder = Annotated[str, Argument(metavar="QA_DIR", help="A folder from build-qa, or a JSONL file of records.")]
+QAFolder = Annotated[
+    str, Argument(metavar="QA_DIR", help="A folder from build-qa, or a JSONL file of records.")
+]
 
 
 def build_qa(
     sources: Sources,
     out: Annotated[str, Option(metavar="DIR", help="The QA set's folder. An unfinished one is resumed.")],
     only: Only = None,
-    annotations: Annotated[str | None, Option(metavar="FILE", help="Known labels, which take precedence.")] = None,
-    test_list: Annotated[str | None, Option(metavar="FILE", help="Videos that must never reach training.")] = None,
+    annotations: Annotated[
+        str | None, Option(metavar="FILE", help="Known labels, which take precedence.")
+    ] = None,
+    test_list: Annotated[
+        str | None, Option(metavar="FILE", help="Videos that must never reach training.")
+    ] = None,
     configs: Configs = None,
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
@@ -27,10 +41,16 @@ def build_qa(
 
     settings = settings_from(configs, overrides, cluster_gpus)
     summary = build_qa(
-        sources, out, settings, only=only, annotations=annotations, test_list=test_list, retry_failed=retry_failed
+        sources,
+        out,
+        settings,
+        only=only,
+        annotations=annotations,
+        test_list=test_list,
+        retry_failed=retry_failed,
     )
     output.stdout(f"Wrote {summary['records']} records to {out}; samples.html there shows some.")
-    for title in ("splits", "benchmarks", "types", "classes", "rejects", "safety_blocks"):
+    for title in ("splits", "benchmarks", "types", "classes", "labelling", "rejects", "safety_blocks"):
         if summary[title]:
             output.stdout()
             output.table((title.replace("_", " "), "count"), summary[title].items())
@@ -40,12 +60,13 @@ def build_qa(
 
 def train(
     qa: QAFolder,
-    out: Annotated[str, Option(metavar="DIR", help="Checkpoints, logs and DIR/adapter. An unfinished run is resumed.")],
+    out: Annotated[
+        str, Option(metavar="DIR", help="Checkpoints, logs and DIR/adapter. An unfinished run is resumed.")
+    ],
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
     """Fine-tune the model with LoRA."""
-    require_extra("train", "deepspeed", "tensorboard")
     from dualvad_ray.distributed.train import train
 
     adapter = train(qa, out, settings_from(configs, overrides, cluster_gpus))
@@ -54,19 +75,27 @@ def train(
 
 def score_qa(
     qa: QAFolder,
-    split: Annotated[Literal["train", "validation", "test"], Option(help="Which records to answer.")] = "test",
+    split: Annotated[
+        Literal["train", "validation", "test"], Option(help="Which records to answer.")
+    ] = "test",
     configs: Configs = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model or an adapter on a QA split, by question type."""
     from dualvad_ray.config import local_gpus
-    from dualvad_ray.qa.scoring import score_split
+    from dualvad_ray.qa.scoring import score_qa
 
-    result = score_split(qa, split, settings_from(configs, overrides, local_gpus))
+    result = score_qa(qa, split, settings_from(configs, overrides, local_gpus))
     if as_json:
         print(json.dumps(result, indent=2))
         return
-    output.stdout(f"{result['records']} records of the {split} split. Where a model labelled them, this is agreement with it.")
-    rows = [(name, t["records"], t["metric"], output.figure(t["value"])) for name, t in result["types"].items()]
-    output.table(("type", "records", "metric", "value"), rows)
+    output.stdout(
+        f"{result['records']} records of the {split} split. Where a model labelled them, this is agreement with it."
+    )
+    figures = ("value", "image", "video")
+    rows = [
+        (t["type"], t["records"], t["metric"], *(output.figure(t[f]) for f in figures))
+        for t in result["types"]
+    ]
+    output.table(("type", "records", "metric", *figures), rows)

@@ -240,6 +240,14 @@ class ServeSettings(Section):
     upload_seconds: PositiveFloat = 300.0
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt | None = None
+    upscale_seconds: NonNegativeFloat = 10.0
+    downscale_seconds: NonNegativeFloat = 300.0
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.max_replicas is not None and self.max_replicas < self.min_replicas:
+            raise ValueError("max_replicas must be at least min_replicas")
+        return self
 
 
 class Settings(Section):

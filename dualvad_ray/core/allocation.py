@@ -58,7 +58,9 @@ def choose(
     if settings.strategy == "random":
         random = np.random.default_rng(settings.seed)
         counts = allocate(random.random(len(scores)), capacities, total, np.inf)
-        places = [np.sort(random.choice(c, n, replace=False)) for c, n in zip(capacities, counts, strict=True)]
+        places = [
+            np.sort(random.choice(c, n, replace=False)) for c, n in zip(capacities, counts, strict=True)
+        ]
     else:
         counts = allocate(contrast(scores, settings.min_spread), capacities, total, settings.temperature)
         places = [spread(count, capacity) for capacity, count in zip(capacities, counts, strict=True)]

@@ -66,7 +66,9 @@ class CountsByVideo:
         if len(levels) > INTERVAL_BINS:
             level = ((sizes.cumsum() - sizes) * INTERVAL_BINS // len(scores))[level]
         shape = (videos, level.max() + 1)
-        self._sides = [sparse.csr_array((side.astype(float), (video, level)), shape) for side in (labels, ~labels)]
+        self._sides = [
+            sparse.csr_array((side.astype(float), (video, level)), shape) for side in (labels, ~labels)
+        ]
 
     def weighted(self, weights: np.ndarray) -> Counts:
         """Pool the videos once for each row of (resamples, videos) weights."""
@@ -75,7 +77,9 @@ class CountsByVideo:
 
 def resample_weights(videos: int, resamples: int, seed: int = 0) -> np.ndarray:
     """Return how often each video is drawn in each resample with replacement."""
-    return np.random.default_rng(seed).multinomial(videos, np.full(videos, 1 / videos), resamples).astype(float)
+    return (
+        np.random.default_rng(seed).multinomial(videos, np.full(videos, 1 / videos), resamples).astype(float)
+    )
 
 
 def interval(samples: np.ndarray) -> tuple[float, float] | None:

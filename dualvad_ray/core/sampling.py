@@ -56,7 +56,9 @@ def make_plan(
     # Only footage in which something changes earns budget.
     ends = np.append(grid.times, grid.duration)
     moving = [np.ptp(original[start // stride : (end - 1) // stride + 1]) > 0 for start, end in segments]
-    seconds = sum(ends[end] - ends[start] for (start, end), moves in zip(segments, moving, strict=True) if moves)
+    seconds = sum(
+        ends[end] - ends[start] for (start, end), moves in zip(segments, moving, strict=True) if moves
+    )
     budget = math.ceil(seconds / 60 * settings.clips_per_minute)
     total = max(budget, sum(map(bool, candidates)))  # No segment goes unseen.
 

@@ -1,8 +1,6 @@
 """Stream units through a chain of Ray Data actor pools."""
 
-import logging
 import pickle
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +9,14 @@ import ray
 import ray.data
 
 from dualvad_ray.config import Settings
-from dualvad_ray.distributed.ledger import start_ledger
+from dualvad_ray.distributed.ledger import watched_ledger
 from dualvad_ray.distributed.resources import Pool
+from dualvad_ray.distributed.runtime import quiet
 from dualvad_ray.distributed.worker import StageFactory, Worker
 from dualvad_ray.errors import StoppedError, first_line
 from dualvad_ray.io.storage import Location
 from dualvad_ray.probing.stage import Unit
 from dualvad_ray.reporting.progress import ProgressBar
-
-log = logging.getLogger(__name__)
 
 Step = tuple[Pool, Sequence[StageFactory]]
 
@@ -28,33 +25,24 @@ def run_pipeline(
     units: Sequence[Unit], steps: Sequence[Step], folder: Location, settings: Settings, bar: ProgressBar
 ) -> None:
     """Run the units through each pool's stages. Results go to the folder; rows carry only units."""
-    ledger = start_ledger()
-    with ray.data.DataContext.current(_context()):
-        # One block a unit, so that the units of one long video spread over all workers.
-        dataset = ray.data.from_blocks([pa.table({"unit": [pickle.dumps(unit)]}) for unit in units])
-        for pool, stages in steps:
-            dataset = dataset.flat_map(
-                Worker,
-                fn_constructor_args=(stages, pool, folder, settings, ledger),
-                compute=_strategy(pool, len(units) if len(steps) == 1 else None),
-                num_cpus=pool.cpus,
-                num_gpus=pool.gpus,
-            )
-    finished = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(ledger, bar, finished), daemon=True)
-    with bar:
-        watcher.start()
+    with watched_ledger(bar) as ledger:
+        with ray.data.DataContext.current(_context()):
+            # One block a unit, so that the units of one long video spread over all workers.
+            dataset = ray.data.from_blocks([pa.table({"unit": [pickle.dumps(unit)]}) for unit in units])
+            for pool, stages in steps:
+                dataset = dataset.flat_map(
+                    Worker,
+                    fn_constructor_args=(stages, pool, folder, settings, ledger),
+                    compute=_strategy(pool, len(units) if len(steps) == 1 else None),
+                    num_cpus=pool.cpus,
+                    num_gpus=pool.gpus,
+                )
         try:
             dataset.materialize()
         except ray.exceptions.RayError as error:
-            raise StoppedError(f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}") from error
-        finally:
-            finished.set()
-            watcher.join(timeout=5)
-    *_, stopped = ray.get(ledger.state.remote())
-    ray.kill(ledger)
-    if stopped:
-        raise stopped
+            raise StoppedError(
+                f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
+            ) from error
 
 
 def _strategy(pool: Pool, units: int | None) -> Any:
@@ -74,21 +62,5 @@ def _context() -> Any:
     context.enable_progress_bars = context.print_on_execution_start = False
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
     context.autoscaling_config.actor_pool_max_upscaling_delta = None
-    for handler in logging.getLogger("ray.data").handlers:
-        if not hasattr(handler, "_filename"):  # The console's; Ray's own log file keeps everything.
-            handler.setLevel(logging.CRITICAL)
+    quiet("ray.data")
     return context
-
-
-def _watch(ledger: Any, bar: ProgressBar, finished: threading.Event) -> None:
-    shown, last = 0, False
-    while not last:
-        last = finished.wait(0.5)
-        try:
-            counts, warnings, _ = ray.get(ledger.state.remote())
-        except ray.exceptions.RayError:
-            return
-        for warning in warnings[shown:]:
-            log.warning(warning)
-        shown = len(warnings)
-        bar.show(counts["done"], counts["total"], waiting=not counts["workers"])

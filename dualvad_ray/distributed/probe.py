@@ -1,31 +1,17 @@
 """The probe job: index, then (segment, score, allocate), then probe, then finish."""
 
-import contextlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 
 from dualvad_ray.config import Settings, load_settings
-from dualvad_ray.distributed.resources import size_pools
-from dualvad_ray.distributed.runtime import attaching, capacity, check_output, connect
-from dualvad_ray.errors import StoppedError
+from dualvad_ray.distributed.runner import Runner
+from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.sources import find_videos
 from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.probing import stages
 from dualvad_ray.probing.finish import finish
 from dualvad_ray.probing.job import Job
-from dualvad_ray.probing.stage import Signals, Stage, Unit
 from dualvad_ray.reporting.progress import ProgressBar
-
-Stages = Sequence[Callable[[Location, Settings, Signals], Stage]]
-
-POOLS: dict[str, Stages] = {
-    "index": [stages.Index],
-    "segment": [stages.ScanStretch, stages.JoinScans],
-    "score": [stages.ScoreSegments],
-    "allocate": [stages.Allocate],
-    "probe": [stages.Probe],
-}
 
 
 def probe_dataset(
@@ -49,36 +35,5 @@ def probe_dataset(
             runner.index(job)
             units, clips = job.pending()
             runner.run(units, pools, job, ProgressBar("Probing", "clips", clips))
-            if units and job.pending()[0]:
-                raise StoppedError("some units were lost on the way: run the same command again")
+            runner.expect_none(units and job.pending()[0])
             return finish(job, listing.skipped.total())
-
-
-class Runner(contextlib.ExitStack):
-    """Runs pipelines. Embedded Ray starts with the first that has work, so a finished run needs none."""
-
-    def __enter__(self) -> "Runner":
-        if attaching():
-            self.enter_context(connect())
-        self.capacity = capacity()
-        return self
-
-    def check(self, settings: Settings, *pipelines: Sequence[str]) -> None:
-        for pools in pipelines:
-            size_pools(pools, settings, self.capacity)
-
-    def index(self, job: Job) -> None:
-        units = job.unindexed()
-        self.run(units, ["index"], job, ProgressBar("Indexing", "videos", len(units)))
-
-    def run(
-        self, units: Sequence[Unit], pools: Sequence[str], job: Job, bar: ProgressBar, **own_stages: Stages
-    ) -> None:
-        if not units:
-            return
-        from dualvad_ray.distributed.pipeline import run_pipeline  # Ray Data takes seconds to import.
-
-        self.enter_context(connect())
-        steps = [(pool, (POOLS | own_stages)[pool.name]) for pool in size_pools(pools, job.settings, self.capacity)]
-        run_pipeline(units, steps, job.folder, job.worker_settings, bar)
-        job.refresh()

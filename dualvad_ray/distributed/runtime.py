@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import site
+import socket
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from pathlib import Path
 import ray
 
 from dualvad_ray.config import local_gpus
-from dualvad_ray.errors import InputError, first_line
+from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.io.storage import Location
 
 OFFLINE = {
@@ -59,9 +60,13 @@ def capacity() -> Capacity:
         now = ray.cluster_resources()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         config = ray._private.state.state.get_cluster_config()  # The autoscaler's node types, if it has any.
-        nodes += [dict(group.resources) for group in getattr(config, "node_group_configs", ()) if group.max_count]
+        nodes += [
+            dict(group.resources) for group in getattr(config, "node_group_configs", ()) if group.max_count
+        ]
     node_cpus = min((node["CPU"] for node in nodes if node.get("CPU")), default=1)
-    return Capacity(now.get("CPU", 0), now.get("GPU", 0), node_cpus, any(node.get("GPU") for node in nodes), False)
+    return Capacity(
+        now.get("CPU", 0), now.get("GPU", 0), node_cpus, any(node.get("GPU") for node in nodes), False
+    )
 
 
 def check_output(folder: Location) -> None:
@@ -70,6 +75,22 @@ def check_output(folder: Location) -> None:
             f"{folder} lies in the job's temporary folder, which Ray deletes: give --out an s3:// or gs:// "
             "address, or an absolute path that all nodes share"
         )
+
+
+def check_visible(folder: Location) -> None:
+    """In a worker: the driver has made the folder, so its absence means that it is on another disk."""
+    if not folder.exists():
+        raise StoppedError(
+            f"the worker on {socket.gethostname()} cannot see {folder}: on a cluster, --out must be "
+            "s3://, gs:// or a folder that all nodes share"
+        )
+
+
+def quiet(library: str) -> None:
+    """Keep one of Ray's libraries off the terminal. Its own log file still gets everything."""
+    for handler in logging.getLogger(library).handlers:
+        if not hasattr(handler, "_filename"):
+            handler.setLevel(logging.CRITICAL)
 
 
 @contextlib.contextmanager
@@ -92,7 +113,10 @@ def _embedded() -> Iterator[None]:
     was_cluster, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    with tempfile.TemporaryDirectory(prefix="dualvad-") as home, _environment(OFFLINE | {"RAY_AUTH_TOKEN": token}):
+    with (
+        tempfile.TemporaryDirectory(prefix="dualvad-") as home,
+        _environment(OFFLINE | {"RAY_AUTH_TOKEN": token}),
+    ):
         # Unless this file is in its home, Ray's head asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         workers = {"env_vars": {"HOME": str(Path.home())}}  # for the model cache and cloud credentials

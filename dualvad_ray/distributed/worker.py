@@ -2,10 +2,8 @@
 
 import contextlib
 import faulthandler
-import logging
 import os
 import pickle
-import socket
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +12,9 @@ from typing import Any
 import ray
 
 from dualvad_ray.config import Settings
+from dualvad_ray.distributed.ledger import forward_logs
 from dualvad_ray.distributed.resources import Pool
+from dualvad_ray.distributed.runtime import check_visible
 from dualvad_ray.errors import DualVadError, StoppedError, VideoError, first_line
 from dualvad_ray.io.storage import Location
 from dualvad_ray.probing.stage import Signals, Stage, Unit
@@ -28,9 +28,11 @@ class Worker:
     ) -> None:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
-        logging.getLogger("dualvad_ray").addHandler(_ToLedger(ledger))
+        forward_logs(ledger)
         self.folder, self.settings, self.ledger, self.armed = folder, settings, ledger, 0.0
-        signals = Signals(self._beat, lambda counter, amount: ledger.count.remote(counter, amount), self._book_request)
+        signals = Signals(
+            self._beat, lambda counter, amount: ledger.count.remote(counter, amount), self._book_request
+        )
         self.stages = [make(folder, settings, signals) for make in stages]
         self.prepared: set[Stage] = set()
 
@@ -58,7 +60,10 @@ class Worker:
         if not stage.output(unit).exists():
             self._prepare(stage, f"{task} {unit.number} prepare")
             try:
-                with self._attempt(f"{task} {unit.number}", VideoError, "it killed or hung its worker"), self._watchdog():
+                with (
+                    self._attempt(f"{task} {unit.number}", VideoError, "it killed or hung its worker"),
+                    self._watchdog(),
+                ):
                     stage.run(unit)
             except VideoError as error:
                 work.fail(str(error))
@@ -73,13 +78,11 @@ class Worker:
     def _prepare(self, stage: Stage, task: str) -> None:
         if stage in self.prepared:
             return
-        if not self.folder.exists():
-            raise StoppedError(
-                f"the worker on {socket.gethostname()} cannot see {self.folder}: on a cluster, --out must be "
-                "s3://, gs:// or a folder that all nodes share"
-            )
+        check_visible(self.folder)
         self.ledger.count.remote("workers", 1)
-        with self._attempt(task, StoppedError, "a worker died, perhaps for lack of memory, while loading weights"):
+        with self._attempt(
+            task, StoppedError, "a worker died, perhaps for lack of memory, while loading weights"
+        ):
             stage.prepare()
         self.prepared.add(stage)
 
@@ -111,15 +114,6 @@ class Worker:
 
     def _book_request(self) -> float | None:
         teacher = self.settings.teacher
-        return ray.get(self.ledger.book_request.remote(60 / teacher.requests_per_minute, teacher.max_requests))
-
-
-class _ToLedger(logging.Handler):
-    """Carries a worker's warnings to the driver, which prints each once."""
-
-    def __init__(self, ledger: Any) -> None:
-        super().__init__(logging.WARNING)
-        self.ledger = ledger
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.ledger.warn.remote(record.getMessage())
+        return ray.get(
+            self.ledger.book_request.remote(60 / teacher.requests_per_minute, teacher.max_requests)
+        )

@@ -22,8 +22,13 @@ def analyse(
 ) -> dict[str, list[dict[str, Any]]]:
     """Return frame AUC and AP by threshold, by interval, by subset of thresholds and by smoothing width."""
     if run is None or run.settings.probe.scorer != "ordinal":
-        raise InputError("--analyses needs a run of the ordinal scorer, which stores each threshold's likelihoods")
-    thresholds, labels = np.array(run.settings.probe.thresholds), np.concatenate([case.labels for case in cases])
+        raise InputError(
+            "--analyses needs a run of the ordinal scorer, which stores each threshold's likelihoods"
+        )
+    thresholds, labels = (
+        np.array(run.settings.probe.thresholds),
+        np.concatenate([case.labels for case in cases]),
+    )
     clips, steps = by_video(run.clips), by_video(run.timeline)
     raw = {case.name: preferences(clips[case.name], run.settings.probe) for case in cases}
     profiles = {name: severity_profile(preference) for name, preference in raw.items()}
@@ -38,7 +43,9 @@ def analyse(
             scores.append(frame_scores(case, width))
         counts = Counts.of(np.concatenate(scores), labels)
         values = {"frame_auc": counts.auc(), "frame_ap": counts.average_precision()}
-        return {"variant": variant} | {name: float(v) if np.isfinite(v) else None for name, v in values.items()}
+        return {"variant": variant} | {
+            name: float(v) if np.isfinite(v) else None for name, v in values.items()
+        }
 
     def at(k: int) -> dict[str, Any]:
         return measure(f"{thresholds[k]:g}", lambda name: profiles[name][:, k])
@@ -49,10 +56,14 @@ def analyse(
 
     def subset(kept: tuple[int, ...]) -> dict[str, Any]:
         chosen = thresholds[list(kept)].tolist()
-        return measure(", ".join(f"{t:g}" for t in chosen), lambda name: ordinal_score(raw[name][:, kept], chosen))
+        return measure(
+            ", ".join(f"{t:g}" for t in chosen), lambda name: ordinal_score(raw[name][:, kept], chosen)
+        )
 
     count = len(thresholds)
-    even = [tuple(sorted({-(-count * k // size) - 1 for k in range(1, size + 1)})) for size in (1, 2, 5, count)]
+    even = [
+        tuple(sorted({-(-count * k // size) - 1 for k in range(1, size + 1)})) for size in (1, 2, 5, count)
+    ]
     halves = [tuple(range(count // 2)), tuple(range(count // 2, count))]
     return {
         "thresholds": [at(k) for k in range(count)],

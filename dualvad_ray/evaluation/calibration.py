@@ -53,4 +53,6 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     threshold = alarm_threshold(timelines, allowed)
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
-    return Calibration(threshold, false_alarms_per_hour, hours, sum(len(alarms(t, threshold)) for t in timelines))
+    return Calibration(
+        threshold, false_alarms_per_hour, hours, sum(len(alarms(t, threshold)) for t in timelines)
+    )

@@ -50,17 +50,27 @@ class Options:
 class Evaluation:
     """One set of scores on the videos that it shares with the annotations."""
 
-    def __init__(self, scores: Scores, annotations: Annotations, cases: Sequence[Case], options: Options) -> None:
+    def __init__(
+        self, scores: Scores, annotations: Annotations, cases: Sequence[Case], options: Options
+    ) -> None:
         self.sigma = scores.sigma if options.sigma is None else options.sigma
         # With one video every resample is the same, which would look like certainty.
         weights = resample_weights(len(cases), options.resamples if len(cases) > 1 else 0)
-        self.pooled = pooled = Pooled(cases, [options.frame_scores(case, self.sigma) for case in cases], weights)
+        self.pooled = pooled = Pooled(
+            cases, [options.frame_scores(case, self.sigma) for case in cases], weights
+        )
 
         self.threshold, self.threshold_from = options.threshold, "given"
         if self.threshold is None and scores.run and scores.run.settings.events.threshold is not None:
-            self.threshold, self.threshold_from = scores.run.settings.events.threshold, "the run's events.threshold"
+            self.threshold, self.threshold_from = (
+                scores.run.settings.events.threshold,
+                "the run's events.threshold",
+            )
         if self.threshold is None:
-            self.threshold, self.threshold_from = pooled.threshold_at_false_rate(), "1% false positives on these videos"
+            self.threshold, self.threshold_from = (
+                pooled.threshold_at_false_rate(),
+                "1% false positives on these videos",
+            )
         self.measures = pooled.frame_measures()
         self.measures["video_auc"] = pooled.video_auc(_video_scores(pooled, options))
         self.measures |= pooled.event_measures(self.threshold, _hours(cases, annotations, options))
@@ -83,7 +93,9 @@ def evaluate(
     matched = match(first, truth, listed, protocol, chosen.allow_missing)
     if compare is not None:
         second = read_scores(compare)
-        matched, other_cases = _shared(matched, match(second, truth, listed, protocol, chosen.allow_missing), chosen)
+        matched, other_cases = _shared(
+            matched, match(second, truth, listed, protocol, chosen.allow_missing), chosen
+        )
 
     result = Evaluation(first, truth, matched.cases, chosen)
     pooled = result.pooled
@@ -98,19 +110,31 @@ def evaluate(
         "left_out": matched.left_out,
         "unlabelled": matched.unlabelled,
         "sigma": None if chosen.vera_smoothing else result.sigma,
-        "vera_steps": [step for step in ("smoothing", "rounding", "position_weights") if getattr(chosen, f"vera_{step}")],
+        "vera_steps": [
+            step for step in ("smoothing", "rounding", "position_weights") if getattr(chosen, f"vera_{step}")
+        ],
         "video_score": chosen.video_score,
         "alarm_threshold": result.threshold,
         "alarm_threshold_from": result.threshold_from,
         **_plain(result.measures),
-        "per_class": {name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()},
-        "per_video": {c.name: float(a) for c, a in zip(matched.cases, pooled.video_aucs(), strict=True) if np.isfinite(a)},
+        "per_class": {
+            name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()
+        },
+        "per_video": {
+            c.name: float(a)
+            for c, a in zip(matched.cases, pooled.video_aucs(), strict=True)
+            if np.isfinite(a)
+        },
         "baselines": _baselines(pooled),
     }
     if compare is not None:
         other = Evaluation(second, truth, other_cases, chosen).measures
         difference = {name: measure.minus(other[name]) for name, measure in result.measures.items()}
-        summary["comparison"] = {"scores": str(second.source), "other": _plain(other), "difference": _plain(difference)}
+        summary["comparison"] = {
+            "scores": str(second.source),
+            "other": _plain(other),
+            "difference": _plain(difference),
+        }
     if analyses:
         summary["analyses"] = analyse(first.run, matched.cases, chosen.frame_scores, result.sigma)
     return summary
@@ -119,7 +143,9 @@ def evaluate(
 def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
     return {name: measure.number for name, measure in measures.items()} | {
         "intervals": {name: measure.interval for name, measure in measures.items()},
-        "undefined": {name: measure.why_undefined for name, measure in measures.items() if measure.number is None},
+        "undefined": {
+            name: measure.why_undefined for name, measure in measures.items() if measure.number is None
+        },
     }
 
 
@@ -138,13 +164,17 @@ def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
     if options.video_score == "max":
         return np.array([scores.max() for scores in pooled.by_case])
     if any(case.scores.allocated is None for case in pooled.cases):
-        raise InputError("only a run made with --config fast and allocation.video_frames has allocated scores")
+        raise InputError(
+            "only a run made with --config fast and allocation.video_frames has allocated scores"
+        )
     return np.array([case.scores.allocated for case in pooled.cases])
 
 
 def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:
     fps = options.fps or DATASET_FPS.get(annotations.dataset, np.nan)
-    seconds = np.array([case.frames / fps if case.scores.times is None else case.scores.times[-1] for case in cases])
+    seconds = np.array(
+        [case.frames / fps if case.scores.times is None else case.scores.times[-1] for case in cases]
+    )
     return seconds / 3600 if np.isfinite(seconds).all() else None
 
 

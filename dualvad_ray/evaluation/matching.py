@@ -102,7 +102,9 @@ def _wanted(
             raise InputError(f"{annotations.file} does not annotate these listed videos: {some(unknown)}")
         return {name: (label or Label(), listed[name]) for name, label in labels.items()}
 
-    wanted: dict[str, tuple[Label, int | None]] = {name: (label, None) for name, label in annotations.labels.items()}
+    wanted: dict[str, tuple[Label, int | None]] = {
+        name: (label, None) for name, label in annotations.labels.items()
+    }
     if all(label.intervals for label in annotations.labels.values()):  # The file names abnormal videos only.
         scored = [*scores.videos, *scores.failed]
         lookup = Names(scored)
@@ -111,7 +113,10 @@ def _wanted(
             if name not in annotated and annotations.dataset == "custom":
                 wanted[name] = (Label(), None)
             elif name not in annotated and annotations.normal_by_name(name):
-                wanted[name.rpartition("/")[2]] = (Label(), None)  # By file name, so that a copy shows as doubled.
+                wanted[name.rpartition("/")[2]] = (
+                    Label(),
+                    None,
+                )  # By file name, so that a copy shows as doubled.
     return wanted
 
 
@@ -130,4 +135,6 @@ def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bo
 def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | None:
     if not annotations.in_seconds or video.times is None or video.frames is None:
         return None
-    return np.interp(np.arange(video.frames), [*range(0, video.frames, video.stride), video.frames], video.times)
+    return np.interp(
+        np.arange(video.frames), [*range(0, video.frames, video.stride), video.frames], video.times
+    )

@@ -53,7 +53,9 @@ class Pooled:
 
     def frame_measures(self) -> dict[str, Measure]:
         resampled = self._resampler.weighted(self.weights)
-        measures = {n: Measure(float(of(self.counts)), of(resampled), self._one_sided) for n, of in POOLED.items()}
+        measures = {
+            n: Measure(float(of(self.counts)), of(resampled), self._one_sided) for n, of in POOLED.items()
+        }
         aucs = self.video_aucs()
         mixed = np.isfinite(aucs)
         return measures | {
@@ -77,7 +79,9 @@ class Pooled:
 
     def video_auc(self, video_scores: np.ndarray) -> Measure:
         videos = len(self.cases)
-        resampled = CountsByVideo(video_scores, self.abnormal, np.arange(videos), videos).weighted(self.weights)
+        resampled = CountsByVideo(video_scores, self.abnormal, np.arange(videos), videos).weighted(
+            self.weights
+        )
         why = "every video is abnormal" if self.abnormal.any() else "no video is abnormal"
         return Measure(float(Counts.of(video_scores, self.abnormal).auc()), resampled.auc(), why)
 
@@ -90,9 +94,14 @@ class Pooled:
     def event_measures(self, threshold: float, hours: np.ndarray | None) -> dict[str, Measure]:
         """An event is found if an alarm overlaps it. An alarm is false if it overlaps no event."""
         found, events, false = np.zeros((3, len(self.cases)))
-        for at, (case, scores, labels) in enumerate(zip(self.cases, self.by_case, self.case_labels, strict=True)):
+        for at, (case, scores, labels) in enumerate(
+            zip(self.cases, self.by_case, self.case_labels, strict=True)
+        ):
             flagged, abnormal_before = scores >= threshold, np.append(0, labels.cumsum())
-            found[at], events[at] = sum(flagged[start:end].any() for start, end in case.spans), len(case.spans)
+            found[at], events[at] = (
+                sum(flagged[start:end].any() for start, end in case.spans),
+                len(case.spans),
+            )
             false[at] = (np.diff(abnormal_before[runs(flagged)]) == 0).sum()
         unknown = "the frame rate is unknown: give --fps"
         return {
@@ -101,4 +110,6 @@ class Pooled:
         }
 
     def _share(self, above: np.ndarray, below: np.ndarray, why: str) -> Measure:
-        return Measure(float(ratio(above.sum(), below.sum())), ratio(self.weights @ above, self.weights @ below), why)
+        return Measure(
+            float(ratio(above.sum(), below.sum())), ratio(self.weights @ above, self.weights @ below), why
+        )

@@ -50,7 +50,9 @@ def read_scores(source: Where) -> Scores:
     columns = _parquet_columns(location) if is_parquet(location) else _csv_columns(location)
     if not columns:
         raise InputError(f"{location} holds no scores")
-    return Scores(location, {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}, 0)
+    return Scores(
+        location, {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}, 0
+    )
 
 
 def run_scores(run: Run) -> Scores:
@@ -59,7 +61,9 @@ def run_scores(run: Run) -> Scores:
         row = rows[name]
         times = np.append(steps["time"].to_numpy(), row["duration"])
         stride = run.settings.clips.stride
-        videos[name] = VideoScores(steps["raw"].to_numpy(), stride, row["frames"], times, row["allocated_score"])
+        videos[name] = VideoScores(
+            steps["raw"].to_numpy(), stride, row["frames"], times, row["allocated_score"]
+        )
     return Scores(run.folder, videos, run.settings.timeline.sigma, run.failed, run)
 
 
@@ -75,10 +79,14 @@ def _read_json(file: Location) -> VideoScores:
 
 def _parquet_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     try:
-        table = read_parquet(file, COLUMNS).cast(pa.schema(zip(COLUMNS, ("string", "int64", "float64"), strict=True)))
+        table = read_parquet(file, COLUMNS).cast(
+            pa.schema(zip(COLUMNS, ("string", "int64", "float64"), strict=True))
+        )
     except pa.ArrowException as error:
         raise InputError(f"{file} needs whole numbers in frame and numbers in score: {error}") from error
-    return {name: (rows["frame"].to_numpy(), rows["score"].to_numpy()) for name, rows in by_video(table).items()}
+    return {
+        name: (rows["frame"].to_numpy(), rows["score"].to_numpy()) for name, rows in by_video(table).items()
+    }
 
 
 def _csv_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -102,5 +110,7 @@ def _on_a_grid(where: str, frames: np.ndarray, scores: np.ndarray) -> VideoScore
         raise InputError(f"{where}: frames are 0-based, but the first is {frames[0]}")
     stride = int(gaps.min()) if len(gaps) else 1
     if (gaps != stride).any():
-        raise InputError(f"{where}: frames are not evenly spaced after frame {frames[:-1][gaps != stride][0]}")
+        raise InputError(
+            f"{where}: frames are not evenly spaced after frame {frames[:-1][gaps != stride][0]}"
+        )
     return VideoScores(scores[order], stride, len(frames) if stride == 1 else None)

@@ -17,7 +17,14 @@ log = logging.getLogger(__name__)
 MSAD_COLUMNS = ("name", "total frames", "starting frame of anomaly", "ending frame of anomaly")
 FRAME_COLUMNS = ("video", "start", "end")
 SECOND_COLUMNS = ("video", "start seconds", "end seconds")
-XD_CLASSES = {"b1": "Fighting", "b2": "Shooting", "b4": "Riot", "b5": "Abuse", "b6": "CarAccident", "g": "Explosion"}
+XD_CLASSES = {
+    "b1": "Fighting",
+    "b2": "Shooting",
+    "b4": "Riot",
+    "b5": "Abuse",
+    "b6": "CarAccident",
+    "g": "Explosion",
+}
 UCF_NAME = re.compile(r"([a-z]+|normal_videos_?)\d+_x264")
 
 
@@ -40,7 +47,9 @@ class Annotations:
         markers = {"ucf_crime": r"^normal_videos", "xd_violence": r"_label_a$", "msad": r"^msad_normal"}
         return self.dataset in markers and re.search(markers[self.dataset], stem(name)) is not None
 
-    def spans(self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None) -> list[tuple[int, int]]:
+    def spans(
+        self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None
+    ) -> list[tuple[int, int]]:
         """Return a video's events as (first frame, exclusive end), 0-based and clipped to its length."""
         if not self.in_seconds:
             # What to add to the written start and end.
@@ -51,7 +60,10 @@ class Annotations:
         elif times is None:
             raise InputError(f"{self.file} is in seconds, and only a run knows when its frames are shown")
         else:
-            spans = [(int(a), int(b)) for a, b in np.searchsorted(times, np.reshape(label.intervals, (-1, 2)) - 1e-6)]
+            spans = [
+                (int(a), int(b))
+                for a, b in np.searchsorted(times, np.reshape(label.intervals, (-1, 2)) - 1e-6)
+            ]
         return [(max(start, 0), min(end, frames)) for start, end in spans if max(start, 0) < min(end, frames)]
 
     def label_of(self, names: Names, video: str) -> Label | None:

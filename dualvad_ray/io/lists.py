@@ -39,7 +39,9 @@ def read_list(file: Where) -> dict[str, int | None]:
     return {name: frames for _, name, frames in entries}
 
 
-def _without_title(file: Where, entries: list[tuple[int, str, int | None]]) -> list[tuple[int, str, int | None]]:
+def _without_title(
+    file: Where, entries: list[tuple[int, str, int | None]]
+) -> list[tuple[int, str, int | None]]:
     """Drop a header, and opening lines of plain words above entries that all have another form."""
     plain = [frames is None and not looks_like_a_file(name) for _, name, frames in entries]
     opening = plain.index(False) if False in plain else 0

@@ -51,7 +51,9 @@ class SegmentTable:
         """Give each segment the highest score among the rows that overlap it."""
         names = self.names.find(video)
         if len(names) != 1:
-            raise VideoError(f"{self.file} has {'rows for ' + some(names) if names else 'no rows for this video'}")
+            raise VideoError(
+                f"{self.file} has {'rows for ' + some(names) if names else 'no rows for this video'}"
+            )
         starts, ends, scores = np.array(self.rows[names[0]]).T
         result = []
         for start, end in segments:

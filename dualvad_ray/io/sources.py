@@ -43,7 +43,9 @@ class Listing:
 def find_videos(sources: Where | Iterable[Where], only: Where | None = None) -> Listing:
     """List the videos of the sources; with `only`, just those that this list file names."""
     listing, seen = Listing(), set()
-    for source in map(Location.of, [sources] if isinstance(sources, Where) else sources):
+    for source in map(
+        Location.of, [sources] if isinstance(sources, str | os.PathLike | Location) else sources
+    ):
         try:
             found = list(_list_source(source, listing.skipped))
         except OSError as error:
@@ -119,7 +121,9 @@ def _list_source(source: Location, skipped: Counter[str]) -> Iterator[VideoFile]
             yield VideoFile(name, str(source / name), size, modified)
 
 
-def _walk(folder: str, prefix: str, visited: set[str], skipped: Counter[str]) -> Iterator[tuple[str, int, int]]:
+def _walk(
+    folder: str, prefix: str, visited: set[str], skipped: Counter[str]
+) -> Iterator[tuple[str, int, int]]:
     """Follow links, but enter no folder twice. Real entries go first, so a link never renames one."""
     if prefix.count("/") > MAX_DEPTH:
         raise InputError(f"{folder} is nested more than {MAX_DEPTH} folders deep")

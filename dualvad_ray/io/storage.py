@@ -75,9 +75,11 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self.info().type == fs.FileType.Directory)
 
-    def files(self) -> dict[str, fs.FileInfo]:
+    def files(self, recursive: bool = True) -> dict[str, fs.FileInfo]:
         """Return every file below this folder by its relative path, in order; none if it is absent."""
-        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True, recursive=True))
+        found = self.filesystem.get_file_info(
+            fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        )
         return dict(sorted((info.path[len(self.path) + 1 :], info) for info in found if info.is_file))
 
     def open(self) -> pa.NativeFile:

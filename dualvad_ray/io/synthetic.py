@@ -64,7 +64,12 @@ def demo_frames() -> Iterator[np.ndarray]:
 def _draw_fire(image: Image.Image, size: float, random: np.random.Generator) -> None:
     layer = Image.new("RGBA", image.size)
     draw = ImageDraw.Draw(layer)
-    for colour, reach, radius in (("#1c1c1cd0", 270, 46), ("#d92b04", 150, 26), ("#ff8c0a", 110, 19), ("#ffe14d", 60, 12)):
+    for colour, reach, radius in (
+        ("#1c1c1cd0", 270, 46),
+        ("#d92b04", 150, 26),
+        ("#ff8c0a", 110, 19),
+        ("#ffe14d", 60, 12),
+    ):
         for _ in range(45):
             rise = random.random()
             x, y = 240 + size * random.normal(0, 42) * (1.1 - 0.6 * rise), 305 - size * reach * rise

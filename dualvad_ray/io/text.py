@@ -72,7 +72,9 @@ def find_header(text: str, required: Sequence[str]) -> tuple[int, str, list[str]
     """Return the number of the line that names the required columns, its separator and its names."""
     for number, line in enumerate(text.split("\n", HEADER_LINES)[:HEADER_LINES], 1):
         for separator in SEPARATORS:
-            cells = next(csv.reader([line[:10_000].replace("\0", "")], delimiter=separator, skipinitialspace=True))
+            cells = next(
+                csv.reader([line[:10_000].replace("\0", "")], delimiter=separator, skipinitialspace=True)
+            )
             names = [column_name(cell) for cell in cells]
             if set(required) <= set(names):
                 return number, separator, names
@@ -97,7 +99,9 @@ def table_rows(file: Where, text: str, required: Sequence[str]) -> Iterator[Row]
             if not any(cells) or cells[0].startswith("# "):
                 continue
             if any(cells[len(names) :]):
-                raise bad_line(file, first + reader.line_num, f"{len(cells)} cells under {len(names)} columns")
+                raise bad_line(
+                    file, first + reader.line_num, f"{len(cells)} cells under {len(names)} columns"
+                )
             cells += [""] * (len(names) - len(cells))
             yield Row(file, first + reader.line_num, dict(zip(names, cells, strict=False)), separator != ",")
     except csv.Error as error:

@@ -56,6 +56,10 @@ class VideoIndex:
         frame = self._by_tag[min(np.searchsorted(self.tags, tag, sorter=self._by_tag), self.frames - 1)]
         return int(frame) if self.tags[frame] == tag else None
 
+    def since_first(self, frames: Sequence[int]) -> tuple[float, ...]:
+        """Return the times of some frames as a prompt gives them."""
+        return tuple((self.times[list(frames)] - self.times[frames[0]]).round(3).tolist())
+
     def keyframe_before(self, frame: int) -> int:
         at = np.searchsorted(self.keyframes, frame, side="right")
         return int(self.keyframes[at - 1]) if at else 0
@@ -159,12 +163,13 @@ class Video:
         times = (tags - tags[0]) * tick
         last_frame = times[-1] - times[-2] if len(times) > 1 else length * tick or 1 / rate
         # An edit list may also end early, so packets that are listed and absent prove nothing alone.
-        cut_short = packets < listed and times[-1] + 2 * last_frame < self._listed_seconds()
+        cut_short = packets < listed and times[-1] + 2 * last_frame < self.listed_seconds()
         damage = f"the file is cut short: {packets} of {listed} frames are there" if cut_short else ""
         keyframes = np.searchsorted(tags, np.unique(keys))
         return VideoIndex(tags, keyframes, times, float(times[-1] + last_frame), True, damage)
 
-    def _listed_seconds(self) -> float:
+    def listed_seconds(self) -> float:
+        """Return the duration that the header claims, or 0."""
         with self._open() as stream:
             return float((stream.duration or 0) * stream.time_base)
 
@@ -190,7 +195,9 @@ class Video:
 
     def _check_size(self, width: int, height: int) -> None:
         if width * height > self.settings.max_pixels:
-            raise LimitError(f"frames of {width}x{height} pass the limit of {self.settings.max_pixels} pixels")
+            raise LimitError(
+                f"frames of {width}x{height} pass the limit of {self.settings.max_pixels} pixels"
+            )
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[Any]:
@@ -257,5 +264,7 @@ def _rate(stream: Any) -> float:
 def _upright(frame: Any, size: tuple[int, int] | None) -> np.ndarray:
     turns = round(frame.rotation / 90) % 4
     width, height = (size[::-1] if turns % 2 else size) if size else (frame.width, frame.height)
-    pixels = frame.to_ndarray(format="rgb24", width=width, height=height, interpolation="AREA" if size else None)
+    pixels = frame.to_ndarray(
+        format="rgb24", width=width, height=height, interpolation="AREA" if size else None
+    )
     return np.ascontiguousarray(np.rot90(pixels, turns))

@@ -58,7 +58,9 @@ def discard(run: Location, key: str, parts: set[str]) -> None:
 
 def write_manifest(run: Location, settings: Settings, finished: bool, **details: Any) -> None:
     dumped = settings.model_dump(mode="json")
-    (run / MANIFEST).write_json({"format_version": FORMAT_VERSION, "finished": finished, **details, "settings": dumped})
+    (run / MANIFEST).write_json(
+        {"format_version": FORMAT_VERSION, "finished": finished, **details, "settings": dumped}
+    )
 
 
 def read_videos(folder: Location) -> list[VideoFile]:
@@ -67,7 +69,9 @@ def read_videos(folder: Location) -> list[VideoFile]:
 
 
 def write_videos(folder: Location, videos: Sequence[VideoFile]) -> None:
-    (folder / WORK / "videos.json").write(json.dumps([dataclasses.astuple(video) for video in videos]).encode())
+    (folder / WORK / "videos.json").write(
+        json.dumps([dataclasses.astuple(video) for video in videos]).encode()
+    )
 
 
 def write_table(file: Location, table: pa.Table, note: Mapping[str, Any] | None = None) -> None:
@@ -84,7 +88,9 @@ def read_table(file: Location) -> tuple[pa.Table, dict[str, Any]]:
 def write_arrays(file: Location, record: Any) -> None:
     """Store a dataclass of arrays and plain values."""
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, **{field.name: getattr(record, field.name) for field in dataclasses.fields(record)})
+    np.savez_compressed(
+        buffer, **{field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    )
     file.write(buffer.getvalue())
 
 

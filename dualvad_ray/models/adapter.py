@@ -15,7 +15,9 @@ from dualvad_ray.models.families import Family
 def add_lora(family: Family, rank: int, alpha: float) -> Any:
     """Make the projector and new LoRA weights trainable, in place, and return the PEFT model."""
     if family.projector is None:
-        raise ModelError(f"{type(family).__name__} can probe, but only InternVL and SmolVLM can be fine-tuned")
+        raise ModelError(
+            f"{type(family).__name__} can probe, but only InternVL and SmolVLM can be fine-tuned"
+        )
     # The vision tower has layers of the same names, so the pattern starts with the language model's path.
     path = next(name for name, module in family.model.named_modules() if module is family.language)
     config = peft.LoraConfig(
@@ -36,7 +38,9 @@ def merge_adapter(family: Family, folder: Path) -> None:
             raise ValueError("it adapts other layers")
         peft.set_peft_model_state_dict(adapted, weights)
     except (OSError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
-        raise ModelError(f"the adapter does not fit this model: {' '.join(str(error).split())[:200]}") from error
+        raise ModelError(
+            f"the adapter does not fit this model: {' '.join(str(error).split())[:200]}"
+        ) from error
     with torch.no_grad():
         family.model = adapted.merge_and_unload().eval().requires_grad_(False)
 

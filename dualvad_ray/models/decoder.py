@@ -46,7 +46,8 @@ def run_layers(
     lengths = [len(row.embeds) for row in rows]
     reads = torch.cat([sum(lengths[:at]) + row.trunk + row.reads for at, row in enumerate(rows)])
     masks = [_tree_mask(row, hidden.dtype) for row in rows]
-    additions = None if rows[0].additions is None else torch.cat([row.additions for row in rows], dim=1)  # type: ignore[misc]
+    added = [row.additions for row in rows if row.additions is not None]
+    additions = torch.cat(added, dim=1) if added else None
 
     def step(hidden: Tensor, depth: int) -> Tensor:
         layer = model.layers[depth]
@@ -61,7 +62,9 @@ def run_layers(
         asked = queries.split([len(row.reads) for row in rows] if last else lengths)
 
         mixed = []
-        for row, mask, q, k, v in zip(rows, masks, asked, keys.split(lengths), values.split(lengths), strict=True):
+        for row, mask, q, k, v in zip(
+            rows, masks, asked, keys.split(lengths), values.split(lengths), strict=True
+        ):
             q, k, v = q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
             if row.past is not None:
                 k, v = torch.cat([row.past[depth][0], k], dim=1), torch.cat([row.past[depth][1], v], dim=1)
@@ -76,10 +79,14 @@ def run_layers(
             mixed.append(_masked(q, k, v, mask, groups, attention.scaling))
         hidden = hidden[wanted] + attention.o_proj(torch.cat(mixed))
         hidden = hidden + layer.mlp(layer.post_attention_layernorm(hidden))
-        return hidden + additions[depth][wanted] if additions is not None and depth < len(additions) else hidden
+        return (
+            hidden + additions[depth][wanted] if additions is not None and depth < len(additions) else hidden
+        )
 
     for depth in range(len(model.layers)):
-        hidden = checkpoint(step, hidden, depth, use_reentrant=False) if checkpointing else step(hidden, depth)
+        hidden = (
+            checkpoint(step, hidden, depth, use_reentrant=False) if checkpointing else step(hidden, depth)
+        )
     return model.norm(hidden)
 
 
@@ -103,7 +110,9 @@ def _causal(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
     # Fused causal kernels align queries with the first key, so blank queries stand in for the past.
     past = k.shape[1] - q.shape[1]
     q = pad(q, (0, 0, past, 0))
-    mixed = scaled_dot_product_attention(q[None], k[None], v[None], is_causal=True, scale=scale, enable_gqa=True)
+    mixed = scaled_dot_product_attention(
+        q[None], k[None], v[None], is_causal=True, scale=scale, enable_gqa=True
+    )
     return mixed[0, :, past:].transpose(0, 1).flatten(1)
 
 

@@ -108,7 +108,9 @@ class Engine:
     def answer_logprobs(self, tree: TokenTree, logprobs: Tensor) -> Tensor:
         """Add up each answer's tokens. A masked sum is repeatable on a GPU, where `index_add` is not."""
         tokens = logprobs[self._send(tree.read_of), self._send(tree.targets)]
-        return torch.where(self._send(tree.answer_of == torch.arange(tree.answers)[:, None]), tokens, 0).sum(dim=1)
+        return torch.where(self._send(tree.answer_of == torch.arange(tree.answers)[:, None]), tokens, 0).sum(
+            dim=1
+        )
 
     @cached_property
     def _output_weights(self) -> Tensor:
@@ -122,7 +124,9 @@ class Engine:
     def _prompt_tokens(self, video_text: str, system: str, question: str) -> list[int]:
         prompt = self.family.prompt(system, question)
         if prompt.count(self.family.placeholder) != 1:
-            raise ModelError(f"the model's chat template does not write {self.family.placeholder} for a video")
+            raise ModelError(
+                f"the model's chat template does not write {self.family.placeholder} for a video"
+            )
         tokens = self.family.tokenise(prompt.replace(self.family.placeholder, video_text))
         limit = self.family.language.config.max_position_embeddings
         if len(tokens) > limit:
@@ -140,13 +144,17 @@ class Engine:
         return past
 
     def _encode(self, layouts: Sequence[Layout], cache: FeatureCache) -> None:
-        pieces = {key: piece for layout in layouts for key, piece in zip(layout.keys, layout.pieces, strict=True)}
+        pieces = {
+            key: piece for layout in layouts for key, piece in zip(layout.keys, layout.pieces, strict=True)
+        }
         missing = [key for key in pieces if not cache.fetch(key)]
         encoded = self._in_batches("pieces", self.family.encode, [pieces[key] for key in missing])
         for key, features in zip(missing, encoded, strict=True):
             cache.add(key, features)
 
-    def _in_batches(self, kind: str, work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
+    def _in_batches(
+        self, kind: str, work: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]
+    ) -> list[R]:
         """Do the work in batches, halving their size for good whenever memory runs out."""
         results: list[R] = []
         while batch := items[len(results) : len(results) + self.batch[kind]]:
@@ -170,4 +178,6 @@ class Engine:
 
     def _send(self, tensor: Tensor) -> Tensor:
         """Copy to the device from pinned memory, so that the host goes on while the GPU is busy."""
-        return tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else tensor
+        )

@@ -13,7 +13,9 @@ MIN_ROWS = 32  # below this, a call to oneDNN costs more than it saves
 
 
 class _OneDNNLinear(TorchFunctionMode):
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if func is torch.nn.functional.linear and len(args) == 3 and args[0].shape[:-1].numel() >= MIN_ROWS:
             return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
         return func(*args, **kwargs or {})
@@ -23,7 +25,11 @@ def fast_linear(model: Any) -> contextlib.AbstractContextManager[Any]:
     """Send linear layers to oneDNN, for inference only. torch's default, MKL, is slower on AMD."""
     on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     suits = model.device.type == "cpu" and model.dtype == torch.float32
-    return _OneDNNLinear() if on_x86 and suits and torch.backends.mkldnn.is_available() else contextlib.nullcontext()
+    return (
+        _OneDNNLinear()
+        if on_x86 and suits and torch.backends.mkldnn.is_available()
+        else contextlib.nullcontext()
+    )
 
 
 def keep_freed_memory() -> None:

@@ -10,7 +10,9 @@ from dualvad_ray.models.families import FAMILIES, Family
 from dualvad_ray.models.kernels import keep_freed_memory
 
 
-def load_family(name: str, revision: str | None = None, device: str = "cpu", dtype: str = "float32") -> Family:
+def load_family(
+    name: str, revision: str | None = None, device: str = "cpu", dtype: str = "float32"
+) -> Family:
     if device == "cuda" and not torch.cuda.is_available():
         raise ModelError("model.device is cuda, but torch finds no GPU here: use --config cpu")
     keep_freed_memory()

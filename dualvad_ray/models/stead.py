@@ -33,7 +33,11 @@ class ConvBlock(nn.Module):
         super().__init__()
         self.norm1, self.conv, self.norm2 = nn.LayerNorm(width), SpaceTimeConv(width), nn.LayerNorm(width)
         self.ff = nn.Sequential(
-            nn.Linear(width, factor * width), nn.GELU(), nn.Dropout(), nn.Linear(factor * width, width), nn.GELU()
+            nn.Linear(width, factor * width),
+            nn.GELU(),
+            nn.Dropout(),
+            nn.Linear(factor * width, width),
+            nn.GELU(),
         )
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -63,7 +67,10 @@ class SteadHead(nn.Module):
         super().__init__()
         conv, attention, depth, factor = (32, 32, 1, 1) if fast else (X3D_CHANNELS, 128, 3, 4)
         self.fast = fast
-        self.norm0, self.linear = nn.LayerNorm(X3D_CHANNELS), nn.Linear(X3D_CHANNELS, conv)  # Base skips these.
+        self.norm0, self.linear = (
+            nn.LayerNorm(X3D_CHANNELS),
+            nn.Linear(X3D_CHANNELS, conv),
+        )  # Base skips these.
         self.stages = nn.Sequential(
             *(ConvBlock(conv, factor) for _ in range(depth)),
             nn.Sequential(nn.LayerNorm(conv), nn.Linear(conv, attention)),

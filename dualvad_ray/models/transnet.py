@@ -21,7 +21,9 @@ class DilatedBlock(nn.Module):
         super().__init__()
         for dilation in DILATIONS:
             spatial = nn.Conv3d(inputs, 2 * width, (1, 3, 3), padding="same", bias=False)
-            temporal = nn.Conv3d(2 * width, width, (3, 1, 1), dilation=(dilation, 1, 1), padding="same", bias=False)
+            temporal = nn.Conv3d(
+                2 * width, width, (3, 1, 1), dilation=(dilation, 1, 1), padding="same", bias=False
+            )
             self.add_module(f"Conv3D_{dilation}", nn.ModuleDict({"layers": nn.Sequential(spatial, temporal)}))
         self.bn = nn.BatchNorm3d(4 * width, eps=1e-3)
 
@@ -43,7 +45,9 @@ class TransNetV2(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.SDDCNN = nn.ModuleList([Stack(3, 16), Stack(64, 32), Stack(128, 64)])
-        self.frame_sim_layer = nn.ModuleDict({"projection": nn.Linear(448, 128), "fc": nn.Linear(NEIGHBOURS, 128)})
+        self.frame_sim_layer = nn.ModuleDict(
+            {"projection": nn.Linear(448, 128), "fc": nn.Linear(NEIGHBOURS, 128)}
+        )
         self.color_hist_layer = nn.ModuleDict({"fc": nn.Linear(NEIGHBOURS, 128)})
         self.fc1 = nn.Linear(4864, 1024)
         self.cls_layer1 = nn.Linear(1024, 1)
@@ -59,7 +63,9 @@ class TransNetV2(nn.Module):
             video = stack(video)
             pooled.append(video[0].mean(dim=(2, 3)).T)
         learned = self.frame_sim_layer["projection"](torch.cat(pooled, dim=1))
-        colours = ((frames.long() >> 5) * torch.tensor([64, 8, 1], device=frames.device)).sum(dim=-1).flatten(1)
+        colours = (
+            ((frames.long() >> 5) * torch.tensor([64, 8, 1], device=frames.device)).sum(dim=-1).flatten(1)
+        )
         histograms = torch.stack([row.bincount(minlength=HISTOGRAM_BINS) for row in colours]).float()
         features = [
             relu(self.color_hist_layer["fc"](_similarities(histograms))),

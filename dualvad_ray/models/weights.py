@@ -21,5 +21,7 @@ def load_strictly(model: torch.nn.Module, file: Path, what: str) -> None:
     try:
         model.load_state_dict(read_weights(file))
     except RuntimeError as error:
-        raise ModelError(f"{file} does not hold {what} weights: {' '.join(str(error).split())[:200]}") from error
+        raise ModelError(
+            f"{file} does not hold {what} weights: {' '.join(str(error).split())[:200]}"
+        ) from error
     model.eval().requires_grad_(False)

@@ -25,7 +25,9 @@ PACKAGES = ("av", "numpy", "pyarrow", "ray", "torch", "transformers")
 def finish(job: Job, skipped: int) -> Run:
     rows, timelines, segments = [], {}, []
     totals: Counter[str] = Counter()
-    for video, (result, spent) in zip(job.videos, job.each(lambda work: _collect(job, work), job.videos), strict=True):
+    for video, (result, spent) in zip(
+        job.videos, job.each(lambda work: _collect(job, work), job.videos), strict=True
+    ):
         totals.update(spent)
         if isinstance(result, str):
             rows.append({"video": video.name, "uri": video.uri, "status": "failed", "error": result})
@@ -36,7 +38,9 @@ def finish(job: Job, skipped: int) -> Run:
 
     tables = {
         "videos": pa.Table.from_pylist(rows, SCHEMAS["videos"]),
-        "timeline": pa.concat_tables([SCHEMAS["timeline"].empty_table(), *(t for t, _ in timelines.values())]),
+        "timeline": pa.concat_tables(
+            [SCHEMAS["timeline"].empty_table(), *(t for t, _ in timelines.values())]
+        ),
         "events": find_events(timelines, job.settings.events),
     }
     if job.settings.segments.enabled:
@@ -51,8 +55,12 @@ def finish(job: Job, skipped: int) -> Run:
     earlier = job.before.info["timings"].get("wall_seconds", 0) if job.before else 0
     job.write_manifest(
         finished=True,
-        versions={"dualvad-ray": __version__, "python": platform.python_version()} | {p: version(p) for p in PACKAGES},
-        timings={"wall_seconds": earlier + time.monotonic() - job.started, "model_seconds": totals["seconds"]},
+        versions={"dualvad-ray": __version__, "python": platform.python_version()}
+        | {p: version(p) for p in PACKAGES},
+        timings={
+            "wall_seconds": earlier + time.monotonic() - job.started,
+            "model_seconds": totals["seconds"],
+        },
         counts={
             "videos": len(rows),
             "failed": len(rows) - len(timelines),
@@ -72,7 +80,11 @@ def _collect(job: Job, work: VideoWork) -> tuple[Result | str, dict[str, Any]]:
         (work / "features").delete()
     if "failed.json" in parts:
         return (work / "failed.json").read_json()["error"], {}
-    read = [read_table(work.clips(part.removeprefix("clips/"))) for part in sorted(parts) if part.startswith("clips/")]
+    read = [
+        read_table(work.clips(part.removeprefix("clips/")))
+        for part in sorted(parts)
+        if part.startswith("clips/")
+    ]
     clips = pa.concat_tables([table for table, _ in read])
     index = read_arrays(work / "index.npz", VideoIndex)
     damage, sampled = [index.damage], None
@@ -80,7 +92,9 @@ def _collect(job: Job, work: VideoWork) -> tuple[Result | str, dict[str, Any]]:
         whole = [read_table(work / WHOLE_VIDEO)] if WHOLE_VIDEO in parts else []
         read += whole
         segmentation, stored = read_segmentation(work), (work / "plan.json").read_json()
-        sampled = Sampled(segmentation, np.array(stored["scores"]), Plan(**stored["plan"]), whole[0][0] if whole else None)
+        sampled = Sampled(
+            segmentation, np.array(stored["scores"]), Plan(**stored["plan"]), whole[0][0] if whole else None
+        )
         damage.append(segmentation.damage)
     damage += [note["damage"] for _, note in read]
     spent = {
@@ -88,4 +102,6 @@ def _collect(job: Job, work: VideoWork) -> tuple[Result | str, dict[str, Any]]:
         "mass": float(answer_mass(clips, settings.probe).sum()),
         **{name: sum(note[name] for _, note in read) for name in ("frames_encoded", "seconds")},
     }
-    return make_result(work.video.name, index, next(filter(None, damage), ""), clips, sampled, settings), spent
+    return make_result(
+        work.video.name, index, next(filter(None, damage), ""), clips, sampled, settings
+    ), spent

@@ -20,22 +20,40 @@ from dualvad_ray.probing.weights import identify, with_absolute_paths
 T = TypeVar("T")
 
 # What changes the model's output or how it is cut into parts, as prefixes of setting names.
-MODEL_KEYS = ("model.", "prompt.", "probe.", "clips.", "video.reader", "segments.", "allocation.", "job.unit_clips")
+MODEL_KEYS = (
+    "model.",
+    "prompt.",
+    "probe.",
+    "clips.",
+    "video.reader",
+    "segments.",
+    "allocation.",
+    "job.unit_clips",
+)
 # A path may change: what it holds is compared instead.
 FREE_KEYS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
 )
+EXPENSIVE = ("clips/", "scores-", "lesson-")  # the parts that hold a model's answers
 
 
 class Job:
     """One driver's view of a run. The caller must hold the folder's claim."""
 
-    def __init__(self, folder: Location, settings: Settings, found: Sequence[VideoFile], retry_failed: bool) -> None:
+    def __init__(
+        self,
+        folder: Location,
+        settings: Settings,
+        found: Sequence[VideoFile],
+        retry_failed: bool,
+        free: tuple[str, ...] = (),
+    ) -> None:
+        """`free` names more settings that may differ from the stored ones."""
         self.folder, self.settings, self.started = folder, with_absolute_paths(settings), time.monotonic()
         self.parts = store.committed(folder)
         self.before = Run(folder) if (folder / MANIFEST).exists() else None
-        self.identities = self._check_settings()
+        self.identities = self._check_settings(FREE_KEYS + free)
         self.videos = register(store.read_videos(folder), found)
         self.write_manifest(finished=False)
         store.write_videos(folder, self.videos)
@@ -61,7 +79,9 @@ class Job:
 
     def pending(self) -> tuple[list[Unit], int]:
         """Return the units that enter the pipeline, and about how many clips they stand for."""
-        left = list(self.each(self._pending, (v for v in self.videos if "failed.json" not in self.parts[v.key])))
+        left = list(
+            self.each(self._pending, (v for v in self.videos if "failed.json" not in self.parts[v.key]))
+        )
         return [unit for units, _ in left for unit in units], sum(clips for _, clips in left)
 
     def each(self, read: Callable[[VideoWork], T], videos: Iterable[VideoFile]) -> Iterator[T]:
@@ -78,40 +98,54 @@ class Job:
         details = {"timings": earlier} | details
         revision = self.identities["model.name"]
         store.write_manifest(
-            self.folder, self.settings, finished, model_revision=revision, identities=self.identities, **details
+            self.folder,
+            self.settings,
+            finished,
+            model_revision=revision,
+            identities=self.identities,
+            **details,
         )
 
     def _pending(self, work: VideoWork) -> tuple[list[Unit], int]:
         parts, length = self.parts[work.video.key], (work / "length.json").read_json()
-        clips, size = clips_expected(length["frames"], length["duration"], self.settings), self.settings.job.unit_clips
+        clips, size = (
+            clips_expected(length["frames"], length["duration"], self.settings),
+            self.settings.job.unit_clips,
+        )
         if not self.settings.segments.enabled:
             units = units_of(work.video, probe_units(clips, self.settings))
             units = [unit for unit in units if f"clips/{unit.number:05}" not in parts]
             return units, sum(min(size, clips - unit.number * size) for unit in units)
         if "plan.json" in parts:
             plan = read_plan(work)
-            numbers = [n for n in range(probe_units(len(plan.centres), self.settings)) if f"clips/{n:05}" not in parts]
+            numbers = [
+                n
+                for n in range(probe_units(len(plan.centres), self.settings))
+                if f"clips/{n:05}" not in parts
+            ]
             clips = sum(len(plan.centres[n * size : (n + 1) * size]) for n in numbers)
             clips += bool(plan.whole_video) and WHOLE_VIDEO not in parts
         # A segmented video enters at the first stage again; stages pass over what is committed.
-        return units_of(work.video, len(scan_stretches(length["frames"], self.settings))) if clips else [], clips
+        return units_of(
+            work.video, len(scan_stretches(length["frames"], self.settings))
+        ) if clips else [], clips
 
-    def _check_settings(self) -> dict[str, str]:
-        before = self.before
-        if before is None:
-            return identify(self.settings)
-        if not any(part.startswith(("clips/", "scores-")) for parts in self.parts.values() for part in parts):
-            # No model has answered yet, so a mistyped setting can still be put right.
-            identities = identify(self.settings)
+    def _check_settings(self, free: tuple[str, ...]) -> dict[str, str]:
+        """Refuse what stored model output was not made with, and return the weights' identities."""
+        if self.before is not None:
             try:
-                check_unchanged(before.info["settings"], self.settings, MODEL_KEYS, FREE_KEYS, self.folder)
+                check_unchanged(self.before.info["settings"], self.settings, MODEL_KEYS, free, self.folder)
+                return same_weights(
+                    self.before.settings, self.before.info["identities"], self.settings, self.folder
+                )
             except SettingsError:
-                for key, parts in self.parts.items():
-                    store.discard(self.folder, key, parts)
-            return identities
-
-        check_unchanged(before.info["settings"], self.settings, MODEL_KEYS, FREE_KEYS, self.folder)
-        return same_weights(before.settings, before.info["identities"], self.settings, self.folder)
+                if any(part.startswith(EXPENSIVE) for parts in self.parts.values() for part in parts):
+                    raise
+        # No model has answered yet, so a mistyped setting can still be put right.
+        identities = identify(self.settings)
+        for key, parts in self.parts.items():
+            store.discard(self.folder, key, parts)
+        return identities
 
 
 def same_weights(before: Settings, stored: dict[str, str], now: Settings, where: Location) -> dict[str, str]:
@@ -122,5 +156,7 @@ def same_weights(before: Settings, stored: dict[str, str], now: Settings, where:
     identities = identify(now, pinned=stored["model.name"] if not names[0].startswith("/") else None)
     for key in sorted(identities.keys() | stored.keys()):
         if identities.get(key) != stored.get(key):
-            raise SettingsError(f"{where} was made with other content for {key}. Restore it or use a new --out.")
+            raise SettingsError(
+                f"{where} was made with other content for {key}. Restore it or use a new --out."
+            )
     return identities

@@ -36,7 +36,12 @@ class Prober:
         self._warned = False
 
     def probe(
-        self, video: Video, name: str, clips: Sequence[Clip], cache: FeatureCache, progress: Progress = lambda n: None
+        self,
+        video: Video,
+        name: str,
+        clips: Sequence[Clip],
+        cache: FeatureCache,
+        progress: Progress = lambda n: None,
     ) -> pa.Table:
         """Return the rows of `clips/` for these clips, which must be in order."""
         results = []
@@ -49,7 +54,9 @@ class Prober:
 
     def probe_frames(self, pixels: Sequence[np.ndarray], times: Sequence[float]) -> pa.Table:
         clip = Clip(0, tuple(range(len(pixels))), tuple(times))
-        return self._table("", [clip], [self._likelihoods([Frames(clip.frames, pixels, times)], FeatureCache())])
+        return self._table(
+            "", [clip], [self._likelihoods([Frames(clip.frames, pixels, times)], FeatureCache())]
+        )
 
     def _likelihoods(self, batch: Sequence[Frames], cache: FeatureCache) -> torch.Tensor:
         return self._model_thread.submit(self.engine.likelihoods, batch, self.ask, cache).result()

@@ -33,5 +33,7 @@ def likelihood_columns(logprobs: np.ndarray, settings: Settings) -> dict[str, li
     if settings.probe.scorer != "ordinal":
         return {"yes_logprob": unused, "no_logprob": unused, "digit_logprob": logprobs.tolist()}
     by_threshold = logprobs.reshape(len(logprobs), len(settings.probe.thresholds), -1)
-    yes, no = (logsumexp(side, axis=2) for side in np.split(by_threshold, [len(settings.prompt.yes_answers)], axis=2))
+    yes, no = (
+        logsumexp(side, axis=2) for side in np.split(by_threshold, [len(settings.prompt.yes_answers)], axis=2)
+    )
     return {"yes_logprob": yes.tolist(), "no_logprob": no.tolist(), "digit_logprob": unused}

@@ -69,7 +69,8 @@ def make_result(
     if sampled is not None:
         spans = sampled.segmentation.segments
         segments = pa.table(
-            [[name] * len(spans), *spans.T.copy(), sampled.scores, sampled.plan.allocated], schema=SCHEMAS["segments"]
+            [[name] * len(spans), *spans.T.copy(), sampled.scores, sampled.plan.allocated],
+            schema=SCHEMAS["segments"],
         )
         if sampled.whole_video is not None:
             allocated_score = float(clip_scores(sampled.whole_video, settings.probe)[0])

@@ -90,16 +90,30 @@ class Scorer:
             tables.append(self._probe(video, name, clips, FeatureCache(kept.get, keep), progress))
             return tables[-1]
 
-        scans = (self._scanner.scan(video, stretch) for stretch in scan_stretches(video.index.frames, self.settings))
+        scans = (
+            self._scanner.scan(video, stretch)
+            for stretch in scan_stretches(video.index.frames, self.settings)
+        )
         found = join_scans(scans, video.index, self.settings)
-        scores = fill_repeats(self._segment_scorer(Request(video, name, found, range(len(found.segments)), probe)))
-        grid, paid = found.grid(video.index, self.settings), {c for table in tables for c in table["frame"].to_pylist()}
-        plan = make_plan(grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation)
+        scores = fill_repeats(
+            self._segment_scorer(Request(video, name, found, range(len(found.segments)), probe))
+        )
+        grid, paid = (
+            found.grid(video.index, self.settings),
+            {c for table in tables for c in table["frame"].to_pylist()},
+        )
+        plan = make_plan(
+            grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation
+        )
         probe([grid.clip(centre) for centre in plan.centres])
         clips = pa.concat_tables(tables)
-        return clips, Sampled(found, scores, plan, probe([whole_video_clip(grid, plan)]) if plan.whole_video else None)
+        return clips, Sampled(
+            found, scores, plan, probe([whole_video_clip(grid, plan)]) if plan.whole_video else None
+        )
 
-    def _probe(self, video: Video, name: str, clips: list[Clip], cache: FeatureCache, progress: Progress) -> pa.Table:
+    def _probe(
+        self, video: Video, name: str, clips: list[Clip], cache: FeatureCache, progress: Progress
+    ) -> pa.Table:
         table = self.prober.probe(video, name, clips, cache, progress)
         self.frames_encoded += cache.encoded
         return table

@@ -51,7 +51,10 @@ class CoarseProbe:
         self.settings = settings
 
     def __call__(self, request: Request) -> list[float | None]:
-        coarse, grid = request.segmentation.coarse, request.segmentation.grid(request.video.index, self.settings)
+        coarse, grid = (
+            request.segmentation.coarse,
+            request.segmentation.grid(request.video.index, self.settings),
+        )
         new = [at for at in request.which if at == 0 or coarse[at] != coarse[at - 1]]
         if not new:
             return [None] * len(request.which)
@@ -74,7 +77,9 @@ class SteadScorer:
         frames = request.video.read(np.concatenate(segments).ravel().tolist())
         with contextlib.closing(ahead(frames, X3D_CLIP_FRAMES)) as pixels:
             return [
-                self.model.score([self.model.features(list(itertools.islice(pixels, len(clip)))) for clip in clips])
+                self.model.score(
+                    [self.model.features(list(itertools.islice(pixels, len(clip)))) for clip in clips]
+                )
                 for clips in segments
             ]
 
@@ -82,7 +87,9 @@ class SteadScorer:
     def _clips(times: np.ndarray, start: int, end: int) -> np.ndarray:
         """Return (clips, 16) frame numbers: clips back to back, the last one spread over what is left."""
         times = times[start:end]
-        starts = times[0] + X3D_CLIP_SECONDS * np.arange(max(round((times[-1] - times[0]) / X3D_CLIP_SECONDS), 1))
+        starts = times[0] + X3D_CLIP_SECONDS * np.arange(
+            max(round((times[-1] - times[0]) / X3D_CLIP_SECONDS), 1)
+        )
         ends = np.append(starts[1:] - np.ptp(times) / len(times), times[-1])
         return start + nearest(times, np.linspace(starts, ends, X3D_CLIP_FRAMES, axis=1))
 
@@ -114,4 +121,6 @@ SCORERS: dict[str, Callable[[Settings], SegmentScorer]] = {
 
 
 def fill_repeats(scores: list[float | None]) -> np.ndarray:
-    return np.array(list(itertools.accumulate(scores, lambda before, now: before if now is None else now)), float)
+    return np.array(
+        list(itertools.accumulate(scores, lambda before, now: before if now is None else now)), float
+    )

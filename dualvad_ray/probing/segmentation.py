@@ -63,14 +63,20 @@ class Scanner:
         def read(numbers: list[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
             for number, pixels in zip(numbers, video.read(numbers, size), strict=True):
                 if number % spacing == 0 and number in stretch:
-                    thumbnails[number] = np.array(Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX))
+                    thumbnails[number] = np.array(
+                        Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX)
+                    )
                 yield pixels
 
         cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, stretch, video.index)
         inside = np.array([cut for cut in cuts if cut in stretch], int)
-        return Scan(inside, np.array(list(thumbnails), int), np.array(list(thumbnails.values())), video.damage)
+        return Scan(
+            inside, np.array(list(thumbnails), int), np.array(list(thumbnails.values())), video.damage
+        )
 
-    def _content_cuts(self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex) -> list[int]:
+    def _content_cuts(
+        self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex
+    ) -> list[int]:
         from scenedetect import ContentDetector, FrameTimecode
 
         # With no shortest scene, the detector remembers one frame. `tile` applies the lengths later.
@@ -82,7 +88,9 @@ class Scanner:
             for cut in detector.process_frame(FrameTimecode(number, index.fps), pixels[..., ::-1].copy())
         ]
 
-    def _transnet_cuts(self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex) -> list[int]:
+    def _transnet_cuts(
+        self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex
+    ) -> list[int]:
         assert self.transnet is not None
         # Windows lie on one grid for the whole video. A cut at f needs the verdicts on f - 1 and f.
         first = max(stretch.start - 1, 0) // TRANSNET_STEP * TRANSNET_STEP

@@ -63,7 +63,9 @@ class Stage(ABC):
         return _read_index(self.work(unit) / "index.npz")
 
     def video(self, unit: Unit) -> Video:
-        return open_video(unit.video.location, self.settings.video, index=self.index(unit), beat=self.signals.beat)
+        return open_video(
+            unit.video.location, self.settings.video, index=self.index(unit), beat=self.signals.beat
+        )
 
 
 @lru_cache(1)

@@ -44,12 +44,16 @@ def segments_a_unit(settings: Settings) -> int:
     return math.ceil(settings.job.unit_clips / 4)
 
 
+def score_units(segments: int, settings: Settings) -> int:
+    return math.ceil(segments / segments_a_unit(settings))
+
+
 def read_segmentation(work: VideoWork) -> Segmentation:
     return read_arrays(work / "segmentation.npz", Segmentation)
 
 
 def read_segment_scores(work: VideoWork, segments: int, settings: Settings) -> list[dict[str, Any]]:
-    units = math.ceil(segments / segments_a_unit(settings))
+    units = score_units(segments, settings)
     return [(work / f"scores-{number:05}.json").read_json() for number in range(units)]
 
 
@@ -58,10 +62,12 @@ class Index(Stage):
         return self.work(unit) / "length.json"
 
     def run(self, unit: Unit) -> None:
-        index = open_video(unit.video.location, self.settings.video, beat=self.signals.beat).index
+        try:
+            index = open_video(unit.video.location, self.settings.video, beat=self.signals.beat).index
+        finally:
+            self.signals.count("done", 1)
         write_arrays(self.work(unit) / "index.npz", index)
         self.output(unit).write_json({"frames": index.frames, "duration": index.duration})
-        self.signals.count("done", 1)
 
 
 class ScanStretch(Stage):
@@ -74,7 +80,9 @@ class ScanStretch(Stage):
 
     def run(self, unit: Unit) -> None:
         stretch = scan_stretches(self.index(unit).frames, self.settings)[unit.number]
-        write_arrays(self.work(unit) / f"scan-{unit.number:05}.npz", self.scanner.scan(self.video(unit), stretch))
+        write_arrays(
+            self.work(unit) / f"scan-{unit.number:05}.npz", self.scanner.scan(self.video(unit), stretch)
+        )
 
     def following(self, unit: Unit) -> list[Unit]:
         return [unit]
@@ -95,7 +103,7 @@ class JoinScans(Stage):
 
     def following(self, unit: Unit) -> list[Unit]:
         segments = len(read_segmentation(self.work(unit)).segments)
-        return units_of(unit.video, math.ceil(segments / segments_a_unit(self.settings)))
+        return units_of(unit.video, score_units(segments, self.settings))
 
 
 class ModelStage(Stage):
@@ -114,7 +122,9 @@ class ModelStage(Stage):
         started, cache = time.perf_counter(), self._cache(unit)
         table = self.prober.probe(video, unit.video.name, clips, cache, progress)
         seconds = time.perf_counter() - started
-        write_table(file, table, {"frames_encoded": cache.encoded, "seconds": seconds, "damage": video.damage})
+        write_table(
+            file, table, {"frames_encoded": cache.encoded, "seconds": seconds, "damage": video.damage}
+        )
         return table
 
     def _cache(self, unit: Unit) -> "FeatureCache":
@@ -149,7 +159,11 @@ class ScoreSegments(ModelStage):
             super().prepare()
 
     def run(self, unit: Unit) -> None:
-        video, segmentation, size = self.video(unit), read_segmentation(self.work(unit)), segments_a_unit(self.settings)
+        video, segmentation, size = (
+            self.video(unit),
+            read_segmentation(self.work(unit)),
+            segments_a_unit(self.settings),
+        )
         which = range(len(segmentation.segments))[unit.number * size : (unit.number + 1) * size]
         probed: list[int] = []
 
@@ -177,7 +191,9 @@ class Allocate(Stage):
         scores = fill_repeats([score for part in parts for score in part["scores"]])
         paid = {centre for part in parts for centre in part["probed"]}
         grid = found.grid(index, self.settings)
-        plan = make_plan(grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation)
+        plan = make_plan(
+            grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation
+        )
         self.output(unit).write_json({"scores": scores.tolist(), "plan": dataclasses.asdict(plan)})
         clips = len(paid) + len(plan.centres) + bool(plan.whole_video)
         self.signals.count("total", clips - clips_expected(index.frames, index.duration, self.settings))
@@ -195,12 +211,19 @@ class Probe(ModelStage):
     """Probe a unit's clips. Where there is a video-level input, it is a segmented video's last unit."""
 
     def output(self, unit: Unit) -> Location:
-        return self.work(unit) / WHOLE_VIDEO if self._is_whole_video(unit) else self.work(unit).clips(f"{unit.number:05}")
+        return (
+            self.work(unit) / WHOLE_VIDEO
+            if self._is_whole_video(unit)
+            else self.work(unit).clips(f"{unit.number:05}")
+        )
 
     def run(self, unit: Unit) -> None:
         video, size = self.video(unit), self.settings.job.unit_clips
         if self.settings.segments.enabled:
-            grid, plan = read_segmentation(self.work(unit)).grid(video.index, self.settings), read_plan(self.work(unit))
+            grid, plan = (
+                read_segmentation(self.work(unit)).grid(video.index, self.settings),
+                read_plan(self.work(unit)),
+            )
             centres: Sequence[int] = plan.centres
         else:
             grid = ClipGrid(video.index.times, video.index.duration, self.settings.clips)

@@ -90,7 +90,10 @@ def _adapter_revision(settings: Settings) -> str | None:
     base, trained = manifest["base_model"], Settings.model_validate(manifest["settings"])
     if base["name"] != model.name and not Path(base["name"]).is_absolute() and not Path(model.name).is_dir():
         raise _wrong_base(model, base["name"])
-    if trained.train.ordinal_weight and (trained.prompt, trained.clips.frames) != (settings.prompt, settings.clips.frames):
+    if trained.train.ordinal_weight and (trained.prompt, trained.clips.frames) != (
+        settings.prompt,
+        settings.clips.frames,
+    ):
         log.warning("The adapter learned another prompt or number of frames a clip: see its dualvad.json.")
     return model.revision or (base["revision"] if base["name"] == model.name else None)
 

@@ -18,7 +18,10 @@ def export_probe_vad(run: Run, folder: Location) -> int:
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}
     uses = Counter(name.casefold() for name in short.values())
-    files = {name: f"{short[name] if uses[short[name].casefold()] == 1 else _relative(name)}.json" for name in videos}
+    files = {
+        name: f"{short[name] if uses[short[name].casefold()] == 1 else _relative(name)}.json"
+        for name in videos
+    }
     if folder.exists() and (not folder.is_folder() or folder.files().keys() - set(files.values())):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
     for name, steps in videos.items():
@@ -46,5 +49,7 @@ def _relative(name: str) -> str:
 def _cell(value: object) -> object:
     """Keep a spreadsheet from running a file name as a formula."""
     if isinstance(value, str):
-        return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in "\t\r" else value
+        return (
+            f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in "\t\r" else value
+        )
     return round(value, 6) if isinstance(value, float) else value

@@ -12,9 +12,11 @@ stderr = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emo
 
 
 class ProgressBar:
-    def __init__(self, action: str, noun: str, total: int) -> None:
+    def __init__(self, action: str, noun: str = "", total: int | None = None) -> None:
         self.action, self.noun, self.total = action, noun, total
-        self._bar = Progress(TextColumn(action), BarColumn(), TextColumn("{task.description}"), console=stderr)
+        self._bar = Progress(
+            TextColumn(action), BarColumn(), TextColumn("{task.description}"), console=stderr
+        )
         self._task = self._bar.add_task("", total=total)
         self._first: tuple[float, int] | None = None  # The rate leaves out starting up.
         self._logged, self._status = time.monotonic(), ""
@@ -23,7 +25,7 @@ class ProgressBar:
         if stderr.is_terminal:
             self._bar.start()
         else:
-            stderr.print(f"{self.action} {self.total} {self.noun}")
+            stderr.print(f"{self.action}: {self.total} {self.noun}" if self.total else self.action)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -34,13 +36,19 @@ class ProgressBar:
 
     def show(self, done: int, correction: int = 0, waiting: bool = False) -> None:
         """`correction` is what has been learned about the total since the start."""
-        now, total = time.monotonic(), max(self.total + correction, done)
+        now, total = time.monotonic(), self.total and max(self.total + correction, done)
         if done and self._first is None:
             self._first = (now, done)
-        self._status = "waiting for a worker to start" if waiting and not done else f"{done}/{total} {self.noun}"
+        if waiting and not done:
+            self._status = "waiting for a worker to start"
+        else:
+            self._status = (
+                f"{done}/{total} {self.noun}" if total else f"{done} {self.noun}" if done else "at work"
+            )
         if self._first and done > self._first[1]:
             rate = (done - self._first[1]) / (now - self._first[0])
-            self._status += f", {rate:.3g} {self.noun}/s, {timedelta(seconds=round((total - done) / rate))} left"
+            self._status += f", {rate:.3g} {self.noun}/s"
+            self._status += f", {timedelta(seconds=round((total - done) / rate))} left" if total else ""
         self._bar.update(self._task, completed=done, total=total, description=self._status)
         if not stderr.is_terminal and now - self._logged >= LOG_SECONDS:
             self._logged = now

@@ -57,7 +57,9 @@ def write_report(run: Run | Where, annotations: Where | None = None, only: Where
         quality=quality,
         low=low,
         high=high,
-        threshold_y=_height(np.array(threshold), low, high) if threshold and low <= threshold <= high else None,
+        threshold_y=_height(np.array(threshold), low, high)
+        if threshold and low <= threshold <= high
+        else None,
         seconds=sum(row["duration"] for row in rows),
     )
     file = run.folder / "report.html"
@@ -97,14 +99,18 @@ def _add_evidence(run: Run, events: list[dict[str, Any]]) -> None:
         file, probed = files[event["video"]], clips[event["video"]]
         clip = probed.slice(nearest(probed["frame"].to_numpy(), np.array([event["peak_frame"]]))[0], 1)
         ordinal = run.settings.probe.scorer == "ordinal"
-        event["profile"] = severity_profile(preferences(clip, run.settings.probe))[0].tolist() if ordinal else []
+        event["profile"] = (
+            severity_profile(preferences(clip, run.settings.probe))[0].tolist() if ordinal else []
+        )
         frames = sorted(set(clip["frame_indices"][0].as_py()))
         try:
             if file.location.info().size != file.size:
                 raise VideoError("the file has moved or changed since it was scored")
             index = read_arrays(VideoWork(run.folder, file) / "index.npz", VideoIndex)
             pixels = open_video(file.location, run.settings.video, index=index).read(frames)
-            event["frames"] = [(index.times[n], jpeg_address(p, 240)) for n, p in zip(frames, pixels, strict=True)]
+            event["frames"] = [
+                (index.times[n], jpeg_address(p, 240)) for n, p in zip(frames, pixels, strict=True)
+            ]
         except (VideoError, OSError) as error:
             event["frames"], event["no_frames"] = [], str(error)
 
@@ -128,7 +134,10 @@ def _plot(
     x = np.append(steps["time"].to_numpy(), video["duration"]) * scale
 
     def boxes(spans: Any) -> list[tuple[float, float]]:
-        return [(a, max(b - a, 1.5)) for a, b in np.interp(np.reshape(spans, (-1, 2)), frames, x).round(1).tolist()]
+        return [
+            (a, max(b - a, 1.5))
+            for a, b in np.interp(np.reshape(spans, (-1, 2)), frames, x).round(1).tolist()
+        ]
 
     # Each point of a long video is the highest of its stretch, so that no peak is lost.
     starts = np.unique(np.linspace(0, len(scores), TIMELINE_POINTS, endpoint=False).astype(int))
@@ -145,8 +154,12 @@ def _plot(
         bounds = np.append(segments["start_frame"].to_numpy()[firsts], video["frames"])
         clips = np.add.reduceat(segments["allocated"].to_numpy(), firsts)
         density = clips / np.diff(bounds)
-        bars = zip(boxes(np.column_stack([bounds[:-1], bounds[1:]])), 2 + 18 * density / density.max(), strict=True)
+        bars = zip(
+            boxes(np.column_stack([bounds[:-1], bounds[1:]])), 2 + 18 * density / density.max(), strict=True
+        )
         plot["budget"] = "".join(f"M{a + 1:.0f} 20v-{h:.0f}h{max(w - 2, 1):.0f}V20z" for (a, w), h in bars)
-        plot["probed"] = "".join(f"M{a} 0v5" for a in np.unique(x[:-1][steps["probed"].to_numpy()] // 4 * 4).astype(int))
+        plot["probed"] = "".join(
+            f"M{a} 0v5" for a in np.unique(x[:-1][steps["probed"].to_numpy()] // 4 * 4).astype(int)
+        )
         plot["spent"] = f"{clips.sum()} of {len(steps)} clips probed in {len(segments)} segments"
     return plot

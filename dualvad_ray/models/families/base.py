@@ -107,7 +107,9 @@ class Family(ABC):
         ]
         if answer is not None:
             chat.append({"role": "assistant", "content": [words(answer)]})
-        return str(self.processor.apply_chat_template(chat, add_generation_prompt=answer is None, tokenize=False))
+        return str(
+            self.processor.apply_chat_template(chat, add_generation_prompt=answer is None, tokenize=False)
+        )
 
     def _as_text(self, text: str) -> str:
         """Break up anything that the tokenizer would read as a control token, with a zero-width space."""

@@ -1,5 +1,6 @@
 """Families that encode each frame alone and at one size, so that every clip can reuse its features."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,14 +16,16 @@ class Framewise(Family):
         return Layout(self.video_text(clip), [(number,) for number in clip.numbers], list(clip.pixels))
 
     def encode(self, pieces: Sequence[np.ndarray]) -> Sequence[Tensor]:
-        features = self.model.model.get_image_features(self.pixel_values(pieces), return_dict=True).pooler_output
+        features = self.model.model.get_image_features(
+            self.pixel_values(pieces), return_dict=True
+        ).pooler_output
         return [frame[None] for frame in features]
 
-    def video_text(self, clip: Frames) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def video_text(self, clip: Frames) -> str: ...
 
-    def pixel_values(self, frames: Sequence[np.ndarray]) -> Tensor:
-        raise NotImplementedError
+    @abstractmethod
+    def pixel_values(self, frames: Sequence[np.ndarray]) -> Tensor: ...
 
 
 class InternVL(Framewise):
@@ -77,7 +80,9 @@ class SmolVLM(Framewise):
 
     def pixel_values(self, frames: Sequence[np.ndarray]) -> Tensor:
         videos = [torch.from_numpy(frame).permute(2, 0, 1)[None] for frame in frames]
-        inputs = self.processor.video_processor(videos, input_data_format="channels_first", return_tensors="pt")
+        inputs = self.processor.video_processor(
+            videos, input_data_format="channels_first", return_tensors="pt"
+        )
         return inputs["pixel_values"].to(self.model.device)
 
     def processor_inputs(self, clip: Frames, prompt: str) -> dict[str, Tensor]:

@@ -54,7 +54,9 @@ class Gridded(Family):
         """Stack the frames, bringing those from after a change of resolution to the first one's size."""
         frames = [torch.from_numpy(frame).permute(2, 0, 1)[None] for frame in clip.pixels]
         size = frames[0].shape[2:]
-        return torch.cat([f if f.shape[2:] == size else torch.nn.functional.interpolate(f, size) for f in frames])
+        return torch.cat(
+            [f if f.shape[2:] == size else torch.nn.functional.interpolate(f, size) for f in frames]
+        )
 
     def _batch(self, pieces: Sequence[Any]) -> tuple[Tensor, Tensor]:
         patches, grids = zip(*pieces, strict=True)
@@ -77,7 +79,10 @@ class Qwen3VL(Gridded):
 
     def encode(self, pieces: Sequence[Any]) -> Sequence[Tensor]:
         output = self.model.model.get_video_features(*self._batch(pieces), return_dict=True)
-        return [torch.stack(levels) for levels in zip(output.pooler_output, *output.deepstack_features, strict=True)]
+        return [
+            torch.stack(levels)
+            for levels in zip(output.pooler_output, *output.deepstack_features, strict=True)
+        ]
 
     def positions(self, tokens: Tensor, layout: Layout) -> Tensor:
         kinds = 2 * (tokens == self.visual_token).int()  # 0 is text, 2 is video.

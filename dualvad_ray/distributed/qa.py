@@ -1,0 +1,70 @@
+"""The QA job: index, segment, score, then ask the teacher."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.distributed.runner import Runner
+from dualvad_ray.distributed.runtime import check_output
+from dualvad_ray.errors import SettingsError, require_extra
+from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.sources import find_videos
+from dualvad_ray.io.storage import Location, Where, read_manifest
+from dualvad_ray.probing.job import Job
+from dualvad_ray.qa.builder import Builder, write_manifest
+from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST
+from dualvad_ray.qa.teaching import Teach
+from dualvad_ray.reporting.progress import ProgressBar
+
+
+def build_qa(
+    sources: Where | Iterable[Where],
+    out: Where,
+    settings: Settings | None = None,
+    *,
+    only: Where | None = None,
+    annotations: Where | None = None,
+    test_list: Where | None = None,
+    retry_failed: bool = False,
+) -> dict[str, Any]:
+    """Build a QA set in the folder `out`, or resume it, and return its summary."""
+    folder = Location.of(out)
+    check_output(folder)
+    listing, held_out = find_videos(sources, only), list(read_list(test_list)) if test_list else None
+    with Runner() as runner:
+        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
+        settings = settings.replace("segments", enabled=True)
+        known = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
+        _check_teacher(settings)
+        runner.check(settings, ["index"], ["segment", "score"], ["teacher"])
+        with claim(folder, MANIFEST):
+            if (folder / MANIFEST).exists():
+                read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION)
+            else:
+                write_manifest(folder, finished=False)
+            # The segments and scores do not depend on allocation, so changing that asks only the teacher again.
+            job = Job(folder / "_run", settings, listing.videos, retry_failed, free=("allocation.",))
+            builder = Builder(job, known)
+            runner.index(job)
+            runner.run(builder.unsegmented(known=True), ["segment"], job, ProgressBar("Segmenting"))
+            runner.run(
+                builder.unsegmented(known=False),
+                ["segment", "score"],
+                job,
+                ProgressBar("Scoring segments", "clips"),
+            )
+            runner.expect_none(builder.unsegmented(known=True) + builder.unsegmented(known=False))
+            builder.plan()
+            units = builder.untaught()
+            runner.run(units, ["teacher"], job, ProgressBar("Asking", "samples", len(units)), teacher=[Teach])
+            runner.expect_none(builder.untaught())
+            return builder.finish(folder, held_out)
+
+
+def _check_teacher(settings: Settings) -> None:
+    if settings.teacher.base_url:
+        require_extra("teacher", "openai")
+        if settings.teacher.timeout_seconds >= settings.job.stall_seconds:
+            raise SettingsError("teacher.timeout_seconds must be below job.stall_seconds")

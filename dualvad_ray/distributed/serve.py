@@ -1,0 +1,146 @@
+"""The HTTP scorer on Ray Serve: one gateway in front of autoscaling model replicas."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import ray
+from ray import serve
+from ray.serve import metrics
+from ray.serve.exceptions import RayServeException
+
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.distributed.resources import size_replicas
+from dualvad_ray.distributed.runtime import attaching, capacity, connect, quiet
+from dualvad_ray.errors import DualVadError, InputError, ModelError, SettingsError
+from dualvad_ray.probing.weights import identify, with_absolute_paths
+from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest
+from dualvad_ray.serving.api import Unavailable, create_api
+
+log = logging.getLogger(__name__)
+
+APPLICATION = "dualvad"
+
+
+class Model:
+    def __init__(self, settings: Settings, threads: int) -> None:
+        import torch
+
+        from dualvad_ray.serving.service import Service
+
+        torch.set_num_threads(threads)
+        self.service = Service(settings)
+        # A thread for each request: they take turns at the model, a batch of clips at a time.
+        self.threads = ThreadPoolExecutor(settings.serve.max_queue)
+        self.clips = metrics.Counter("dualvad_clips_probed", "Clips that the model has scored.")
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        gone = threading.Event()
+
+        def progress(clips: int) -> None:
+            self.clips.inc(clips)
+            if gone.is_set():
+                raise Unavailable("the client has gone")
+
+        try:
+            work = getattr(self.service, method)
+            return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments, progress)
+        except DualVadError as error:
+            return error  # Raised, it would arrive wrapped in Ray's error and a traceback.
+        finally:
+            gone.set()  # Serve cancels this task when the client disconnects.
+
+
+@serve.ingress()
+class Gateway:
+    def __init__(self, model: Any, settings: Settings, identities: dict[str, str], key: bytes | None) -> None:
+        self.model, self.api = model, create_api(self._call, settings, identities, key)
+
+    def __serve_build_asgi_app__(self) -> Any:
+        return self.api
+
+    async def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            result = await self.model.call.remote(method, *arguments)
+        except (ray.exceptions.RayActorError, RayServeException) as error:
+            raise Unavailable("a model replica stopped while it had this request") from error
+        if isinstance(result, DualVadError):
+            raise result
+        return result
+
+
+def application(settings: Settings) -> Any:
+    settings, limits = with_absolute_paths(settings), settings.serve
+    identities, pool = identify(settings), size_replicas(settings, capacity())
+    model = serve.deployment(
+        Model,
+        ray_actor_options={"num_cpus": pool.cpus, "num_gpus": pool.gpus},
+        max_ongoing_requests=limits.max_queue,
+        max_constructor_retry_count=settings.job.attempts,
+        graceful_shutdown_timeout_s=limits.max_seconds,
+        graceful_shutdown_wait_loop_s=0.2,
+        autoscaling_config={
+            "min_replicas": limits.min_replicas,
+            "max_replicas": pool.max_size,
+            "target_ongoing_requests": 2,
+            "upscale_delay_s": limits.upscale_seconds,
+            "downscale_delay_s": limits.downscale_seconds,
+        },
+    ).bind(settings.replace("model", revision=identities["model.name"]), pool.threads)
+    # The gateway keeps its own count of the queue, so that it can always refuse in JSON and answer /healthz.
+    gateway = serve.deployment(
+        Gateway,
+        ray_actor_options={"num_cpus": 0},
+        max_ongoing_requests=10_000,
+        graceful_shutdown_wait_loop_s=0.2,
+    )
+    return gateway.bind(model, settings, identities, key_digest(os.environ.get(API_KEY)))
+
+
+def build(args: Mapping[str, Any]) -> Any:
+    """The entry point for `serve run` and KubeRay. `config` and `set` are as on the command line."""
+    if unknown := args.keys() - {"config", "set"}:
+        raise SettingsError(f"the application takes the args config and set, not {min(unknown)}")
+    configs = args.get("config", ())
+    configs = [configs] if isinstance(configs, str) else configs
+    return application(
+        load_settings(*configs, overrides=args.get("set", ()), count_gpus=lambda: capacity().can_have_gpus)
+    )
+
+
+def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000) -> None:
+    """Serve until Ctrl-C or SIGTERM."""
+    if not is_loopback(host) and not os.environ.get(API_KEY):
+        raise SettingsError(f"{host} can be reached from other machines: set an API key in {API_KEY}")
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    bound, on_a_cluster = application(settings), attaching()
+    with connect():
+        quiet("ray.serve")
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
+            log.info("Loading the model.")
+            try:
+                serve.run(bound, name=APPLICATION)
+            except RuntimeError as error:
+                raise ModelError(f"the server cannot start: {str(error).strip().splitlines()[-1]}") from error
+            node = ray.nodes()[0]
+            log.info("Serving on http://%s:%d/ (API at /docs). Ctrl-C stops it.", host, port)
+            log.info(
+                "Ray's metrics: http://%s:%d/metrics", node["NodeManagerAddress"], node["MetricsExportPort"]
+            )
+            threading.Event().wait()
+        except KeyboardInterrupt:
+            log.info("Stopping.")
+        finally:
+            if on_a_cluster:  # Embedded Ray ends with this process.
+                serve.delete(APPLICATION)

@@ -1,0 +1,108 @@
+"""The fine-tuning job, on Ray Train."""
+
+import logging
+from typing import Any
+
+import ray
+
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.distributed.ledger import forward_logs, watched_ledger
+from dualvad_ray.distributed.resources import Pool, size_workers
+from dualvad_ray.distributed.runner import Runner
+from dualvad_ray.distributed.runtime import check_output, check_visible, connect, quiet
+from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.qa.records import read_qa
+from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.training.examples import Examples, lines_in_use, steps_an_epoch
+from dualvad_ray.training.folder import MANIFEST, TrainingFolder
+
+log = logging.getLogger(__name__)
+
+
+def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
+    """Fine-tune on a QA set into the folder `out`, or resume that, and return the adapter's location."""
+    require_extra("train", "deepspeed", "tensorboard")
+    folder = TrainingFolder(Location.of(out))
+    check_output(folder.root)
+    with Runner() as runner:
+        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
+        settings = with_absolute_paths(settings).replace("segments", enabled=False)
+        if settings.model.adapter:
+            raise SettingsError("training starts from the base model: leave model.adapter unset")
+        lines, pool = lines_in_use(read_qa(qa), settings.train), size_workers(settings, runner.capacity)
+        with claim(folder.root, MANIFEST):
+            examples, revision = folder.open(lines, settings)
+            if not folder.finished:
+                log.info(
+                    "Training on %d examples, validating on %d.",
+                    len(examples.train),
+                    len(examples.validation),
+                )
+                with connect():
+                    _fit(examples, folder, settings.replace("model", revision=revision), pool)
+            folder.cache.delete()
+    return folder.adapter
+
+
+def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: Pool) -> None:
+    from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
+    from ray.train.torch import TorchTrainer
+
+    quiet("ray.train")
+    steps = settings.train.epochs * steps_an_epoch(len(examples.train), settings.train)
+    with watched_ledger(ProgressBar("Training", "steps", steps)) as ledger:
+        trainer = TorchTrainer(
+            _work,
+            train_loop_config={"job": (ray.put(examples), folder, settings, pool.threads, ledger)},
+            scaling_config=ScalingConfig(
+                num_workers=pool.min_size,
+                use_gpu=pool.gpus > 0,
+                resources_per_worker={"CPU": pool.cpus, "GPU": pool.gpus},
+            ),
+            run_config=RunConfig(
+                name=folder.checkpoints.name,  # Ray Train resumes from what it finds under this name.
+                storage_path=folder.root.path,
+                storage_filesystem=folder.root.filesystem,
+                failure_config=FailureConfig(max_failures=settings.job.attempts - 1),
+                checkpoint_config=CheckpointConfig(num_to_keep=2),
+            ),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            reason = str(error).strip().splitlines()[-1]
+            raise StoppedError(f"training failed ({reason}): run the same command again to resume") from error
+
+
+def _work(config: dict[str, Any]) -> None:
+    import ray.train
+    import torch
+
+    from dualvad_ray.training.loop import Trainer
+
+    examples, folder, settings, threads, ledger = config["job"]
+    if ray.get(
+        ledger.stopped.remote()
+    ):  # An attempt before this one met an error that trying again cannot cure.
+        return
+    torch.set_num_threads(threads)
+    forward_logs(ledger)
+    ledger.count.remote("workers", 1)
+
+    def keep(checkpoint: str) -> None:
+        ray.train.report({}, ray.train.Checkpoint.from_directory(checkpoint))
+
+    try:
+        check_visible(folder.root)
+        trainer = Trainer(ray.get(examples), folder, settings)
+        if checkpoint := ray.train.get_checkpoint():
+            with checkpoint.as_directory() as local:
+                trainer.resume(local)
+            log.info("Resuming after step %d.", trainer.step)
+        trainer.run(keep, lambda step: ledger.reach.remote("done", step))
+    except DualVadError as error:
+        ray.get(ledger.stop.remote(error))
+        raise

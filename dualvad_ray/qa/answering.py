@@ -1,0 +1,51 @@
+"""A local model that answers questions about frames: as the default teacher, or to be scored."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.video import Video
+from dualvad_ray.models.engine import Engine
+from dualvad_ray.models.families import Frames
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.models.prompts import Ask
+from dualvad_ray.probing.weights import load_model
+from dualvad_ray.qa.questions import SYSTEM, Question, prompt
+
+MAX_ANSWER_TOKENS = 48
+
+
+def frames_of(video: Video, numbers: Sequence[int]) -> Frames:
+    return Frames(numbers, list(video.read(numbers)), video.index.since_first(numbers))
+
+
+class Answerer:
+    def __init__(self, settings: Settings) -> None:
+        self.engine = Engine(load_model(settings.model))
+
+    def answer(self, frames: Frames, questions: Sequence[Question], context: str | None = None) -> list[str]:
+        """Answer each question alone. A closed one gets its likeliest option, so it is always valid."""
+        cache, system = FeatureCache(), f"{SYSTEM} {context}" if context else SYSTEM
+        answers = {}
+        for complete in (False, True):
+            # The end of the turn counts only where it must: when one option is how another begins.
+            closed = [q for q in questions if q.options and _nested(q.options) == complete]
+            if not closed:
+                continue
+            texts = tuple(prompt(q.question, q.options) for q in closed)
+            ask = Ask(system, texts, tuple(q.options for q in closed), complete)
+            logprobs = self.engine.likelihoods([frames], ask, cache)[0].split(
+                [len(q.options) for q in closed]
+            )
+            answers |= {
+                q: q.options[np.argmax(own.tolist())] for q, own in zip(closed, logprobs, strict=True)
+            }
+        return [
+            answers.get(q) or self.engine.generate(frames, system, q.question, cache, MAX_ANSWER_TOKENS)
+            for q in questions
+        ]
+
+
+def _nested(options: Sequence[str]) -> bool:
+    return any(one != other and other.startswith(one) for one in options for other in options)

@@ -1,0 +1,40 @@
+"""A page of sample records with their frames, to judge a teacher by."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from dualvad_ray.config import Settings
+from dualvad_ray.core.clips import spread
+from dualvad_ray.errors import VideoError
+from dualvad_ray.io.readers import open_video
+from dualvad_ray.io.storage import Location
+from dualvad_ray.qa.records import Record, by_input
+from dualvad_ray.reporting.pages import jpeg_address, render
+
+SHOWN = 4  # of each benchmark, normal and abnormal
+
+
+def write_samples_page(
+    file: Location, records: Sequence[Record], summary: dict[str, Any], settings: Settings
+) -> None:
+    kinds = defaultdict(list)
+    for group in by_input(records):
+        kinds[group[0].benchmark, not group[0].abnormal].append(group)
+    shown = [
+        groups[at]
+        for _, groups in sorted(kinds.items())
+        for at in spread(min(SHOWN, len(groups)), len(groups))
+    ]
+    samples = [(group, _pictures(group[0], settings)) for group in shown]
+    file.write(render("samples.html", name=file.parent.name, samples=samples, summary=summary).encode())
+
+
+def _pictures(record: Record, settings: Settings) -> list[tuple[int, str]]:
+    try:
+        pixels = open_video(Location.of(record.uri), settings.video).read(record.frames)
+        return [
+            (number, jpeg_address(frame, 320)) for number, frame in zip(record.frames, pixels, strict=True)
+        ]
+    except VideoError:  # It has moved since the teacher saw it.
+        return []

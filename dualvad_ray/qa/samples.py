@@ -1,0 +1,115 @@
+"""Which frames the teacher is shown: segments are labelled, then sampled as DUAL-VAD does."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.config.schema import Benchmark, QASettings
+from dualvad_ray.core.allocation import choose
+from dualvad_ray.core.clips import spread
+from dualvad_ray.io.names import Names, stem
+from dualvad_ray.qa.records import Split
+
+STEAD_THRESHOLD = 0.5
+ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
+DEFAULT_VIDEO_FRAMES = 12
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One video's segments."""
+
+    segments: np.ndarray  # (segments, 2): first frame, exclusive end
+    scores: np.ndarray
+    abnormal: np.ndarray
+    known: bool  # from annotations, not from a scorer
+    category: str | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One input for the teacher."""
+
+    benchmark: Benchmark
+    frames: tuple[int, ...]
+    abnormal: bool
+    known: bool
+    category: str | None
+    context: str | None = None
+
+
+def from_annotations(segments: np.ndarray, events: Sequence[tuple[int, int]], category: str | None) -> Labels:
+    """Cut the segments again where events start and end, so that each is wholly one or the other."""
+    edges = sorted({*segments.ravel().tolist(), *(edge for event in events for edge in event)})
+    parts = np.array(list(pairwise(edges)))
+    abnormal = np.array([any(start <= first < end for start, end in events) for first, _ in parts])
+    return Labels(parts, abnormal.astype(float), abnormal, True, category)
+
+
+def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tuple[float | None, str]:
+    """Return the score from which a segment is abnormal, and where it comes from."""
+    if settings.qa.abnormal_threshold is not None:
+        return settings.qa.abnormal_threshold, "qa.abnormal_threshold"
+    if settings.segments.scorer == "stead":
+        return STEAD_THRESHOLD, "STEAD's own"
+    if settings.segments.scorer == "probe" and settings.events.threshold is not None:
+        return settings.events.threshold, "events.threshold"
+    if not scores:
+        return None, "annotations"
+    # Strictly above the quantile, so that footage with one score throughout has no abnormal segment.
+    level = np.quantile(np.concatenate(scores), 1 - settings.qa.abnormal_share, method="lower")
+    return float(np.nextafter(level, np.inf)), "qa.abnormal_share"
+
+
+def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
+    def sample(benchmark: Benchmark, frames: list[int], abnormal: bool, context: str | None = None) -> Sample:
+        category = labels.category if abnormal else None
+        return Sample(benchmark, tuple(frames), abnormal, labels.known, category, context)
+
+    if "image" in settings.qa.benchmarks:
+        for (start, end), abnormal in zip(labels.segments.tolist(), labels.abnormal.tolist(), strict=True):
+            count = min(ABNORMAL_FRAMES if abnormal else NORMAL_FRAMES, end - start)
+            for frame in (start + spread(count, end - start)).tolist():
+                yield sample("image", [frame], abnormal)
+    if "video" in settings.qa.benchmarks:
+        total = settings.allocation.video_frames or DEFAULT_VIDEO_FRAMES
+        chosen = choose([range(*span) for span in labels.segments], labels.scores, total, settings.allocation)
+        flags = np.repeat(labels.abnormal, [len(frames) for frames in chosen])
+        frames = [int(frame) for frames in chosen for frame in frames]
+        yield sample("video", frames, bool(labels.abnormal.any()), _context(flags, labels))
+
+
+def _context(flags: np.ndarray, labels: Labels) -> str:
+    source = "Annotations mark" if labels.known else "An anomaly scorer marks"
+    if flags.any():
+        places = ", ".join(map(str, np.flatnonzero(flags) + 1))
+        return f"{source} these of the {len(flags)} frames as abnormal: {places}."
+    if labels.abnormal.any():
+        return f"{source} a part of this video as abnormal, between the frames shown."
+    return f"{source} no part of this video as abnormal."
+
+
+def split_videos(
+    names: Sequence[str], test_list: Sequence[str] | None, settings: QASettings
+) -> dict[str, Split]:
+    """Split by a hash of the file name, so that a video and its copies stay together as the set grows."""
+
+    def draw(name: str) -> float:
+        return int.from_bytes(hashlib.sha256(f"{settings.seed} {name}".encode()).digest()[:6]) / 2**48
+
+    listed = Names(test_list or ())
+    splits: dict[str, Split] = {stem(name): "test" for name in names if listed.find(name)}
+    free = sorted({stem(name) for name in names} - splits.keys(), key=draw)
+    shares: dict[Split, float] = {"test": 0 if test_list else settings.test_share}
+    shares["validation"], limit = settings.validation_share, 0.0
+    for split, share in shares.items():
+        limit += share
+        # A small set still gets a video in each split, for as long as training keeps two.
+        count = max(sum(draw(name) < limit for name in free), share > 0 and len(free) > 2) if share else 0
+        splits |= dict.fromkeys(free[:count], split)
+        free = free[count:]
+    return {name: splits.get(stem(name), "train") for name in names}

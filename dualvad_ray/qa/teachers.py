@@ -1,0 +1,75 @@
+"""What a teacher is, and the default one: the configured model, on this side of the network."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pydantic import ValidationError
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.video import Video
+from dualvad_ray.qa.questions import pick
+from dualvad_ray.qa.records import Pair
+from dualvad_ray.qa.samples import Sample
+
+
+@dataclass
+class Lesson:
+    """What a teacher made of one sample."""
+
+    pairs: list[dict[str, Any]] = field(default_factory=list)
+    rejects: list[str] = field(
+        default_factory=list
+    )  # a reason for each pair that was asked for and is absent
+    blocked: bool = False
+
+    def add(self, fields: dict[str, Any]) -> None:
+        try:
+            self.pairs.append(Pair.model_validate(fields).model_dump(mode="json"))
+        except ValidationError:
+            self.rejects.append("invalid question or answer")
+
+
+class Teacher(Protocol):
+    def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson: ...
+
+
+class LocalTeacher:
+    def __init__(self, settings: Settings) -> None:
+        from dualvad_ray.qa.answering import Answerer
+
+        self.answerer = Answerer(settings)
+
+    def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
+        from dualvad_ray.qa.answering import frames_of
+
+        lesson, questions = Lesson(), [pick(kind, seed) for kind in types]
+        answers = self.answerer.answer(frames_of(video, sample.frames), questions, sample.context)
+        for question, answer in zip(questions, answers, strict=True):
+            first_sentence = re.split(r"(?<=[.!?])\s|\n", answer)[0]  # The rest may be cut off.
+            lesson.add(question._asdict() | {"answer": answer if question.options else first_sentence})
+        return lesson
+
+
+def known_pairs(sample: Sample, seed: str) -> dict[str, Pair]:
+    """Return, by type, the pairs that annotations settle. No teacher is asked those."""
+    if not sample.known:
+        return {}
+    answers = {
+        "anomaly_detection": "Yes" if sample.abnormal else "No",
+        "abnormality_score": "1.0" if sample.abnormal else "0.0",
+        "crime_type": sample.category,
+    }
+    return {
+        kind: Pair.model_validate(pick(kind, seed, answer)._asdict() | {"answer": answer})
+        for kind, answer in answers.items()
+        if answer
+    }
+
+
+def types_for(sample: Sample, settings: Settings) -> list[str]:
+    types: list[str] = [
+        kind for kind in dict.fromkeys(settings.qa.types) if sample.abnormal or kind != "crime_type"
+    ]
+    return [*types, "abnormality_score"] if sample.benchmark == "video" else types

@@ -1,0 +1,31 @@
+"""What a model replica does with a request."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.probing.prober import Progress
+from dualvad_ray.probing.scorer import Scorer
+from dualvad_ray.serving.uploads import within_limits
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.scorer = Scorer(within_limits(settings))
+
+    def video(self, data: bytes, index: VideoIndex, progress: Progress) -> dict[str, Any]:
+        # Always our own reader, which opens nothing but the upload.
+        result = self.scorer.score_video(Video(data, self.scorer.settings.video, index), "upload", progress)
+        return result.summary() | {
+            "timeline": result.timeline.to_pylist(),
+            "events": result.events.to_pylist(),
+        }
+
+    def clip(self, frames: list[np.ndarray], times: list[float] | None, progress: Progress) -> dict[str, Any]:
+        # Arrays come out of Ray's object store read-only.
+        result = self.scorer.score_clip([frame.copy() for frame in frames], times)
+        progress(1)
+        return dataclasses.asdict(result)

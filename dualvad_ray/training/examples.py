@@ -1,0 +1,117 @@
+"""From a QA set to training examples, and the order in which workers take them."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.config.schema import TrainSettings
+from dualvad_ray.core.clips import ClipGrid, spread
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.video import VideoIndex
+from dualvad_ray.probing.questions import threshold_questions
+from dualvad_ray.qa.questions import SYSTEM, prompt
+from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input
+
+
+@dataclass(frozen=True)
+class Example:
+    """Some frames and all that is asked about them, for one pass of the model."""
+
+    kind: str  # image, video or ordinal
+    uri: str
+    frames: tuple[int, ...]
+    times: tuple[float, ...]
+    system: str
+    questions: tuple[str, ...]
+    answers: tuple[tuple[str, ...], ...]  # for each question, the spellings of the right answer
+    weight: float
+
+
+@dataclass(frozen=True)
+class Examples:
+    train: list[Example]
+    validation: list[Example]
+
+    def digest(self) -> str:
+        """Identify the content, wherever the videos lie."""
+        moved = [replace(e, uri=e.uri.rpartition("/")[2]) for e in (*self.train, *self.validation)]
+        return hashlib.sha256(repr((len(self.train), moved)).encode()).hexdigest()[:40]
+
+
+def lines_in_use(qa: QASet, settings: TrainSettings) -> list[Record | LabelledSegment]:
+    """Return what training reads: never the test split, and no kind whose weight is 0."""
+    if settings.ordinal_weight and not qa.segments:
+        raise InputError(
+            f"train.ordinal_weight needs labelled segments, and {qa.source} has no segments.jsonl"
+        )
+    lines: list[Record | LabelledSegment] = [
+        r for r in qa.records if getattr(settings, f"{r.benchmark}_weight")
+    ]
+    lines = [
+        line for line in (*lines, *(qa.segments if settings.ordinal_weight else ())) if line.split != "test"
+    ]
+    if not any(line.split == "train" for line in lines):
+        raise InputError(f"{qa.source} has nothing to train on: see its splits, and the weights in train.*")
+    return lines
+
+
+def make_examples(
+    lines: Sequence[Record | LabelledSegment], index: VideoIndex, settings: Settings
+) -> Iterator[Example]:
+    """Turn one video's lines into examples."""
+    for group in by_input(line for line in lines if isinstance(line, Record)):
+        first = group[0]
+        questions = tuple(prompt(record.question, record.options) for record in group)
+        answers, weight = (
+            tuple((r.answer,) for r in group),
+            getattr(settings.train, f"{first.benchmark}_weight"),
+        )
+        times = index.since_first(first.frames)
+        yield Example(first.benchmark, first.uri, first.frames, times, SYSTEM, questions, answers, weight)
+
+    # The probe's own clips and prompt. An abnormal clip is at least as severe as every threshold.
+    grid, asked = ClipGrid(index.times, index.duration, settings.clips), threshold_questions(settings)
+    for segment in (line for line in lines if isinstance(line, LabelledSegment)):
+        centres = grid.centres_between(segment.start_frame, segment.end_frame)
+        answers = (settings.prompt.yes_answers if segment.abnormal else settings.prompt.no_answers,) * len(
+            asked
+        )
+        for at in spread(min(settings.train.ordinal_clips, len(centres)), len(centres)):
+            clip, weight = grid.clip(centres[at]), settings.train.ordinal_weight
+            yield Example(
+                "ordinal",
+                segment.uri,
+                clip.frames,
+                clip.times,
+                settings.prompt.system,
+                asked,
+                answers,
+                weight,
+            )
+
+
+def gather(by_split: Mapping[str, list[Example]]) -> Examples:
+    """Scale the weights to a mean of 1, so that they set a balance and leave the learning rate alone."""
+    train, validation = by_split.get("train", []), by_split.get("validation", [])
+    if not train:
+        raise InputError("no training segment is long enough to hold the centre of a clip")
+    mean = sum(example.weight for example in train) / len(train)
+    return Examples(*([replace(e, weight=e.weight / mean) for e in part] for part in (train, validation)))
+
+
+def steps_an_epoch(examples: int, settings: TrainSettings) -> int:
+    return math.ceil(examples / (settings.workers * settings.accumulation))
+
+
+def schedule(examples: int, settings: TrainSettings) -> np.ndarray:
+    """Return example numbers as (steps, workers, accumulation). An epoch's last step is filled from its start."""
+    shape = (steps_an_epoch(examples, settings), settings.workers, settings.accumulation)
+    orders = (
+        np.random.default_rng([settings.seed, epoch]).permutation(examples)
+        for epoch in range(settings.epochs)
+    )
+    return np.concatenate([np.resize(order, shape) for order in orders])

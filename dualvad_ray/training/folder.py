@@ -1,0 +1,98 @@
+"""A training folder, as the driver sees it: checked and filled before any worker starts."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from dualvad_ray.config import Settings, check_unchanged
+from dualvad_ray.errors import SettingsError
+from dualvad_ray.io import adapters
+from dualvad_ray.io.storage import Location, read_manifest
+from dualvad_ray.io.video import VideoIndex
+from dualvad_ray.io.work import read_arrays, write_arrays
+from dualvad_ray.probing.job import same_weights
+from dualvad_ray.probing.weights import identify
+from dualvad_ray.qa.footage import last_frame_of, open_checked
+from dualvad_ray.qa.records import LabelledSegment, Record
+from dualvad_ray.training.examples import Example, Examples, gather, make_examples
+
+FORMAT_VERSION = 1
+MANIFEST = "train.json"
+KEYS = ("model.", "train.", "video.reader")  # The examples' digest covers the prompt and the clips.
+FREE_KEYS = ("model.name", "model.batch_clips", "train.checkpoint_steps", "train.gradient_checkpointing")
+
+
+@dataclass(frozen=True)
+class TrainingFolder:
+    root: Location
+
+    @property
+    def adapter(self) -> Location:
+        return self.root / "adapter"
+
+    @property
+    def finished(self) -> bool:
+        return (self.adapter / adapters.MANIFEST).exists()  # It is written last.
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.root / "checkpoints"
+
+    @property
+    def cache(self) -> Location:
+        return self.root / "_cache"
+
+    def cached(self, uri: str, name: str) -> Location:
+        return self.cache / hashlib.sha256(uri.encode()).hexdigest()[:20] / name
+
+    def index(self, uri: str) -> VideoIndex:
+        return read_arrays(self.cached(uri, "index.npz"), VideoIndex)
+
+    def open(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> tuple[Examples, str]:
+        """Return the examples and the base model's revision. Refuse to resume with anything changed."""
+        manifest, stored = self.root / MANIFEST, None
+        if self.finished or any("/" in name for name in self.checkpoints.files()):
+            stored = read_manifest(manifest, "a training folder", FORMAT_VERSION)
+            check_unchanged(stored["settings"], settings, KEYS, FREE_KEYS, self.root)
+            identities = same_weights(
+                Settings.model_validate(stored["settings"]), stored["identities"], settings, self.root
+            )
+        else:  # Nothing has been learned, so a mistake can still be put right.
+            identities = identify(settings)
+            self._write_manifest(settings, identities=identities)
+            self.cache.delete()
+            self.checkpoints.delete()
+        examples = self._examples(lines, settings)
+        if stored is None:
+            self._write_manifest(settings, identities=identities, examples=examples.digest())
+        elif stored["examples"] != examples.digest():
+            raise SettingsError(
+                f"{self.root} was made with other records, or other prompt.*, probe.thresholds or clips.* "
+                "for its ordinal examples. Restore them or use a new --out."
+            )
+        return examples, identities["model.name"]
+
+    def _write_manifest(self, settings: Settings, **details: Any) -> None:
+        dumped = settings.model_dump(mode="json")
+        (self.root / MANIFEST).write_json({"format_version": FORMAT_VERSION, **details, "settings": dumped})
+
+    def _examples(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> Examples:
+        by_video, by_split, last_frames = defaultdict(list), defaultdict(list), last_frame_of(lines)
+        for line in lines:
+            by_video[line.uri].append(line)
+
+        def examples_of(uri: str) -> list[Example]:
+            file = self.cached(uri, "index.npz")
+            index = open_checked(
+                uri, last_frames[uri], settings.video, self.index(uri) if file.exists() else None
+            ).index
+            write_arrays(file, index)
+            return list(make_examples(by_video[uri], index, settings))
+
+        with ThreadPoolExecutor() as threads:
+            for uri, examples in zip(by_video, threads.map(examples_of, by_video), strict=True):
+                by_split[str(by_video[uri][0].split)] += examples
+        return gather(by_split)
