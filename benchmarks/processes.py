@@ -1,0 +1,74 @@
+"""Run the real program, and find the processes that it started."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+import time
+
+import psutil
+import requests
+
+PROGRAM = [sys.executable, "-m", "dualvad_ray"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def descendants(pid, title=""):
+    """Return the processes below one of ours whose command line holds `title`."""
+    found = []
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if title in " ".join(child.cmdline()):
+                    found.append(child)
+    return found
+
+
+def survivors(processes, seconds=20):
+    """Wait for the processes to end, and return those that have not."""
+
+    def alive():
+        running = []
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                    running.append(process)
+        return running
+
+    end = time.monotonic() + seconds
+    while alive() and time.monotonic() < end:
+        time.sleep(0.2)
+    return alive()
+
+
+def wait_for(condition, seconds=180):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        if time.monotonic() > end:
+            raise TimeoutError(f"waited {seconds} seconds")
+        time.sleep(0.05)
+    return result
+
+
+def answers(url):
+    try:
+        return requests.get(url, timeout=5).ok
+    except requests.RequestException:
+        return False
+
+
+@contextlib.contextmanager
+def server(*arguments, **options):
+    """Run `dualvad serve` on loopback, and give its process and its address."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    with subprocess.Popen([*PROGRAM, "serve", f"--port={port}", *arguments], **options) as process:
+        try:
+            wait_for(lambda: process.poll() is not None or answers(f"{url}/healthz"))
+            yield process, url
+        finally:
+            process.terminate()

@@ -1,0 +1,66 @@
+"""Measure the pipeline itself, with a stand-in model that only waits."""
+
+import argparse
+import functools
+import json
+import os
+import resource
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from benchmarks.footage import shots
+from benchmarks.stand_in import StandIn
+from dualvad_ray import load_settings, probe_dataset
+from dualvad_ray.distributed.runner import POOLS
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.work import read_table
+
+UNITS_A_WORKER, UNIT_SECONDS = 20, 2.0  # A real unit takes minutes, so this overstates the overhead.
+
+
+def run(folder, workers, seconds):
+    POOLS["probe"] = [functools.partial(StandIn, seconds=seconds)]
+    (folder / "config.json").write_text('{"model_type": "internvl"}')
+    pool = {"min_size": workers, "max_size": workers, "cpus": 0.1}
+    overrides = {"model.name": folder, "job.unit_clips": 1, "pools.probe": pool}
+    start = time.time()
+    probe_dataset(folder / "videos", folder / "run", load_settings("cpu", overrides=overrides))
+    return time.time() - start
+
+
+def efficiency(workers):
+    """One long video, cut into units. Steady time runs from the first unit's start to the last one's commit."""
+    with tempfile.TemporaryDirectory() as name:
+        shots(Path(name, "videos", "long.mp4"), [16 * UNITS_A_WORKER * workers])
+        wall = run(Path(name), workers, UNIT_SECONDS)
+        parts = list(Path(name, "run", "clips").iterdir())
+        first = min(read_table(Location.of(part))[1]["started"] for part in parts)
+        steady = max(part.stat().st_mtime for part in parts) - first
+    return {"workers": workers, "efficiency": UNITS_A_WORKER * UNIT_SECONDS / steady, "start_and_finish_seconds": wall - steady}
+
+
+def driver_cost(videos):
+    with tempfile.TemporaryDirectory() as name:
+        first = shots(Path(name, "videos", "0.mp4"), [8])
+        for number in range(1, videos):
+            os.link(first, first.with_stem(str(number)))
+        wall, cpu = run(Path(name), 2, 0), time.process_time()
+        rerun = run(Path(name), 2, 0)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"videos": videos, "seconds": wall, "driver_cpu_seconds": cpu, "driver_peak_mb": peak, "rerun_seconds": rerun}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, nargs="*", default=[1, 2, 4, 8])
+    parser.add_argument("--videos", type=int, nargs="*", default=[1000, 10_000])
+    options = parser.parse_args()
+    for measure, size in [(efficiency, n) for n in options.workers] + [(driver_cost, n) for n in options.videos]:
+        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            print(json.dumps({"model": "stand-in"} | fresh.submit(measure, size).result()), flush=True)

@@ -1,0 +1,4 @@
+# For train: the video benchmark alone.
+train:
+  image_weight: 0
+  video_weight: 1
