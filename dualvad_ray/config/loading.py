@@ -40,8 +40,8 @@ def load_settings(
     `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out.
     """
     values: dict[str, Any] = {}
-    for config in map(os.fspath, configs):
-        values |= _known(_read_config(config), f" in {config}")
+    for config in configs:
+        values |= _known(_read_config(os.fspath(config)), f" in {config}")
     pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
     values |= _known(flatten(pairs), "")
     settings = _validate(values)
@@ -147,5 +147,6 @@ def _validate(values: Mapping[str, Any]) -> Settings:
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
-        got = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r})"
+        # An address may hold a password.
+        got = "" if isinstance(problem["input"], dict) or key == "teacher.base_url" else f" (got {problem['input']!r})"
         raise SettingsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}{got}") from error

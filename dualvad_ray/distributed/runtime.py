@@ -107,30 +107,34 @@ def _attached() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _embedded() -> Iterator[None]:
-    """Start Ray on loopback, with nothing that reports to or asks anything outside."""
+    home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
+    with offline():
+        ray.init(
+            "local",
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            runtime_env={"env_vars": {"HOME": home}},
+        )
+        with _environment({"HOME": home}):
+            yield
+
+
+@contextlib.contextmanager
+def offline() -> Iterator[None]:
+    """Keep any Ray that starts inside on loopback, with nothing that reports to or asks anything outside."""
     constants = ray._private.ray_constants
     # Ray read the switch when it was imported, which may have been before this module was.
     was_cluster, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
     tokens = ray._raylet.AuthenticationTokenLoader.instance()
-    with (
-        tempfile.TemporaryDirectory(prefix="dualvad-") as home,
-        _environment(OFFLINE | {"RAY_AUTH_TOKEN": token}),
-    ):
+    with tempfile.TemporaryDirectory(prefix="dualvad-") as home:
         # Unless this file is in its home, Ray's head asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        workers = {"env_vars": {"HOME": str(Path.home())}}  # for the model cache and cloud credentials
         tokens.reset_cache()
         try:
-            with _environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-                ray.init(
-                    "local",
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    runtime_env=workers,
-                )
-            yield
+            with _environment(OFFLINE | {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+                yield
         finally:
             constants.ENABLE_RAY_CLUSTER = was_cluster
             tokens.reset_cache()

@@ -127,8 +127,10 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
     for number, line in numbered_lines(text):
         cells = [cell.strip("\"'") for cell in re.split(r"[\s,;|]+", line.strip(",;|"))]
         words = next((at for at, cell in enumerate(cells) if at and re.fullmatch(r"-?\d+", cell)), len(cells))
-        name, numbers = cells[0], cells[words:]
-        well_formed = words <= 2 and numbers and all(re.fullmatch(r"-?\d{1,12}", cell) for cell in numbers)
+        # A name may hold spaces if it ends in an extension, and XD-Violence gives a video several classes.
+        named = next((at + 1 for at, cell in enumerate(cells[:words]) if looks_like_a_file(cell)), 1)
+        name, classes, numbers = " ".join(cells[:named]), cells[named:words], cells[words:]
+        well_formed = all(cell[:1].isalpha() for cell in classes) and numbers and all(re.fullmatch(r"-?\d{1,12}", cell) for cell in numbers)
         if not well_formed or len(numbers) % 2:
             if not labels and not looks_like_a_file(name) and not re.search(r"\d", name):
                 log.info("Reading line %d of %s as a title.", number, file)
@@ -141,7 +143,7 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
             )
         if (first := lines.setdefault(without_suffix(name).casefold(), number)) != number:
             raise bad_line(file, number, f"{name} is already annotated on line {first}")
-        labels[name] = Label(category=cells[1] if words == 2 else None)
+        labels[name] = Label(category=classes[0] if classes else None)
         for start, end in zip(numbers[::2], numbers[1::2], strict=True):
             _add(labels[name], int(start), int(end), file, number)
     return labels

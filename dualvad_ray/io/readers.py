@@ -2,7 +2,7 @@
 
 import io
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -46,7 +46,7 @@ def open_video(source: Source, settings: VideoSettings, **options: Any) -> Video
     return (DecordVideo if settings.reader == "decord" else Video)(source, settings, **options)
 
 
-def ahead(items: Iterator[T], depth: int) -> Iterator[T]:
+def ahead(items: Iterator[T], depth: int) -> Generator[T]:
     """Yield the items while a thread prepares up to `depth` more. No item may be None."""
     thread = ThreadPoolExecutor(1, thread_name_prefix="decode")
     try:

@@ -53,7 +53,7 @@ class VideoIndex:
     def frame_of(self, tag: int | None) -> int | None:
         if tag is None:
             return None
-        frame = self._by_tag[min(np.searchsorted(self.tags, tag, sorter=self._by_tag), self.frames - 1)]
+        frame = self._by_tag[min(int(np.searchsorted(self.tags, tag, sorter=self._by_tag)), self.frames - 1)]
         return int(frame) if self.tags[frame] == tag else None
 
     def since_first(self, frames: Sequence[int]) -> tuple[float, ...]:

@@ -121,6 +121,7 @@ SCORERS: dict[str, Callable[[Settings], SegmentScorer]] = {
 
 
 def fill_repeats(scores: list[float | None]) -> np.ndarray:
-    return np.array(
-        list(itertools.accumulate(scores, lambda before, now: before if now is None else now)), float
-    )
+    filled: list[float] = []
+    for score in scores:
+        filled.append(filled[-1] if score is None else score)
+    return np.array(filled)

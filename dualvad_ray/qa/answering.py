@@ -27,7 +27,7 @@ class Answerer:
     def answer(self, frames: Frames, questions: Sequence[Question], context: str | None = None) -> list[str]:
         """Answer each question alone. A closed one gets its likeliest option, so it is always valid."""
         cache, system = FeatureCache(), f"{SYSTEM} {context}" if context else SYSTEM
-        answers = {}
+        answers: dict[Question, str] = {}
         for complete in (False, True):
             # The end of the turn counts only where it must: when one option is how another begins.
             closed = [q for q in questions if q.options and _nested(q.options) == complete]

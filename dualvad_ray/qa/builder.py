@@ -143,7 +143,7 @@ class Builder:
 
     def _records(self, unit: SampleUnit, lesson: Lesson, split: Split) -> Iterator[Record]:
         sample = unit.sample
-        answers = {
+        answers: dict[str, dict[str, Any]] = {
             p["type"]: p | {"labelling": "model-labelled", "teacher": self.teacher} for p in lesson.pairs
         }
         for kind, pair in known_pairs(sample, unit.seed).items():

@@ -77,9 +77,7 @@ def make_examples(
     grid, asked = ClipGrid(index.times, index.duration, settings.clips), threshold_questions(settings)
     for segment in (line for line in lines if isinstance(line, LabelledSegment)):
         centres = grid.centres_between(segment.start_frame, segment.end_frame)
-        answers = (settings.prompt.yes_answers if segment.abnormal else settings.prompt.no_answers,) * len(
-            asked
-        )
+        right = settings.prompt.yes_answers if segment.abnormal else settings.prompt.no_answers
         for at in spread(min(settings.train.ordinal_clips, len(centres)), len(centres)):
             clip, weight = grid.clip(centres[at]), settings.train.ordinal_weight
             yield Example(
@@ -89,7 +87,7 @@ def make_examples(
                 clip.times,
                 settings.prompt.system,
                 asked,
-                answers,
+                (right,) * len(asked),
                 weight,
             )
 

@@ -80,7 +80,8 @@ class TrainingFolder:
         (self.root / MANIFEST).write_json({"format_version": FORMAT_VERSION, **details, "settings": dumped})
 
     def _examples(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> Examples:
-        by_video, by_split, last_frames = defaultdict(list), defaultdict(list), last_frame_of(lines)
+        by_split: dict[str, list[Example]] = defaultdict(list)
+        by_video, last_frames = defaultdict(list), last_frame_of(lines)
         for line in lines:
             by_video[line.uri].append(line)
 

@@ -4,6 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -78,7 +79,7 @@ class TowerOutputs:
         return [found[frame] for frame in example.frames]
 
     @torch.no_grad()
-    def _encode(self, pixels: list) -> list[Tensor]:
+    def _encode(self, pixels: list[np.ndarray]) -> list[Tensor]:
         """Take what enters the projector, which is the first part that learns."""
         entering: list[Tensor] = []
         with projector_of(self.family).register_forward_pre_hook(

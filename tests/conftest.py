@@ -1,0 +1,120 @@
+import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
+import contextlib
+import functools
+import io
+import logging
+import os
+import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import hypothesis
+import pytest
+from support import ROOT
+
+from benchmarks.footage import shots
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
+os.environ.pop("RAY_ADDRESS", None)
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("DUALVAD_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("the public test files are not in DUALVAD_TEST_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def program():
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if os.environ.get("DUALVAD_TEST_STRICT") else pytest.skip)(f"{name} is not installed")
+        return path
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Give the folder of a tiny random model of a real class."""
+
+    @functools.cache
+    def folder(family="internvl", seed=0):
+        from benchmarks.random_models import save_tiny
+
+        return save_tiny(family, tmp_path_factory.mktemp(family), seed)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def configure(tiny):
+    """Give settings for the tiny InternVL: configure("fast", clips__stride=8)."""
+
+    def settings(*configs, **overrides):
+        values = {name.replace("__", "."): value for name, value in overrides.items()}
+        return dualvad_ray.load_settings("cpu", *configs, overrides={"model.name": tiny(), **values})
+
+    return settings
+
+
+@pytest.fixture(scope="session")
+def footage(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("footage")
+    shots(folder / "a.b #1=é.MP4", [100, 60, 90], seed=1)
+    shots(folder / "day 1" / "gate.mp4", [70], seed=2)
+    shots(folder / "day 2" / "gate.mp4", [40, 50], seed=3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def embedded_ray():
+    """One Ray for a whole file, started as the product starts it."""
+    from dualvad_ray.distributed.runtime import connect
+
+    with connect():
+        yield
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run the program in this process. A traceback fails the test."""
+    from dualvad_ray.cli import main
+
+    def run(*arguments):
+        out, err, log = io.StringIO(), io.StringIO(), logging.getLogger("dualvad_ray")
+        with (
+            mock.patch.object(sys, "argv", ["dualvad", *map(str, arguments)]),
+            mock.patch.multiple(log, handlers=[], propagate=True),
+            contextlib.redirect_stdout(out),
+            contextlib.redirect_stderr(err),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+        return SimpleNamespace(code=ended.value.code, out=out.getvalue(), err=err.getvalue())
+
+    return run
+
+
+@pytest.fixture
+def page(program):
+    """A page in headless Chromium. An error in it, or a request to another machine, fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        page, problems = browser.new_page(), []
+        local = ("file:", "data:", "http://127.0.0.1:")
+        page.on("pageerror", problems.append)
+        page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
+        yield page
+        browser.close()
+    assert problems == []

@@ -1,0 +1,59 @@
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, flags, write
+
+from dualvad_ray import errors
+
+
+@pytest.mark.parametrize("job", ["probe_dataset", "evaluate", "build_benchmarks", "finetune"])
+def test_help_loads_nothing_heavy(job):
+    script = [sys.executable, "-X", "importtime", ROOT / "jobs" / f"{job}.py", "--help"]
+    result = subprocess.run(script, check=True, capture_output=True, text=True)
+    assert "--config" in result.stdout
+    assert not {"torch", "ray", "numpy"} & {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_a_dry_run_counts_and_writes_nothing(cli, footage, tmp_path):
+    result = cli("probe", footage, f"--out={tmp_path / 'run'}", "--dry-run", "--set=model.name=not/needed")
+    assert (result.code, result.out) == (0, "3 videos, 0.014 hours, 27 clips\n")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("probe {tmp}/absent --out={tmp}/run", "not a file or folder"),
+        ("probe {tmp} --out={tmp}/run", "no videos found"),
+        ("probe https://example.invalid/v.mp4 --out={tmp}/run", "only local paths"),
+        ("probe {videos} --out={tmp}/file.txt", "is a file"),
+        ("probe {videos} --out={tmp}/runtime_resources/working_dir_files/run", "temporary folder"),
+        ("probe {videos} --out={tmp}/run --config=quick", "neither a preset"),
+        ("probe {videos} --out={tmp}/run --set=pools.probe.cpus=999", "needs 999 CPUs"),
+        ("probe {videos} --out={tmp}/run --set=pools.probe.gpus=99", "needs 99 GPUs"),
+        ("probe {videos} --out={tmp}/run --set=model.name={tmp}/absent/model", "cannot get"),
+        ("probe {videos} --out={tmp}/run --set=model.adapter={tmp}", "not an adapter"),
+        ("evaluate {tmp}/absent.csv --annotations={tmp}/file.txt", "no such file"),
+        ("evaluate {videos} --annotations={tmp}/file.txt", "holds no run"),
+        ("report {tmp}", "not a run"),
+        ("export {tmp}/file.txt --format=csv --out={tmp}/e.csv", "not a run"),
+        ("train {tmp} --out={tmp}/tuned", "no QA records"),
+        ("train {tmp}/file.txt --out={tmp}/tuned", "line 1"),
+        ("score-qa {tmp}/absent", "no such file"),
+        ("serve --host=0.0.0.0", "API key"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_starts_nothing(cli, tmp_path, footage, tiny, arguments, message):
+    write(tmp_path / "file.txt", "words")
+    command, *rest = (part.format(tmp=tmp_path, videos=footage) for part in arguments.split())
+    settings = [] if command in ("report", "export") else ["--config=cpu", *flags(model__name=tiny())]
+    result = cli(command, *settings, *rest)
+    assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
+    assert message in result.err
+
+
+def test_a_missing_extra_says_what_to_install(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(errors, "find_spec", lambda name: None)
+    assert 'pip install ".[train]"' in cli("train", tmp_path, "--out=x", "--config=cpu").err
+    assert 'pip install ".[serve]"' in cli("serve", "--config=cpu").err

@@ -1,0 +1,59 @@
+import json
+import shlex
+from importlib.metadata import version
+from pathlib import Path
+
+import jsonschema
+import pytest
+import ray
+import yaml
+from ray.serve.schema import ServeDeploySchema
+from support import ROOT
+
+from dualvad_ray import load_settings
+from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
+from dualvad_ray.distributed.runtime import Capacity
+
+
+def read(name):
+    return yaml.safe_load((ROOT / "cluster" / name).read_text())
+
+
+def assert_one_worker_fits_every_job(cpus, gpus):
+    """Sizing for a machine that cannot grow refuses whatever does not fit."""
+    node, settings = Capacity(cpus, gpus, cpus, True, fixed=True), load_settings("gpu", "fast")
+    for names in (["probe"], ["segment", "score", "allocate", "probe"], ["segment", "score"], ["teacher"]):
+        assert sum(pool.gpus for pool in size_pools(names, settings, node)) == 1
+    assert size_workers(settings, node).gpus == size_replicas(settings, node).gpus == 1
+
+
+def test_the_aws_file():
+    config = read("aws.yaml")
+    jsonschema.validate(config, json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text()))
+    types = config["available_node_types"]
+    assert types.pop(config["head_node_type"])["resources"] == {"CPU": 0}
+    assert [worker["min_workers"] for worker in types.values()] == [0]
+    assert_one_worker_fits_every_job(types["gpu"]["resources"]["CPU"], types["gpu"]["resources"]["GPU"])
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert "--env RAY_AUTH_MODE=token" in config["docker"]["run_options"]
+
+
+@pytest.mark.parametrize(("file", "key"), [("kuberay-job.yaml", "rayClusterSpec"), ("kuberay-service.yaml", "rayClusterConfig")])
+def test_the_kuberay_clusters(file, key):
+    spec = read(file)["spec"][key]
+    assert (spec["rayVersion"], spec["authOptions"]) == (version("ray"), {"mode": "token"})
+    assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
+    (group,) = spec["workerGroupSpecs"]
+    limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
+    assert (group["minReplicas"], spec["enableInTreeAutoscaling"]) == (0, True)
+    assert_one_worker_fits_every_job(limits["cpu"], limits["nvidia.com/gpu"])
+
+
+def test_the_kuberay_entry_points_exist_in_the_image():
+    copied = [line.split()[1:-1] for line in (ROOT / "cluster/Dockerfile").read_text().splitlines() if line.startswith("COPY")]
+    assert all((ROOT / name).exists() for names in copied for name in names)
+    script = shlex.split(read("kuberay-job.yaml")["spec"]["entrypoint"])[1]
+    assert (ROOT / script).exists()
+    assert [script.partition("/")[0]] in copied
+    (app,) = ServeDeploySchema.model_validate(yaml.safe_load(read("kuberay-service.yaml")["spec"]["serveConfigV2"])).applications
+    assert load_settings(*app.args["config"], overrides=app.args["set"]).serve.max_replicas == 8

@@ -1,0 +1,68 @@
+import re
+
+import pytest
+from support import ROOT, SAVED_AS, write
+
+from dualvad_ray import Settings, load_settings
+from dualvad_ray.config import flatten
+from dualvad_ray.errors import SettingsError
+
+
+def test_later_sources_win(tmp_path):
+    file = write(tmp_path / "mine.yaml", "clips:\n  stride: 32\n  grid: 2\n")
+    settings = load_settings("cpu", "fast", file, overrides=["clips.stride=8", "probe.thresholds=0.2,0.9"])
+    assert (settings.clips.stride, settings.clips.grid, settings.segments.enabled) == (8, 2, True)
+    assert settings.probe.thresholds == (0.2, 0.9)
+
+
+@pytest.mark.parametrize(("gpus", "model"), [(0, "SmolVLM2-500M"), (1, "InternVL3-2B-hf")])
+def test_the_preset_follows_the_machine_and_yields_to_the_user(gpus, model):
+    assert model in load_settings(count_gpus=lambda: gpus).model.name
+    assert load_settings(overrides=["model.name=mine"], count_gpus=lambda: gpus).model.name == "mine"
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("clips.strde=8", "nearest valid name is clips.stride"),
+        ("stride=8", "nearest valid name is clips.stride"),
+        ("clips.stride=0", "clips.stride"),
+        ("clips.stride", "key=value"),
+        ("probe.temperature=nan", "probe.temperature"),
+        ("probe.thresholds=0.5,0.2", "must rise"),
+        ("prompt.question=Bad?", "{threshold}"),
+        ("segments.scorer=stead", "segments.stead_weights"),
+        ("teacher.base_url=http://user:secret@host/v1", "teacher.base_url"),
+    ],
+)
+def test_bad_settings_are_named(override, message):
+    with pytest.raises(SettingsError, match=re.escape(message)) as refused:
+        load_settings("cpu", overrides=[override])
+    assert "secret" not in str(refused.value)
+
+
+@pytest.mark.parametrize("how", ["crlf", "bom", "blank rows", "upper case"])
+def test_configs_as_people_save_them(tmp_path, how):
+    text = "clips:\n  stride: 32\nprompt:\n  yes_answers: [YES]\ntrain:\n  learning_rate: 1e-4\n"
+    settings = load_settings("cpu", write(tmp_path / "c.yaml", SAVED_AS[how](text)))
+    assert (settings.clips.stride, settings.prompt.yes_answers, settings.train.learning_rate) == (32, ("YES",), 1e-4)
+
+
+@pytest.mark.parametrize("text", ["My settings\nclips:\n  stride: 32\n", "- 1\n", "clips: [", "a: &a {b: *a}"])
+def test_a_config_that_is_not_one_names_its_file(tmp_path, text):
+    with pytest.raises(SettingsError, match=r"c\.yaml"):
+        load_settings("cpu", write(tmp_path / "c.yaml", text))
+
+
+def test_every_shipped_config_loads():
+    files = [file for file in (ROOT / "configs").rglob("*.yaml") if file.name != "serve.yaml"]
+    loaded = {file.stem: load_settings("cpu", file) for file in files}
+    assert loaded["video"].train.image_weight == 0
+    assert loaded["random"].allocation.strategy == "random"
+    assert loaded["internvl3_2b_lora"].train.lora_rank == 64
+
+
+def test_every_setting_is_documented():
+    text = (ROOT / "docs" / "settings.md").read_text()
+    names = {re.sub(r"^pools\.\w+", "pools.NAME", name) for name in flatten(Settings().model_dump())}
+    assert [name for name in names if f"`{name}`" not in text] == []

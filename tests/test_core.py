@@ -1,0 +1,104 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from sklearn import metrics
+from sklearn.isotonic import IsotonicRegression
+
+from dualvad_ray.config.schema import ClipSettings
+from dualvad_ray.core import events, ordinal, timeline
+from dualvad_ray.core.clips import ClipGrid
+from dualvad_ray.core.metrics import Counts, CountsByVideo
+from dualvad_ray.core.segments import changed_frames, tile
+
+shares = st.integers(0, 20).map(lambda n: n / 20)
+lines = st.lists(shares, min_size=1, max_size=40).map(np.array)
+
+
+@given(st.integers(1, 900), st.sampled_from([5, 24, 30]), st.integers(1, 40), st.integers(1, 12))
+def test_clips_take_frames_from_one_grid_near_their_centre(frames, fps, stride, most):
+    grid = ClipGrid(np.arange(frames) / fps, frames / fps, ClipSettings(stride=stride, frames=most))
+    assert list(grid.centres) == list(range(0, frames, stride))
+    for clip in map(grid.clip, grid.centres[::7]):
+        assert 1 <= len(clip.frames) <= most
+        assert list(clip.frames) == sorted(set(clip.frames))
+        assert all(f % stride == 0 and f < frames and abs(f - clip.centre) <= 5 * fps + stride for f in clip.frames)
+
+
+def test_the_papers_clip_spans_its_window():
+    clip = ClipGrid(np.arange(900) / 30, 30, ClipSettings()).clip(448)
+    assert (len(clip.frames), clip.frames[0], clip.frames[-1]) == (10, 304, 576)
+
+
+@given(st.lists(st.tuples(st.integers(1, 100), shares), min_size=1, max_size=12, unique_by=lambda pair: pair[0]))
+def test_the_score_integrates_the_isotonic_profile(pairs):
+    thresholds, preference = (np.array(side) for side in zip(*sorted(pairs), strict=True))
+    expected = IsotonicRegression(increasing=False).fit_transform(thresholds, preference)
+    assert ordinal.severity_profile(preference[None])[0] == pytest.approx(expected)
+    score = ordinal.ordinal_score(preference[None], thresholds / 100)[0]
+    assert score == pytest.approx(np.diff(thresholds, prepend=0) / 100 @ expected)
+
+
+def test_preferences_and_the_two_baselines():
+    assert ordinal.preferences(np.log([0.3]), np.log([0.1]))[0] == pytest.approx(0.75)
+    assert ordinal.preferences(np.log([0.9]), np.log([0.1]), temperature=2)[0] == pytest.approx(0.75)
+    digits = np.log([[0.1, *[1e-12] * 8, 0.3]])
+    assert (ordinal.flat_score(digits)[0], ordinal.generated_score(digits)[0]) == pytest.approx((0.75, 1))
+
+
+def test_smoothing_keeps_its_width_in_frames():
+    for stride in (8, 16, 32):
+        frames = np.arange(0, 6400, stride)
+        weights = timeline.smooth((frames == 3200).astype(float), 160, stride)
+        assert np.sqrt(weights @ (frames - 3200) ** 2) == pytest.approx(160, rel=0.01)
+    assert timeline.per_frame(np.array([1, 2]), 3, 5).tolist() == [1, 1, 1, 2, 2]
+
+
+@given(st.integers(1, 2000), st.lists(st.integers(0, 2000), max_size=30), st.integers(1, 50), st.integers(0, 200))
+def test_segments_tile_the_video_within_their_bounds(frames, cuts, shortest, slack):
+    longest = 2 * shortest - 1 + slack
+    segments = tile(frames, cuts, shortest, longest)
+    assert (segments[0][0], segments[-1][1]) == (0, frames)
+    assert all(first[1] == second[0] for first, second in pairwise(segments))
+    assert all(min(shortest, frames) <= end - start <= longest for start, end in segments)
+
+
+def test_a_slow_change_adds_up():
+    fading = ((n, np.full((2, 2), 200 - 3 * n, np.uint8)) for n in range(10))
+    assert changed_frames(fading, 8) == [0, 3, 6, 9]
+
+
+@given(st.lists(lines, min_size=1, max_size=3), st.integers(0, 5))
+def test_a_calibrated_threshold_and_all_above_it_meet_the_count(timelines, allowed):
+    threshold = events.alarm_threshold(timelines, allowed)
+    for level in (threshold, *(value for value in np.concatenate(timelines) if value > threshold)):
+        assert sum(len(events.alarms(line, level)) for line in timelines) <= allowed
+
+
+@given(lines)
+def test_peaks_lie_apart_and_include_the_highest(scores):
+    (found,) = events.top_peaks([scores], 100)
+    assert all(start <= peak < end <= len(scores) for start, end, peak in found)
+    assert all(first.end <= second.start for first, second in pairwise(found))
+    assert max((scores[p.peak] for p in found), default=np.median(scores)) == scores.max()
+
+
+@given(st.lists(st.tuples(shares, st.booleans()), min_size=2, max_size=60))
+def test_metrics_equal_scikit_learns(pairs):
+    scores, labels = (np.array(side) for side in zip(*pairs, strict=True))
+    assume(0 < labels.sum() < len(labels))
+    counts, (precision, recall, _) = Counts.of(scores, labels), metrics.precision_recall_curve(labels, scores)
+    assert counts.auc() == pytest.approx(metrics.roc_auc_score(labels, scores))
+    assert counts.average_precision() == pytest.approx(metrics.average_precision_score(labels, scores))
+    assert counts.trapezoid_pr_area() == pytest.approx(metrics.auc(recall, precision))
+    assert counts.best_f1() == pytest.approx(max(metrics.f1_score(labels, scores >= s) for s in set(scores)))
+
+
+def test_resampling_weighs_whole_videos():
+    random = np.random.default_rng(0)
+    scores, labels, video = random.random(90), random.random(90) < 0.4, np.repeat([0, 1, 2], 30)
+    weights = np.array([2.0, 0, 1])
+    found = CountsByVideo(scores, labels, video, 3).weighted(weights[None]).auc()[0]
+    assert found == pytest.approx(metrics.roc_auc_score(labels, scores, sample_weight=weights[video]))

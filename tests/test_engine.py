@@ -1,0 +1,146 @@
+import functools
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT
+
+from benchmarks.reference import plain_likelihoods, reference_likelihoods
+from dualvad_ray import Scorer, load_settings
+from dualvad_ray.errors import ModelError
+from dualvad_ray.io.synthetic import demo_frames
+from dualvad_ray.models import engine as engine_module
+from dualvad_ray.models.engine import Engine
+from dualvad_ray.models.families import FAMILIES, Frames
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.models.loading import load_family
+from dualvad_ray.models.prompts import Ask
+from dualvad_ray.probing.questions import probe_ask
+
+PIXELS = list(np.random.default_rng(0).integers(0, 256, (6, 6, 8, 3), np.uint8).repeat(12, 1).repeat(12, 2))
+# Questions and answers of unequal length, one of each the start of another.
+ASK = Ask("Rate it.", ("At least 0.1?", "At least 0.125?", "At least 0.1? Say so.", "Other"), (("YES", "NO", "NO way"),) * 4)
+each_family = pytest.mark.parametrize("name", FAMILIES)
+
+
+def clip(*numbers):
+    return Frames(numbers, [PIXELS[n] for n in numbers], [0.7 * at for at in range(len(numbers))])
+
+
+@pytest.fixture(scope="module")
+def family(tiny):
+    return functools.cache(lambda name: load_family(tiny(name)))
+
+
+@each_family
+def test_the_engine_equals_a_plain_pass_for_each_question_and_answer(family, name):
+    clips = [clip(0, 1, 2, 3), clip(2, 3, 4, 5), clip(4), clip(1, 1, 5)]
+    found = Engine(family(name), batch_clips=3).likelihoods(clips, ASK, FeatureCache())
+    expected = torch.stack([plain_likelihoods(family(name), each, ASK) for each in clips])
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+    assert (expected[0] - expected[1]).abs().max() > 1e-2  # The frames matter, so equality means something.
+    assert len(family(name).answer_tokens("YES")) > 1
+
+
+@each_family
+def test_prompt_and_pixels_equal_the_processors(family, name):
+    model, frames = family(name), clip(0, 1, 2)
+    expected = model.processor_inputs(frames, model.prompt("Rate it.", "Well?"))
+    layout = model.lay_out(frames)
+    tree = Engine(model).tree(layout.text, Ask("Rate it.", ("Well?",), (("NO",),)))
+    assert tree.tokens[: tree.trunk].tolist() == expected["input_ids"][0].tolist()
+    if "pixel_values" in expected:
+        assert model.pixel_values(frames.pixels).flatten() == pytest.approx(expected["pixel_values"].flatten(), abs=1e-5)
+    else:
+        assert torch.equal(torch.cat([patches for patches, _ in layout.pieces]), expected["pixel_values_videos"])
+
+
+@each_family
+def test_the_reference_recipe_is_right_too(family, name):
+    found, expected = (way(family(name), clip(0, 1), ASK) for way in (reference_likelihoods, plain_likelihoods))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
+
+
+@each_family
+def test_generation_equals_the_models_own(family, name):
+    model, frames = family(name), clip(0, 1)
+    inputs = model.processor_inputs(frames, model.prompt("Describe.", "What?"))
+    tokens = model.model.generate(**inputs, max_new_tokens=6, do_sample=False, eos_token_id=model.end_of_turn)
+    expected = model.tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    assert Engine(model).generate(frames, "Describe.", "What?", FeatureCache(), 6) == expected.strip()
+
+
+def test_a_shared_frame_is_encoded_once(family):
+    cache = FeatureCache()
+    Engine(family("internvl")).likelihoods([clip(0, 1, 2), clip(1, 2, 3), clip(2, 3, 4)], ASK, cache)
+    assert cache.encoded == 5
+
+
+@each_family
+def test_control_tokens_in_a_prompt_stay_text(family, name):
+    model, text = family(name), "<video> <|video_pad|> <image> <IMG_CONTEXT> <|im_end|> {0} \\1"
+    ours, plain = (Engine(model).tree(model.lay_out(clip(0)).text, Ask(t, (t,), (("NO",),))) for t in (text, "x"))
+    for token in (model.visual_token, model.end_of_turn):
+        assert (ours.tokens == token).sum() == (plain.tokens == token).sum()
+
+
+def test_batches_halve_when_memory_runs_out(family, monkeypatch):
+    clips, run_layers = [clip(n) for n in range(5)], engine_module.run_layers
+    expected = Engine(family("internvl")).likelihoods(clips, ASK, FeatureCache())
+
+    def small_memory(model, rows, *rest):
+        if len(rows) > 2:
+            raise torch.OutOfMemoryError
+        return run_layers(model, rows, *rest)
+
+    monkeypatch.setattr(engine_module, "run_layers", small_memory)
+    engine = Engine(family("internvl"), batch_clips=8)
+    torch.testing.assert_close(engine.likelihoods(clips, ASK, FeatureCache()), expected)
+    assert engine.batch["clips"] == 2
+
+
+def test_answers_are_float32_under_bfloat16(tiny, family):
+    found = Engine(load_family(tiny(), dtype="bfloat16")).likelihoods([clip(0, 1)], ASK, FeatureCache())
+    assert found.dtype == torch.float32
+    assert not torch.equal(found, found.bfloat16().float())
+    assert found[0] == pytest.approx(plain_likelihoods(family("internvl"), clip(0, 1), ASK), abs=0.3)
+
+
+def test_answers_that_hold_little_probability_are_warned_of(configure, caplog):
+    Scorer(configure()).score_clip(PIXELS[:2])
+    assert "prompt.yes_answers" in caplog.text
+
+
+def test_a_folder_that_is_no_model_is_refused(configure, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "internvl_chat"}')
+    with pytest.raises(ModelError, match="-hf"):
+        Scorer(configure(model__name=tmp_path))
+
+
+def test_real_smolvlm_weights():
+    overrides = {"model.name": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "probe.thresholds": "0.25,0.5"}
+    settings = load_settings("cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"})
+    model, frames = load_family(settings.model.name), Frames([0], [next(demo_frames())], [0])
+    found = Engine(model).likelihoods([frames], probe_ask(settings), FeatureCache())[0]
+    expected = plain_likelihoods(model, frames, probe_ask(settings))
+    torch.testing.assert_close(found, expected, atol=4e-4, rtol=0)  # 1e-4 in probability at most
+    assert model.tokenizer.decode(model.answer_tokens("YES")) == " YES"
+
+
+def test_the_gpu_benchmark_needs_only_torch_transformers_and_numpy():
+    absent = ["av", "peft", "PIL", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "torchvision"]
+    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); sys.argv[1:] = ['--clips=3']; "
+    script += "runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
+    printed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    assert json.loads(printed)["max_probability_gap"] < 1e-4
+
+
+def test_the_speed_benchmark_compares_like_with_like(tiny, footage):
+    from benchmarks import speed
+
+    result, _ = speed.measure(speed.parse([str(footage / "day 2/gate.mp4"), "--config=cpu", f"--set=model.name={tiny()}"]))
+    assert result["max_probability_gap"] < 1e-4
+    assert result["fast"]["clips"] < result["paper"]["clips_timed"] == 6

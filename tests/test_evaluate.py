@@ -1,0 +1,167 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy.ndimage import gaussian_filter1d
+from sklearn.metrics import roc_auc_score
+from support import run_with_scores, saved_as, write
+
+from benchmarks.footage import shots
+from dualvad_ray import evaluate, load_settings
+from dualvad_ray.errors import InputError
+
+NAMES = ("positive_frames", "frame_auc", "frame_ap", "frame_pr_auc_trapezoid", "abnormal_only_auc", "video_auc")
+RIGHT = {
+    "lavad": (84_331, 0.827138, 0.330563, 0.330154, 0.700697, 0.888405),
+    "official": (84_338, 0.827116, 0.330551, 0.330152, 0.700645, 0.888405),
+}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "annotations", "only"),
+    [
+        ("lavad", "lavad_urf/Temporal_Anomaly_Annotation_for_Testing_Videos.txt", "lavad_urf/test.txt"),
+        ("lavad", "vadtree/Temporal_Anomaly_Annotation_for_Testing_Videos.txt", "vadtree/anomaly_test.txt"),
+        ("official", "official/Temporal_Anomaly_Annotation.txt", "official/Anomaly_Test.txt"),
+    ],
+)
+def test_published_scores_give_the_right_answers(data, protocol, annotations, only):
+    folder = data / "annotations/ucf_crime"
+    scores = data / "scores/ucf_crime_vadtree.parquet"
+    result = evaluate(scores, folder / annotations, folder / only, protocol=protocol, resamples=50)
+    assert (result["videos"], result["frames"], len(result["per_class"])) == (290, 1_111_808, 13)
+    assert tuple(round(result[name], 6) for name in NAMES) == RIGHT[protocol]
+    assert result["intervals"]["frame_auc"][0] < result["frame_auc"] < result["intervals"]["frame_auc"][1]
+
+
+LEAN = """
+import json, resource, sys
+from dualvad_ray import evaluate
+results = [evaluate(*sys.argv[1:], protocol=protocol) for protocol in ("lavad", "official")]
+assert not {"torch", "ray"} & sys.modules.keys()
+print(json.dumps([[r[name] for r in results] for name in ("videos", "frames", "positive_frames")]))
+print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024 if sys.platform == "linux" else 0)
+"""
+
+
+def test_xd_violence_at_full_size_without_torch_or_ray(data, tmp_path):
+    folder = data / "annotations/xd_violence"
+    rows = [line.split() for line in (folder / "vadtree/anomaly_test.txt").read_text().splitlines()]
+    lengths = [int(row[2]) + 1 for row in rows]
+    columns = {"video": np.repeat([row[0] for row in rows], lengths).tolist(), "frame": np.concatenate([np.arange(n) for n in lengths])}
+    pq.write_table(pa.table(columns | {"score": np.random.default_rng(0).random(sum(lengths))}), tmp_path / "s.parquet")
+    files = [tmp_path / "s.parquet", folder / "official/annotations.txt", folder / "vadtree/anomaly_test.txt"]
+    counts, megabytes = subprocess.run([sys.executable, "-c", LEAN, *files], check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    assert json.loads(counts) == [[800] * 2, [2_335_801] * 2, [539_562, 538_324]]
+    assert int(megabytes) < 2000
+
+
+def table(**videos):
+    rows = (f"{name},{frame},{score}\n" for name, scores in videos.items() for frame, score in enumerate(scores))
+    return "video,frame,score\n" + "".join(rows)
+
+
+@pytest.fixture
+def small(tmp_path):
+    scores = write(tmp_path / "s.csv", table(b=[0.1, 0.8, 0.1, 0.1], a=[0.2, 0.9, 0.7, 0.3]))
+    return scores, write(tmp_path / "a.csv", "video,start,end\na.mp4,1,2\nb.mp4,,\n")
+
+
+@saved_as
+def test_figures_by_hand_from_tables_as_people_save_them(small, save):
+    write(small[0], save(small[0].read_text()))
+    result = evaluate(*small, threshold=0.75, fps=8 / 3600)
+    assert [result[name] for name in ("frame_auc", "frame_ap", "video_auc")] == pytest.approx([11 / 12, 5 / 6, 1])
+    assert (result["event_recall"], result["false_alarms_per_hour"]) == pytest.approx((1, 1))
+    assert result["baselines"]["constant"] == {"frame_auc": 0.5, "frame_ap": 0.25, "frame_pr_auc_trapezoid": 0.625}
+
+
+@pytest.mark.parametrize(("protocol", "positive"), [("lavad", 3), ("official", 4), ("vera", 3)])
+def test_msad_under_each_protocol(tmp_path, protocol, positive):
+    scores = write(tmp_path / "s.csv", table(Fire_7=[0.5] * 6, MSAD_normal_testing_12=[0.1] * 6))
+    header = "name,scenario,total frames,starting frame of anomaly,ending frame of anomaly"
+    result = evaluate(scores, write(tmp_path / "a.csv", f"{header}\nFire_7,shop,6,3,6\n"), protocol=protocol)
+    assert (result["dataset"], result["videos"], result["positive_frames"]) == ("msad", 2, positive)
+
+
+@pytest.mark.parametrize(
+    ("videos", "reason"),
+    [({}, "missing: c"), ({"x/c": [1], "y/c": [1]}, "doubled: c"), ({"c": [1] * 40}, "another length: c")],
+)
+def test_unusable_videos_are_refused_by_name_or_counted(small, tmp_path, videos, reason):
+    write(small[0], table(a=[0.2, 0.9, 0.7, 0.3], b=[0.1] * 4, **videos))
+    only = write(tmp_path / "l.txt", "a 0 3 1\nb 0 3 0\nc 0 3 0\n")
+    with pytest.raises(InputError, match=reason):
+        evaluate(*small, only)
+    assert evaluate(*small, only, allow_missing=True)["videos_left_out"] == 1
+
+
+def test_an_undefined_metric_says_why(small, cli):
+    write(small[1], "video,start,end\na,,\nb,,\n")
+    assert "no frame is abnormal" in cli("evaluate", small[0], "--annotations", small[1]).out
+    assert json.loads(cli("evaluate", small[0], "--annotations", small[1], "--json").out)["frame_auc"] is None
+
+
+def test_a_comparison_is_paired(small, cli):
+    difference = evaluate(*small, compare=small[0])["comparison"]["difference"]
+    assert (difference["frame_auc"], difference["intervals"]["frame_auc"]) == (0, (0, 0))
+    assert "paired 95% interval" in cli("evaluate", small[0], "--annotations", small[1], "--compare", small[0]).out
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory, configure):
+    folder, random = tmp_path_factory.mktemp("stored"), np.random.default_rng(0)
+    raw = {name: 0.55 + 0.1 * random.random(100) for name in ("=1+1.mp4", "quiet.mp4")}
+    raw["=1+1.mp4"][40:50] += 0.05
+    for name in raw:
+        shots(folder / "videos" / name, [1590], size=(16, 16))
+    run = run_with_scores(folder / "videos", folder / "run", configure(), lambda name, centre: raw[name][centre // 16])
+    return run, write(folder / "a.csv", "video,start,end\n=1+1,600,799\nquiet,,\n"), raw
+
+
+def test_a_run_and_its_export_are_smoothed_as_the_paper_does(stored, cli, tmp_path):
+    run, annotations, raw = stored
+    scores = np.concatenate([gaussian_filter1d(line, 10).repeat(16)[:1590] for line in raw.values()])
+    expected = roc_auc_score(np.isin(np.arange(3180), range(600, 800)), scores)
+    assert cli("export", run.folder, "--format=probe-vad", f"--out={tmp_path / 'json'}").code == 0
+    only = write(tmp_path / "l.txt", "=1+1 0 1589 1\nquiet 0 1589 0\n")
+    for source in (run.folder, tmp_path / "json"):
+        assert evaluate(source, annotations, only)["frame_auc"] == pytest.approx(expected, abs=1e-9)
+
+
+def test_veras_steps(stored):
+    run, annotations, raw = stored
+    taps, middle = np.exp(-(np.arange(-7, 8) ** 2) / 200), np.exp(-0.5 * ((np.arange(1590) - 795) / 795) ** 2)
+    lines = [np.convolve(line, taps / taps.sum(), "same").round(1).repeat(16)[:1590] * middle for line in raw.values()]
+    steps = dict.fromkeys(("vera_smoothing", "vera_rounding", "vera_position_weights"), True)
+    expected = roc_auc_score(np.isin(np.arange(3180), range(600, 799)), np.concatenate(lines))
+    assert evaluate(run.folder, annotations, protocol="vera", **steps)["frame_auc"] == pytest.approx(expected)
+
+
+def test_analyses_need_only_the_run(stored):
+    result = evaluate(stored[0].folder, stored[1], analyses=True)
+    found = result["analyses"]
+    assert [len(found[name]) for name in ("thresholds", "intervals")] == [10, 9]
+    assert {row["variant"]: row["frame_auc"] for row in found["smoothing"]}["160 frames"] == result["frame_auc"]
+    assert found["thresholds"][3]["frame_auc"] == pytest.approx(result["frame_auc"])
+
+
+def test_the_csv_is_safe_in_a_spreadsheet(stored, cli, tmp_path):
+    cli("export", stored[0].folder, "--format=csv", f"--out={tmp_path / 'e.csv'}")
+    assert (tmp_path / "e.csv").read_text("utf-8-sig").splitlines()[1].startswith("\"'=1+1.mp4\",")
+
+
+def test_calibration(stored, cli, tmp_path, configure):
+    run, _, raw = stored
+    assert set(run.events["kind"].to_pylist()) == {"peak"}
+    refused = cli("calibrate", run.folder, "--false-alarms-per-hour=1", f"--out={tmp_path / 'c.yaml'}")
+    assert (refused.code, "too short" in refused.err, (tmp_path / "c.yaml").exists()) == (2, True, False)
+    done = cli("calibrate", run.folder, "--false-alarms-per-hour=10", f"--out={tmp_path / 'c.yaml'}")
+    assert "too short to confirm" in done.err
+    settings = configure(events__threshold=load_settings("cpu", tmp_path / "c.yaml").events.threshold)
+    again = run_with_scores(run.folder.parent / "videos", tmp_path / "run", settings, lambda n, c: raw[n][c // 16])
+    assert again.events["kind"].to_pylist() == ["alarm"]

@@ -1,0 +1,132 @@
+"""Folders, lists and annotations as people have them."""
+
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import saved_as, write
+
+from dualvad_ray.errors import InputError, StoppedError
+from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.names import stem
+from dualvad_ray.io.segment_table import SegmentTable
+from dualvad_ray.io.sources import find_videos, register
+from dualvad_ray.io.storage import Location
+
+
+def events_in(file):
+    return {stem(name): label.intervals for name, label in read_annotations(file).labels.items()}
+
+
+@saved_as
+@pytest.mark.parametrize(
+    "text",
+    [
+        "video,start,end\nFire_7.mp4,10,20\nFire_7.mp4,40,50\n",
+        "name,scenario,total frames,starting frame of anomaly,ending frame of anomaly\nFire_7,shop,99,10,20\nFire_7,shop,99,40,50\n",
+        "Fire_7.mp4 Fire 10 20 40 50 -1 -1\n",
+        "Fire_7 10 20 40 50\n",
+        "old clips/Fire_7.mp4 Fire,Car_accident 10 20 40 50\n",
+    ],
+)
+def test_annotations(tmp_path, text, save):
+    assert events_in(write(tmp_path / "a.txt", save(text))) == {"fire_7": [(10, 20), (40, 50)]}
+
+
+@saved_as
+@pytest.mark.parametrize("text", ["A/x_1.mp4\ny.z#1.mp4\n", "x_1 0 99 1\ny.z#1 0 9 0\n", "/f/x_1_i3d.npy\n/f/y.z#1_i3d.npy\n"])
+def test_lists(tmp_path, text, save):
+    assert [stem(name) for name in read_list(write(tmp_path / "l.txt", save(text)))] == ["x_1", "y.z#1"]
+
+
+@saved_as
+def test_segment_tables(tmp_path, save):
+    table = SegmentTable(write(tmp_path / "t.csv", save("video,start_frame,end_frame,score\nv,0,10,0.25\nv,10,30,0.5\n")))
+    assert table.scores("day/v.mp4", [(0, 10), (5, 20)]) == [0.25, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a.mp4 1 2\nb.mp4 1 x\n", "line 2"),
+        ("a.mp4 1 2\n\nA.mp4 3 4\n", "line 3.*already annotated on line 1"),
+        ("video,start,end\na,9,3\n", "line 2.*from 9 to 3"),
+        ("video,start,end\na,1.5,3\n", "line 2.*whole number"),
+        ("video,start,end\na,1,2,3\n", "line 2.*4 cells"),
+        ("", "no annotations"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"a\.txt.*{message}"):
+        read_annotations(write(tmp_path / "a.txt", text))
+
+
+@given(st.lists(st.sampled_from([*'a1 ,;"\n\t-.\0é', "video,start,end\n", ".mp4", " 0 9 1"]), max_size=25))
+def test_any_text_is_read_or_refused_clearly(tmp_path_factory, pieces):
+    file = write(tmp_path_factory.getbasetemp() / "any.txt", "".join(pieces))
+    for read in (read_list, events_in):
+        try:
+            assert read(file)
+        except InputError as error:
+            assert "any.txt" in str(error)
+
+
+def test_all_forms_of_the_real_annotations_agree(data):
+    ucf = [events_in(file) for file in (data / "annotations/ucf_crime").glob("*/Temporal*")]
+    assert len(ucf) == 3
+    assert ucf[0] == ucf[1] == ucf[2]
+    assert len(ucf[0]) == 290
+    official = events_in(data / "annotations/xd_violence/official/annotations.txt")
+    repackaged = events_in(data / "annotations/xd_violence/vadtree/temporal_anomaly_annotation_for_testing_videos.txt")
+    assert len(official) == 500
+    assert {name: events for name, events in repackaged.items() if events} == official
+
+
+def test_an_untidy_folder(tmp_path):
+    for name in ("a.MP4", "sub/b.avi", "notes.txt", ".hidden.mp4", "sub/._b.avi"):
+        write(tmp_path / name, "x")
+    (tmp_path / "sub" / "loop").symlink_to(tmp_path)
+    (tmp_path / "gone.mp4").symlink_to(tmp_path / "nowhere")
+    (tmp_path / "itself.mp4").symlink_to(tmp_path / "itself.mp4")
+    os.mkfifo(tmp_path / "pipe.mp4")
+    listing = find_videos(tmp_path)
+    assert [video.name for video in listing.videos] == ["a.MP4", "sub/b.avi"]
+    assert listing.skipped.total() == 7
+
+
+def test_deep_nesting_is_refused(tmp_path):
+    write(tmp_path.joinpath(*"d" * 40, "v.mp4"), "x")
+    with pytest.raises(InputError, match="nested more than 32"):
+        find_videos(tmp_path)
+
+
+def test_equal_names_in_different_sources_stay_apart(tmp_path):
+    files = [write(tmp_path / camera / "v.mp4", camera) for camera in ("north", "south")]
+    assert [video.name for video in register([], find_videos(files).videos)] == ["north/v.mp4", "south/v.mp4"]
+
+
+def test_a_listed_video_that_the_dataset_ships_twice_counts_once(tmp_path):
+    for folder in ("Testing_Normal_Videos_Anomaly", "Normal_Videos_for_Event_Recognition"):
+        write(tmp_path / "ucf" / folder / "Normal_Videos_003_x264.mp4", "same")
+    write(tmp_path / "ucf" / "Anomaly-Videos-Part-1" / "Abuse" / "Abuse001_x264.mp4", "other")
+    listed = write(tmp_path / "list.txt", "Testing_Normal/Normal_Videos_003_x264.mp4\n")
+    assert len(find_videos(tmp_path / "ucf", listed).videos) == 1
+
+
+def test_a_folder_has_one_writer_and_other_peoples_files_are_safe(tmp_path):
+    with claim(Location.of(tmp_path), "run.json"), pytest.raises(InputError, match="another job"):
+        claim(Location.of(tmp_path), "run.json").__enter__()
+    write(tmp_path / "thesis.tex", "x")
+    with pytest.raises(InputError, match="holds other files"):
+        claim(Location.of(tmp_path), "run.json").__enter__()
+
+
+def test_a_failed_write_leaves_the_old_file(tmp_path):
+    file = Location.of(write(tmp_path / "f", "old"))
+    with pytest.raises(StoppedError, match="No space left"), file.writing() as stream:
+        stream.write(b"new")
+        raise OSError(28, "No space left on device")
+    assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("f", "old")]

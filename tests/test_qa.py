@@ -1,0 +1,147 @@
+import json
+import shutil
+from collections import Counter
+from typing import get_args
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import SAVED_AS, flags, stamps, write
+
+from dualvad_ray import build_qa, score_qa
+from dualvad_ray.config.schema import QASettings, QuestionType
+from dualvad_ray.errors import InputError
+from dualvad_ray.qa.records import Record, by_input, read_qa
+from dualvad_ray.qa.samples import abnormal_threshold, from_annotations, split_videos
+from dualvad_ray.qa.scoring import grade
+
+OWN = {"video": "v.mp4", "benchmark": "image", "frames": [3], "type": "true_false", "question": "Dark?", "answer": "True"}
+
+
+@pytest.fixture(scope="module")
+def built(embedded_ray, tmp_path_factory, footage, cli, tiny):
+    folder = tmp_path_factory.mktemp("qa")
+    labels = write(folder / "a.csv", "video,start,end,class\nday 1/gate,20,39,<b>Trespass</b>\n")
+    held_out = write(folder / "test.txt", "a.b #1=é\n")
+    arguments = ["build-qa", footage, f"--annotations={labels}", f"--test-list={held_out}", *flags(model__name=tiny())]
+    result = cli(*arguments, f"--out={folder / 'set'}")
+    assert result.code == 0, result.err
+    return folder / "set", arguments
+
+
+def test_both_benchmarks_have_every_type_and_say_where_they_came_from(built, tiny):
+    records = read_qa(built[0]).records
+    for benchmark, more in (("image", set()), ("video", {"abnormality_score"})):
+        assert {r.type for r in records if r.benchmark == benchmark} == {*get_args(QuestionType), *more}
+    assert {(r.labelling, (r.teacher or "").partition("@")[0]) for r in records} == {("model-labelled", tiny()), ("from-annotations", "")}
+    assert len({r.id for r in records}) == len(records)
+    assert json.loads((built[0] / "qa.json").read_text())["summary"]["types"] == Counter(r.type for r in records)
+    assert {r.video: r.split for r in records} == {"a.b #1=é.MP4": "test", "day 1/gate.mp4": "train", "day 2/gate.mp4": "train"}
+
+
+def test_an_abnormal_segment_gives_three_frames_and_a_normal_one_gives_one(built):
+    qa = read_qa(built[0])
+    shown = [group[0] for group in by_input(qa.records) if group[0].benchmark == "image"]
+    for s in qa.segments:
+        inside = [r for r in shown if r.video == s.video and s.start_frame <= r.frames[0] < s.end_frame]
+        assert [r.abnormal for r in inside] == ([True] * 3 if s.abnormal else [False])
+    assert {s.abnormal for s in qa.segments if s.labelling == "model-labelled"} == {True, False}
+
+
+def test_known_labels_take_precedence(built):
+    records = [r for r in read_qa(built[0]).records if r.video == "day 1/gate.mp4"]
+    detections = {r.frames[0]: r.answer for r in records if (r.type, r.benchmark) == ("anomaly_detection", "image")}
+    assert detections == {10: "No", 23: "Yes", 30: "Yes", 36: "Yes", 55: "No"}
+    assert {r.answer for r in records if r.type == "crime_type"} == {"<b>Trespass</b>"}
+    (score,) = (r for r in records if r.type == "abnormality_score")
+    assert (score.answer, len(score.frames), sum(20 <= frame < 40 for frame in score.frames)) == ("1.0", 12, 10)
+    assert score.context.startswith("Annotations mark these of the 12 frames as abnormal: 2, 3")
+
+
+def test_a_rerun_asks_nothing(built, cli, tmp_path, monkeypatch):
+    out = shutil.copytree(built[0], tmp_path / "set")
+    lessons = stamps(out, "lesson-*")
+    monkeypatch.setattr("dualvad_ray.distributed.pipeline.run_pipeline", None)
+    assert cli(*built[1], f"--out={out}").code == 0
+    assert (out / "records.jsonl").read_bytes() == (built[0] / "records.jsonl").read_bytes()
+    assert stamps(out, "lesson-*") == lessons
+
+
+def test_the_page_shows_samples_with_their_frames(built, page):
+    page.goto((built[0] / "samples.html").as_uri())
+    assert page.locator(".sample.video").first.locator("img").count() == 12
+    assert page.get_by_text("<b>Trespass</b>").count() > 0
+
+
+def test_the_teacher_agrees_with_itself_and_another_model_does_not(built, configure, tiny, cli):
+    closed = [t for t in score_qa(built[0], "test", configure())["types"] if t["metric"] == "accuracy"]
+    assert [t["image"] for t in closed if t["type"] != "crime_type"] == [1] * 8
+    other = json.loads(cli("score-qa", built[0], "--json", *flags(model__name=tiny(seed=1))).out)
+    assert min(t["value"] for t in other["types"] if t["metric"] == "accuracy") < 1
+
+
+def test_labels_alone_need_no_model_call(embedded_ray, footage, tmp_path, configure):
+    labels = write(tmp_path / "a.csv", "video,start_seconds,end_seconds\ngate,1,2\n")
+    settings = configure(qa__types="anomaly_detection", qa__benchmarks="image")
+    summary = build_qa(footage / "day 1", tmp_path / "set", settings, annotations=labels)
+    assert summary["labelling"] == {"from-annotations": 5}
+    assert [(s.start_frame, s.end_frame) for s in read_qa(tmp_path / "set").segments if s.abnormal] == [(8, 16)]
+
+
+def test_grades():
+    assert grade(Record(**OWN | {"answer": "A man runs."}), "a dog runs off") == ("word_f1", pytest.approx(4 / 7))
+    score = Record(**OWN | {"type": "abnormality_score", "answer": 0.9})
+    assert grade(score, "0.6") == ("mean_absolute_error", pytest.approx(0.3))
+
+
+def test_the_threshold_is_steads_or_calibrated_or_a_rank(configure):
+    scores = [np.linspace(0.53, 0.71, 100)]
+    assert (scores[0] >= abnormal_threshold(scores, configure())[0]).sum() == 20
+    assert abnormal_threshold([np.full(9, 0.6)], configure())[0] > 0.6
+    assert abnormal_threshold(scores, configure(events__threshold=0.7))[0] == 0.7
+    assert abnormal_threshold(scores, configure(segments__scorer="stead", segments__stead_weights="w"))[0] == 0.5
+
+
+def test_events_cut_segments():
+    labels = from_annotations(np.array([[0, 50], [50, 100]]), [(40, 60), (55, 70)], None)
+    assert labels.segments[labels.abnormal].tolist() == [[40, 50], [50, 55], [55, 60], [60, 70]]
+
+
+@given(st.sets(st.integers(0, 99), min_size=1), st.sets(st.integers(0, 99), min_size=1), st.integers(0, 9))
+def test_no_copy_of_a_listed_test_video_reaches_training(videos, listed, seed):
+    names = [f"{folder}/V{number}_x264.mp4" for number in videos for folder in "ab"]
+    splits = split_videos(names, [f"other/v{number}_x264" for number in listed], QASettings(seed=seed))
+    for number in videos:
+        assert splits[f"a/V{number}_x264.mp4"] == splits[f"b/V{number}_x264.mp4"]
+        assert (splits[f"a/V{number}_x264.mp4"] == "test") == (number in listed)
+
+
+def test_splits_have_their_shares_and_a_small_set_has_all_three():
+    counts = Counter(split_videos([f"{n}.mp4" for n in range(2000)], None, QASettings()).values())
+    assert [counts["test"], counts["validation"]] == pytest.approx([200, 200], abs=40)
+    assert set(split_videos([f"{n}.mp4" for n in range(5)], None, QASettings()).values()) == {"train", "validation", "test"}
+
+
+@pytest.mark.parametrize("how", ["crlf", "bom", "blank rows", "upper case"])
+def test_ones_own_records_as_people_save_them(tmp_path, how):
+    (record,) = read_qa(write(tmp_path / "mine.jsonl", SAVED_AS[how](json.dumps(OWN) + "\n"))).records
+    assert (record.uri.lower(), record.split, record.labelling) == (str(tmp_path / "v.mp4").lower(), "train", "user-supplied")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"options": ["Yes", "No"]}, "line 2: the answer is not one of the options"),
+        ({"frames": [5, 2]}, "line 2: frames must rise"),
+        ({"type": "riddle"}, "line 2: type"),
+        ({"answer": " "}, "line 2: answer"),
+        ({"spilt": "test"}, "line 2: spilt"),
+        ({"type": "abnormality_score", "answer": "high"}, "line 2: an abnormality score"),
+        ({"format_version": 2}, "line 2.*upgrade"),
+        ({"split": "test"}, "splits are by video"),
+    ],
+)
+def test_a_bad_record_is_named(tmp_path, change, message):
+    with pytest.raises(InputError, match=message):
+        read_qa(write(tmp_path / "mine.jsonl", f"{json.dumps(OWN)}\n{json.dumps(OWN | change)}\n"))
