@@ -32,7 +32,11 @@ def outputs(out):
 
 def parts(out):
     """Return when each committed part was written."""
-    files = (file for pattern in ("clips/*.parquet", "lesson-*.json", "scores-*.json") for file in out.rglob(pattern))
+    files = (
+        file
+        for pattern in ("clips/*.parquet", "lesson-*.json", "scores-*.json")
+        for file in out.rglob(pattern)
+    )
     return {file: file.stat().st_mtime_ns for file in files}
 
 
@@ -41,7 +45,7 @@ def start(command, out):
 
 
 def trial(command, out, victim, moment, chance):
-    """Kill once `moment` = (parts committed, then seconds) has come. Return what was found wrong, or None if too late."""
+    """Kill at `moment`: (parts committed, then seconds). Return what was wrong, or None if too late."""
     job = start(command, out)
     while job.poll() is None and len(parts(out)) < moment[0]:
         time.sleep(0.02)
@@ -63,7 +67,11 @@ def trial(command, out, victim, moment, chance):
 def main(folder, kills, seed):
     for number, lengths in enumerate([[200, 150], [90], [60, 120, 70]]):
         shots(folder / "videos" / f"{number}.mp4", lengths, seed=number)
-    common = [str(folder / "videos"), "--config=cpu", f"--set=model.name={save_tiny('internvl', folder / 'model')}"]
+    common = [
+        str(folder / "videos"),
+        "--config=cpu",
+        f"--set=model.name={save_tiny('internvl', folder / 'model')}",
+    ]
     commands, chance = {name: [*PROGRAM, *job, *common] for name, job in JOBS.items()}, random.Random(seed)
     for name, command in commands.items():
         if start(command, folder / name).wait():
@@ -73,12 +81,21 @@ def main(folder, kills, seed):
         name, victim = list(JOBS)[done % len(JOBS)], ("driver", "worker")[done % 2]
         # One kill in four comes before any model has answered; the others, amid the answers.
         early = chance.random() < 0.25
-        moment = (0, chance.uniform(0, 15)) if early else (chance.randrange(1, len(parts(folder / name))), chance.uniform(0, 0.1))
+        moment = (
+            (0, chance.uniform(0, 15))
+            if early
+            else (chance.randrange(1, len(parts(folder / name))), chance.uniform(0, 0.1))
+        )
         out = Path(tempfile.mkdtemp(dir=folder))
         if (problems := trial(commands[name], out, victim, moment, chance)) is not None:
             problems = problems or (["the outputs differ"] if outputs(out) != outputs(folder / name) else [])
             done, failures = done + 1, failures + bool(problems)
-            report = {"job": name, "killed": victim, "after_parts": moment[0], "and_seconds": round(moment[1], 2)}
+            report = {
+                "job": name,
+                "killed": victim,
+                "after_parts": moment[0],
+                "and_seconds": round(moment[1], 2),
+            }
             print(json.dumps(report | {"problems": problems}), flush=True)
     print(f"{kills - failures} of {kills} runs equal the clean one.")
     return failures > 0

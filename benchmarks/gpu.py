@@ -66,7 +66,10 @@ def measure(clips, batch_clips=None):
         ours = Engine(family).likelihoods(clips[:1], ASK, FeatureCache())[0]
         return float((preference(ours) - preference(plain_likelihoods(family, clips[0], ASK))).abs().max())
 
-    result = {"device": torch.cuda.get_device_name() if on_gpu else "cpu, tiny model", "max_probability_gap": gap()}
+    result = {
+        "device": torch.cuda.get_device_name() if on_gpu else "cpu, tiny model",
+        "max_probability_gap": gap(),
+    }
     if on_gpu:
         for weights in model.parameters():  # As loading does, this leaves the rotary frequencies in float32.
             weights.data = weights.data.to(dtype)
@@ -89,7 +92,8 @@ def measure(clips, batch_clips=None):
     reference_likelihoods(family, clips[0], ASK)
     a_clip = {
         "engine": seconds(run_engine) / len(clips),
-        "reference": seconds(lambda: [reference_likelihoods(family, clip, ASK) for clip in clips[:4]]) / len(clips[:4]),
+        "reference": seconds(lambda: [reference_likelihoods(family, clip, ASK) for clip in clips[:4]])
+        / len(clips[:4]),
         "plain": seconds(lambda: plain_likelihoods(family, clips[0], ASK)),
     }
     achieved, peak = counted["flops"] / len(clips) / a_clip["engine"], matmul_flops(device, dtype)

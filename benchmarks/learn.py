@@ -31,8 +31,16 @@ train: {image_weight: 0, video_weight: 0, ordinal_weight: 1, ordinal_clips: 4, e
 
 
 def frames(random, event):
-    cars = [(random.uniform(0, 584), random.choice([-1, 1]) * random.uniform(5, 12), y, random.choice(COLOURS)) for y in (262, 320)]
-    x, y, side, background = random.uniform(20, 390), random.uniform(290, 330), random.uniform(60, 80), street()
+    cars = [
+        (random.uniform(0, 584), random.choice([-1, 1]) * random.uniform(5, 12), y, random.choice(COLOURS))
+        for y in (262, 320)
+    ]
+    x, y, side, background = (
+        random.uniform(20, 390),
+        random.uniform(290, 330),
+        random.uniform(60, 80),
+        street(),
+    )
     for number in range(STEPS * STRIDE):
         image = background.copy()
         for start, speed, lane, colour in cars:
@@ -77,7 +85,11 @@ def main(folder, extra):
     dualvad("build-qa", "train", "--out=qa", "--annotations=train.csv", "--test-list=test.txt")
     dualvad("train", "qa", "--out=tuned")
     before, after = frame_auc("before"), frame_auc("after", "--set=model.adapter=tuned/adapter")
-    print(json.dumps({"data": "synthetic", "videos": VIDEOS, "before": before, "after": after, "seconds": seconds}))
+    print(
+        json.dumps(
+            {"data": "synthetic", "videos": VIDEOS, "before": before, "after": after, "seconds": seconds}
+        )
+    )
     return after["frame_auc"] < 0.9
 
 

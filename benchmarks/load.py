@@ -27,7 +27,9 @@ def client(url, files, seed, end):
     while (start := time.monotonic()) < end:
         kind = chance.choice(list(files))
         try:
-            status = requests.post(f"{url}/v1/score", files={"video": files[kind][0]}, timeout=120).status_code
+            status = requests.post(
+                f"{url}/v1/score", files={"video": files[kind][0]}, timeout=120
+            ).status_code
         except requests.RequestException as error:
             status = type(error).__name__
         seen.append((kind, status, time.monotonic() - start))
@@ -46,7 +48,10 @@ def measure(folder, clients, seconds):
     }
     settings = [f"model.name={save_tiny('internvl', folder / 'model')}", f"serve.max_bytes={MAX_BYTES}"]
     settings += ["serve.min_replicas=2", "serve.max_replicas=2"]
-    with server("--config=cpu", *(f"--set={s}" for s in settings)) as (process, url), ThreadPoolExecutor(clients) as pool:
+    with (
+        server("--config=cpu", *(f"--set={s}" for s in settings)) as (process, url),
+        ThreadPoolExecutor(clients) as pool,
+    ):
         requests.post(f"{url}/v1/score", files={"video": short}, timeout=120).raise_for_status()
         end, memory = time.monotonic() + seconds, []
         running = [pool.submit(client, url, files, seed, end) for seed in range(clients)]
@@ -62,7 +67,9 @@ def measure(folder, clients, seconds):
         "requests": len(seen),
         "statuses": Counter(str(status) for _, status, _ in seen),
         "unexpected": sum(status not in (files[kind][1], 503) for kind, status, _ in seen),
-        "median_and_95th_percentile_seconds": {k: np.percentile(v, [50, 95]).round(2).tolist() for k, v in latencies.items() if v},
+        "median_and_95th_percentile_seconds": {
+            k: np.percentile(v, [50, 95]).round(2).tolist() for k, v in latencies.items() if v
+        },
         "memory_mb_at_each_tenth": memory,
     }
 

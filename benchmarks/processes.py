@@ -1,15 +1,24 @@
 """Run the real program, and find the processes that it started."""
 
 import contextlib
+import resource
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import requests
 
 PROGRAM = [sys.executable, "-m", "dualvad_ray"]
+
+
+def peak_megabytes():
+    """Return this process's peak memory. On Linux, `getrusage` would count its parent's too."""
+    if sys.platform == "linux":
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 2**20
 
 
 def free_port():

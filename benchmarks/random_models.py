@@ -130,8 +130,14 @@ def qwen3_vl() -> tuple[Any, Any]:
     config = hf.Qwen3VLConfig(
         text_config={"vocab_size": len(tokenizer), "head_dim": 8, "rope_parameters": rope, **TINY_TEXT},
         vision_config={
-            "hidden_size": 16, "intermediate_size": 32, "depth": 3, "num_heads": 2, "out_hidden_size": 32,
-            "num_position_embeddings": 16, "deepstack_visual_indexes": [0, 1], "initializer_range": 0.15,
+            "hidden_size": 16,
+            "intermediate_size": 32,
+            "depth": 3,
+            "num_heads": 2,
+            "out_hidden_size": 32,
+            "num_position_embeddings": 16,
+            "deepstack_visual_indexes": [0, 1],
+            "initializer_range": 0.15,
         },
         **{f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("image", "video")},
         vision_start_token_id=tokenizer.vision_start_token_id,

@@ -50,21 +50,33 @@ def compare(paper, fast, annotations):
 
     def quality(raws):
         lines = smooth(raws)
-        frames = [timeline.per_frame(line, settings.clips.stride, c.frames) for line, c in zip(lines, cases, strict=True)]
+        frames = [
+            timeline.per_frame(line, settings.clips.stride, c.frames)
+            for line, c in zip(lines, cases, strict=True)
+        ]
         return {
             "spearman": spearmanr(np.concatenate(dense), np.concatenate(lines)).statistic,
-            "median_spearman_in_a_video": np.nanmedian([spearmanr(*pair).statistic for pair in zip(dense, lines, strict=True)]),
-            "frame_auc": float(Counts.of(np.concatenate(frames), np.concatenate([c.labels for c in cases])).auc()),
+            "median_spearman_in_a_video": np.nanmedian(
+                [spearmanr(*pair).statistic for pair in zip(dense, lines, strict=True)]
+            ),
+            "frame_auc": float(
+                Counts.of(np.concatenate(frames), np.concatenate([c.labels for c in cases])).auc()
+            ),
         }
 
-    for name, run, raws in (("paper", paper, [c.scores.raw for c in cases]), ("fast", fast, [sampled[c.name].raw for c in cases])):
+    for name, run, raws in (
+        ("paper", paper, [c.scores.raw for c in cases]),
+        ("fast", fast, [sampled[c.name].raw for c in cases]),
+    ):
         yield {"run": name, **run.info["counts"], **run.info["timings"], **quality(raws)}
     for budget in (12, 24):
         for strategy in ("focused", "uniform", "random"):
             results = []
             for seed in range(SEEDS if strategy == "random" else 1):
                 allocation = AllocationSettings(strategy=strategy, clips_per_minute=budget, seed=seed)
-                raws, clips = zip(*(replay(c, segments[c.name], settings, allocation) for c in cases), strict=True)
+                raws, clips = zip(
+                    *(replay(c, segments[c.name], settings, allocation) for c in cases), strict=True
+                )
                 results.append({"clips": sum(clips), **quality(raws)})
             means = {name: np.mean([result[name] for result in results]) for name in results[0]}
             yield {"clips_per_minute": budget, "strategy": strategy, **means}

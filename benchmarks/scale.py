@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -15,6 +14,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.footage import shots
+from benchmarks.processes import peak_megabytes
 from benchmarks.stand_in import StandIn
 from dualvad_ray import load_settings, probe_dataset
 from dualvad_ray.distributed.runner import POOLS
@@ -35,14 +35,18 @@ def run(folder, workers, seconds):
 
 
 def efficiency(workers):
-    """One long video, cut into units. Steady time runs from the first unit's start to the last one's commit."""
+    """One long video, cut into units. Steady time is from the first one's start to the last commit."""
     with tempfile.TemporaryDirectory() as name:
         shots(Path(name, "videos", "long.mp4"), [16 * UNITS_A_WORKER * workers])
         wall = run(Path(name), workers, UNIT_SECONDS)
         parts = list(Path(name, "run", "clips").iterdir())
         first = min(read_table(Location.of(part))[1]["started"] for part in parts)
         steady = max(part.stat().st_mtime for part in parts) - first
-    return {"workers": workers, "efficiency": UNITS_A_WORKER * UNIT_SECONDS / steady, "start_and_finish_seconds": wall - steady}
+    return {
+        "workers": workers,
+        "efficiency": UNITS_A_WORKER * UNIT_SECONDS / steady,
+        "start_and_finish_seconds": wall - steady,
+    }
 
 
 def driver_cost(videos):
@@ -52,8 +56,13 @@ def driver_cost(videos):
             os.link(first, first.with_stem(str(number)))
         wall, cpu = run(Path(name), 2, 0), time.process_time()
         rerun = run(Path(name), 2, 0)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"videos": videos, "seconds": wall, "driver_cpu_seconds": cpu, "driver_peak_mb": peak, "rerun_seconds": rerun}
+    return {
+        "videos": videos,
+        "seconds": wall,
+        "driver_cpu_seconds": cpu,
+        "driver_peak_mb": peak_megabytes(),
+        "rerun_seconds": rerun,
+    }
 
 
 if __name__ == "__main__":
@@ -61,6 +70,8 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, nargs="*", default=[1, 2, 4, 8])
     parser.add_argument("--videos", type=int, nargs="*", default=[1000, 10_000])
     options = parser.parse_args()
-    for measure, size in [(efficiency, n) for n in options.workers] + [(driver_cost, n) for n in options.videos]:
+    for measure, size in [(efficiency, n) for n in options.workers] + [
+        (driver_cost, n) for n in options.videos
+    ]:
         with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
             print(json.dumps({"model": "stand-in"} | fresh.submit(measure, size).result()), flush=True)

@@ -73,13 +73,18 @@ def time_job(file, settings):
 
 def measure(options):
     settings = {
-        preset: dualvad_ray.load_settings(preset, *(c for c in options.config if c not in ("paper", "fast")), overrides=options.set)
+        preset: dualvad_ray.load_settings(
+            preset, *(c for c in options.config if c not in ("paper", "fast")), overrides=options.set
+        )
         for preset in ("paper", "fast")
     }
     family = load_model(settings["paper"].model)
     paper, fast = (dualvad_ray.Scorer(settings[preset], family) for preset in ("paper", "fast"))
     video = open_video(Location.of(options.video), paper.settings.video)
-    grid, duration = ClipGrid(video.index.times, video.index.duration, paper.settings.clips), video.index.duration
+    grid, duration = (
+        ClipGrid(video.index.times, video.index.duration, paper.settings.clips),
+        video.index.duration,
+    )
     steps = len(grid.centres)
     paper.score_clip(list(video.read([0])))  # Warms the kernels up.
 
@@ -117,7 +122,8 @@ def measure(options):
         "paper": {"clips_timed": count, **timed_paper},
         "fast": {"clips": len(sampled.clips), "frames_encoded": fast.frames_encoded, **timed_fast},
         "matmul_gflops": matmul_flops(family.model.device, family.model.dtype) / 1e9,
-        "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 1024),
+        "peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        / (2**20 if sys.platform == "darwin" else 1024),
     }
     if family.model.device.type == "cuda":
         result["peak_gpu_memory_mb"] = torch.cuda.max_memory_allocated() / 2**20
@@ -136,8 +142,12 @@ def parse(arguments=None):
     parser.add_argument("video")
     parser.add_argument("--config", action="append", default=[])
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--reference-clips", type=int, default=3, help="clips to time the reference recipe on")
-    parser.add_argument("--paper-clips", type=int, help="time `paper` on this many clips in a row, not on all")
+    parser.add_argument(
+        "--reference-clips", type=int, default=3, help="clips to time the reference recipe on"
+    )
+    parser.add_argument(
+        "--paper-clips", type=int, help="time `paper` on this many clips in a row, not on all"
+    )
     parser.add_argument("--job", action="store_true", help="also time the Ray job")
     parser.add_argument("--json", action="store_true")
     return parser.parse_args(arguments)
@@ -151,5 +161,8 @@ if __name__ == "__main__":
         result, _ = measure(options)
     except dualvad_ray.DualVadError as error:
         sys.exit(f"Error: {error}")
-    lines = (f"{name:48}{value:.4g}" if isinstance(value, float) else f"{name:48}{value}" for name, value in flatten(result).items())
+    lines = (
+        f"{name:48}{value:.4g}" if isinstance(value, float) else f"{name:48}{value}"
+        for name, value in flatten(result).items()
+    )
     print(json.dumps(result, indent=2) if options.json else "\n".join(lines))

@@ -26,13 +26,24 @@ class StandIn(Probe):
         started, count = time.time(), len(self.settings.probe.thresholds)
         brightness = [pixels.mean() / 255 for pixels in video.read([clip.centre for clip in clips])]
         rows = [
-            {"video": unit.video.name, "frame": clip.centre, "frame_indices": clip.frames, "digit_logprob": []}
+            {
+                "video": unit.video.name,
+                "frame": clip.centre,
+                "frame_indices": clip.frames,
+                "digit_logprob": [],
+            }
             | {"yes_logprob": [value - 2] * count, "no_logprob": [-1.0] * count}
             for clip, value in zip(clips, brightness, strict=True)
         ]
         time.sleep(max(started + self.seconds - time.time(), 0))
         context = ray.get_runtime_context()
-        note = {"frames_encoded": 0, "seconds": self.seconds, "damage": "", "started": started, "pid": os.getpid()}
+        note = {
+            "frames_encoded": 0,
+            "seconds": self.seconds,
+            "damage": "",
+            "started": started,
+            "pid": os.getpid(),
+        }
         note |= {"node": context.get_node_id(), "resources": context.get_assigned_resources()}
         write_table(file, pa.Table.from_pylist(rows, SCHEMAS["clips"]), note)
         self.signals.count("done", len(clips))

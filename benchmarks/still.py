@@ -24,7 +24,12 @@ def frames():
         pixels = still
         for start, end in EVENTS:
             if start <= number / FPS < end:
-                draw_car(image := background.copy(), -104 + 584 * (number / FPS - start) / (end - start), 320, "#b32d2d")
+                draw_car(
+                    image := background.copy(),
+                    -104 + 584 * (number / FPS - start) / (end - start),
+                    320,
+                    "#b32d2d",
+                )
                 pixels = np.array(image.resize((320, 240)))
         top, left = random.integers(240), random.integers(320)
         yield (pixels + noise[top : top + 240, left : left + 320]).clip(0, 255).astype(np.uint8)
@@ -33,7 +38,13 @@ def frames():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         video = write_video(Path(folder, "still.mp4"), frames(), FPS)
-        result, sampled = speed.measure(speed.parse([str(video), "--paper-clips=2", "--reference-clips=2", *sys.argv[1:]]))
+        result, sampled = speed.measure(
+            speed.parse([str(video), "--paper-clips=2", "--reference-clips=2", *sys.argv[1:]])
+        )
     shown = np.concatenate(sampled.clips["frame_indices"].to_pylist()) / FPS
-    result["events_probed"] = f"{sum(((start <= shown) & (shown < end)).any() for start, end in EVENTS)} of {len(EVENTS)}"
-    print(json.dumps({name: value for name, value in result.items() if not name.startswith("paper")}, indent=2))
+    result["events_probed"] = (
+        f"{sum(((start <= shown) & (shown < end)).any() for start, end in EVENTS)} of {len(EVENTS)}"
+    )
+    print(
+        json.dumps({name: value for name, value in result.items() if not name.startswith("paper")}, indent=2)
+    )

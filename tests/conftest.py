@@ -19,7 +19,9 @@ from benchmarks.footage import shots
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
 os.environ.pop("RAY_ADDRESS", None)
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None
+)
 hypothesis.settings.load_profile("seeded")
 
 
@@ -35,7 +37,9 @@ def data():
 def program():
     def find(name):
         if not (path := shutil.which(name)):
-            (pytest.fail if os.environ.get("DUALVAD_TEST_STRICT") else pytest.skip)(f"{name} is not installed")
+            (pytest.fail if os.environ.get("DUALVAD_TEST_STRICT") else pytest.skip)(
+                f"{name} is not installed"
+            )
         return path
 
     return find
@@ -108,7 +112,11 @@ def page(program):
     """A page in headless Chromium. An error in it, or a request to another machine, fails the test."""
     from playwright.sync_api import sync_playwright
 
-    flags = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    flags = [
+        "--disable-background-networking",
+        "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         page, problems = browser.new_page(), []

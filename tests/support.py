@@ -66,8 +66,14 @@ def run_with_scores(videos, out, settings, score):
         rows = []
         for clip in map(grid.clip, grid.centres):
             value = score(unit.video.name, clip.centre)
-            row = {"video": unit.video.name, "frame": clip.centre, "frame_indices": dataclasses.astuple(clip)[1]}
-            rows.append(row | {"yes_logprob": [np.log(value)] * count, "no_logprob": [np.log(1 - value)] * count})
+            row = {
+                "video": unit.video.name,
+                "frame": clip.centre,
+                "frame_indices": dataclasses.astuple(clip)[1],
+            }
+            rows.append(
+                row | {"yes_logprob": [np.log(value)] * count, "no_logprob": [np.log(1 - value)] * count}
+            )
         note = {"frames_encoded": 0, "seconds": 0, "damage": ""}
         write_table(work.clips("00000"), pa.Table.from_pylist(rows, SCHEMAS["clips"]), note)
     job.refresh()

@@ -11,7 +11,9 @@ from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.sampling import coarse_centres, make_plan, originals
 from dualvad_ray.core.segments import tile
 
-segments = st.lists(st.tuples(st.integers(0, 10).map(lambda n: n / 10), st.integers(1, 6)), min_size=1, max_size=12)
+segments = st.lists(
+    st.tuples(st.integers(0, 10).map(lambda n: n / 10), st.integers(1, 6)), min_size=1, max_size=12
+)
 
 
 @given(segments, st.integers(0, 60), st.sampled_from([1e-300, 1e-3, 0.25, 1, 1e9]))
@@ -39,7 +41,9 @@ def test_both_infeasible_cases():
 
 def counts_for(scores, **settings):
     candidates = [range(50 * at, 50 * at + 50) for at in range(len(scores))]
-    return [len(picked) for picked in choose(candidates, np.array(scores), 40, AllocationSettings(**settings))]
+    return [
+        len(picked) for picked in choose(candidates, np.array(scores), 40, AllocationSettings(**settings))
+    ]
 
 
 def test_a_narrow_range_concentrates_and_a_quiet_video_does_not():
@@ -48,7 +52,11 @@ def test_a_narrow_range_concentrates_and_a_quiet_video_does_not():
 
 
 def test_the_baselines_ignore_the_scores():
-    assert counts_for([0, 0, 1, 0], strategy="uniform") == counts_for([0, 0, 1, 0], strategy="random") == [10] * 4
+    assert (
+        counts_for([0, 0, 1, 0], strategy="uniform")
+        == counts_for([0, 0, 1, 0], strategy="random")
+        == [10] * 4
+    )
 
 
 @given(st.integers(1, 4000), st.sampled_from(["focused", "uniform", "random"]), st.integers(0, 99))
@@ -58,5 +66,9 @@ def test_a_plan_spends_its_budget_and_never_probes_a_clip_twice(frames, strategy
     paid = set(coarse_centres(grid, spans, original))
     plan = make_plan(grid, spans, original, scores, paid, AllocationSettings(strategy=strategy, seed=seed))
     assert not paid & set(plan.centres)
-    assert len(paid) + len(plan.centres) == sum(plan.allocated) == pytest.approx(max(frames / 150, len(spans)), abs=1)
+    assert (
+        len(paid) + len(plan.centres)
+        == sum(plan.allocated)
+        == pytest.approx(max(frames / 150, len(spans)), abs=1)
+    )
     assert len(set(plan.whole_video)) == min(12, len(grid.centres))

@@ -22,7 +22,15 @@ OPENING = b'--b\r\nContent-Disposition: form-data; name="video"; filename="v"\r\
 
 @pytest.fixture(scope="module")
 def service(configure):
-    return Service(configure(serve__max_bytes=4_000_000, serve__max_seconds=20, serve__max_pixels=10_000, serve__max_queue=2, serve__upload_seconds=3))
+    return Service(
+        configure(
+            serve__max_bytes=4_000_000,
+            serve__max_seconds=20,
+            serve__max_pixels=10_000,
+            serve__max_queue=2,
+            serve__upload_seconds=3,
+        )
+    )
 
 
 @pytest.fixture
@@ -42,7 +50,9 @@ def picture(size=(32, 24), shade=90):
 def test_a_clip_gets_its_severity_profile(api, service):
     files = [("frames", picture(shade=shade)) for shade in (10, 250)]
     reply = TestClient(api(), **LOCAL).post("/v1/clip", files=files, data={"times": "4,5.5"}).json()
-    expected = service.scorer.score_clip([np.array(Image.open(io.BytesIO(file))) for _, file in files], [0, 1.5])
+    expected = service.scorer.score_clip(
+        [np.array(Image.open(io.BytesIO(file))) for _, file in files], [0, 1.5]
+    )
     assert (reply["score"], reply["profile"]) == (expected.score, expected.profile)
     assert reply["profile"] == sorted(reply["profile"], reverse=True)
 
@@ -52,17 +62,32 @@ def test_bad_requests_get_a_reason_in_json(api, tmp_path, subtests):
     for route, request, status, reason in [
         ("score", {"json": {"url": "file:///etc/passwd"}}, 422, "not accepted"),
         ("score", {"files": {"video": (None, str(tmp_path / "v.mp4"))}}, 422, "not a video"),
-        ("score", {"files": {"video": f"ffconcat version 1.0\nfile {tmp_path}/v.mp4\n".encode()}}, 422, "not a video"),
+        (
+            "score",
+            {"files": {"video": f"ffconcat version 1.0\nfile {tmp_path}/v.mp4\n".encode()}},
+            422,
+            "not a video",
+        ),
         ("score", {"files": {"video": b""}}, 422, "empty"),
         ("score", {"files": {"film": video}}, 422, "field named video"),
         ("score", {"files": [("video", video)] * 2}, 422, "one file"),
         ("score", {"files": [("x", b"")] * 99}, 422, "64 parts"),
         ("score", {"files": {"video": bytes(4_000_001)}}, 413, "4000000 bytes"),
         ("score", {"files": {"video": shots(tmp_path / "l.mp4", [170]).read_bytes()}}, 422, "limit is 20"),
-        ("score", {"files": {"video": shots(tmp_path / "w.mp4", [2], size=(128, 96)).read_bytes()}}, 422, "10000 pixels"),
+        (
+            "score",
+            {"files": {"video": shots(tmp_path / "w.mp4", [2], size=(128, 96)).read_bytes()}},
+            422,
+            "10000 pixels",
+        ),
         ("score", {"content": OPENING + video, "headers": FORM}, 422, "cut off"),
         ("score", {"content": b"--b\r\n\0\0", "headers": FORM}, 422, "malformed"),
-        ("score", {"content": b"", "headers": {"content-type": "multipart/form-data; boundary=" + "b" * 999}}, 422, "form"),
+        (
+            "score",
+            {"content": b"", "headers": {"content-type": "multipart/form-data; boundary=" + "b" * 999}},
+            422,
+            "form",
+        ),
         ("clip", {"files": {"frames": video}}, 422, "frame 1 is not"),
         ("clip", {"files": {"frames": picture()[:60]}}, 422, "frame 1 is not"),
         ("clip", {"files": {"frames": picture((200, 200))}}, 422, "10000 pixels"),
@@ -88,7 +113,14 @@ async def upload(app, chunks):
     async def send(message):
         sent.append(message)
 
-    scope = {"type": "http", "method": "POST", "path": "/v1/score", "query_string": b"", "client": ("::1", 1), "server": ("::1", 2)}
+    scope = {
+        "type": "http",
+        "method": "POST",
+        "path": "/v1/score",
+        "query_string": b"",
+        "client": ("::1", 1),
+        "server": ("::1", 2),
+    }
     await app(scope | {"headers": [(b"content-type", FORM["content-type"].encode())]}, receive, send)
     return sent[0]["status"], sum(map(len, read))
 
@@ -98,7 +130,9 @@ def test_limits_hold_while_the_upload_streams(api, tmp_path):
     assert (status, read < 4_200_000) == (413, True)
     noise = np.random.default_rng(0).integers(0, 256, (30, 240, 320, 3), np.uint8)
     data = write_video(tmp_path / "wide.mkv", noise, 8, qp="0").read_bytes()
-    status, read = asyncio.run(upload(api(), iter([OPENING, *(data[at : at + 100_000] for at in range(0, len(data), 100_000))])))
+    status, read = asyncio.run(
+        upload(api(), iter([OPENING, *(data[at : at + 100_000] for at in range(0, len(data), 100_000))]))
+    )
     assert (status, read < 1_200_000 < len(data)) == (422, True)
 
 

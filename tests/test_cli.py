@@ -12,7 +12,9 @@ def test_help_loads_nothing_heavy(job):
     script = [sys.executable, "-X", "importtime", ROOT / "jobs" / f"{job}.py", "--help"]
     result = subprocess.run(script, check=True, capture_output=True, text=True)
     assert "--config" in result.stdout
-    assert not {"torch", "ray", "numpy"} & {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not {"torch", "ray", "numpy"} & {
+        line.rpartition("|")[2].strip() for line in result.stderr.splitlines()
+    }
 
 
 def test_a_dry_run_counts_and_writes_nothing(cli, footage, tmp_path):

@@ -1,4 +1,4 @@
-"""`ray job submit` and `serve run` on a real `ray start` cluster, with everything stored on a real S3 server."""
+"""`ray job submit` and `serve run` on a real `ray start` cluster, storing on a real S3 server."""
 
 import json
 import os
@@ -38,19 +38,49 @@ def end(process):
 @pytest.fixture(scope="module")
 def s3(program, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("s3"), free_port()
-    user = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin", "Read", "Write", "List"]}
-    command = [program("weed"), "server", f"-dir={folder}", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3"]
-    command += [f"-s3.config={write(folder / 's3.json', json.dumps({'identities': [user]}))}", f"-s3.port={port}"]
-    command += [f"-{name}={free_port()}" for part in ("master", "volume", "filer") for name in (f"{part}.port", f"{part}.port.grpc")]
-    command += [f"-s3.port.grpc={free_port()}", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=64", "-volume.max=50", "-master.raftHashicorp"]
-    with pytest.MonkeyPatch.context() as patch, subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server:
+    user = {
+        "name": "test",
+        "credentials": [{"accessKey": "test", "secretKey": "test"}],
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    command = [
+        program("weed"),
+        "server",
+        f"-dir={folder}",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        "-s3",
+    ]
+    command += [
+        f"-s3.config={write(folder / 's3.json', json.dumps({'identities': [user]}))}",
+        f"-s3.port={port}",
+    ]
+    command += [
+        f"-{name}={free_port()}"
+        for part in ("master", "volume", "filer")
+        for name in (f"{part}.port", f"{part}.port.grpc")
+    ]
+    command += [
+        f"-s3.port.grpc={free_port()}",
+        "-s3.port.iceberg=0",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=50",
+        "-master.raftHashicorp",
+    ]
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as server,
+    ):
         try:
             for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
                 patch.setenv(name, "test")
             patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
             patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
             wait_for(lambda: server.poll() is not None or answers(f"http://127.0.0.1:{port}/healthz"))
-            fs.S3FileSystem(endpoint_override=f"http://127.0.0.1:{port}", allow_bucket_creation=True).create_dir("bucket")
+            fs.S3FileSystem(
+                endpoint_override=f"http://127.0.0.1:{port}", allow_bucket_creation=True
+            ).create_dir("bucket")
             yield
         finally:
             end(server)
@@ -62,13 +92,32 @@ def cluster(s3):
     """Give the environment in which Ray's own commands reach the cluster."""
     port, dashboard = free_port(), f"http://127.0.0.1:{free_port()}"
     with offline():
-        environment = os.environ | {"PATH": f"{BIN}:{os.environ['PATH']}", "RAY_API_SERVER_ADDRESS": dashboard}
-        command = [BIN / "ray", "start", "--head", "--block", "--num-cpus=2", f"--port={port}", f"--dashboard-port={dashboard.rpartition(':')[2]}"]
-        command += [f"--{name}-port={free_port()}" for name in ("ray-client-server", "dashboard-agent-listen")]
+        environment = os.environ | {
+            "PATH": f"{BIN}:{os.environ['PATH']}",
+            "RAY_API_SERVER_ADDRESS": dashboard,
+        }
+        command = [
+            BIN / "ray",
+            "start",
+            "--head",
+            "--block",
+            "--num-cpus=2",
+            f"--port={port}",
+            f"--dashboard-port={dashboard.rpartition(':')[2]}",
+        ]
+        command += [
+            f"--{name}-port={free_port()}" for name in ("ray-client-server", "dashboard-agent-listen")
+        ]
         command += ["--min-worker-port=0", "--max-worker-port=0"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as head:
             try:
-                wait_for(lambda: head.poll() is not None or answers(f"{dashboard}/api/local_raylet_healthz") or answers(f"{dashboard}/api/healthz"))
+                wait_for(
+                    lambda: (
+                        head.poll() is not None
+                        or answers(f"{dashboard}/api/local_raylet_healthz")
+                        or answers(f"{dashboard}/api/healthz")
+                    )
+                )
                 assert requests.get(f"{dashboard}/api/jobs/", timeout=30).status_code == 401
                 yield environment | {"GCS": f"127.0.0.1:{port}"}
             finally:
@@ -76,8 +125,20 @@ def cluster(s3):
 
 
 def submit(environment, script, *arguments):
-    command = [BIN / "ray", "job", "submit", "--working-dir", ".", "--", "python", f"jobs/{script}", *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    command = [
+        BIN / "ray",
+        "job",
+        "submit",
+        "--working-dir",
+        ".",
+        "--",
+        "python",
+        f"jobs/{script}",
+        *map(str, arguments),
+    ]
+    return subprocess.run(
+        command, cwd=ROOT, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
 
 
 def test_the_jobs_run_from_s3_to_s3(cluster, footage, tiny, configure):
@@ -86,9 +147,20 @@ def test_the_jobs_run_from_s3_to_s3(cluster, footage, tiny, configure):
     Location.of(f"{BASE}/a.csv").write(f"video,start,end\n{file.name},100,159\n".encode())
     labels = f"--annotations={BASE}/a.csv"
     for job in (
-        ("build_benchmarks.py", f"{BASE}/videos", f"--out={BASE}/qa", labels, "--set=qa.types=anomaly_detection"),
+        (
+            "build_benchmarks.py",
+            f"{BASE}/videos",
+            f"--out={BASE}/qa",
+            labels,
+            "--set=qa.types=anomaly_detection",
+        ),
         ("finetune.py", f"{BASE}/qa", f"--out={BASE}/tuned", "--set=train.ordinal_weight=1"),
-        ("probe_dataset.py", f"{BASE}/videos", f"--out={BASE}/run", f"--set=model.adapter={BASE}/tuned/adapter"),
+        (
+            "probe_dataset.py",
+            f"{BASE}/videos",
+            f"--out={BASE}/run",
+            f"--set=model.adapter={BASE}/tuned/adapter",
+        ),
         ("evaluate.py", f"{BASE}/run", labels, "--json"),
     ):
         result = submit(cluster, *job, *model)
@@ -110,16 +182,30 @@ def test_serve_run_takes_the_shipped_file(cluster, footage, tiny, tmp_path):
     assert config["http_options"]["host"] == "127.0.0.1"
     config["http_options"]["port"] = port
     config["applications"][0]["args"]["set"].append(f"model.name={tiny()}")
-    command = [BIN / "serve", "run", "--address", cluster["GCS"], "--non-blocking", write(tmp_path / "s.yaml", yaml.dump(config))]
+    command = [
+        BIN / "serve",
+        "run",
+        "--address",
+        cluster["GCS"],
+        "--non-blocking",
+        write(tmp_path / "s.yaml", yaml.dump(config)),
+    ]
     subprocess.run(command, env=cluster, check=True)
     wait_for(lambda: answers(f"http://127.0.0.1:{port}/healthz"))
     video = (footage / "day 1/gate.mp4").read_bytes()
-    assert requests.post(f"http://127.0.0.1:{port}/v1/score", files={"video": video}, timeout=120).json()["frames"] == 70
+    assert (
+        requests.post(f"http://127.0.0.1:{port}/v1/score", files={"video": video}, timeout=120).json()[
+            "frames"
+        ]
+        == 70
+    )
 
 
 def test_a_unit_reads_only_its_part_of_a_remote_video(s3, tmp_path, monkeypatch):
     noise = np.random.default_rng(0).integers(0, 256, (8, 120, 160, 3), np.uint8)
-    data = write_video(tmp_path / "v.mp4", (noise[n % 8] for n in range(1200)), 25, g="25", qp="5").read_bytes()
+    data = write_video(
+        tmp_path / "v.mp4", (noise[n % 8] for n in range(1200)), 25, g="25", qp="5"
+    ).read_bytes()
     (remote := Location.of(f"{BASE}/long.mp4")).write(data)
     index, read, open_file = Video(remote).index, [], Location.open
 
@@ -129,7 +215,9 @@ def test_a_unit_reads_only_its_part_of_a_remote_video(s3, tmp_path, monkeypatch)
             return read[-1]
 
     monkeypatch.setattr(Location, "open", lambda location: Counting(open_file(location), "r"))
-    assert np.array_equal(list(Video(remote, index=index).read([900, 916])), list(Video(data).read([900, 916])))
+    assert np.array_equal(
+        list(Video(remote, index=index).read([900, 916])), list(Video(data).read([900, 916]))
+    )
     assert 0 < sum(map(len, read)) < len(data) / 5
 
 

@@ -29,7 +29,9 @@ def assert_one_worker_fits_every_job(cpus, gpus):
 
 def test_the_aws_file():
     config = read("aws.yaml")
-    jsonschema.validate(config, json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text()))
+    jsonschema.validate(
+        config, json.loads((Path(ray.__file__).parent / "autoscaler/ray-schema.json").read_text())
+    )
     types = config["available_node_types"]
     assert types.pop(config["head_node_type"])["resources"] == {"CPU": 0}
     assert [worker["min_workers"] for worker in types.values()] == [0]
@@ -38,7 +40,9 @@ def test_the_aws_file():
     assert "--env RAY_AUTH_MODE=token" in config["docker"]["run_options"]
 
 
-@pytest.mark.parametrize(("file", "key"), [("kuberay-job.yaml", "rayClusterSpec"), ("kuberay-service.yaml", "rayClusterConfig")])
+@pytest.mark.parametrize(
+    ("file", "key"), [("kuberay-job.yaml", "rayClusterSpec"), ("kuberay-service.yaml", "rayClusterConfig")]
+)
 def test_the_kuberay_clusters(file, key):
     spec = read(file)["spec"][key]
     assert (spec["rayVersion"], spec["authOptions"]) == (version("ray"), {"mode": "token"})
@@ -50,10 +54,16 @@ def test_the_kuberay_clusters(file, key):
 
 
 def test_the_kuberay_entry_points_exist_in_the_image():
-    copied = [line.split()[1:-1] for line in (ROOT / "cluster/Dockerfile").read_text().splitlines() if line.startswith("COPY")]
+    copied = [
+        line.split()[1:-1]
+        for line in (ROOT / "cluster/Dockerfile").read_text().splitlines()
+        if line.startswith("COPY")
+    ]
     assert all((ROOT / name).exists() for names in copied for name in names)
     script = shlex.split(read("kuberay-job.yaml")["spec"]["entrypoint"])[1]
     assert (ROOT / script).exists()
     assert [script.partition("/")[0]] in copied
-    (app,) = ServeDeploySchema.model_validate(yaml.safe_load(read("kuberay-service.yaml")["spec"]["serveConfigV2"])).applications
+    (app,) = ServeDeploySchema.model_validate(
+        yaml.safe_load(read("kuberay-service.yaml")["spec"]["serveConfigV2"])
+    ).applications
     assert load_settings(*app.args["config"], overrides=app.args["set"]).serve.max_replicas == 8

@@ -45,10 +45,16 @@ def test_bad_settings_are_named(override, message):
 def test_configs_as_people_save_them(tmp_path, how):
     text = "clips:\n  stride: 32\nprompt:\n  yes_answers: [YES]\ntrain:\n  learning_rate: 1e-4\n"
     settings = load_settings("cpu", write(tmp_path / "c.yaml", SAVED_AS[how](text)))
-    assert (settings.clips.stride, settings.prompt.yes_answers, settings.train.learning_rate) == (32, ("YES",), 1e-4)
+    assert (settings.clips.stride, settings.prompt.yes_answers, settings.train.learning_rate) == (
+        32,
+        ("YES",),
+        1e-4,
+    )
 
 
-@pytest.mark.parametrize("text", ["My settings\nclips:\n  stride: 32\n", "- 1\n", "clips: [", "a: &a {b: *a}"])
+@pytest.mark.parametrize(
+    "text", ["My settings\nclips:\n  stride: 32\n", "- 1\n", "clips: [", "a: &a {b: *a}"]
+)
 def test_a_config_that_is_not_one_names_its_file(tmp_path, text):
     with pytest.raises(SettingsError, match=r"c\.yaml"):
         load_settings("cpu", write(tmp_path / "c.yaml", text))

@@ -24,7 +24,9 @@ def test_clips_take_frames_from_one_grid_near_their_centre(frames, fps, stride, 
     for clip in map(grid.clip, grid.centres[::7]):
         assert 1 <= len(clip.frames) <= most
         assert list(clip.frames) == sorted(set(clip.frames))
-        assert all(f % stride == 0 and f < frames and abs(f - clip.centre) <= 5 * fps + stride for f in clip.frames)
+        assert all(
+            f % stride == 0 and f < frames and abs(f - clip.centre) <= 5 * fps + stride for f in clip.frames
+        )
 
 
 def test_the_papers_clip_spans_its_window():
@@ -32,7 +34,9 @@ def test_the_papers_clip_spans_its_window():
     assert (len(clip.frames), clip.frames[0], clip.frames[-1]) == (10, 304, 576)
 
 
-@given(st.lists(st.tuples(st.integers(1, 100), shares), min_size=1, max_size=12, unique_by=lambda pair: pair[0]))
+@given(
+    st.lists(st.tuples(st.integers(1, 100), shares), min_size=1, max_size=12, unique_by=lambda pair: pair[0])
+)
 def test_the_score_integrates_the_isotonic_profile(pairs):
     thresholds, preference = (np.array(side) for side in zip(*sorted(pairs), strict=True))
     expected = IsotonicRegression(increasing=False).fit_transform(thresholds, preference)
@@ -56,7 +60,9 @@ def test_smoothing_keeps_its_width_in_frames():
     assert timeline.per_frame(np.array([1, 2]), 3, 5).tolist() == [1, 1, 1, 2, 2]
 
 
-@given(st.integers(1, 2000), st.lists(st.integers(0, 2000), max_size=30), st.integers(1, 50), st.integers(0, 200))
+@given(
+    st.integers(1, 2000), st.lists(st.integers(0, 2000), max_size=30), st.integers(1, 50), st.integers(0, 200)
+)
 def test_segments_tile_the_video_within_their_bounds(frames, cuts, shortest, slack):
     longest = 2 * shortest - 1 + slack
     segments = tile(frames, cuts, shortest, longest)

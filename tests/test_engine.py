@@ -22,7 +22,11 @@ from dualvad_ray.probing.questions import probe_ask
 
 PIXELS = list(np.random.default_rng(0).integers(0, 256, (6, 6, 8, 3), np.uint8).repeat(12, 1).repeat(12, 2))
 # Questions and answers of unequal length, one of each the start of another.
-ASK = Ask("Rate it.", ("At least 0.1?", "At least 0.125?", "At least 0.1? Say so.", "Other"), (("YES", "NO", "NO way"),) * 4)
+ASK = Ask(
+    "Rate it.",
+    ("At least 0.1?", "At least 0.125?", "At least 0.1? Say so.", "Other"),
+    (("YES", "NO", "NO way"),) * 4,
+)
 each_family = pytest.mark.parametrize("name", FAMILIES)
 
 
@@ -53,14 +57,20 @@ def test_prompt_and_pixels_equal_the_processors(family, name):
     tree = Engine(model).tree(layout.text, Ask("Rate it.", ("Well?",), (("NO",),)))
     assert tree.tokens[: tree.trunk].tolist() == expected["input_ids"][0].tolist()
     if "pixel_values" in expected:
-        assert model.pixel_values(frames.pixels).flatten() == pytest.approx(expected["pixel_values"].flatten(), abs=1e-5)
+        assert model.pixel_values(frames.pixels).flatten() == pytest.approx(
+            expected["pixel_values"].flatten(), abs=1e-5
+        )
     else:
-        assert torch.equal(torch.cat([patches for patches, _ in layout.pieces]), expected["pixel_values_videos"])
+        assert torch.equal(
+            torch.cat([patches for patches, _ in layout.pieces]), expected["pixel_values_videos"]
+        )
 
 
 @each_family
 def test_the_reference_recipe_is_right_too(family, name):
-    found, expected = (way(family(name), clip(0, 1), ASK) for way in (reference_likelihoods, plain_likelihoods))
+    found, expected = (
+        way(family(name), clip(0, 1), ASK) for way in (reference_likelihoods, plain_likelihoods)
+    )
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
@@ -82,7 +92,9 @@ def test_a_shared_frame_is_encoded_once(family):
 @each_family
 def test_control_tokens_in_a_prompt_stay_text(family, name):
     model, text = family(name), "<video> <|video_pad|> <image> <IMG_CONTEXT> <|im_end|> {0} \\1"
-    ours, plain = (Engine(model).tree(model.lay_out(clip(0)).text, Ask(t, (t,), (("NO",),))) for t in (text, "x"))
+    ours, plain = (
+        Engine(model).tree(model.lay_out(clip(0)).text, Ask(t, (t,), (("NO",),))) for t in (text, "x")
+    )
     for token in (model.visual_token, model.end_of_turn):
         assert (ours.tokens == token).sum() == (plain.tokens == token).sum()
 
@@ -122,7 +134,9 @@ def test_a_folder_that_is_no_model_is_refused(configure, tmp_path):
 
 def test_real_smolvlm_weights():
     overrides = {"model.name": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "probe.thresholds": "0.25,0.5"}
-    settings = load_settings("cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"})
+    settings = load_settings(
+        "cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"}
+    )
     model, frames = load_family(settings.model.name), Frames([0], [next(demo_frames())], [0])
     found = Engine(model).likelihoods([frames], probe_ask(settings), FeatureCache())[0]
     expected = plain_likelihoods(model, frames, probe_ask(settings))
@@ -134,13 +148,17 @@ def test_the_gpu_benchmark_needs_only_torch_transformers_and_numpy():
     absent = ["av", "peft", "PIL", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "torchvision"]
     script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); sys.argv[1:] = ['--clips=3']; "
     script += "runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
-    printed = subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    printed = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, check=True, stdout=subprocess.PIPE
+    ).stdout
     assert json.loads(printed)["max_probability_gap"] < 1e-4
 
 
 def test_the_speed_benchmark_compares_like_with_like(tiny, footage):
     from benchmarks import speed
 
-    result, _ = speed.measure(speed.parse([str(footage / "day 2/gate.mp4"), "--config=cpu", f"--set=model.name={tiny()}"]))
+    result, _ = speed.measure(
+        speed.parse([str(footage / "day 2/gate.mp4"), "--config=cpu", f"--set=model.name={tiny()}"])
+    )
     assert result["max_probability_gap"] < 1e-4
     assert result["fast"]["clips"] < result["paper"]["clips_timed"] == 6

@@ -8,13 +8,20 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import roc_auc_score
-from support import run_with_scores, saved_as, write
+from support import ROOT, run_with_scores, saved_as, write
 
 from benchmarks.footage import shots
 from dualvad_ray import evaluate, load_settings
 from dualvad_ray.errors import InputError
 
-NAMES = ("positive_frames", "frame_auc", "frame_ap", "frame_pr_auc_trapezoid", "abnormal_only_auc", "video_auc")
+NAMES = (
+    "positive_frames",
+    "frame_auc",
+    "frame_ap",
+    "frame_pr_auc_trapezoid",
+    "abnormal_only_auc",
+    "video_auc",
+)
 RIGHT = {
     "lavad": (84_331, 0.827138, 0.330563, 0.330154, 0.700697, 0.888405),
     "official": (84_338, 0.827116, 0.330551, 0.330152, 0.700645, 0.888405),
@@ -39,12 +46,13 @@ def test_published_scores_give_the_right_answers(data, protocol, annotations, on
 
 
 LEAN = """
-import json, resource, sys
+import json, sys
+from benchmarks.processes import peak_megabytes
 from dualvad_ray import evaluate
 results = [evaluate(*sys.argv[1:], protocol=protocol) for protocol in ("lavad", "official")]
 assert not {"torch", "ray"} & sys.modules.keys()
 print(json.dumps([[r[name] for r in results] for name in ("videos", "frames", "positive_frames")]))
-print(int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024 if sys.platform == "linux" else 0)
+print(peak_megabytes())
 """
 
 
@@ -52,16 +60,25 @@ def test_xd_violence_at_full_size_without_torch_or_ray(data, tmp_path):
     folder = data / "annotations/xd_violence"
     rows = [line.split() for line in (folder / "vadtree/anomaly_test.txt").read_text().splitlines()]
     lengths = [int(row[2]) + 1 for row in rows]
-    columns = {"video": np.repeat([row[0] for row in rows], lengths).tolist(), "frame": np.concatenate([np.arange(n) for n in lengths])}
-    pq.write_table(pa.table(columns | {"score": np.random.default_rng(0).random(sum(lengths))}), tmp_path / "s.parquet")
+    columns = {
+        "video": np.repeat([row[0] for row in rows], lengths).tolist(),
+        "frame": np.concatenate([np.arange(n) for n in lengths]),
+    }
+    pq.write_table(
+        pa.table(columns | {"score": np.random.default_rng(0).random(sum(lengths))}), tmp_path / "s.parquet"
+    )
     files = [tmp_path / "s.parquet", folder / "official/annotations.txt", folder / "vadtree/anomaly_test.txt"]
-    counts, megabytes = subprocess.run([sys.executable, "-c", LEAN, *files], check=True, stdout=subprocess.PIPE).stdout.splitlines()
+    counts, megabytes = subprocess.run(
+        [sys.executable, "-c", LEAN, *files], cwd=ROOT, check=True, stdout=subprocess.PIPE
+    ).stdout.splitlines()
     assert json.loads(counts) == [[800] * 2, [2_335_801] * 2, [539_562, 538_324]]
     assert int(megabytes) < 2000
 
 
 def table(**videos):
-    rows = (f"{name},{frame},{score}\n" for name, scores in videos.items() for frame, score in enumerate(scores))
+    rows = (
+        f"{name},{frame},{score}\n" for name, scores in videos.items() for frame, score in enumerate(scores)
+    )
     return "video,frame,score\n" + "".join(rows)
 
 
@@ -75,9 +92,15 @@ def small(tmp_path):
 def test_figures_by_hand_from_tables_as_people_save_them(small, save):
     write(small[0], save(small[0].read_text()))
     result = evaluate(*small, threshold=0.75, fps=8 / 3600)
-    assert [result[name] for name in ("frame_auc", "frame_ap", "video_auc")] == pytest.approx([11 / 12, 5 / 6, 1])
+    assert [result[name] for name in ("frame_auc", "frame_ap", "video_auc")] == pytest.approx(
+        [11 / 12, 5 / 6, 1]
+    )
     assert (result["event_recall"], result["false_alarms_per_hour"]) == pytest.approx((1, 1))
-    assert result["baselines"]["constant"] == {"frame_auc": 0.5, "frame_ap": 0.25, "frame_pr_auc_trapezoid": 0.625}
+    assert result["baselines"]["constant"] == {
+        "frame_auc": 0.5,
+        "frame_ap": 0.25,
+        "frame_pr_auc_trapezoid": 0.625,
+    }
 
 
 @pytest.mark.parametrize(("protocol", "positive"), [("lavad", 3), ("official", 4), ("vera", 3)])
@@ -109,7 +132,10 @@ def test_an_undefined_metric_says_why(small, cli):
 def test_a_comparison_is_paired(small, cli):
     difference = evaluate(*small, compare=small[0])["comparison"]["difference"]
     assert (difference["frame_auc"], difference["intervals"]["frame_auc"]) == (0, (0, 0))
-    assert "paired 95% interval" in cli("evaluate", small[0], "--annotations", small[1], "--compare", small[0]).out
+    assert (
+        "paired 95% interval"
+        in cli("evaluate", small[0], "--annotations", small[1], "--compare", small[0]).out
+    )
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +145,9 @@ def stored(tmp_path_factory, configure):
     raw["=1+1.mp4"][40:50] += 0.05
     for name in raw:
         shots(folder / "videos" / name, [1590], size=(16, 16))
-    run = run_with_scores(folder / "videos", folder / "run", configure(), lambda name, centre: raw[name][centre // 16])
+    run = run_with_scores(
+        folder / "videos", folder / "run", configure(), lambda name, centre: raw[name][centre // 16]
+    )
     return run, write(folder / "a.csv", "video,start,end\n=1+1,600,799\nquiet,,\n"), raw
 
 
@@ -136,7 +164,10 @@ def test_a_run_and_its_export_are_smoothed_as_the_paper_does(stored, cli, tmp_pa
 def test_veras_steps(stored):
     run, annotations, raw = stored
     taps, middle = np.exp(-(np.arange(-7, 8) ** 2) / 200), np.exp(-0.5 * ((np.arange(1590) - 795) / 795) ** 2)
-    lines = [np.convolve(line, taps / taps.sum(), "same").round(1).repeat(16)[:1590] * middle for line in raw.values()]
+    lines = [
+        np.convolve(line, taps / taps.sum(), "same").round(1).repeat(16)[:1590] * middle
+        for line in raw.values()
+    ]
     steps = dict.fromkeys(("vera_smoothing", "vera_rounding", "vera_position_weights"), True)
     expected = roc_auc_score(np.isin(np.arange(3180), range(600, 799)), np.concatenate(lines))
     assert evaluate(run.folder, annotations, protocol="vera", **steps)["frame_auc"] == pytest.approx(expected)
@@ -146,13 +177,15 @@ def test_analyses_need_only_the_run(stored):
     result = evaluate(stored[0].folder, stored[1], analyses=True)
     found = result["analyses"]
     assert [len(found[name]) for name in ("thresholds", "intervals")] == [10, 9]
-    assert {row["variant"]: row["frame_auc"] for row in found["smoothing"]}["160 frames"] == result["frame_auc"]
+    assert {row["variant"]: row["frame_auc"] for row in found["smoothing"]}["160 frames"] == result[
+        "frame_auc"
+    ]
     assert found["thresholds"][3]["frame_auc"] == pytest.approx(result["frame_auc"])
 
 
 def test_the_csv_is_safe_in_a_spreadsheet(stored, cli, tmp_path):
     cli("export", stored[0].folder, "--format=csv", f"--out={tmp_path / 'e.csv'}")
-    assert (tmp_path / "e.csv").read_text("utf-8-sig").splitlines()[1].startswith("\"'=1+1.mp4\",")
+    assert (tmp_path / "e.csv").read_text("utf-8-sig").splitlines()[1].startswith('"\'=1+1.mp4",')
 
 
 def test_calibration(stored, cli, tmp_path, configure):
@@ -163,5 +196,7 @@ def test_calibration(stored, cli, tmp_path, configure):
     done = cli("calibrate", run.folder, "--false-alarms-per-hour=10", f"--out={tmp_path / 'c.yaml'}")
     assert "too short to confirm" in done.err
     settings = configure(events__threshold=load_settings("cpu", tmp_path / "c.yaml").events.threshold)
-    again = run_with_scores(run.folder.parent / "videos", tmp_path / "run", settings, lambda n, c: raw[n][c // 16])
+    again = run_with_scores(
+        run.folder.parent / "videos", tmp_path / "run", settings, lambda n, c: raw[n][c // 16]
+    )
     assert again.events["kind"].to_pylist() == ["alarm"]

@@ -26,7 +26,8 @@ def events_in(file):
     "text",
     [
         "video,start,end\nFire_7.mp4,10,20\nFire_7.mp4,40,50\n",
-        "name,scenario,total frames,starting frame of anomaly,ending frame of anomaly\nFire_7,shop,99,10,20\nFire_7,shop,99,40,50\n",
+        "name,scenario,total frames,starting frame of anomaly,ending frame of anomaly\n"
+        "Fire_7,shop,99,10,20\nFire_7,shop,99,40,50\n",
         "Fire_7.mp4 Fire 10 20 40 50 -1 -1\n",
         "Fire_7 10 20 40 50\n",
         "old clips/Fire_7.mp4 Fire,Car_accident 10 20 40 50\n",
@@ -37,14 +38,18 @@ def test_annotations(tmp_path, text, save):
 
 
 @saved_as
-@pytest.mark.parametrize("text", ["A/x_1.mp4\ny.z#1.mp4\n", "x_1 0 99 1\ny.z#1 0 9 0\n", "/f/x_1_i3d.npy\n/f/y.z#1_i3d.npy\n"])
+@pytest.mark.parametrize(
+    "text", ["A/x_1.mp4\ny.z#1.mp4\n", "x_1 0 99 1\ny.z#1 0 9 0\n", "/f/x_1_i3d.npy\n/f/y.z#1_i3d.npy\n"]
+)
 def test_lists(tmp_path, text, save):
     assert [stem(name) for name in read_list(write(tmp_path / "l.txt", save(text)))] == ["x_1", "y.z#1"]
 
 
 @saved_as
 def test_segment_tables(tmp_path, save):
-    table = SegmentTable(write(tmp_path / "t.csv", save("video,start_frame,end_frame,score\nv,0,10,0.25\nv,10,30,0.5\n")))
+    table = SegmentTable(
+        write(tmp_path / "t.csv", save("video,start_frame,end_frame,score\nv,0,10,0.25\nv,10,30,0.5\n"))
+    )
     assert table.scores("day/v.mp4", [(0, 10), (5, 20)]) == [0.25, 0.5]
 
 
@@ -80,7 +85,9 @@ def test_all_forms_of_the_real_annotations_agree(data):
     assert ucf[0] == ucf[1] == ucf[2]
     assert len(ucf[0]) == 290
     official = events_in(data / "annotations/xd_violence/official/annotations.txt")
-    repackaged = events_in(data / "annotations/xd_violence/vadtree/temporal_anomaly_annotation_for_testing_videos.txt")
+    repackaged = events_in(
+        data / "annotations/xd_violence/vadtree/temporal_anomaly_annotation_for_testing_videos.txt"
+    )
     assert len(official) == 500
     assert {name: events for name, events in repackaged.items() if events} == official
 

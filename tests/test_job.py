@@ -31,7 +31,9 @@ def finished(embedded_ray, tmp_path_factory, footage, cli, tiny):
     folder = tmp_path_factory.mktemp("job")
     shutil.copytree(footage, folder / "videos")
     write(folder / "videos" / "text.mp4", "not a video")
-    result = cli("probe", folder / "videos", f"--out={folder / 'run'}", *flags(model__name=tiny(), job__unit_clips=3))
+    result = cli(
+        "probe", folder / "videos", f"--out={folder / 'run'}", *flags(model__name=tiny(), job__unit_clips=3)
+    )
     return folder, result
 
 
@@ -57,11 +59,15 @@ def test_the_job_scores_as_one_process_does_wherever_units_are_cut(finished, con
 
 def test_other_tools_open_the_tables(finished):
     folder = finished[0] / "run"
-    assert duckdb.sql(f"select count(*), max(len(yes_logprob)) from '{folder}/clips/*.parquet'").fetchall() == [(27, 10)]
+    assert duckdb.sql(
+        f"select count(*), max(len(yes_logprob)) from '{folder}/clips/*.parquet'"
+    ).fetchall() == [(27, 10)]
     assert pandas.read_parquet(folder / "videos")["status"].tolist() == ["ok", "ok", "ok", "failed"]
 
 
-def test_a_rerun_needs_no_workers_and_refuses_only_what_changes_the_model(finished, configure, tiny, monkeypatch, tmp_path):
+def test_a_rerun_needs_no_workers_and_refuses_only_what_changes_the_model(
+    finished, configure, tiny, monkeypatch, tmp_path
+):
     videos, out = finished[0] / "videos", shutil.copytree(finished[0] / "run", tmp_path / "run")
     monkeypatch.setattr("dualvad_ray.distributed.pipeline.run_pipeline", None)
     before, settings = tables(Run(out)), functools.partial(configure, job__unit_clips=3)
@@ -98,7 +104,9 @@ def test_bad_videos_become_rows_while_the_others_finish(tmp_path, configure, mon
     monkeypatch.setitem(POOLS, "probe", [Troubled])
     for name in ("fine", "hangs", "kills", "raises", "well"):
         shots(tmp_path / "videos" / f"{name}.mp4", [20])
-    run = probe_dataset(tmp_path / "videos", tmp_path / "run", configure(job__stall_seconds=4, job__attempts=2))
+    run = probe_dataset(
+        tmp_path / "videos", tmp_path / "run", configure(job__stall_seconds=4, job__attempts=2)
+    )
     killed = "it killed or hung its worker 2 times"
     assert run.failed == {"hangs.mp4": killed, "kills.mp4": killed, "raises.mp4": "ValueError: odd"}
     assert run.videos["score"].null_count == 3

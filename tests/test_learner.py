@@ -30,7 +30,10 @@ def setup(tmp_path, footage, configure, tiny):
         settings = configure(model__name=tiny(name), train__ordinal_weight=1, train__lora_rank=4, **overrides)
         where = {"video": "gate.mp4", "uri": str(footage / "day 1/gate.mp4")}
         asked = where | {"benchmark": "video", "frames": (3, 30), "type": "short_answer"}
-        lines = [Record(**asked, question="What?", answer="A bar moves."), Record(**asked, question="Where to?", answer="Right")]
+        lines = [
+            Record(**asked, question="What?", answer="A bar moves."),
+            Record(**asked, question="Where to?", answer="Right"),
+        ]
         lines.append(LabelledSegment(**where, start_frame=0, end_frame=20, abnormal=True, score=1))
         folder, family = TrainingFolder(Location.of(tmp_path / "out")), load_family(settings.model.name)
         examples = folder.open(lines, settings)[0].train
@@ -48,7 +51,10 @@ def test_the_loss_is_the_models_own_on_the_answer_tokens_only(setup, name):
         prompt, tokens = inputs.pop("input_ids"), torch.tensor([family.answer_tokens(answer, complete=True)])
         labels = torch.cat([torch.full_like(prompt, -100), tokens], dim=1)
         del inputs["attention_mask"]
-        total += family.model(torch.cat([prompt, tokens], dim=1), labels=labels, **inputs).loss.item() * tokens.numel()
+        total += (
+            family.model(torch.cat([prompt, tokens], dim=1), labels=labels, **inputs).loss.item()
+            * tokens.numel()
+        )
         count += tokens.numel()
     assert Learner(family, settings)(example, tower(example)).item() == pytest.approx(total / count, abs=1e-4)
 
@@ -81,7 +87,10 @@ def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setu
     settings, family, (_, example, _), tower = setup(name)
     assert (example.system, example.questions) == (probe_ask(settings).system, probe_ask(settings).questions)
     pixels = list(Video(Location.of(example.uri)).read(example.frames))
-    before, base = Scorer(settings).score_clip(pixels, example.times), {"name": tiny(name), "revision": None, "weights": base_digest(family)}
+    before, base = (
+        Scorer(settings).score_clip(pixels, example.times),
+        {"name": tiny(name), "revision": None, "weights": base_digest(family)},
+    )
     learner = Learner(family, settings)
     optimizer = torch.optim.AdamW([p for p in learner.parameters() if p.requires_grad], 1e-3)
     for _ in range(5):
@@ -89,14 +98,19 @@ def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setu
         optimizer.step()
         optimizer.zero_grad()
     learner.adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
-    write(tmp_path / "adapter/dualvad.json", json.dumps({"format_version": 1, "base_model": base, "settings": {}}))
+    write(
+        tmp_path / "adapter/dualvad.json",
+        json.dumps({"format_version": 1, "base_model": base, "settings": {}}),
+    )
 
     settings = settings.replace("model", adapter=str(tmp_path / "adapter"))
     trained, reloaded = Scorer(settings, family), Scorer(settings)
     after = reloaded.score_clip(pixels, example.times)
     assert after.profile == pytest.approx(trained.score_clip(pixels, example.times).profile, abs=1e-4)
     assert after.score > before.score + 0.02
-    assert not any("lora" in n or "modules_to_save" in n for n, _ in reloaded.prober.engine.family.model.named_modules())
+    assert not any(
+        "lora" in n or "modules_to_save" in n for n, _ in reloaded.prober.engine.family.model.named_modules()
+    )
     with pytest.raises(ModelError, match="has other weights"):
         Scorer(settings.replace("model", name=tiny(name, seed=1)))
 
@@ -108,7 +122,9 @@ def test_weights_set_the_balance(setup):
 def test_the_test_split_and_unweighted_benchmarks_are_never_read(tmp_path, configure):
     record = {"frames": [0], "type": "short_answer", "question": "?", "answer": "!"}
     kinds = [("a", "train", "image"), ("a", "train", "video"), ("b", "test", "image")]
-    lines = (json.dumps(record | dict(zip(("video", "split", "benchmark"), kind, strict=True))) for kind in kinds)
+    lines = (
+        json.dumps(record | dict(zip(("video", "split", "benchmark"), kind, strict=True))) for kind in kinds
+    )
     qa = read_qa(write(tmp_path / "r.jsonl", "\n".join(lines)))
     assert lines_in_use(qa, configure(train__video_weight=0).train) == qa.records[:1]
     with pytest.raises(InputError, match="nothing to train on"):

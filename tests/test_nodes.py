@@ -23,7 +23,9 @@ SMALL = {"object_store_memory": 100 << 20}
 @pytest.fixture
 def cluster():
     with offline():
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **SMALL})
+        cluster = Cluster(
+            initialize_head=True, head_node_args={"num_cpus": 0, "include_dashboard": False, **SMALL}
+        )
         try:
             ray.init(cluster.address)
             yield cluster
@@ -40,7 +42,9 @@ def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, 
     monkeypatch.setitem(POOLS, "probe", [functools.partial(StandIn, seconds=1)])
     monkeypatch.setattr("dualvad_ray.reporting.progress.LOG_SECONDS", 1)
     video, out = shots(tmp_path / "v.mp4", [16 * 70]), tmp_path / "run"
-    settings = load_settings("gpu", overrides={"model.name": tiny(), "job.unit_clips": 1, "pools.probe.gpus": 0.5})
+    settings = load_settings(
+        "gpu", overrides={"model.name": tiny(), "job.unit_clips": 1, "pools.probe.gpus": 0.5}
+    )
 
     def worked_on(node):
         assert not job.done(), job.result()
@@ -49,7 +53,10 @@ def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, 
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(probe_dataset, video, out, settings)
         wait_for(lambda: job.done() or "waiting for a worker" in capsys.readouterr().err)
-        cpu_only, first = cluster.add_node(num_cpus=1, **SMALL), cluster.add_node(num_cpus=2, num_gpus=1, **SMALL)
+        cpu_only, first = (
+            cluster.add_node(num_cpus=1, **SMALL),
+            cluster.add_node(num_cpus=2, num_gpus=1, **SMALL),
+        )
         wait_for(lambda: worked_on(first))
         second = cluster.add_node(num_cpus=2, num_gpus=1, **SMALL)
         wait_for(lambda: worked_on(second))

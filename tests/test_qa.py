@@ -16,7 +16,14 @@ from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations, split_videos
 from dualvad_ray.qa.scoring import grade
 
-OWN = {"video": "v.mp4", "benchmark": "image", "frames": [3], "type": "true_false", "question": "Dark?", "answer": "True"}
+OWN = {
+    "video": "v.mp4",
+    "benchmark": "image",
+    "frames": [3],
+    "type": "true_false",
+    "question": "Dark?",
+    "answer": "True",
+}
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +31,13 @@ def built(embedded_ray, tmp_path_factory, footage, cli, tiny):
     folder = tmp_path_factory.mktemp("qa")
     labels = write(folder / "a.csv", "video,start,end,class\nday 1/gate,20,39,<b>Trespass</b>\n")
     held_out = write(folder / "test.txt", "a.b #1=é\n")
-    arguments = ["build-qa", footage, f"--annotations={labels}", f"--test-list={held_out}", *flags(model__name=tiny())]
+    arguments = [
+        "build-qa",
+        footage,
+        f"--annotations={labels}",
+        f"--test-list={held_out}",
+        *flags(model__name=tiny()),
+    ]
     result = cli(*arguments, f"--out={folder / 'set'}")
     assert result.code == 0, result.err
     return folder / "set", arguments
@@ -34,10 +47,19 @@ def test_both_benchmarks_have_every_type_and_say_where_they_came_from(built, tin
     records = read_qa(built[0]).records
     for benchmark, more in (("image", set()), ("video", {"abnormality_score"})):
         assert {r.type for r in records if r.benchmark == benchmark} == {*get_args(QuestionType), *more}
-    assert {(r.labelling, (r.teacher or "").partition("@")[0]) for r in records} == {("model-labelled", tiny()), ("from-annotations", "")}
+    assert {(r.labelling, (r.teacher or "").partition("@")[0]) for r in records} == {
+        ("model-labelled", tiny()),
+        ("from-annotations", ""),
+    }
     assert len({r.id for r in records}) == len(records)
-    assert json.loads((built[0] / "qa.json").read_text())["summary"]["types"] == Counter(r.type for r in records)
-    assert {r.video: r.split for r in records} == {"a.b #1=é.MP4": "test", "day 1/gate.mp4": "train", "day 2/gate.mp4": "train"}
+    assert json.loads((built[0] / "qa.json").read_text())["summary"]["types"] == Counter(
+        r.type for r in records
+    )
+    assert {r.video: r.split for r in records} == {
+        "a.b #1=é.MP4": "test",
+        "day 1/gate.mp4": "train",
+        "day 2/gate.mp4": "train",
+    }
 
 
 def test_an_abnormal_segment_gives_three_frames_and_a_normal_one_gives_one(built):
@@ -51,11 +73,17 @@ def test_an_abnormal_segment_gives_three_frames_and_a_normal_one_gives_one(built
 
 def test_known_labels_take_precedence(built):
     records = [r for r in read_qa(built[0]).records if r.video == "day 1/gate.mp4"]
-    detections = {r.frames[0]: r.answer for r in records if (r.type, r.benchmark) == ("anomaly_detection", "image")}
+    detections = {
+        r.frames[0]: r.answer for r in records if (r.type, r.benchmark) == ("anomaly_detection", "image")
+    }
     assert detections == {10: "No", 23: "Yes", 30: "Yes", 36: "Yes", 55: "No"}
     assert {r.answer for r in records if r.type == "crime_type"} == {"<b>Trespass</b>"}
     (score,) = (r for r in records if r.type == "abnormality_score")
-    assert (score.answer, len(score.frames), sum(20 <= frame < 40 for frame in score.frames)) == ("1.0", 12, 10)
+    assert (score.answer, len(score.frames), sum(20 <= frame < 40 for frame in score.frames)) == (
+        "1.0",
+        12,
+        10,
+    )
     assert score.context.startswith("Annotations mark these of the 12 frames as abnormal: 2, 3")
 
 
@@ -86,11 +114,16 @@ def test_labels_alone_need_no_model_call(embedded_ray, footage, tmp_path, config
     settings = configure(qa__types="anomaly_detection", qa__benchmarks="image")
     summary = build_qa(footage / "day 1", tmp_path / "set", settings, annotations=labels)
     assert summary["labelling"] == {"from-annotations": 5}
-    assert [(s.start_frame, s.end_frame) for s in read_qa(tmp_path / "set").segments if s.abnormal] == [(8, 16)]
+    assert [(s.start_frame, s.end_frame) for s in read_qa(tmp_path / "set").segments if s.abnormal] == [
+        (8, 16)
+    ]
 
 
 def test_grades():
-    assert grade(Record(**OWN | {"answer": "A man runs."}), "a dog runs off") == ("word_f1", pytest.approx(4 / 7))
+    assert grade(Record(**OWN | {"answer": "A man runs."}), "a dog runs off") == (
+        "word_f1",
+        pytest.approx(4 / 7),
+    )
     score = Record(**OWN | {"type": "abnormality_score", "answer": 0.9})
     assert grade(score, "0.6") == ("mean_absolute_error", pytest.approx(0.3))
 
@@ -100,7 +133,9 @@ def test_the_threshold_is_steads_or_calibrated_or_a_rank(configure):
     assert (scores[0] >= abnormal_threshold(scores, configure())[0]).sum() == 20
     assert abnormal_threshold([np.full(9, 0.6)], configure())[0] > 0.6
     assert abnormal_threshold(scores, configure(events__threshold=0.7))[0] == 0.7
-    assert abnormal_threshold(scores, configure(segments__scorer="stead", segments__stead_weights="w"))[0] == 0.5
+    assert (
+        abnormal_threshold(scores, configure(segments__scorer="stead", segments__stead_weights="w"))[0] == 0.5
+    )
 
 
 def test_events_cut_segments():
@@ -120,13 +155,21 @@ def test_no_copy_of_a_listed_test_video_reaches_training(videos, listed, seed):
 def test_splits_have_their_shares_and_a_small_set_has_all_three():
     counts = Counter(split_videos([f"{n}.mp4" for n in range(2000)], None, QASettings()).values())
     assert [counts["test"], counts["validation"]] == pytest.approx([200, 200], abs=40)
-    assert set(split_videos([f"{n}.mp4" for n in range(5)], None, QASettings()).values()) == {"train", "validation", "test"}
+    assert set(split_videos([f"{n}.mp4" for n in range(5)], None, QASettings()).values()) == {
+        "train",
+        "validation",
+        "test",
+    }
 
 
 @pytest.mark.parametrize("how", ["crlf", "bom", "blank rows", "upper case"])
 def test_ones_own_records_as_people_save_them(tmp_path, how):
     (record,) = read_qa(write(tmp_path / "mine.jsonl", SAVED_AS[how](json.dumps(OWN) + "\n"))).records
-    assert (record.uri.lower(), record.split, record.labelling) == (str(tmp_path / "v.mp4").lower(), "train", "user-supplied")
+    assert (record.uri.lower(), record.split, record.labelling) == (
+        str(tmp_path / "v.mp4").lower(),
+        "train",
+        "user-supplied",
+    )
 
 
 @pytest.mark.parametrize(

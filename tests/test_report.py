@@ -5,7 +5,7 @@ from support import run_with_scores, write
 from benchmarks.footage import shots
 from dualvad_ray import write_report
 
-HOSTILE = "<img src=x onerror=\"throw 1\"> & {{ 7*7 }}.mp4"
+HOSTILE = '<img src=x onerror="throw 1"> & {{ 7*7 }}.mp4'
 
 
 def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cli, page):
@@ -13,7 +13,12 @@ def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cl
         shots(tmp_path / "videos" / name, [640])
     write(tmp_path / "videos" / "broken.mp4", "")
     settings = configure(timeline__sigma=16)
-    run_with_scores(tmp_path / "videos", tmp_path / "run", settings, lambda name, at: 0.7 if (name, at) == (HOSTILE, 320) else 0.55)
+    run_with_scores(
+        tmp_path / "videos",
+        tmp_path / "run",
+        settings,
+        lambda name, at: 0.7 if (name, at) == (HOSTILE, 320) else 0.55,
+    )
     labels = write(tmp_path / "a.csv", 'video,start,end\n"{}",300,350\n'.format(HOSTILE.replace('"', '""')))
     assert cli("report", tmp_path / "run", "--annotations", labels).code == 0
 
@@ -23,7 +28,12 @@ def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cl
     assert "peak at 0:40" in event.inner_text()
     assert page.locator("h2").first.inner_text() == "Highest-ranked peaks"
     assert event.locator("img").first.evaluate("image => image.decode().then(() => image.naturalWidth)") == 64
-    assert [page.locator(shape).count() for shape in (".profile rect", "rect.truth", "#roc", "#pr")] == [10, 1, 1, 1]
+    assert [page.locator(shape).count() for shape in (".profile rect", "rect.truth", "#roc", "#pr")] == [
+        10,
+        1,
+        1,
+        1,
+    ]
     assert "the file is <b>empty</b>" in page.locator(".failure").inner_text()
     page.fill("#filter", "QUIET")
     assert page.locator("article:visible").count() == 1
@@ -33,7 +43,9 @@ def test_800_videos_make_a_small_page_that_works(tmp_path, configure, page):
     first = shots(tmp_path / "videos" / "0.mp4", [48], size=(16, 16))
     for number in range(1, 800):
         os.link(first, first.with_stem(str(number)))
-    run = run_with_scores(first.parent, tmp_path / "run", configure(), lambda name, at: 0.5 + int(name[:-4]) / 4000)
+    run = run_with_scores(
+        first.parent, tmp_path / "run", configure(), lambda name, at: 0.5 + int(name[:-4]) / 4000
+    )
     file = write_report(run)
     assert file.info().size < 2_000_000
     page.goto(f"file://{file}")

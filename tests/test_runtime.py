@@ -19,8 +19,9 @@ import os, sys
 def guard(event, arguments):
     if event in ("socket.connect", "socket.sendto", "socket.getaddrinfo"):
         address = arguments[0] if event == "socket.getaddrinfo" else arguments[1]
-        host = address[0] if isinstance(address, tuple) else address if event == "socket.getaddrinfo" else None
-        if host not in (None, "", "127.0.0.1", "::1", "localhost"):
+        host = address[0] if isinstance(address, tuple) else address
+        unix = event != "socket.getaddrinfo" and not isinstance(address, tuple)
+        if not unix and host not in (None, "", "127.0.0.1", "::1", "localhost"):
             with open(os.environ["GUARD_LOG"], "a") as log:
                 print(event, host, file=log)
             raise OSError("blocked by the test")
@@ -33,12 +34,22 @@ with open(os.environ["GUARD_LOG"] + ".loaded", "a") as log:
 
 def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, tiny):
     write(tmp_path / "guard" / "sitecustomize.py", GUARD)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_") and "proxy" not in name.lower()}
-    environment |= {"PYTHONPATH": str(tmp_path / "guard"), "GUARD_LOG": str(tmp_path / "log"), "HOME": str(tmp_path / "home")}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("RAY_") and "proxy" not in name.lower()
+    }
+    environment |= {
+        "PYTHONPATH": str(tmp_path / "guard"),
+        "GUARD_LOG": str(tmp_path / "log"),
+        "HOME": str(tmp_path / "home"),
+    }
     command = [*PROGRAM, "demo", f"--out={tmp_path / 'run'}", *flags(model__name=tiny())]
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "dashboard.py" in (tmp_path / "log.loaded").read_text()  # the process that would ask for cloud metadata
+    assert (
+        "dashboard.py" in (tmp_path / "log.loaded").read_text()
+    )  # the process that would ask for cloud metadata
     assert not (tmp_path / "log").exists(), (tmp_path / "log").read_text()
     assert [file.name for file in (tmp_path / "home").rglob("*") if file.is_file()] == ["synthetic_crash.mp4"]
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()

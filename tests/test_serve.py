@@ -14,14 +14,24 @@ from benchmarks.processes import descendants, server, survivors, wait_for
 from dualvad_ray import Scorer
 
 MODEL = {"model__name": FIXTURES / "v1/model", "model__adapter": FIXTURES / "v1/adapter", "clips__stride": 4}
-SCALING = {"serve__max_replicas": 2, "pools__probe__cpus": 0.5, "serve__upscale_seconds": 0, "serve__max_seconds": 9999}
+SCALING = {
+    "serve__max_replicas": 2,
+    "pools__probe__cpus": 0.5,
+    "serve__upscale_seconds": 0,
+    "serve__max_seconds": 9999,
+}
 
 
 @pytest.fixture(scope="module")
 def serving(tmp_path_factory):
     log = tmp_path_factory.mktemp("serve") / "stderr"
-    with log.open("w") as file, server("--config=cpu", *flags(**MODEL, **SCALING), stderr=file) as (process, url):
-        metrics = wait_for(lambda: process.poll() is not None or re.search(r"http://\S+/metrics", log.read_text()))
+    with (
+        log.open("w") as file,
+        server("--config=cpu", *flags(**MODEL, **SCALING), stderr=file) as (process, url),
+    ):
+        metrics = wait_for(
+            lambda: process.poll() is not None or re.search(r"http://\S+/metrics", log.read_text())
+        )
         assert process.poll() is None, log.read_text()
         yield process, url, metrics[0]
         started = descendants(process.pid)
@@ -52,13 +62,17 @@ def test_an_upload_scores_as_in_one_process_with_the_adapter(serving, footage, c
     reply, expected = post(serving[1], file).json(), Scorer(configure(**MODEL)).score(file)
     assert (reply["frames"], reply["score"]) == (90, pytest.approx(expected.score, abs=1e-5))
     for column in ("frame", "raw", "score"):
-        assert [step[column] for step in reply["timeline"]] == pytest.approx(expected.timeline[column].to_pylist(), abs=1e-5)
+        assert [step[column] for step in reply["timeline"]] == pytest.approx(
+            expected.timeline[column].to_pylist(), abs=1e-5
+        )
     assert [event["peak_time"] for event in reply["events"]] == expected.events["peak_time"].to_pylist()
     assert wait_for(lambda: "ray_dualvad_clips_probed" in requests.get(serving[2], timeout=30).text)
 
 
 def test_everything_listens_on_loopback_only(serving):
-    sockets = [s for p in descendants(serving[0].pid) for s in p.net_connections() if s.status == psutil.CONN_LISTEN]
+    sockets = [
+        s for p in descendants(serving[0].pid) for s in p.net_connections() if s.status == psutil.CONN_LISTEN
+    ]
     assert {s.laddr.ip.removeprefix("::ffff:") for s in sockets} <= {"127.0.0.1", "::1"}
     assert len(sockets) > 3
 
@@ -66,7 +80,8 @@ def test_everything_listens_on_loopback_only(serving):
 def test_the_page_draws_a_dropped_video_and_shows_a_refusal(serving, footage, page):
     page.goto(serving[1])
     files = page.evaluate_handle(
-        "bytes => { const files = new DataTransfer(); files.items.add(new File([new Uint8Array(bytes)], '<i>v.mp4')); return files }",
+        "bytes => { const files = new DataTransfer();"
+        "files.items.add(new File([new Uint8Array(bytes)], '<i>v.mp4')); return files }",
         list((footage / "day 2/gate.mp4").read_bytes()),
     )
     page.dispatch_event("#drop", "drop", {"dataTransfer": files})

@@ -41,7 +41,9 @@ def endpoint(monkeypatch):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            state.requests.append(SimpleNamespace(body=body, key=self.headers["Authorization"], at=time.monotonic()))
+            state.requests.append(
+                SimpleNamespace(body=body, key=self.headers["Authorization"], at=time.monotonic())
+            )
             status, reply = state.script.pop(0) if state.script else says(GOOD)
             self.send_response(status)
             self.end_headers()
@@ -53,7 +55,10 @@ def endpoint(monkeypatch):
     monkeypatch.setenv("DUALVAD_TEACHER_KEY", KEY)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        state.settings = {"teacher__base_url": f"http://127.0.0.1:{server.server_port}/v1", "teacher__model": "mock"}
+        state.settings = {
+            "teacher__base_url": f"http://127.0.0.1:{server.server_port}/v1",
+            "teacher__model": "mock",
+        }
         yield state
         server.shutdown()
 
@@ -62,7 +67,9 @@ def endpoint(monkeypatch):
 def ask(endpoint, configure, footage):
     def lesson(*script, signals=Signals()):
         endpoint.script += script
-        teacher = RemoteTeacher(configure(**endpoint.settings, teacher__backoff_seconds=0.01, teacher__retries=3), signals)
+        teacher = RemoteTeacher(
+            configure(**endpoint.settings, teacher__backoff_seconds=0.01, teacher__retries=3), signals
+        )
         sample = Sample("video", (1, 9), True, False, None, "Frame 2 is abnormal.")
         return teacher(Video(Location.of(footage / "day 1/gate.mp4")), sample, ["true_false"], "seed")
 
@@ -77,7 +84,12 @@ def ask(endpoint, configure, footage):
         ([A_MINUTE, (503, b"<html>"), (200, b"<html>"), says(GOOD)], [PAIR], [], False),
         ([says(GOOD[:40], "length")], [], ["reply cut off"], False),
         ([says(None)], [], ["reply not in JSON form"], False),
-        ([says(GOOD.replace('"answer": "False"', '"answer": "Maybe"'))], [], ["invalid question or answer"], False),
+        (
+            [says(GOOD.replace('"answer": "False"', '"answer": "Maybe"'))],
+            [],
+            ["invalid question or answer"],
+            False,
+        ),
         ([says('{"pairs": []}')], [], ["type left out"], False),
         ([BLOCK], [], [], True),
     ],
@@ -124,7 +136,9 @@ def test_retries_count_towards_the_cap_and_slots_are_spaced(ask, endpoint):
 
 anything = st.recursive(
     st.sampled_from([None, 1, 0.44, float("nan"), "x", "true_false", "abnormality_score", "\ud800"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["pairs", *PAIR, "choices"]), inner),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["pairs", *PAIR, "choices"]), inner)
+    ),
 )
 
 
@@ -153,5 +167,9 @@ def test_a_job_stops_on_the_quota_resumes_and_pays_for_nothing_twice(endpoint, c
     assert [result.code for result in results] == [0, 0]
     assert len(endpoint.requests) - len(sent) == 2  # of four samples
     summary = json.loads((out / "qa.json").read_text())["summary"]
-    assert (summary["safety_blocks"], summary["types"]["true_false"], summary["teacher"]) == ({"Fire": 1}, 3, "mock")
+    assert (summary["safety_blocks"], summary["types"]["true_false"], summary["teacher"]) == (
+        {"Fire": 1},
+        3,
+        "mock",
+    )
     assert not any(KEY.encode() in file.read_bytes() for file in out.rglob("*") if file.is_file())

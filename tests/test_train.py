@@ -12,7 +12,12 @@ from benchmarks.processes import descendants, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
 
-SETTINGS = {"train__workers": 2, "train__epochs": 6, "train__checkpoint_steps": 3, "train__learning_rate": 3e-3}
+SETTINGS = {
+    "train__workers": 2,
+    "train__epochs": 6,
+    "train__checkpoint_steps": 3,
+    "train__learning_rate": 3e-3,
+}
 
 
 def history(out):
@@ -21,7 +26,13 @@ def history(out):
 
 @pytest.fixture(scope="module")
 def qa(tmp_path_factory, footage):
-    asked = {"benchmark": "image", "type": "true_false", "question": "Safe?", "options": ["Yes", "No"], "answer": "No"}
+    asked = {
+        "benchmark": "image",
+        "type": "true_false",
+        "question": "Safe?",
+        "options": ["Yes", "No"],
+        "answer": "No",
+    }
     records = [
         asked | {"video": str(footage / day / "gate.mp4"), "split": split, "frames": [frame]}
         for day, split, count in (("day 1", "train", 7), ("day 2", "validation", 3))
@@ -47,7 +58,9 @@ def test_two_workers_learn_and_report(trained):
     assert "validation loss" in result.err
     logged = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("loss")
     assert [event.value for event in logged] == pytest.approx([point["loss"] for point in history(out)[1:]])
-    assert len(list(out.glob("checkpoints/*/state/*zero_pp_rank_*"))) == 2 * 2  # ZeRO shards of two checkpoints
+    assert (
+        len(list(out.glob("checkpoints/*/state/*zero_pp_rank_*"))) == 2 * 2
+    )  # ZeRO shards of two checkpoints
 
 
 def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
@@ -60,7 +73,9 @@ def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
 
     engine = Scorer(configure(model__adapter=trained[0] / "adapter")).prober.engine
     clips = [frames_of(Video(Location.of(footage / "day 2/gate.mp4")), [frame]) for frame in (0, 9, 18)]
-    logprobs = engine.likelihoods(clips, Ask(SYSTEM, (prompt("Safe?", ["Yes", "No"]),), (("No",),), True), FeatureCache())
+    logprobs = engine.likelihoods(
+        clips, Ask(SYSTEM, (prompt("Safe?", ["Yes", "No"]),), (("No",),), True), FeatureCache()
+    )
     loss = -logprobs.mean().item() / len(engine.family.answer_tokens("No", complete=True))
     assert loss == pytest.approx(history(trained[0])[-1]["validation_loss"], abs=1e-4)
 
@@ -69,7 +84,13 @@ def test_a_killed_worker_resumes_to_the_same_losses(trained, qa, configure, tmp_
     caplog.set_level("INFO", "dualvad_ray")
     with ThreadPoolExecutor(1) as thread:
         training = thread.submit(train, qa, tmp_path, configure(**SETTINGS))
-        workers = wait_for(lambda: (tmp_path / "_cache").exists() and list(tmp_path.glob("_cache/*/*.pt")) and descendants(os.getpid(), "RayTrainWorker"))
+        workers = wait_for(
+            lambda: (
+                (tmp_path / "_cache").exists()
+                and list(tmp_path.glob("_cache/*/*.pt"))
+                and descendants(os.getpid(), "RayTrainWorker")
+            )
+        )
         wait_for(lambda: training.done() or len(list(tmp_path.glob("tensorboard/events*"))) >= 2)
         workers[0].kill()
         training.result()
@@ -77,17 +98,27 @@ def test_a_killed_worker_resumes_to_the_same_losses(trained, qa, configure, tmp_
     assert history(tmp_path) == [pytest.approx(point, abs=1e-6) for point in history(trained[0])]
 
 
-def test_changes_are_refused_and_a_finished_folder_starts_nothing(trained, qa, configure, monkeypatch, tmp_path):
+def test_changes_are_refused_and_a_finished_folder_starts_nothing(
+    trained, qa, configure, monkeypatch, tmp_path
+):
     monkeypatch.setattr("dualvad_ray.distributed.train._fit", None)
     assert train(qa, trained[0], configure(**SETTINGS)).path == str(trained[0] / "adapter")
     with pytest.raises(SettingsError, match=r"train\.lora_rank was 16 and is now 8"):
         train(qa, trained[0], configure(**SETTINGS, train__lora_rank=8))
     with pytest.raises(SettingsError, match="other records"):
-        train(write(tmp_path / "r.jsonl", qa.read_text().replace("Safe", "Calm")), trained[0], configure(**SETTINGS))
+        train(
+            write(tmp_path / "r.jsonl", qa.read_text().replace("Safe", "Calm")),
+            trained[0],
+            configure(**SETTINGS),
+        )
 
 
-@pytest.mark.parametrize(("old", "new", "message"), [("[54]", "[70]", "frame 70 of"), ("day 2", "day 3", "cannot be read")])
-def test_records_are_checked_against_their_videos_first(qa, cli, tiny, tmp_path, monkeypatch, old, new, message):
+@pytest.mark.parametrize(
+    ("old", "new", "message"), [("[54]", "[70]", "frame 70 of"), ("day 2", "day 3", "cannot be read")]
+)
+def test_records_are_checked_against_their_videos_first(
+    qa, cli, tiny, tmp_path, monkeypatch, old, new, message
+):
     monkeypatch.setattr("dualvad_ray.distributed.train._fit", None)
     records = write(tmp_path / "r.jsonl", qa.read_text().replace(old, new))
     result = cli("train", records, f"--out={tmp_path / 'out'}", *flags(model__name=tiny()))
@@ -98,4 +129,6 @@ def test_smolvlm_trains_in_bfloat16(embedded_ray, qa, configure, tiny, tmp_path)
     chosen = {"model__name": tiny("smolvlm"), "model__dtype": "bfloat16", "train__learning_rate": 3e-3}
     adapter = train(qa, tmp_path, configure(**chosen, train__gradient_checkpointing=True))
     assert history(tmp_path)[-1]["validation_loss"] < history(tmp_path)[0]["validation_loss"]
-    assert Scorer(configure(model__name=tiny("smolvlm"), model__adapter=adapter.path)).identities["model.adapter"]
+    assert Scorer(configure(model__name=tiny("smolvlm"), model__adapter=adapter.path)).identities[
+        "model.adapter"
+    ]

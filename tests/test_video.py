@@ -21,7 +21,11 @@ def awkward(data, program, tmp_path_factory):
     program("ffmpeg")
     folder, maker = tmp_path_factory.mktemp("awkward"), data.parent / "tools" / "make_videos.py"
     subprocess.run([sys.executable, maker, folder], check=True)
-    return folder, json.loads((folder / "expected.json").read_text()), runpy.run_path(str(maker))["read_index"]
+    return (
+        folder,
+        json.loads((folder / "expected.json").read_text()),
+        runpy.run_path(str(maker))["read_index"],
+    )
 
 
 def test_every_awkward_file_is_exact_or_says_what_is_wrong(awkward, subtests):
@@ -41,7 +45,9 @@ def test_every_awkward_file_is_exact_or_says_what_is_wrong(awkward, subtests):
             assert [read_index(frame) for frame in frames] == list(range(first, first + count))
             assert frames[0].shape == (facts["height"], facts["width"], 3)
             assert video.index.duration == pytest.approx(facts["duration"], abs=0.002)
-            assert video.index.times == pytest.approx(facts.get("timestamps", np.arange(count) / 25), abs=0.002)
+            assert video.index.times == pytest.approx(
+                facts.get("timestamps", np.arange(count) / 25), abs=0.002
+            )
             for start in range(0, count, 12):  # as a unit that starts mid-file reads
                 wanted = list(range(start, count, 61))
                 assert [read_index(frame) - first for frame in video.read(wanted)] == wanted
@@ -56,12 +62,15 @@ def test_a_real_video_has_its_official_length_and_seeks_exactly(data):
 def test_decord_gives_the_same_frames(tmp_path):
     pytest.importorskip("decord")
     file = Location.of(shots(tmp_path / "v.mp4", [40, 40]))
-    ours, theirs = (np.array(list(open_video(file, VideoSettings(reader=r)).read([3, 70]))) for r in ("pyav", "decord"))
+    ours, theirs = (
+        np.array(list(open_video(file, VideoSettings(reader=r)).read([3, 70]))) for r in ("pyav", "decord")
+    )
     assert np.abs(ours.astype(int) - theirs).mean() < 2
 
 
 @pytest.mark.parametrize(
-    "script", ["ffconcat version 1.0\nfile {}\n", "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"]
+    "script",
+    ["ffconcat version 1.0\nfile {}\n", "#EXTM3U\n#EXT-X-TARGETDURATION:9\n#EXTINF:1,\n{}\n#EXT-X-ENDLIST\n"],
 )
 def test_a_playlist_opens_nothing_else(tmp_path, monkeypatch, script):
     monkeypatch.chdir(tmp_path)
@@ -77,14 +86,15 @@ def test_frames_past_the_limit_are_refused(tmp_path):
 
 
 MEMORY = """
-import resource, sys
+import sys
+from benchmarks.processes import peak_megabytes
 from dualvad_ray import Scorer, load_settings
 for preset in ("paper", "fast"):
     overrides = {"model.name": sys.argv[1], "clips.stride": 64, "clips.frames": 2, "probe.thresholds": "0.5"}
     scorer = Scorer(load_settings("cpu", preset, overrides=overrides))
     for video in sys.argv[2:]:
         scorer.score(video)
-        print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
+        print(peak_megabytes())
 """
 
 
@@ -92,7 +102,9 @@ def test_memory_is_flat_from_3_minutes_to_30(tmp_path, tiny):
     # The 225 sampled frames of the long video would take 200 MB if they were kept.
     short = shots(tmp_path / "3.mp4", [8 * 60], size=(640, 480))
     videos = [repeated(short, tmp_path / f"{minutes}min.mp4", minutes) for minutes in (3, 30)]
-    printed = subprocess.run([sys.executable, "-c", MEMORY, tiny(), *videos], cwd=ROOT, check=True, capture_output=True)
+    printed = subprocess.run(
+        [sys.executable, "-c", MEMORY, tiny(), *videos], cwd=ROOT, check=True, capture_output=True
+    )
     peaks = list(map(int, printed.stdout.split()))
     print("peak MB:", peaks)
     assert peaks[1] - peaks[0] < 40
@@ -108,7 +120,10 @@ def repeated(source, file, times):
                 stream = container.streams.video[0]
                 copy = output.streams.video[0] if turn else output.add_stream_from_template(stream)
                 for packet in (packet for packet in container.demux(stream) if packet.size):
-                    packet.pts, packet.dts = packet.pts + turn * stream.duration, packet.dts + turn * stream.duration
+                    packet.pts, packet.dts = (
+                        packet.pts + turn * stream.duration,
+                        packet.dts + turn * stream.duration,
+                    )
                     packet.stream = copy
                     output.mux(packet)
     return file

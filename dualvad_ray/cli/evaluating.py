@@ -144,7 +144,8 @@ def calibrate(
     output.stdout(f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:
         output.stderr(
-            f"Warning: the footage is too short to confirm that rate; it takes {result.hours_for_confidence:.3g} hours."
+            "Warning: the footage is too short to confirm that rate; "
+            f"it takes {result.hours_for_confidence:.3g} hours."
         )
 
 
@@ -156,14 +157,16 @@ def _print_evaluation(result: dict[str, Any]) -> None:
     steps = [f"smoothed by {result['sigma']:g} frames"] if result["sigma"] else []
     steps += [f"VERA's {step.replace('_', ' ')}" for step in result["vera_steps"]]
     output.stdout(
-        f"{result['dataset']}, protocol {result['protocol']}: {result['videos']} videos ({result['abnormal_videos']} "
-        f"abnormal), {result['frames']} frames ({result['positive_frames']} positive); {', '.join(steps) or 'scores as given'}"
+        f"{result['dataset']}, protocol {result['protocol']}: "
+        f"{result['videos']} videos ({result['abnormal_videos']} abnormal), "
+        f"{result['frames']} frames ({result['positive_frames']} positive); "
+        f"{', '.join(steps) or 'scores as given'}"
     )
     if result["left_out"]:
         output.stdout(f"Left out {result['videos_left_out']} videos: {some(result['left_out'], 3)}")
     if result["unlabelled"]:
         output.stdout(
-            f"Ignored {len(result['unlabelled'])} scored videos not asked for: {some(result['unlabelled'], 3)}"
+            f"Ignored {len(result['unlabelled'])} videos not asked for: {some(result['unlabelled'], 3)}"
         )
     output.stdout()
     rows = [

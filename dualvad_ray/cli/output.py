@@ -1,5 +1,7 @@
 """Printing. Results go to standard output, and everything else to standard error."""
 
+import contextlib
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 
@@ -21,6 +23,11 @@ def stderr(text: str) -> None:
     from dualvad_ray.reporting.progress import stderr as console  # It prints above a progress bar.
 
     console.print(_printable(text))
+
+
+def only_results() -> contextlib.AbstractContextManager[object]:
+    """Keep what Ray prints during a job, such as a worker's death, off standard output."""
+    return contextlib.redirect_stdout(sys.stderr)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -48,7 +48,8 @@ def probe(
     from dualvad_ray.distributed.probe import probe_dataset
 
     settings = settings_from(configs, overrides, cluster_gpus)
-    run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
+    with output.only_results():
+        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
     _summarise(run)
     raise Exit(1 if run.failed else 0)
 

@@ -40,15 +40,16 @@ def build_qa(
     from dualvad_ray.distributed.qa import build_qa
 
     settings = settings_from(configs, overrides, cluster_gpus)
-    summary = build_qa(
-        sources,
-        out,
-        settings,
-        only=only,
-        annotations=annotations,
-        test_list=test_list,
-        retry_failed=retry_failed,
-    )
+    with output.only_results():
+        summary = build_qa(
+            sources,
+            out,
+            settings,
+            only=only,
+            annotations=annotations,
+            test_list=test_list,
+            retry_failed=retry_failed,
+        )
     output.stdout(f"Wrote {summary['records']} records to {out}; samples.html there shows some.")
     for title in ("splits", "benchmarks", "types", "classes", "labelling", "rejects", "safety_blocks"):
         if summary[title]:
@@ -69,7 +70,8 @@ def train(
     """Fine-tune the model with LoRA."""
     from dualvad_ray.distributed.train import train
 
-    adapter = train(qa, out, settings_from(configs, overrides, cluster_gpus))
+    with output.only_results():
+        adapter = train(qa, out, settings_from(configs, overrides, cluster_gpus))
     output.stdout(f"Use the adapter with --set model.adapter={adapter}")
 
 
@@ -91,7 +93,8 @@ def score_qa(
         print(json.dumps(result, indent=2))
         return
     output.stdout(
-        f"{result['records']} records of the {split} split. Where a model labelled them, this is agreement with it."
+        f"{result['records']} records of the {split} split. "
+        "Where a model labelled them, this is agreement with it."
     )
     figures = ("value", "image", "video")
     rows = [

@@ -148,5 +148,9 @@ def _validate(values: Mapping[str, Any]) -> Settings:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))
         # An address may hold a password.
-        got = "" if isinstance(problem["input"], dict) or key == "teacher.base_url" else f" (got {problem['input']!r})"
+        got = (
+            ""
+            if isinstance(problem["input"], dict) or key == "teacher.base_url"
+            else f" (got {problem['input']!r})"
+        )
         raise SettingsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}{got}") from error

@@ -44,7 +44,7 @@ def build_qa(
                 read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION)
             else:
                 write_manifest(folder, finished=False)
-            # The segments and scores do not depend on allocation, so changing that asks only the teacher again.
+            # Segments and scores do not depend on allocation, so changing it only asks the teacher again.
             job = Job(folder / "_run", settings, listing.videos, retry_failed, free=("allocation.",))
             builder = Builder(job, known)
             runner.index(job)

@@ -44,7 +44,9 @@ def connect() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with _attached() if attaching() else _embedded():
+    # Below this level, Ray's core prints a harmless error about Ray Data's own actors in every job.
+    level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
+    with _environment(level), _attached() if attaching() else _embedded():
         try:
             yield
         finally:
@@ -133,7 +135,9 @@ def offline() -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         tokens.reset_cache()
         try:
-            with _environment(OFFLINE | {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+            with _environment(
+                OFFLINE | {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+            ):
                 yield
         finally:
             constants.ENABLE_RAY_CLUSTER = was_cluster

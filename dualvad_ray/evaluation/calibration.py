@@ -32,8 +32,9 @@ class Calibration:
 
     def as_config(self) -> str:
         return (
-            f"# For {self.rate:g} false alarms an hour. It raised {self.alarms} in {self.hours:.3g} hours of normal\n"
-            "# footage, and holds only for the model, prompt, sampling and smoothing of that run.\n"
+            f"# For {self.rate:g} false alarms an hour. "
+            f"It raised {self.alarms} in {self.hours:.3g} hours of normal footage,\n"
+            "# and holds only for the model, prompt, sampling and smoothing of that run.\n"
             f"events:\n  threshold: {self.threshold!r}\n"
         )
 
@@ -46,8 +47,8 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     allowed = math.floor(false_alarms_per_hour * hours + 1e-9)
     if allowed < 1:
         raise InputError(
-            f"the footage is too short for {false_alarms_per_hour:g} false alarms an hour: it lasts {hours:.3g} "
-            f"hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} "
+            f"the footage is too short for {false_alarms_per_hour:g} false alarms an hour: "
+            f"it lasts {hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} "
             f"({ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} to be confident)"
         )
     threshold = alarm_threshold(timelines, allowed)

@@ -93,7 +93,7 @@ def match(
 def _wanted(
     scores: Scores, annotations: Annotations, listed: dict[str, int | None] | None
 ) -> dict[str, tuple[Label, int | None]]:
-    """Return the videos to evaluate: the list's, or else the annotated ones and the normal ones left implicit."""
+    """Return the listed videos, or else the annotated ones and the normal ones left implicit."""
     names = Names(annotations.labels)
     if listed is not None:
         labels = {name: annotations.label_of(names, name) for name in listed}

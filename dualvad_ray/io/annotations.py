@@ -1,4 +1,4 @@
-"""Temporal annotations of UCF-Crime, XD-Violence and MSAD, official or repackaged, and of one's own footage."""
+"""Annotations of UCF-Crime, XD-Violence and MSAD, official or repackaged, and of one's own footage."""
 
 import logging
 import re
@@ -130,7 +130,11 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
         # A name may hold spaces if it ends in an extension, and XD-Violence gives a video several classes.
         named = next((at + 1 for at, cell in enumerate(cells[:words]) if looks_like_a_file(cell)), 1)
         name, classes, numbers = " ".join(cells[:named]), cells[named:words], cells[words:]
-        well_formed = all(cell[:1].isalpha() for cell in classes) and numbers and all(re.fullmatch(r"-?\d{1,12}", cell) for cell in numbers)
+        well_formed = (
+            all(cell[:1].isalpha() for cell in classes)
+            and numbers
+            and all(re.fullmatch(r"-?\d{1,12}", cell) for cell in numbers)
+        )
         if not well_formed or len(numbers) % 2:
             if not labels and not looks_like_a_file(name) and not re.search(r"\d", name):
                 log.info("Reading line %d of %s as a title.", number, file)

@@ -11,26 +11,45 @@ _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 SCHEMAS = {
     "videos": pa.schema(
         {
-            "video": _TEXT, "uri": _TEXT, "frames": _WHOLE, "fps": _REAL, "duration": _REAL,
-            "status": _TEXT, "error": _TEXT, "score": _REAL, "allocated_score": _REAL,
+            "video": _TEXT,
+            "uri": _TEXT,
+            "frames": _WHOLE,
+            "fps": _REAL,
+            "duration": _REAL,
+            "status": _TEXT,
+            "error": _TEXT,
+            "score": _REAL,
+            "allocated_score": _REAL,
         }
     ),
     "clips": pa.schema(
         {
-            "video": _TEXT, "frame": _WHOLE, "frame_indices": pa.list_(_WHOLE),
+            "video": _TEXT,
+            "frame": _WHOLE,
+            "frame_indices": pa.list_(_WHOLE),
             **dict.fromkeys(("yes_logprob", "no_logprob", "digit_logprob"), pa.list_(_REAL)),
         }
     ),
     "timeline": pa.schema(
         {
-            "video": _TEXT, "frame": _WHOLE, "time": _REAL, "raw": _REAL, "score": _REAL,
-            "probed": pa.bool_(), "clip": _WHOLE,
+            "video": _TEXT,
+            "frame": _WHOLE,
+            "time": _REAL,
+            "raw": _REAL,
+            "score": _REAL,
+            "probed": pa.bool_(),
+            "clip": _WHOLE,
         }
     ),
     "events": pa.schema(
         {
-            "video": _TEXT, "start": _REAL, "end": _REAL, "peak_time": _REAL, "peak_score": _REAL,
-            "peak_frame": _WHOLE, "kind": _TEXT,
+            "video": _TEXT,
+            "start": _REAL,
+            "end": _REAL,
+            "peak_time": _REAL,
+            "peak_score": _REAL,
+            "peak_frame": _WHOLE,
+            "kind": _TEXT,
         }
     ),
     "segments": pa.schema(

@@ -100,7 +100,8 @@ def download_x3d() -> Path:
             torch.hub.download_url_to_file(X3D_URL, str(file), progress=False)
         except OSError as error:
             raise ModelError(
-                f"cannot download {X3D_URL}: {first_line(error)}. Fetch it elsewhere and set segments.x3d_weights"
+                f"cannot download {X3D_URL}: {first_line(error)}. "
+                "Fetch it elsewhere and set segments.x3d_weights"
             ) from error
     return file
 

@@ -1,4 +1,4 @@
-"""Turn a run's committed parts into its tables. This is all that a change of smoothing or threshold redoes."""
+"""Turn a run's committed parts into its tables. A new smoothing or threshold redoes only this."""
 
 import platform
 import time

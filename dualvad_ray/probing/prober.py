@@ -91,7 +91,8 @@ class Prober:
         if not self._warned and answer_mass(table, self.settings.probe).mean() < LOW_ANSWER_MASS:
             self._warned = True
             log.warning(
-                f"The allowed answers hold under {LOW_ANSWER_MASS:.0%} of the model's probability, so scores may "
-                "be noise. Try other spellings in prompt.yes_answers and prompt.no_answers, or another prompt."
+                f"The allowed answers hold under {LOW_ANSWER_MASS:.0%} of the model's probability, "
+                "so scores may be noise. Try other spellings in prompt.yes_answers and prompt.no_answers, "
+                "or another prompt."
             )
         return table

@@ -100,5 +100,6 @@ def _adapter_revision(settings: Settings) -> str | None:
 
 def _wrong_base(settings: ModelSettings, base: str) -> ModelError:
     return ModelError(
-        f"the adapter {settings.adapter} was trained on {base}, and model.name ({settings.name}) has other weights"
+        f"the adapter {settings.adapter} was trained on {base}, "
+        f"and model.name ({settings.name}) has other weights"
     )

@@ -35,7 +35,7 @@ WANTED = {
     "crime_type": "which kind of incident this is, with options",
     "temporal_reasoning": "about the time of day or the order of events, with options",
     "security_response": "what security staff should do, with options",
-    "abnormality_score": "how abnormal the whole video is; no options, and the answer is a number from 0 to 1",
+    "abnormality_score": "how abnormal the whole video is; no options; answer with a number from 0 to 1",
 }
 
 

@@ -22,7 +22,7 @@ PEEK_BYTES = 1 << 20
 
 
 class _Parts:
-    """The parser's callbacks. Starlette's own form reader spools to temporary files and shows nothing early."""
+    """The parser's callbacks. Starlette's form reader spools to disk and shows nothing early."""
 
     def __init__(self) -> None:
         self.by_name: dict[str, list[bytearray]] = defaultdict(list)

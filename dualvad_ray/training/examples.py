@@ -106,7 +106,7 @@ def steps_an_epoch(examples: int, settings: TrainSettings) -> int:
 
 
 def schedule(examples: int, settings: TrainSettings) -> np.ndarray:
-    """Return example numbers as (steps, workers, accumulation). An epoch's last step is filled from its start."""
+    """Return example numbers as (steps, workers, accumulation). An epoch's start fills its last step."""
     shape = (steps_an_epoch(examples, settings), settings.workers, settings.accumulation)
     orders = (
         np.random.default_rng([settings.seed, epoch]).permutation(examples)

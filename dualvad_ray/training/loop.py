@@ -101,7 +101,7 @@ class Trainer:
             log.info("Step %d of %d: %s", self.step, len(self.schedule), values)
 
     def _write_events(self) -> None:
-        """One TensorBoard file a checkpoint: object stores cannot append, and a redone step replaces its own."""
+        """One TensorBoard file a checkpoint: object stores cannot append, and a redo replaces its own."""
         points, self.logged = self.history[self.logged :], len(self.history)
         if self.rank == 0:
             records = RecordWriter(buffer := io.BytesIO())

@@ -3,4 +3,4 @@ clips:
   grid: 4
 segments:
   enabled: true
-  still_threshold: 8
+  still_threshold: 12
