@@ -52,14 +52,14 @@ def trial(command, out, victim, moment, chance):
     time.sleep(moment[1])
     while job.poll() is None and victim == "worker" and not descendants(job.pid, "MapWorker"):
         time.sleep(0.1)
-    started, workers = descendants(job.pid), descendants(job.pid, "MapWorker")
+    workers = descendants(job.pid, "MapWorker")
     if job.poll() is not None or (victim == "worker" and not workers):
         job.wait()
         return None
     committed = parts(out)
     (job if victim == "driver" else chance.choice(workers)).kill()
     problems = ["the job did not outlive its worker"] if job.wait() and victim == "worker" else []
-    problems += ["processes were left"] if survivors(started) else []
+    problems += ["workers were left"] if survivors(workers) else []
     problems += ["the rerun failed"] if victim == "driver" and start(command, out).wait() else []
     return problems + (["committed work was redone"] if committed.items() - parts(out).items() else [])
 

@@ -29,6 +29,8 @@ available_node_types:
     resources: {CPU: 0}  # It runs the driver, and no model.
     node_config:
       InstanceType: m6i.xlarge
+      # It needs EC2, your buckets, and iam:PassRole for the workers' role.
+      IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -39,7 +41,7 @@ available_node_types:
     node_config:
       InstanceType: g6.2xlarge
       BlockDeviceMappings: *disk
-      IamInstanceProfile: {Name: YOUR_PROFILE}  # with access to your buckets
+      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}  # with access to your buckets
       # For spot instances, add this. A node that is taken away costs only its unfinished units.
       # InstanceMarketOptions: {MarketType: spot}
 

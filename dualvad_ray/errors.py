@@ -46,6 +46,11 @@ def require_extra(extra: str, *modules: str) -> None:
             )
 
 
+def is_machine_fault(error: BaseException) -> bool:
+    """Say whether memory or a GPU gave out, which would fail any video. torch's errors go by name."""
+    return isinstance(error, MemoryError) or type(error).__name__ in ("AcceleratorError", "OutOfMemoryError")
+
+
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 

@@ -24,7 +24,8 @@ def test_the_total_the_bounds_and_the_order_hold(pairs, total, temperature):
     assert (counts <= capacities).all()
     assert counts.min() >= (total >= len(scores))
     for a, b in itertools.permutations(range(len(scores)), 2):
-        if capacities[a] == capacities[b] and (scores[a], -a) > (scores[b], -b):
+        earlier_of_a_tie = scores[a] == scores[b] and a < b and total >= len(scores)
+        if capacities[a] == capacities[b] and (scores[a] > scores[b] or earlier_of_a_tie):
             assert counts[a] >= counts[b]
 
 
@@ -36,6 +37,7 @@ def test_the_papers_four_steps_by_hand():
 def test_both_infeasible_cases():
     scores = np.array([0.1, 0.9, 0.5])
     assert allocate(scores, np.array([4, 4, 4]), 2, 1).tolist() == [0, 1, 1]
+    assert allocate(np.zeros(9), np.full(9, 4), 3, 1).nonzero()[0].tolist() == [1, 4, 7]
     assert allocate(scores, np.array([1, 2, 3]), 50, 1).tolist() == [1, 2, 3]
 
 

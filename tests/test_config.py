@@ -4,7 +4,7 @@ import pytest
 from support import ROOT, SAVED_AS, write
 
 from dualvad_ray import Settings, load_settings
-from dualvad_ray.config import flatten
+from dualvad_ray.config import flatten, local_gpus
 from dualvad_ray.errors import SettingsError
 
 
@@ -27,6 +27,7 @@ def test_the_preset_follows_the_machine_and_yields_to_the_user(gpus, model):
         ("clips.strde=8", "nearest valid name is clips.stride"),
         ("stride=8", "nearest valid name is clips.stride"),
         ("clips.stride=0", "clips.stride"),
+        ("pools.probe.gpus=1.5", "whole numbers"),
         ("clips.stride", "key=value"),
         ("probe.temperature=nan", "probe.temperature"),
         ("probe.thresholds=0.5,0.2", "must rise"),
@@ -58,6 +59,14 @@ def test_configs_as_people_save_them(tmp_path, how):
 def test_a_config_that_is_not_one_names_its_file(tmp_path, text):
     with pytest.raises(SettingsError, match=r"c\.yaml"):
         load_settings("cpu", write(tmp_path / "c.yaml", text))
+
+
+@pytest.mark.parametrize(("visible", "count"), [("0", 1), ("0,2", 2), ("", 0), ("-1", 0), ("0,1,2,3", 3)])
+def test_only_visible_gpus_count(tmp_path, monkeypatch, visible, count):
+    write(tmp_path / "nvidia-smi", "#!/bin/sh\nfor n in 0 1 2; do echo GPU $n: card; done\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    assert local_gpus() == count
 
 
 def test_every_shipped_config_loads():

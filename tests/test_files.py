@@ -115,6 +115,14 @@ def test_equal_names_in_different_sources_stay_apart(tmp_path):
     assert [video.name for video in register([], find_videos(files).videos)] == ["north/v.mp4", "south/v.mp4"]
 
 
+def test_a_moved_file_keeps_its_place_and_another_of_its_name_does_not_take_it(tmp_path):
+    known = find_videos(write(tmp_path / "mon" / "v.mp4", "monday")).videos
+    (tmp_path / "mon").rename(tmp_path / "old")
+    assert [video.key for video in register(known, find_videos(tmp_path / "old").videos)] == [known[0].key]
+    other = find_videos(write(tmp_path / "tue" / "v.mp4", "tuesday")).videos
+    assert [video.name for video in register(known, other)] == ["tue/v.mp4", "v.mp4"]
+
+
 def test_a_listed_video_that_the_dataset_ships_twice_counts_once(tmp_path):
     for folder in ("Testing_Normal_Videos_Anomaly", "Normal_Videos_for_Event_Recognition"):
         write(tmp_path / "ucf" / folder / "Normal_Videos_003_x264.mp4", "same")

@@ -113,6 +113,17 @@ def test_bad_videos_become_rows_while_the_others_finish(tmp_path, configure, mon
     assert list(by_video(run.timeline)) == ["fine.mp4", "well.mp4"]
 
 
+def test_a_failing_machine_stops_the_job_and_blames_no_video(tmp_path, configure, monkeypatch):
+    class Broken(StandIn):
+        def run(self, unit):
+            raise MemoryError
+
+    monkeypatch.setitem(POOLS, "probe", [Broken])
+    with pytest.raises(StoppedError, match="machine failed"):
+        probe_dataset(shots(tmp_path / "v.mp4", [8]), tmp_path / "run", configure())
+    assert not stamps(tmp_path, "failed.json")
+
+
 class FullDisk(StandIn):
     def commit_clips(self, unit, video, clips, file):
         full = OSError(errno.ENOSPC, "No space left on device")

@@ -35,13 +35,13 @@ def cluster():
 
 
 def notes(out):
-    return [read_table(Location.of(file))[1] for file in stamps(out, "*-0*.parquet")]
+    return [read_table(Location.of(file))[1] for file in stamps(out / "clips", "*.parquet")]
 
 
 def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, monkeypatch, capsys):
     monkeypatch.setitem(POOLS, "probe", [functools.partial(StandIn, seconds=1)])
     monkeypatch.setattr("dualvad_ray.reporting.progress.LOG_SECONDS", 1)
-    video, out = shots(tmp_path / "v.mp4", [16 * 70]), tmp_path / "run"
+    video, out = shots(tmp_path / "v.mp4", [16 * 40]), tmp_path / "run"
     settings = load_settings(
         "gpu", overrides={"model.name": tiny(), "job.unit_clips": 1, "pools.probe.gpus": 0.5}
     )
@@ -62,7 +62,7 @@ def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, 
         wait_for(lambda: worked_on(second))
         cluster.remove_node(first, allow_graceful=False)
         run = job.result()
-    assert run.clips["frame"].to_pylist() == list(range(0, 16 * 70, 16))
+    assert run.clips["frame"].to_pylist() == list(range(0, 16 * 40, 16))
     assert {note["node"] for note in notes(out)} == {first.node_id, second.node_id} != {cpu_only.node_id}
     assert {note["resources"]["GPU"] for note in notes(out)} == {0.5}
     assert capacity().can_have_gpus

@@ -12,9 +12,12 @@ from support import SAVED_AS, flags, stamps, write
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.sources import VideoFile
+from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
-from dualvad_ray.qa.samples import abnormal_threshold, from_annotations, split_videos
+from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
 from dualvad_ray.qa.scoring import grade
+from dualvad_ray.qa.splits import split_videos
 
 OWN = {
     "video": "v.mp4",
@@ -94,6 +97,8 @@ def test_a_rerun_asks_nothing(built, cli, tmp_path, monkeypatch):
     assert cli(*built[1], f"--out={out}").code == 0
     assert (out / "records.jsonl").read_bytes() == (built[0] / "records.jsonl").read_bytes()
     assert stamps(out, "lesson-*") == lessons
+    forgetful = cli(*(a for a in built[1] if "--test-list" not in str(a)), f"--out={out}")
+    assert (forgetful.code, "built with --test-list" in forgetful.err) == (2, True)
 
 
 def test_the_page_shows_samples_with_their_frames(built, page):
@@ -143,23 +148,43 @@ def test_events_cut_segments():
     assert labels.segments[labels.abnormal].tolist() == [[40, 50], [50, 55], [55, 60], [60, 70]]
 
 
+def split(names, test_list=(), earlier=None, size=lambda name: 1, **settings):
+    videos = [VideoFile(name, name, size(name), 0) for name in names]
+    return split_videos(videos, test_list, earlier or {}, QASettings(**settings))
+
+
 @given(st.sets(st.integers(0, 99), min_size=1), st.sets(st.integers(0, 99), min_size=1), st.integers(0, 9))
 def test_no_copy_of_a_listed_test_video_reaches_training(videos, listed, seed):
     names = [f"{folder}/V{number}_x264.mp4" for number in videos for folder in "ab"]
-    splits = split_videos(names, [f"other/v{number}_x264" for number in listed], QASettings(seed=seed))
+    splits = split(
+        names, [f"a/v{number}_x264" for number in listed], dict.fromkeys(names[:2], "train"), seed=seed
+    )
     for number in videos:
         assert splits[f"a/V{number}_x264.mp4"] == splits[f"b/V{number}_x264.mp4"]
         assert (splits[f"a/V{number}_x264.mp4"] == "test") == (number in listed)
 
 
-def test_splits_have_their_shares_and_a_small_set_has_all_three():
-    counts = Counter(split_videos([f"{n}.mp4" for n in range(2000)], None, QASettings()).values())
-    assert [counts["test"], counts["validation"]] == pytest.approx([200, 200], abs=40)
-    assert set(split_videos([f"{n}.mp4" for n in range(5)], None, QASettings()).values()) == {
-        "train",
-        "validation",
-        "test",
-    }
+def test_splits_have_their_shares_and_hold_as_the_set_grows():
+    names, splits = [f"camera {n}/video.mp4" for n in range(2000)], {}
+    for count in (5, 6, 40, 2000):
+        splits, earlier = split(names[:count], earlier=splits, size=names.index), splits
+        assert earlier.items() <= splits.items()
+        assert set(splits.values()) == {"train", "validation", "test"}
+    assert [Counter(splits.values())[name] for name in ("test", "validation")] == pytest.approx(
+        [200, 200], abs=40
+    )
+
+
+def test_a_test_list_that_protects_nothing_is_not_silent(caplog):
+    with pytest.raises(InputError, match="is it annotations"):
+        split(["Abuse028_x264.mp4"], ["Abuse028_x264.mp4  Abuse  165  240  -1  -1"])
+    assert split(["a.mp4"], ["b.mp4"]) == {"a.mp4": "train"}
+    assert "no test split" in caplog.text
+
+
+def test_the_options_do_not_give_the_class_away():
+    classes = ["CarAccident", "Riot", "Shooting"]
+    assert [sorted(class_question(answer, classes, "seed").options) for answer in classes] == [classes] * 3
 
 
 @pytest.mark.parametrize("how", ["crlf", "bom", "blank rows", "upper case"])

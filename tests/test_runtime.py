@@ -61,17 +61,19 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
     command, committed = [sys.executable, ROOT / "jobs" / "probe_dataset.py", *arguments], {}
 
     def more_parts(job):
-        wait_for(lambda: job.poll() is not None or len(stamps(out, "*-0*.parquet")) >= len(committed) + 3)
+        wait_for(
+            lambda: job.poll() is not None or len(stamps(out / "clips", "*.parquet")) >= len(committed) + 3
+        )
         assert job.poll() is None
-        committed.update(stamps(out, "*-0*.parquet") | committed)
+        committed.update(stamps(out / "clips", "*.parquet") | committed)
 
     with subprocess.Popen(command) as job:
         more_parts(job)
         descendants(job.pid, "MapWorker")[-1].kill()
         more_parts(job)
-        started = descendants(job.pid)
+        started, agents = descendants(job.pid), descendants(job.pid, "Agent") + descendants(job.pid, "agent")
         job.kill()
-    assert survivors(started) == []
+    assert survivors(set(started) - set(agents)) == []  # The agents first wait a minute for the dead head.
 
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
         more_parts(job)
@@ -82,7 +84,7 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
     assert not json.loads((out / "run.json").read_text())["finished"]
 
     assert cli("probe", *arguments).code == 0
-    assert committed.items() <= stamps(out, "*-0*.parquet").items()
+    assert committed.items() <= stamps(out / "clips", "*.parquet").items()
     expected = Scorer(configure()).score(video).timeline["raw"].to_numpy()
     assert abs(Run(out).timeline["raw"].to_numpy() - expected).max() < 1e-5
     assert len(Run(out).clips) == 200

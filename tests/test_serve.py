@@ -1,5 +1,6 @@
 """`dualvad serve`, as a user starts it."""
 
+import os
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from benchmarks.footage import shots
 from benchmarks.processes import descendants, server, survivors, wait_for
 from dualvad_ray import Scorer
 
+TOKEN = "0123456789abcdef" * 4
 MODEL = {"model__name": FIXTURES / "v1/model", "model__adapter": FIXTURES / "v1/adapter", "clips__stride": 4}
 SCALING = {
     "serve__max_replicas": 2,
@@ -27,7 +29,12 @@ def serving(tmp_path_factory):
     log = tmp_path_factory.mktemp("serve") / "stderr"
     with (
         log.open("w") as file,
-        server("--config=cpu", *flags(**MODEL, **SCALING), stderr=file) as (process, url),
+        server(
+            "--config=cpu",
+            *flags(**MODEL, **SCALING),
+            stderr=file,
+            env=os.environ | {"RAY_AUTH_TOKEN": TOKEN},
+        ) as (process, url),
     ):
         metrics = wait_for(
             lambda: process.poll() is not None or re.search(r"http://\S+/metrics", log.read_text())
@@ -66,7 +73,10 @@ def test_an_upload_scores_as_in_one_process_with_the_adapter(serving, footage, c
             expected.timeline[column].to_pylist(), abs=1e-5
         )
     assert [event["peak_time"] for event in reply["events"]] == expected.events["peak_time"].to_pylist()
-    assert wait_for(lambda: "ray_dualvad_clips_probed" in requests.get(serving[2], timeout=30).text)
+    bearer = {"Authorization": f"Bearer {TOKEN}"}
+    assert wait_for(
+        lambda: "ray_dualvad_clips_probed" in requests.get(serving[2], headers=bearer, timeout=30).text, 60
+    )
 
 
 def test_everything_listens_on_loopback_only(serving):

@@ -82,6 +82,7 @@ def ask(endpoint, configure, footage):
         ([says(GOOD)], [PAIR], [], False),
         ([says(f"Here:\n```json\n{GOOD}\n```")], [PAIR], [], False),
         ([A_MINUTE, (503, b"<html>"), (200, b"<html>"), says(GOOD)], [PAIR], [], False),
+        ([(200, {"error": "overloaded"}), says(GOOD)], [PAIR], [], False),
         ([says(GOOD[:40], "length")], [], ["reply cut off"], False),
         ([says(None)], [], ["reply not in JSON form"], False),
         (

@@ -84,15 +84,9 @@ def test_a_killed_worker_resumes_to_the_same_losses(trained, qa, configure, tmp_
     caplog.set_level("INFO", "dualvad_ray")
     with ThreadPoolExecutor(1) as thread:
         training = thread.submit(train, qa, tmp_path, configure(**SETTINGS))
-        workers = wait_for(
-            lambda: (
-                (tmp_path / "_cache").exists()
-                and list(tmp_path.glob("_cache/*/*.pt"))
-                and descendants(os.getpid(), "RayTrainWorker")
-            )
-        )
-        wait_for(lambda: training.done() or len(list(tmp_path.glob("tensorboard/events*"))) >= 2)
-        workers[0].kill()
+        kept = tmp_path / "checkpoints" / "checkpoint_manager_snapshot.json"
+        wait_for(lambda: training.done() or (kept.exists() and "checkpoint_2" in kept.read_text()))
+        descendants(os.getpid(), "RayTrainWorker")[0].kill()
         training.result()
     assert "Resuming after step" in caplog.text
     assert history(tmp_path) == [pytest.approx(point, abs=1e-6) for point in history(trained[0])]

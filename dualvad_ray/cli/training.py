@@ -56,7 +56,7 @@ def build_qa(
             output.stdout()
             output.table((title.replace("_", " "), "count"), summary[title].items())
     output.reasons("Failed; --retry-failed tries them again", summary["failed"])
-    raise Exit(1 if summary["failed"] else 0)
+    raise Exit(1 if summary["failed"] or not summary["records"] else 0)
 
 
 def train(

@@ -23,10 +23,18 @@ PRESETS = ("cpu", "gpu", "paper", "fast")
 
 def local_gpus() -> int:
     """Count this machine's NVIDIA GPUs without importing torch."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1") or not shutil.which("nvidia-smi"):
+    if not shutil.which("nvidia-smi"):
         return 0
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
-    return sum(line.startswith("GPU ") for line in listing.splitlines())
+    present, visible = (
+        sum(line.startswith("GPU ") for line in listing.splitlines()),
+        os.environ.get("CUDA_VISIBLE_DEVICES"),
+    )
+    return (
+        present
+        if visible is None
+        else min(present, sum(n.strip() not in ("", "-1") for n in visible.split(",")))
+    )
 
 
 def load_settings(
@@ -96,7 +104,7 @@ def _read_config(config: str) -> dict[str, Any]:
             f"config {config} is neither a preset ({', '.join(PRESETS)}) nor a readable file: "
             f"{error.strerror}"
         ) from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise SettingsError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise SettingsError(f"{config} must hold 'key: value' lines")

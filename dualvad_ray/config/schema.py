@@ -164,6 +164,8 @@ class PoolSettings(Section):
     def _ordered(self) -> Self:
         if self.max_size is not None and self.max_size < self.min_size:
             raise ValueError("max_size must be at least min_size")
+        if any(amount and amount > 1 and amount % 1 for amount in (self.cpus, self.gpus)):
+            raise ValueError("above 1, cpus and gpus must be whole numbers")
         return self
 
 

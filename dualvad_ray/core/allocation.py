@@ -12,7 +12,8 @@ def allocate(scores: np.ndarray, capacities: np.ndarray, total: int, temperature
     """Share `total` picks among segments: at least one each, at most its capacity, more for a higher score.
 
     If the capacities fall short of the total, every segment is filled. If segments outnumber the total,
-    the highest-scoring get one each. Ties go to the higher score, then to the earlier segment.
+    the highest-scoring get one each, spread evenly over any that tie for the last places. Other ties go to
+    the higher score, then to the earlier segment.
     """
     counts = np.zeros(len(scores), int)
     ranked = np.argsort(-scores, kind="stable")
@@ -20,7 +21,9 @@ def allocate(scores: np.ndarray, capacities: np.ndarray, total: int, temperature
     if capacities.sum() <= total:
         return capacities.astype(int)
     if len(ranked) >= total:
-        counts[ranked[:total]] = 1
+        cut_off = scores[ranked[max(total - 1, 0)]]
+        above, tied = ranked[scores[ranked] > cut_off], ranked[scores[ranked] == cut_off]
+        counts[above] = counts[tied[spread(total - len(above), len(tied))]] = 1
         return counts
 
     room = capacities[ranked]

@@ -1,5 +1,7 @@
 """Stream units through a chain of Ray Data actor pools."""
 
+import functools
+import os
 import pickle
 from collections.abc import Sequence
 from typing import Any
@@ -25,6 +27,7 @@ def run_pipeline(
     units: Sequence[Unit], steps: Sequence[Step], folder: Location, settings: Settings, bar: ProgressBar
 ) -> None:
     """Run the units through each pool's stages. Results go to the folder; rows carry only units."""
+    _spend_restart_notice()
     with watched_ledger(bar) as ledger:
         with ray.data.DataContext.current(_context()):
             # One block a unit, so that the units of one long video spread over all workers.
@@ -43,6 +46,19 @@ def run_pipeline(
             raise StoppedError(
                 f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
             ) from error
+
+
+@functools.cache
+def _spend_restart_notice() -> None:
+    """Ray's core reports Ray Data's own actors as an error, once a process. Let it do that unheard."""
+    terminal = os.dup(2)
+    try:
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            ray.kill(ray.remote(Pool).options(num_cpus=0, max_restarts=1).remote(*[ray.put(0)] * 6))
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)
 
 
 def _strategy(pool: Pool, units: int | None) -> Any:

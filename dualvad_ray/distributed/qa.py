@@ -11,10 +11,12 @@ from dualvad_ray.io.annotations import read_annotations
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.sources import find_videos
-from dualvad_ray.io.storage import Location, Where, read_manifest
+from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.probing.job import Job
-from dualvad_ray.qa.builder import Builder, write_manifest
-from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST
+from dualvad_ray.qa.builder import Builder
+from dualvad_ray.qa.manifest import open_manifest, write_manifest
+from dualvad_ray.qa.records import MANIFEST
+from dualvad_ray.qa.splits import split_videos
 from dualvad_ray.qa.teaching import Teach
 from dualvad_ray.reporting.progress import ProgressBar
 
@@ -32,7 +34,7 @@ def build_qa(
     """Build a QA set in the folder `out`, or resume it, and return its summary."""
     folder = Location.of(out)
     check_output(folder)
-    listing, held_out = find_videos(sources, only), list(read_list(test_list)) if test_list else None
+    listing, held_out = find_videos(sources, only), list(read_list(test_list)) if test_list else []
     with Runner() as runner:
         settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
         settings = settings.replace("segments", enabled=True)
@@ -40,12 +42,11 @@ def build_qa(
         _check_teacher(settings)
         runner.check(settings, ["index"], ["segment", "score"], ["teacher"])
         with claim(folder, MANIFEST):
-            if (folder / MANIFEST).exists():
-                read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION)
-            else:
-                write_manifest(folder, finished=False)
+            given = {"annotations": known is not None, "test-list": test_list is not None}
+            earlier = open_manifest(folder, settings, given).get("video_splits", {})
             # Segments and scores do not depend on allocation, so changing it only asks the teacher again.
             job = Job(folder / "_run", settings, listing.videos, retry_failed, free=("allocation.",))
+            splits = split_videos(job.videos, held_out, earlier, settings.qa)
             builder = Builder(job, known)
             runner.index(job)
             runner.run(builder.unsegmented(known=True), ["segment"], job, ProgressBar("Segmenting"))
@@ -57,10 +58,14 @@ def build_qa(
             )
             runner.expect_none(builder.unsegmented(known=True) + builder.unsegmented(known=False))
             builder.plan()
+            if retry_failed:
+                builder.forget_rejected()
             units = builder.untaught()
             runner.run(units, ["teacher"], job, ProgressBar("Asking", "samples", len(units)), teacher=[Teach])
             runner.expect_none(builder.untaught())
-            return builder.finish(folder, held_out)
+            summary, dumped = builder.finish(folder, splits), settings.model_dump(mode="json")
+            write_manifest(folder, True, summary=summary, given=given, video_splits=splits, settings=dumped)
+            return summary
 
 
 def _check_teacher(settings: Settings) -> None:

@@ -44,9 +44,7 @@ def connect() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    # Below this level, Ray's core prints a harmless error about Ray Data's own actors in every job.
-    level = {"RAY_BACKEND_LOG_LEVEL": os.environ.get("RAY_BACKEND_LOG_LEVEL", "fatal")}
-    with _environment(level), _attached() if attaching() else _embedded():
+    with _attached() if attaching() else _embedded():
         try:
             yield
         finally:

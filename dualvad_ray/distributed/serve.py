@@ -13,12 +13,20 @@ from typing import Any
 import ray
 from ray import serve
 from ray.serve import metrics
+from ray.serve._private import replica
 from ray.serve.exceptions import RayServeException
 
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.distributed.resources import size_replicas
 from dualvad_ray.distributed.runtime import attaching, capacity, connect, quiet
-from dualvad_ray.errors import DualVadError, InputError, ModelError, SettingsError
+from dualvad_ray.errors import (
+    DualVadError,
+    InputError,
+    ModelError,
+    SettingsError,
+    first_line,
+    is_machine_fault,
+)
 from dualvad_ray.probing.weights import identify, with_absolute_paths
 from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest
 from dualvad_ray.serving.api import Unavailable, create_api
@@ -28,12 +36,22 @@ log = logging.getLogger(__name__)
 APPLICATION = "dualvad"
 
 
+def _keep_on_loopback() -> None:
+    """A replica opens a gRPC port on every address, with no setting to prevent it. One machine needs none."""
+    if is_loopback(ray.util.get_node_ip_address()):
+        bind = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, address: bind(
+            server, address.replace("[::]", "127.0.0.1")
+        )
+
+
 class Model:
     def __init__(self, settings: Settings, threads: int) -> None:
         import torch
 
         from dualvad_ray.serving.service import Service
 
+        _keep_on_loopback()
         torch.set_num_threads(threads)
         self.service = Service(settings)
         # A thread for each request: they take turns at the model, a batch of clips at a time.
@@ -51,8 +69,12 @@ class Model:
         try:
             work = getattr(self.service, method)
             return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments, progress)
+        # Errors are returned: raised, they would arrive wrapped in Ray's error and a traceback.
         except DualVadError as error:
-            return error  # Raised, it would arrive wrapped in Ray's error and a traceback.
+            return error
+        except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
+            log.exception("A request failed.")
+            return (Unavailable if is_machine_fault(error) else InputError)(first_line(error))
         finally:
             gone.set()  # Serve cancels this task when the client disconnects.
 
@@ -60,6 +82,7 @@ class Model:
 @serve.ingress()
 class Gateway:
     def __init__(self, model: Any, settings: Settings, identities: dict[str, str], key: bytes | None) -> None:
+        _keep_on_loopback()
         self.model, self.api = model, create_api(self._call, settings, identities, key)
 
     def __serve_build_asgi_app__(self) -> Any:
@@ -125,6 +148,8 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
     bound, on_a_cluster = application(settings), attaching()
     with connect():
         quiet("ray.serve")
+        if on_a_cluster and serve.status().proxies:  # It would keep its own address, and not say so.
+            raise InputError("Serve is running on this cluster already: add to it with `serve run`")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
@@ -136,11 +161,13 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
             node = ray.nodes()[0]
             log.info("Serving on http://%s:%d/ (API at /docs). Ctrl-C stops it.", host, port)
             log.info(
-                "Ray's metrics: http://%s:%d/metrics", node["NodeManagerAddress"], node["MetricsExportPort"]
+                "Metrics, for the token in RAY_AUTH_TOKEN: http://%s:%d/metrics",
+                node["NodeManagerAddress"],
+                node["MetricsExportPort"],
             )
             threading.Event().wait()
         except KeyboardInterrupt:
             log.info("Stopping.")
         finally:
             if on_a_cluster:  # Embedded Ray ends with this process.
-                serve.delete(APPLICATION)
+                serve.shutdown()

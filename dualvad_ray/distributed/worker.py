@@ -2,6 +2,7 @@
 
 import contextlib
 import faulthandler
+import math
 import os
 import pickle
 import sys
@@ -15,11 +16,12 @@ from dualvad_ray.config import Settings
 from dualvad_ray.distributed.ledger import forward_logs
 from dualvad_ray.distributed.resources import Pool
 from dualvad_ray.distributed.runtime import check_visible
-from dualvad_ray.errors import DualVadError, StoppedError, VideoError, first_line
+from dualvad_ray.errors import DualVadError, StoppedError, VideoError, first_line, is_machine_fault
 from dualvad_ray.io.storage import Location
 from dualvad_ray.probing.stage import Signals, Stage, Unit
 
 StageFactory = Callable[[Location, Settings, Signals], Stage]
+LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
 
 
 class Worker:
@@ -29,7 +31,7 @@ class Worker:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
         forward_logs(ledger)
-        self.folder, self.settings, self.ledger, self.armed = folder, settings, ledger, 0.0
+        self.folder, self.settings, self.ledger = folder, settings, ledger
         signals = Signals(
             self._beat, lambda counter, amount: ledger.count.remote(counter, amount), self._book_request
         )
@@ -47,7 +49,7 @@ class Worker:
             ray.get(self.ledger.stop.remote(error))
             return []
         except OSError as error:
-            ray.get(self.ledger.stop.remote(StoppedError(f"cannot reach {self.folder}: {first_line(error)}")))
+            ray.get(self.ledger.stop.remote(StoppedError(f"cannot reach the storage: {first_line(error)}")))
             return []
         return [{"unit": pickle.dumps(unit)} for unit in units]
 
@@ -65,13 +67,17 @@ class Worker:
                     self._watchdog(),
                 ):
                     stage.run(unit)
-            except VideoError as error:
-                work.fail(str(error))
-                return []
-            except DualVadError:
-                raise
             except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
-                work.fail(f"{type(error).__name__}: {first_line(error)}")
+                if is_machine_fault(error):
+                    raise StoppedError(f"a worker's machine failed: {first_line(error)}") from error
+                if isinstance(error, DualVadError) and not isinstance(error, VideoError):
+                    raise
+                unit.video.location.parent.info()  # This raises if the storage is to blame.
+                work.fail(
+                    str(error)
+                    if isinstance(error, VideoError)
+                    else f"{type(error).__name__}: {first_line(error)}"
+                )
                 return []
         return stage.following(unit)
 
@@ -80,9 +86,8 @@ class Worker:
             return
         check_visible(self.folder)
         self.ledger.count.remote("workers", 1)
-        with self._attempt(
-            task, StoppedError, "a worker died, perhaps for lack of memory, while loading weights"
-        ):
+        reason = "a worker hung or died, perhaps for lack of memory, while loading weights"
+        with self._attempt(task, StoppedError, reason), self._watchdog(LOADING_FACTOR):
             stage.prepare()
         self.prepared.add(stage)
 
@@ -97,8 +102,8 @@ class Worker:
             self.ledger.end.remote(task)
 
     @contextlib.contextmanager
-    def _watchdog(self) -> Iterator[None]:
-        self.armed = 0.0
+    def _watchdog(self, factor: float = 1) -> Iterator[None]:
+        self.armed, self.limit = -math.inf, factor * self.settings.job.stall_seconds
         self._beat()
         try:
             yield
@@ -107,10 +112,9 @@ class Worker:
 
     def _beat(self) -> None:
         """Put off the watchdog. It is faulthandler's, which ends even a process stuck with the GIL held."""
-        limit = self.settings.job.stall_seconds
-        if time.monotonic() - self.armed > limit / 100:
+        if time.monotonic() - self.armed > self.limit / 100:
             self.armed = time.monotonic()
-            faulthandler.dump_traceback_later(limit, exit=True, file=sys.__stderr__ or 2)
+            faulthandler.dump_traceback_later(self.limit, exit=True, file=sys.__stderr__ or 2)
 
     def _book_request(self) -> float | None:
         teacher = self.settings.teacher

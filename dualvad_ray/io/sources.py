@@ -80,7 +80,8 @@ def register(known: Sequence[VideoFile], found: Sequence[VideoFile]) -> list[Vid
     clashing = []
     for video in found:
         old = videos.get(video.name)
-        moved = old and old.uri not in addresses and (old.key == video.key or not old.location.exists())
+        alike = old is not None and old.size == video.size and old.uri not in addresses
+        moved = old and alike and (old.key == video.key or not old.location.exists())
         if video.uri in name_at:
             videos[name_at[video.uri]] = replace(video, name=name_at[video.uri])
         elif wanted[video.name] == 1 and (old is None or moved):

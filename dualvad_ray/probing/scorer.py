@@ -21,7 +21,7 @@ from dualvad_ray.probing.prober import Prober, Progress
 from dualvad_ray.probing.results import Result, Sampled, make_result
 from dualvad_ray.probing.segment_scorers import SCORERS, Request, fill_repeats
 from dualvad_ray.probing.segmentation import Scanner, join_scans, scan_stretches
-from dualvad_ray.probing.weights import identify
+from dualvad_ray.probing.weights import identify, with_absolute_paths
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,7 +44,7 @@ class Scorer:
     """A loaded model that gives the same scores as the job. Threads may share one."""
 
     def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
-        self.settings = settings or load_settings()
+        self.settings = with_absolute_paths(settings or load_settings())
         self.identities = {} if family else identify(self.settings)
         self.prober = Prober(self.settings, family)
         self.frames_encoded = 0

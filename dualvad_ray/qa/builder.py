@@ -1,7 +1,8 @@
 """The driver's side of building a QA set: what is left to do, and the files at the end."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,9 @@ from dualvad_ray.probing.stages import read_segment_scores, read_segmentation, s
 from dualvad_ray.qa import records as stored
 from dualvad_ray.qa.page import write_samples_page
 from dualvad_ray.qa.records import LabelledSegment, Record, Split
-from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of, split_videos
+from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
 from dualvad_ray.qa.teaching import SampleUnit
-
-
-def write_manifest(folder: Location, finished: bool, **details: Any) -> None:
-    (folder / stored.MANIFEST).write_json(
-        {"format_version": stored.FORMAT_VERSION, "finished": finished, **details}
-    )
 
 
 class Builder:
@@ -38,6 +33,8 @@ class Builder:
         self.known = {
             v.name: annotations.label_of(names, v.name) if annotations else None for v in job.videos
         }
+        labels = annotations.labels.values() if annotations else ()
+        self.classes = sorted({label.category for label in labels if label.category})
         local = "@".join(
             [self.settings.model.name, *(job.identities[k] for k in sorted(job.identities) if "model" in k)]
         )
@@ -47,11 +44,8 @@ class Builder:
         """Return the units of videos with known labels, which need no scores, or those of the others."""
 
         def left(work: VideoWork) -> list[Unit]:
-            parts = self.job.parts[work.video.key]
-            if "segmentation.npz" in parts:
-                needed = 0 if known else score_units(len(read_segmentation(work).segments), self.settings)
-                if sum(part.startswith("scores-") for part in parts) >= needed:
-                    return []
+            if self._is_segmented(work):
+                return []
             frames = (work / "length.json").read_json()["frames"]
             return units_of(work.video, len(scan_stretches(frames, self.settings)))
 
@@ -61,7 +55,9 @@ class Builder:
     def plan(self) -> None:
         """Label every segment and choose the samples."""
         videos = self._usable()
-        scored = [video for video in videos if self.known[video.name] is None]
+        # A video that fails later, with the teacher, still counts, so that a rerun has the same threshold.
+        unknown = [video for video in self.job.videos if self.known[video.name] is None]
+        scored = list(compress(unknown, self.job.each(self._is_segmented, unknown)))
         scores = dict(zip(scored, self.job.each(self._scores, scored), strict=True))
         self.threshold, self.threshold_from = abnormal_threshold(list(scores.values()), self.settings)
 
@@ -80,13 +76,22 @@ class Builder:
         self.labels = dict(zip(videos, self.job.each(label, videos), strict=True))
         self.units = {video: list(self._units(video)) for video in videos}
 
+    def forget_rejected(self) -> None:
+        """Have the teacher asked again wherever nothing came of it, except after a safety block."""
+        for unit in (unit for video in self._usable() for unit in self.units[video]):
+            file = VideoWork(self.job.folder, unit.video) / unit.file
+            if unit.file in self.job.parts[unit.video.key]:
+                lesson = Lesson(**file.read_json())
+                if not lesson.pairs and not lesson.blocked:
+                    file.delete()
+        self.job.refresh()
+
     def untaught(self) -> list[SampleUnit]:
         units = (unit for video in self._usable() for unit in self.units[video])
         return [unit for unit in units if unit.types and unit.file not in self.job.parts[unit.video.key]]
 
-    def finish(self, folder: Location, test_list: list[str] | None) -> dict[str, Any]:
+    def finish(self, folder: Location, splits: Mapping[str, Split]) -> dict[str, Any]:
         videos = self._usable()
-        splits = split_videos([video.name for video in self.job.videos], test_list, self.settings.qa)
         records, rejects, blocks = list[Record](), Counter[str](), Counter[str]()
         for lessons in self.job.each(self._lessons, videos):
             for unit, lesson in lessons:
@@ -118,8 +123,15 @@ class Builder:
             folder / stored.SEGMENTS, (s for v in videos for s in self._segments(v, splits[v.name]))
         )
         write_samples_page(folder / "samples.html", records, summary, self.settings)
-        write_manifest(folder, True, summary=summary, settings=self.settings.model_dump(mode="json"))
         return summary
+
+    def _is_segmented(self, work: VideoWork) -> bool:
+        """Say whether a video has its segments, and their scores unless its labels are known."""
+        parts = self.job.parts[work.video.key]
+        if "segmentation.npz" not in parts or self.known[work.video.name] is not None:
+            return "segmentation.npz" in parts
+        needed = score_units(len(read_segmentation(work).segments), self.settings)
+        return sum(part.startswith("scores-") for part in parts) >= needed
 
     def _usable(self) -> list[VideoFile]:
         return [video for video in self.job.videos if "failed.json" not in self.job.parts[video.key]]
@@ -131,7 +143,7 @@ class Builder:
     def _units(self, video: VideoFile) -> Iterator[SampleUnit]:
         for number, sample in enumerate(samples_of(self.labels[video], self.settings)):
             seed = f"{self.settings.qa.seed} {video.name} {sample.frames}"
-            settled = known_pairs(sample, seed)
+            settled = known_pairs(sample, seed, self.classes)
             types = tuple(kind for kind in types_for(sample, self.settings) if kind not in settled)
             yield SampleUnit(video, number, sample=sample, types=types, teacher=self.teacher, seed=seed)
 
@@ -146,7 +158,7 @@ class Builder:
         answers: dict[str, dict[str, Any]] = {
             p["type"]: p | {"labelling": "model-labelled", "teacher": self.teacher} for p in lesson.pairs
         }
-        for kind, pair in known_pairs(sample, unit.seed).items():
+        for kind, pair in known_pairs(sample, unit.seed, self.classes).items():
             answers[kind] = pair.model_dump() | {"labelling": "from-annotations"}
         for kind in filter(answers.__contains__, types_for(sample, self.settings)):
             place = sample.frames[0] if sample.benchmark == "image" else "video"

@@ -62,21 +62,25 @@ BANK: dict[str, list[tuple[str, tuple[str, ...]]]] = {
 }
 
 
-def pick(kind: str, seed: str, include: str | None = None) -> Question:
+def pick(kind: str, seed: str) -> Question:
     """Choose a question of this type. Its options are shuffled, so that no place is the likely one."""
     chance = random.Random(f"{seed} {kind}")
     text, options = chance.choice(BANK[kind])
-    if include and include not in options:
-        options = (*(option for option in options if not _same_class(option, include)), include)
     if len(options) > 2 and options != SCORES:
         options = tuple(chance.sample(options, len(options)))
     return Question(kind, text, options)
 
 
+def class_question(answer: str, classes: Sequence[str], seed: str) -> Question:
+    """Offer the annotations' own classes, whichever is right, so that the options give nothing away."""
+    chance = random.Random(seed)
+    others = [
+        name for name in (classes if len(classes) > 1 else CRIMES) if name.casefold() != answer.casefold()
+    ]
+    options = [answer, *chance.sample(others, min(len(others), len(CRIMES) - 1))]
+    return Question("crime_type", BANK["crime_type"][0][0], tuple(chance.sample(options, len(options))))
+
+
 def prompt(question: str, options: Sequence[str]) -> str:
     """Return what a teacher, a student in training and a model being scored are all asked."""
     return f"{question} Answer with one of: {'; '.join(options)}." if options else question
-
-
-def _same_class(ours: str, theirs: str) -> bool:
-    return theirs.replace(" ", "").casefold().rstrip("s") == ours.replace(" ", "").casefold()

@@ -23,6 +23,7 @@ LONGEST_SIDE, QUALITY = 640, 80
 MAX_WAIT_SECONDS = 120
 DAILY_QUOTA = re.compile(r"per[ _-]?day|daily|insufficient_quota", re.IGNORECASE)
 BLOCKED = re.compile(r"content_filter|safety|prohibited|blocklist", re.IGNORECASE)
+BLOCK = {"choices": [{"finish_reason": "content_filter"}]}
 
 WANTED = {
     "multiple_choice": "about a person, object or situation, with four options",
@@ -74,9 +75,11 @@ class RemoteTeacher:
                     messages=[{"role": "user", "content": content}],
                     max_tokens=settings.max_tokens,
                 )
-                return json.loads(response.text)
-            except json.JSONDecodeError:
-                trouble = "a reply that is not JSON"
+                return {"choices": [json.loads(response.text)["choices"][0]]}
+            except (json.JSONDecodeError, LookupError, TypeError):  # Some gateways send errors as HTTP 200.
+                if BLOCKED.search(response.text):
+                    return BLOCK
+                trouble = "a reply with no choices"
             except openai.APIConnectionError as error:
                 trouble = error.message
             except openai.APIStatusError as error:
@@ -87,7 +90,7 @@ class RemoteTeacher:
                         "the teacher's daily quota is spent: run the same command later"
                     ) from None
                 if status == 400 and re.search("content_filter|content_policy", body):
-                    return {"choices": [{"finish_reason": "content_filter"}]}
+                    return BLOCK
                 if status not in (408, 429) and status < 500:
                     advice = f"check teacher.base_url, teacher.model and the key in {settings.api_key_env}"
                     raise SettingsError(f"the teacher refused the request ({trouble}): {advice}") from None

@@ -1,6 +1,5 @@
 """Which frames the teacher is shown: segments are labelled, then sampled as DUAL-VAD does."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,11 +7,10 @@ from itertools import pairwise
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.schema import Benchmark, QASettings
+from dualvad_ray.config.schema import Benchmark
 from dualvad_ray.core.allocation import choose
 from dualvad_ray.core.clips import spread
-from dualvad_ray.io.names import Names, stem
-from dualvad_ray.qa.records import Split
+from dualvad_ray.errors import SettingsError
 
 STEAD_THRESHOLD = 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
@@ -57,6 +55,10 @@ def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tupl
     if settings.segments.scorer == "stead":
         return STEAD_THRESHOLD, "STEAD's own"
     if settings.segments.scorer == "probe" and settings.events.threshold is not None:
+        if settings.probe.temperature != 1:
+            raise SettingsError(
+                "segments are scored at probe.temperature 1: calibrate at that, or set qa.abnormal_threshold"
+            )
         return settings.events.threshold, "events.threshold"
     if not scores:
         return None, "annotations"
@@ -91,25 +93,3 @@ def _context(flags: np.ndarray, labels: Labels) -> str:
     if labels.abnormal.any():
         return f"{source} a part of this video as abnormal, between the frames shown."
     return f"{source} no part of this video as abnormal."
-
-
-def split_videos(
-    names: Sequence[str], test_list: Sequence[str] | None, settings: QASettings
-) -> dict[str, Split]:
-    """Split by a hash of the file name, so that a video and its copies stay together as the set grows."""
-
-    def draw(name: str) -> float:
-        return int.from_bytes(hashlib.sha256(f"{settings.seed} {name}".encode()).digest()[:6]) / 2**48
-
-    listed = Names(test_list or ())
-    splits: dict[str, Split] = {stem(name): "test" for name in names if listed.find(name)}
-    free = sorted({stem(name) for name in names} - splits.keys(), key=draw)
-    shares: dict[Split, float] = {"test": 0 if test_list else settings.test_share}
-    shares["validation"], limit = settings.validation_share, 0.0
-    for split, share in shares.items():
-        limit += share
-        # A small set still gets a video in each split, for as long as training keeps two.
-        count = max(sum(draw(name) < limit for name in free), share > 0 and len(free) > 2) if share else 0
-        splits |= dict.fromkeys(free[:count], split)
-        free = free[count:]
-    return {name: splits.get(stem(name), "train") for name in names}

@@ -10,7 +10,7 @@ import numpy as np
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.storage import Where
-from dualvad_ray.probing.weights import identify
+from dualvad_ray.probing.weights import identify, with_absolute_paths
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.questions import SCORES, Question
 from dualvad_ray.qa.records import Record, Split, by_input, read_qa
@@ -19,7 +19,7 @@ from dualvad_ray.reporting.progress import ProgressBar
 
 def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None) -> dict[str, Any]:
     """Return, for each question type, its metric and its value, overall and in each benchmark."""
-    settings = settings or load_settings()
+    settings = with_absolute_paths(settings or load_settings())
     records = sorted((r for r in read_qa(qa).records if r.split == split), key=lambda record: record.uri)
     if not records:
         raise InputError(f"{qa} has no records in the {split} split: choose another with --split")

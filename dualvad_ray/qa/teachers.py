@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from dualvad_ray.config import Settings
 from dualvad_ray.io.video import Video
-from dualvad_ray.qa.questions import pick
+from dualvad_ray.qa.questions import class_question, pick
 from dualvad_ray.qa.records import Pair
 from dualvad_ray.qa.samples import Sample
 
@@ -52,20 +52,17 @@ class LocalTeacher:
         return lesson
 
 
-def known_pairs(sample: Sample, seed: str) -> dict[str, Pair]:
+def known_pairs(sample: Sample, seed: str, classes: Sequence[str]) -> dict[str, Pair]:
     """Return, by type, the pairs that annotations settle. No teacher is asked those."""
     if not sample.known:
         return {}
     answers = {
-        "anomaly_detection": "Yes" if sample.abnormal else "No",
-        "abnormality_score": "1.0" if sample.abnormal else "0.0",
-        "crime_type": sample.category,
+        pick("anomaly_detection", seed): "Yes" if sample.abnormal else "No",
+        pick("abnormality_score", seed): "1.0" if sample.abnormal else "0.0",
     }
-    return {
-        kind: Pair.model_validate(pick(kind, seed, answer)._asdict() | {"answer": answer})
-        for kind, answer in answers.items()
-        if answer
-    }
+    if sample.category:
+        answers[class_question(sample.category, classes, seed)] = sample.category
+    return {q.type: Pair.model_validate(q._asdict() | {"answer": answer}) for q, answer in answers.items()}
 
 
 def types_for(sample: Sample, settings: Settings) -> list[str]:

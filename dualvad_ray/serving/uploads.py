@@ -107,12 +107,14 @@ def within_limits(settings: Settings) -> Settings:
 def decode_frames(images: Sequence[bytearray], limits: ServeSettings) -> list[np.ndarray]:
     if not 0 < len(images) <= MAX_CLIP_FRAMES:
         raise InputError(f"send 1 to {MAX_CLIP_FRAMES} pictures, each in a field named frames")
-    frames = []
+    frames, decoded = [], 0
     for number, data in enumerate(images, 1):
         try:
             image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "WEBP"))
             if image.width * image.height > limits.max_pixels:
                 raise Image.DecompressionBombError
+            if (decoded := decoded + 3 * image.width * image.height) > limits.max_bytes:
+                raise LimitError(f"the pictures may hold {limits.max_bytes // 3} pixels in all")
             frames.append(np.array(ImageOps.exif_transpose(image).convert("RGB")))
         except Image.DecompressionBombError:
             raise LimitError(f"frame {number} passes the limit of {limits.max_pixels} pixels") from None

@@ -82,7 +82,9 @@ class Trainer:
             total += loss.detach()
         torch.distributed.all_reduce(total)
         if not total.isfinite():
-            raise ModelError(f"the loss is not finite at step {self.step + 1}: lower train.learning_rate")
+            raise ModelError(
+                f"the loss is not finite at step {self.step + 1}: lower train.learning_rate, with a new --out"
+            )
         return total.item() / (self.workers * len(numbers))
 
     @torch.no_grad()

@@ -1,0 +1,27 @@
+"""`qa.json`: what a QA set was built from, so that a rerun cannot quietly undo it."""
+
+from typing import Any
+
+from dualvad_ray.config import Settings, check_unchanged
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.storage import Location, read_manifest
+from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST
+
+SPLIT_KEYS = ("qa.seed", "qa.test_share", "qa.validation_share")
+
+
+def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) -> dict[str, Any]:
+    """Return the last finished build's manifest, if any. `given` says which optional files this build has."""
+    if not (folder / MANIFEST).exists():
+        write_manifest(folder, finished=False)
+    stored = read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION)
+    if stored["finished"]:
+        check_unchanged(stored["settings"], settings, SPLIT_KEYS, (), folder)
+        for flag, present in given.items():
+            if stored["given"][flag] and not present:
+                raise InputError(f"{folder} was built with --{flag}: give it again, or use a new --out")
+    return stored
+
+
+def write_manifest(folder: Location, finished: bool, **details: Any) -> None:
+    (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, "finished": finished, **details})

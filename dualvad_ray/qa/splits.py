@@ -1,0 +1,54 @@
+"""Which videos are for training, for validation and for testing."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Mapping, Sequence
+
+from dualvad_ray.config.schema import QASettings
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.names import Names, stem
+from dualvad_ray.io.sources import VideoFile
+from dualvad_ray.qa.records import Split
+
+log = logging.getLogger(__name__)
+
+
+def split_videos(
+    videos: Sequence[VideoFile], test_list: Sequence[str], earlier: Mapping[str, Split], settings: QASettings
+) -> dict[str, Split]:
+    """Give each video a split. Copies share one, and a video keeps the one that it had `earlier`."""
+    # Copies have the same name and size. Cameras that all write video.mp4 differ in size.
+    footage = {video.name: f"{stem(video.name)} {video.size}" for video in videos}
+
+    def draw(key: str) -> float:
+        return int.from_bytes(hashlib.sha256(f"{settings.seed} {key}".encode()).digest()[:6]) / 2**48
+
+    splits = {key: earlier[name] for name, key in footage.items() if name in earlier}
+    splits.update((footage[name], "test") for name in _listed(list(footage), test_list))
+    free, limit = sorted(set(footage.values()) - splits.keys(), key=draw), 0.0
+    shares: dict[Split, float] = {"test": 0 if test_list else settings.test_share}
+    shares["validation"] = settings.validation_share
+    for split, share in shares.items():
+        limit += share
+        # A small set still gets a video in each split, for as long as training keeps two.
+        needs_one = split not in splits.values() and len(free) > 2
+        count = max(sum(draw(key) < limit for key in free), needs_one) if share else 0
+        splits |= dict.fromkeys(free[:count], split)
+        free = free[count:]
+    return {name: splits.get(key, "train") for name, key in footage.items()}
+
+
+def _listed(videos: list[str], test_list: Sequence[str]) -> list[str]:
+    names = Names(videos)
+    for line in test_list:
+        if not names.find(line) and names.find(re.split(r"[\s,;]", line)[0]):
+            raise InputError(
+                f"the test list should hold names alone, and has {line[:80]!r}: is it annotations?"
+            )
+    found = [name for line in test_list for name in names.find(line)]
+    if test_list and not found:
+        log.warning(
+            "None of the test list's %d videos is among these, so there is no test split.", len(test_list)
+        )
+    return found
