@@ -63,9 +63,9 @@ def wait_for(condition, seconds=180):
     return result
 
 
-def answers(url):
+def answers(url, headers=None):
     try:
-        return requests.get(url, timeout=5).ok
+        return requests.get(url, headers=headers, timeout=5).ok
     except requests.RequestException:
         return False
 

@@ -111,13 +111,8 @@ def cluster(s3):
         command += ["--min-worker-port=0", "--max-worker-port=0"]
         with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as head:
             try:
-                wait_for(
-                    lambda: (
-                        head.poll() is not None
-                        or answers(f"{dashboard}/api/local_raylet_healthz")
-                        or answers(f"{dashboard}/api/healthz")
-                    )
-                )
+                bearer = {"Authorization": f"Bearer {environment['RAY_AUTH_TOKEN']}"}
+                wait_for(lambda: head.poll() is not None or answers(f"{dashboard}/api/jobs/", bearer), 90)
                 assert requests.get(f"{dashboard}/api/jobs/", timeout=30).status_code == 401
                 yield environment | {"GCS": f"127.0.0.1:{port}"}
             finally:
