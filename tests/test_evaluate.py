@@ -129,6 +129,11 @@ def test_an_undefined_metric_says_why(small, cli):
     assert json.loads(cli("evaluate", small[0], "--annotations", small[1], "--json").out)["frame_auc"] is None
 
 
+def test_a_metric_of_one_video_has_no_interval(small):
+    result = evaluate(*small)
+    assert (result["abnormal_only_auc"], result["intervals"]["abnormal_only_auc"]) == (1, None)
+
+
 def test_a_comparison_is_paired(small, cli):
     difference = evaluate(*small, compare=small[0])["comparison"]["difference"]
     assert (difference["frame_auc"], difference["intervals"]["frame_auc"]) == (0, (0, 0))

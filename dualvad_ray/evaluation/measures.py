@@ -70,7 +70,9 @@ class Pooled:
         frames = chosen[self.video]
         value = Counts.of(self.scores[frames], self.labels[frames]).auc() if frames.any() else np.nan
         why = "these videos have no normal frame" if frames.any() else "no video is abnormal"
-        return Measure(float(value), self._resampler.weighted(self.weights * chosen).auc(), why)
+        # One video gives the same value in every resample, which would look like certainty.
+        weights = self.weights * chosen * (chosen.sum() > 1)
+        return Measure(float(value), self._resampler.weighted(weights).auc(), why)
 
     def class_aucs(self) -> dict[str, Measure]:
         """Return the frame AUC within each class's videos."""
