@@ -30,6 +30,7 @@ def events_in(file):
         "Fire_7,shop,99,10,20\nFire_7,shop,99,40,50\n",
         "Fire_7.mp4 Fire 10 20 40 50 -1 -1\n",
         "Fire_7 10 20 40 50\n",
+        "video,start,end\nFire_7,1e+01,20.0\nFire_7,40,50\n",
         "old clips/Fire_7.mp4 Fire,Car_accident 10 20 40 50\n",
     ],
 )

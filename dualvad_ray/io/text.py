@@ -59,6 +59,8 @@ class Row:
         return value
 
     def frame(self, column: str) -> int:
+        if re.fullmatch(r"\de\+0\d", self.cells[column], re.IGNORECASE):  # R writes 100000 as 1e+05.
+            return int(float(self.cells[column]))
         # 1.000 and 1,000 could each be one or a thousand.
         if not re.fullmatch(r"-?\d{1,12}([.,]0{1,2})?", self.cells[column]):
             raise self.error(f"{column} should be a whole number of frames, not {self.cells[column]!r}")
