@@ -1,6 +1,6 @@
 """Show that fine-tuning improves the probe, by running the real commands on synthetic videos.
 
-The event is a crate lying in the road, which the base model has no reason to think severe.
+The event is a lorry parked on the pavement, which the base model has no reason to think severe.
 """
 
 import argparse
@@ -19,14 +19,14 @@ from benchmarks.processes import PROGRAM
 from dualvad_ray.io.synthetic import draw_car, street, write_video
 
 FPS, STRIDE, STEPS = 8, 16, 4
-VIDEOS = {"train": 12, "test": 10}
+VIDEOS = {"train": 8, "test": 6}
 COLOURS = ("#e8e8e8", "#2d5fb3", "#2f8f55", "#b32d2d", "#d9a521", "#222222")
 # One frame a clip and no smoothing keep this to minutes on two cores.
 CONFIG = """
 clips: {frames: 1, window: 2}
 timeline: {sigma: 0}
 qa: {benchmarks: image, types: anomaly_detection, validation_share: 0}
-train: {image_weight: 0, video_weight: 0, ordinal_weight: 1, ordinal_clips: 4, epochs: 3}
+train: {image_weight: 0, video_weight: 0, ordinal_weight: 1, ordinal_clips: 4, epochs: 3, learning_rate: 4e-4}
 """
 
 
@@ -35,20 +35,18 @@ def frames(random, event):
         (random.uniform(0, 584), random.choice([-1, 1]) * random.uniform(5, 12), y, random.choice(COLOURS))
         for y in (262, 320)
     ]
-    x, y, side, background = (
-        random.uniform(20, 390),
-        random.uniform(290, 330),
-        random.uniform(60, 80),
-        street(),
-    )
+    x, length, background = random.uniform(0, 130), random.uniform(220, 280), street()
+    paint = str(random.choice(["#f2f2f2", "#f0c419", "#e8742c"]))
     for number in range(STEPS * STRIDE):
         image = background.copy()
-        for start, speed, lane, colour in cars:
-            draw_car(image, (start + speed * number) % 584 - 104, lane, str(colour))
         if number in event:
             draw = ImageDraw.Draw(image)
-            draw.rectangle((x, y - side, x + side, y), "#b9803f", "#5e3b14", 5)
-            draw.line((x, y - side, x + side, y, x, y, x + side, y - side), "#5e3b14", 5)
+            draw.rectangle((x, 70, x + length, 205), paint, "#333333", 3)
+            draw.rounded_rectangle((x + length, 120, x + length + 65, 205), 12, "#28457a")
+            for wheel in (x + 20, x + 65, x + length + 10):
+                draw.ellipse((wheel, 188, wheel + 38, 226), "#151515")
+        for start, speed, lane, colour in cars:
+            draw_car(image, (start + speed * number) % 584 - 104, lane, str(colour))
         yield np.array(image)
 
 

@@ -1,6 +1,5 @@
 """Several Ray nodes on this machine, with simulated GPUs and a stand-in model."""
 
-import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -39,9 +38,14 @@ def notes(out):
 
 
 def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, monkeypatch, capsys):
-    monkeypatch.setitem(POOLS, "probe", [functools.partial(StandIn, seconds=1)])
+    class Paced(StandIn):
+        def run(self, unit):
+            self.seconds = 0 if (tmp_path / "hurry").exists() else 2
+            super().run(unit)
+
+    monkeypatch.setitem(POOLS, "probe", [Paced])
     monkeypatch.setattr("dualvad_ray.reporting.progress.LOG_SECONDS", 1)
-    video, out = shots(tmp_path / "v.mp4", [16 * 40]), tmp_path / "run"
+    video, out = shots(tmp_path / "v.mp4", [16 * 200]), tmp_path / "run"
     settings = load_settings(
         "gpu", overrides={"model.name": tiny(), "job.unit_clips": 1, "pools.probe.gpus": 0.5}
     )
@@ -61,8 +65,9 @@ def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, 
         second = cluster.add_node(num_cpus=2, num_gpus=1, **SMALL)
         wait_for(lambda: worked_on(second))
         cluster.remove_node(first, allow_graceful=False)
+        (tmp_path / "hurry").touch()
         run = job.result()
-    assert run.clips["frame"].to_pylist() == list(range(0, 16 * 40, 16))
+    assert run.clips["frame"].to_pylist() == list(range(0, 16 * 200, 16))
     assert {note["node"] for note in notes(out)} == {first.node_id, second.node_id} != {cpu_only.node_id}
     assert {note["resources"]["GPU"] for note in notes(out)} == {0.5}
     assert capacity().can_have_gpus

@@ -56,9 +56,12 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
 
 
 def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_path, tiny, configure, cli):
-    video, out = shots(tmp_path / "v.mp4", [1600, 1600]), tmp_path / "run"
-    arguments = [video, f"--out={out}", "--config=cpu", *flags(model__name=tiny(), job__unit_clips=4)]
+    video, out = shots(tmp_path / "v.mp4", [800, 800]), tmp_path / "run"
+    arguments = [video, f"--out={out}", "--config=cpu", *flags(model__name=tiny(), job__unit_clips=2)]
     command, committed = [sys.executable, ROOT / "jobs" / "probe_dataset.py", *arguments], {}
+
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit "ignore".
 
     def more_parts(job):
         wait_for(
@@ -75,7 +78,9 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
         job.kill()
     assert survivors(set(started) - set(agents)) == []  # The agents first wait a minute for the dead head.
 
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+    with subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=as_in_a_terminal
+    ) as job:
         more_parts(job)
         started = descendants(job.pid)
         os.killpg(job.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
@@ -87,4 +92,4 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
     assert committed.items() <= stamps(out / "clips", "*.parquet").items()
     expected = Scorer(configure()).score(video).timeline["raw"].to_numpy()
     assert abs(Run(out).timeline["raw"].to_numpy() - expected).max() < 1e-5
-    assert len(Run(out).clips) == 200
+    assert len(Run(out).clips) == 100

@@ -33,7 +33,9 @@ def merge_adapter(family: Family, folder: Path) -> None:
     """Fold an adapter into the model's own weights, so that it costs no speed."""
     try:
         weights = safetensors.torch.load_file(folder / "adapter_model.safetensors")
-        adapted = peft.get_peft_model(family.model, peft.LoraConfig.from_pretrained(str(folder)))
+        config = peft.LoraConfig.from_pretrained(str(folder))
+        config.base_model_name_or_path = None  # The weights are compared, so a new path needs no warning.
+        adapted = peft.get_peft_model(family.model, config)
         if weights.keys() != peft.get_peft_model_state_dict(adapted, save_embedding_layers=False).keys():
             raise ValueError("it adapts other layers")
         peft.set_peft_model_state_dict(adapted, weights)
