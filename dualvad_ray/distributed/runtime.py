@@ -89,7 +89,7 @@ def check_visible(folder: Location) -> None:
 def quiet(library: str) -> None:
     """Keep one of Ray's libraries off the terminal. Its own log file still gets everything."""
     for handler in logging.getLogger(library).handlers:
-        if not hasattr(handler, "_filename"):
+        if type(handler).__name__ in ("PlainRayHandler", "StreamHandler"):  # Others may be the user's.
             handler.setLevel(logging.CRITICAL)
 
 
