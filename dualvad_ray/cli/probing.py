@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from dualvad_ray.io.run import Run
 
 TOP_EVENTS = 10
-# Short clips and light smoothing, to suit a video of a few seconds.
-DEMO_SETTINGS = ["clips.window=3", "clips.frames=3", "timeline.sigma=16"]
+# Short clips and light smoothing suit a short video. With this window every clip has all three frames,
+# which matters because the small model scores a clip with fewer frames higher.
+DEMO_SETTINGS = ["clips.window=5", "clips.frames=3", "timeline.sigma=16"]
 
 
 def probe(
