@@ -39,8 +39,9 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         video = write_video(Path(folder, "still.mp4"), frames(), FPS)
         result, sampled = speed.measure(
-            speed.parse([str(video), "--paper-clips=2", "--reference-clips=2", *sys.argv[1:]])
+            speed.parse([str(video), "--paper-clips=1", "--reference-clips=1", *sys.argv[1:]])
         )
+    del result["seconds_per_video_second"]["paper"]  # One clip alone reuses no frame.
     shown = np.concatenate(sampled.clips["frame_indices"].to_pylist()) / FPS
     result["events_probed"] = (
         f"{sum(((start <= shown) & (shown < end)).any() for start, end in EVENTS)} of {len(EVENTS)}"
