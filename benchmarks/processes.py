@@ -54,7 +54,7 @@ def survivors(processes, seconds=20):
     return alive()
 
 
-def wait_for(condition, seconds=180):
+def wait_for(condition, seconds=300):
     end = time.monotonic() + seconds
     while not (result := condition()):
         if time.monotonic() > end:
