@@ -205,3 +205,61 @@ def test_calibration(stored, cli, tmp_path, configure):
         run.folder.parent / "videos", tmp_path / "run", settings, lambda n, c: raw[n][c // 16]
     )
     assert again.events["kind"].to_pylist() == ["alarm"]
+
+
+@pytest.mark.parametrize("annotated", ["a_label_G 1 2\n", "video,start,end\na_label_G,1,2\n"])
+@pytest.mark.parametrize("dataset", ["xd_violence", "custom"])
+def test_a_comparison_pairs_unannotated_videos_however_they_are_spelled(tmp_path, annotated, dataset):
+    abnormal, normal = [0.2, 0.9, 0.7, 0.3], [0.1, 0.8, 0.1, 0.1]
+    first = write(tmp_path / "1.csv", table(**{"x/a_label_G.mp4": abnormal, "x/b_label_A.mp4": normal}))
+    second = write(tmp_path / "2.csv", table(a_label_g=abnormal, b_label_a=normal))
+    result = evaluate(first, write(tmp_path / "a.txt", annotated), compare=second, dataset=dataset)
+    assert (result["videos"], result["comparison"]["difference"]["frame_auc"]) == (2, 0)
+
+
+def test_a_video_of_one_row_has_its_tables_stride(small):
+    write(small[0], "video,frame,score\na,0,0.9\na,32,0.2\nb,0,0.1\n")
+    assert evaluate(*small)["frames"] == 64 + 32
+
+
+@pytest.mark.parametrize("stride", [1, 4, 16, 32])
+def test_veras_smoothing_has_one_width_at_any_stride(small, stride):
+    def scores(step):
+        rows = (f"a,{frame},{(frame // 32 * 7) % 10 / 10}\n" for frame in range(0, 1280, step))
+        return write(small[0], "video,frame,score\n" + "".join(rows))
+
+    labels = write(small[1], "video,start,end\na,300,700\n")
+    found, expected = (evaluate(scores(step), labels, vera_smoothing=True) for step in (stride, 16))
+    assert found["frame_auc"] == expected["frame_auc"]
+
+
+def test_the_scores_of_a_video_named_run_are_no_run(small, tmp_path):
+    write(tmp_path / "json/run.json", '{"0": 0.9, "16": 0.1}')
+    labels = write(small[1], "video,start,end\nrun.mp4,0,15\n")
+    assert evaluate(tmp_path / "json", labels, sigma=0)["frame_auc"] == 1
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        *({name: np.nan} for name in ("sigma", "threshold", "fps")),
+        *({name: "other"} for name in ("dataset", "protocol", "video_score")),
+        *({name: -1} for name in ("fps", "resamples")),
+    ],
+    ids=str,
+)
+def test_a_meaningless_option_is_named(small, option):
+    with pytest.raises(InputError, match=next(iter(option))):
+        evaluate(*small, **option)
+
+
+def test_a_setting_that_evaluate_does_not_read_is_warned_of(small, cli):
+    done = cli("evaluate", small[0], "--annotations", small[1], "--set=probe.temperature=2")
+    assert (done.code, "probe.temperature" in done.err) == (0, True)
+    assert cli("evaluate", small[0], "--annotations", small[1], "--set=Timeline.sigma=2").err == ""
+
+
+def test_json_nested_too_deeply_is_refused(small, tmp_path):
+    write(tmp_path / "json/a.json", "[" * 100_000)
+    with pytest.raises(InputError, match=r"a\.json is not valid JSON"):
+        evaluate(tmp_path / "json", small[1])

@@ -17,14 +17,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(
-        probing.demo,
-        probing.probe,
-        evaluating.evaluate,
-        evaluating.report,
-        evaluating.export,
-        evaluating.calibrate,
-    ),
+    *(probing.demo, probing.probe),
+    *(evaluating.evaluate, evaluating.report, evaluating.export, evaluating.calibrate),
     *(training.build_qa, training.train, training.score_qa, serving.serve),
 ):
     app.command()(command)

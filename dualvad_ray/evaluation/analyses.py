@@ -25,10 +25,8 @@ def analyse(
         raise InputError(
             "--analyses needs a run of the ordinal scorer, which stores each threshold's likelihoods"
         )
-    thresholds, labels = (
-        np.array(run.settings.probe.thresholds),
-        np.concatenate([case.labels for case in cases]),
-    )
+    thresholds = np.array(run.settings.probe.thresholds)
+    labels = np.concatenate([case.labels for case in cases])
     clips, steps = by_video(run.clips), by_video(run.timeline)
     raw = {case.name: preferences(clips[case.name], run.settings.probe) for case in cases}
     profiles = {name: severity_profile(preference) for name, preference in raw.items()}

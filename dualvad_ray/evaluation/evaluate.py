@@ -1,8 +1,9 @@
 """Evaluate scores against annotations."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -16,9 +17,13 @@ from dualvad_ray.evaluation.measures import Measure, Pooled
 from dualvad_ray.evaluation.scores import Scores, read_scores
 from dualvad_ray.io.annotations import Annotations, read_annotations
 from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.names import Names
 from dualvad_ray.io.storage import Where
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
+VERA_STRIDE = 16
+
+VideoScore = Literal["max", "allocated"]
 
 
 @dataclass(frozen=True)
@@ -30,19 +35,26 @@ class Options:
     vera_smoothing: bool = False
     vera_rounding: bool = False
     vera_position_weights: bool = False
-    video_score: Literal["max", "allocated"] = "max"
+    video_score: VideoScore = "max"
     threshold: float | None = None
     fps: float | None = None
     resamples: int = 1000
 
+    def __post_init__(self) -> None:
+        for name, kind in (("dataset", Dataset), ("protocol", Protocol), ("video_score", VideoScore)):
+            if (value := getattr(self, name)) and value not in get_args(kind):
+                raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+        for name, least in (("sigma", -math.inf), ("threshold", -math.inf), ("fps", 0), ("resamples", 0)):
+            if (value := getattr(self, name)) is not None and not value >= least:  # NaN fails this too.
+                raise InputError(f"{name} cannot be {value}")
+
     def frame_scores(self, case: Case, sigma: float) -> np.ndarray:
         steps, stride = case.scores.raw, case.scores.stride
-        if not self.vera_smoothing:
-            steps = timeline.smooth(steps, sigma, stride)
-        elif stride == 1:  # VERA smooths one score for every 16 frames.
-            steps, stride = timeline.vera_smooth(steps[::16]), 16
+        if self.vera_smoothing:  # Its taps are 16 frames apart, whatever the stride of the scores.
+            sampled = timeline.per_frame(steps, stride, case.scores.covered)[::VERA_STRIDE]
+            steps, stride = timeline.vera_smooth(sampled), VERA_STRIDE
         else:
-            steps = timeline.vera_smooth(steps)
+            steps = timeline.smooth(steps, sigma, stride)
         scores = timeline.per_frame(steps.round(1) if self.vera_rounding else steps, stride, case.frames)
         return scores * timeline.position_weights(case.frames) if self.vera_position_weights else scores
 
@@ -62,15 +74,11 @@ class Evaluation:
 
         self.threshold, self.threshold_from = options.threshold, "given"
         if self.threshold is None and scores.run and scores.run.settings.events.threshold is not None:
-            self.threshold, self.threshold_from = (
-                scores.run.settings.events.threshold,
-                "the run's events.threshold",
-            )
+            self.threshold = scores.run.settings.events.threshold
+            self.threshold_from = "the run's events.threshold"
         if self.threshold is None:
-            self.threshold, self.threshold_from = (
-                pooled.threshold_at_false_rate(),
-                "1% false positives on these videos",
-            )
+            self.threshold = pooled.threshold_at_false_rate()
+            self.threshold_from = "1% false positives on these videos"
         self.measures = pooled.frame_measures()
         self.measures["video_auc"] = pooled.video_auc(_video_scores(pooled, options))
         self.measures |= pooled.event_measures(self.threshold, _hours(cases, annotations, options))
@@ -152,12 +160,20 @@ def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
 def _shared(first: Matched, second: Matched, options: Options) -> tuple[Matched, list[Case]]:
     """Keep the videos that both sets of scores have, so that the comparison is paired."""
     ours, theirs = ({case.annotated_as: case for case in side.cases} for side in (first, second))
-    lonely = dict.fromkeys(sorted(ours.keys() ^ theirs.keys()), "in only one of the two sets of scores")
-    both = [name for name in ours if name in theirs]
-    if not both or (lonely and not options.allow_missing):
+    # A normal video that the annotations leave implicit is spelled as each set of scores has it.
+    our_names, their_names = Names(ours), Names(theirs)
+    pairs = {
+        name: found[0]
+        for name in ours
+        if len(found := their_names.find(name)) == 1 and our_names.find(found[0]) == [name]
+    }
+    unpaired = (ours.keys() - pairs.keys()) | (theirs.keys() - pairs.values())
+    lonely = dict.fromkeys(sorted(unpaired), "in only one of the two sets of scores")
+    if not pairs or (lonely and not options.allow_missing):
         raise InputError(f"the two sets of scores cover different videos, such as {next(iter(lonely))}")
     left_out = lonely | second.left_out | first.left_out
-    return Matched([ours[name] for name in both], left_out, first.unlabelled), [theirs[name] for name in both]
+    shared = Matched([ours[name] for name in pairs], left_out, first.unlabelled)
+    return shared, [theirs[name] for name in pairs.values()]
 
 
 def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:

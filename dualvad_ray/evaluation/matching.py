@@ -113,16 +113,14 @@ def _wanted(
             if name not in annotated and annotations.dataset == "custom":
                 wanted[name] = (Label(), None)
             elif name not in annotated and annotations.normal_by_name(name):
-                wanted[name.rpartition("/")[2]] = (
-                    Label(),
-                    None,
-                )  # By file name, so that a copy shows as doubled.
+                # By file name, so that a copy shows as doubled.
+                wanted[name.rpartition("/")[2]] = (Label(), None)
     return wanted
 
 
 def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bool) -> tuple[int, str]:
     """Return the frames to evaluate, and what is wrong if the scores cover another length."""
-    covered = video.frames or len(video.raw) * video.stride
+    covered = video.covered
     stated, tolerance = label.frames or listed, max(video.stride, PAPER_STRIDE)
     if stated and abs(stated - covered) > tolerance:
         return 0, f"of another length ({covered} frames scored, {stated} listed)"

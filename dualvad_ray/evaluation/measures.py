@@ -100,10 +100,8 @@ class Pooled:
             zip(self.cases, self.by_case, self.case_labels, strict=True)
         ):
             flagged, abnormal_before = scores >= threshold, np.append(0, labels.cumsum())
-            found[at], events[at] = (
-                sum(flagged[start:end].any() for start, end in case.spans),
-                len(case.spans),
-            )
+            found[at] = sum(flagged[start:end].any() for start, end in case.spans)
+            events[at] = len(case.spans)
             false[at] = (np.diff(abnormal_before[runs(flagged)]) == 0).sum()
         unknown = "the frame rate is unknown: give --fps"
         return {

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.parquet import is_parquet, read_parquet
 from dualvad_ray.io.run import MANIFEST, Run
-from dualvad_ray.io.segment_table import is_parquet, read_parquet
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import by_video
 from dualvad_ray.io.text import read_text, table_rows
@@ -28,6 +28,11 @@ class VideoScores:
     times: np.ndarray | None = None  # of each step, and of the video's end
     allocated: float | None = None
 
+    @property
+    def covered(self) -> int:
+        """The video's length, or else the frames that its strides cover."""
+        return self.frames or len(self.raw) * self.stride
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -40,19 +45,19 @@ class Scores:
 
 def read_scores(source: Where) -> Scores:
     location = Location.of(source)
-    if (location / MANIFEST).exists():
+    if _is_run(location):
         return run_scores(Run(location))
     files = [n for n in location.files() if n.lower().endswith(".json")] if location.is_folder() else []
     if files := [name for name in files if not name.rpartition("/")[2].startswith(".")]:
-        return Scores(location, {name[:-5]: _read_json(location / name) for name in files}, PAPER_SIGMA)
+        videos = {name[:-5]: _read_json(location / name) for name in files}
+        return Scores(location, _with_shared_stride(videos, PAPER_STRIDE), PAPER_SIGMA)
     if location.is_folder() and not any(name.lower().endswith(".parquet") for name in location.files()):
         raise InputError(f"{location} holds no run, no Parquet files and no Probe-VAD JSON files")
     columns = _parquet_columns(location) if is_parquet(location) else _csv_columns(location)
     if not columns:
         raise InputError(f"{location} holds no scores")
-    return Scores(
-        location, {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}, 0
-    )
+    videos = {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}
+    return Scores(location, _with_shared_stride(videos, 1), 0)
 
 
 def run_scores(run: Run) -> Scores:
@@ -67,6 +72,22 @@ def run_scores(run: Run) -> Scores:
     return Scores(run.folder, videos, run.settings.timeline.sigma, run.failed, run)
 
 
+def _is_run(folder: Location) -> bool:
+    """Probe-VAD's scores for a video named `run` have the manifest's name, and frames for keys."""
+    if not (folder / MANIFEST).exists():
+        return False
+    content = (folder / MANIFEST).read_json()
+    return not (isinstance(content, dict) and "0" in content)
+
+
+def _with_shared_stride(videos: dict[str, VideoScores], otherwise: int) -> dict[str, VideoScores]:
+    """A video with one score shows no stride, so it takes the one that all longer videos have."""
+    strides = {video.stride for video in videos.values() if len(video.raw) > 1}
+    stride = strides.pop() if len(strides) == 1 else otherwise
+    short = {name: video for name, video in videos.items() if len(video.raw) == 1 and stride > 1}
+    return videos | {name: VideoScores(video.raw, stride) for name, video in short.items()}
+
+
 def _read_json(file: Location) -> VideoScores:
     content = file.read_json(pairs=True)
     try:
@@ -74,7 +95,7 @@ def _read_json(file: Location) -> VideoScores:
     except (TypeError, ValueError) as error:
         raise InputError(f"{file} should be an object from centre frame to score") from error
     found = _on_a_grid(str(file), frames.astype(int), scores)
-    return VideoScores(found.raw, found.stride if len(frames) > 1 else PAPER_STRIDE)
+    return VideoScores(found.raw, found.stride)
 
 
 def _parquet_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:

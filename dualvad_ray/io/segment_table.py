@@ -3,33 +3,14 @@
 from collections import defaultdict
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
-from dualvad_ray.errors import InputError, VideoError, first_line, some
+from dualvad_ray.errors import VideoError, some
 from dualvad_ray.io.names import Names
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.text import Row, column_name, read_text, table_rows
+from dualvad_ray.io.parquet import is_parquet, read_parquet
+from dualvad_ray.io.storage import Where
+from dualvad_ray.io.text import Row, read_text, table_rows
 
 COLUMNS = ("video", "start frame", "end frame", "score")
-
-
-def read_parquet(file: Where, columns: tuple[str, ...]) -> pa.Table:
-    """Return the named columns of a Parquet file or folder, whatever their letter case."""
-    location = Location.of(file)
-    try:
-        table = pq.read_table(location.path, filesystem=location.filesystem)
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"cannot read {file} as Parquet: {first_line(error)}") from error
-    table = table.rename_columns([column_name(name) for name in table.column_names])
-    for column in columns:
-        if table.column_names.count(column) != 1 or table[column].null_count:
-            raise InputError(f"{file} needs one column {column.replace(' ', '_')}, with no empty cell")
-    return table.select(list(columns))
-
-
-def is_parquet(file: Where) -> bool:
-    return Location.of(file).name.lower().endswith((".parquet", ".pq")) or Location.of(file).is_folder()
 
 
 class SegmentTable:
