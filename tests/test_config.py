@@ -6,6 +6,7 @@ from support import ROOT, SAVED_AS, write
 from dualvad_ray import Settings, load_settings
 from dualvad_ray.config import flatten, local_gpus
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.probing.weights import with_absolute_paths
 
 
 def test_later_sources_win(tmp_path):
@@ -81,3 +82,15 @@ def test_every_setting_is_documented():
     text = (ROOT / "docs" / "settings.md").read_text()
     names = {re.sub(r"^pools\.\w+", "pools.NAME", name) for name in flatten(Settings().model_dump())}
     assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_a_section_written_twice_keeps_both_parts(tmp_path):
+    text = "events:\n  max_peaks: 7\n  threshold: 0.1\nclips:\n  stride: 8\nevents:\n  threshold: 0.6\n"
+    events = load_settings("cpu", write(tmp_path / "c.yaml", text)).events
+    assert (events.max_peaks, events.threshold) == (7, 0.6)
+
+
+def test_paths_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "c.yaml", "segments:\n  table: ~/c.yaml\n")
+    assert with_absolute_paths(load_settings("cpu", "~/c.yaml")).segments.table == str(tmp_path / "c.yaml")

@@ -26,10 +26,8 @@ def local_gpus() -> int:
     if not shutil.which("nvidia-smi"):
         return 0
     listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False).stdout
-    present, visible = (
-        sum(line.startswith("GPU ") for line in listing.splitlines()),
-        os.environ.get("CUDA_VISIBLE_DEVICES"),
-    )
+    present = sum(line.startswith("GPU ") for line in listing.splitlines())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return (
         present
         if visible is None
@@ -94,11 +92,22 @@ def check_unchanged(
         )
 
 
+class _Loader(yaml.BaseLoader):
+    """It leaves every scalar a string for pydantic, so YES stays a word and 1e-4 is a number."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Use dotted keys at once, so that a section written twice keeps both its parts."""
+        flat: dict[str, Any] = {}
+        for key, value in self.construct_pairs(node, deep):
+            flat |= flatten({str(key): value})
+        return flat
+
+
 def _read_config(config: str) -> dict[str, Any]:
-    source = files(__package__) / "presets" / f"{config}.yaml" if config in PRESETS else Path(config)
+    preset = files(__package__) / "presets" / f"{config}.yaml"
+    source = preset if config in PRESETS else Path(os.path.expanduser(config))
     try:
-        # BaseLoader leaves every scalar a string for pydantic, so YES stays a word and 1e-4 is a number.
-        content = yaml.load(source.read_bytes(), yaml.BaseLoader) or {}
+        content = yaml.load(source.read_bytes(), _Loader) or {}
     except OSError as error:
         raise SettingsError(
             f"config {config} is neither a preset ({', '.join(PRESETS)}) nor a readable file: "
@@ -108,7 +117,7 @@ def _read_config(config: str) -> dict[str, Any]:
         raise SettingsError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise SettingsError(f"{config} must hold 'key: value' lines")
-    return {key: _unset_if_null(value) for key, value in flatten(content).items()}
+    return {key: _unset_if_null(value) for key, value in content.items()}
 
 
 def _parse_override(override: str) -> tuple[str, Any]:
