@@ -1,4 +1,5 @@
 import os
+import re
 
 from support import run_with_scores, write
 
@@ -52,3 +53,18 @@ def test_800_videos_make_a_small_page_that_works(tmp_path, configure, page):
     assert page.locator("article.video").count() == 800
     page.locator("article.event a").first.click()
     assert page.locator("article.video:target .name").text_content() == "799.mp4"
+
+
+def test_a_run_copied_without_its_work_folder_gets_a_page_without_frames(tmp_path, configure):
+    shots(tmp_path / "videos" / "a.mp4", [640])
+    run = run_with_scores(tmp_path / "videos", tmp_path / "run", configure(), lambda _, at: 0.5 + at / 2000)
+    (run.folder / "_work").delete()
+    assert b"No frames: the run has no _work folder" in write_report(run).read()
+
+
+def test_a_still_peak_shows_the_clip_that_gave_its_score(tmp_path, configure):
+    """The nearest probed clip may be of another picture: a still scene is probed at its middle only."""
+    shots(tmp_path / "videos" / "a.mp4", [640])
+    run = run_with_scores(tmp_path / "videos", tmp_path / "run", configure(), lambda _, at: 0.5 + at / 2000)
+    run.timeline = run.timeline.set_column(6, "clip", [[160] * len(run.timeline)])
+    assert re.findall(r'alt="Frame at ([\d:]+)"', write_report(run).read().decode())[0] == "0:14"

@@ -20,7 +20,7 @@ from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import by_video, preferences
 from dualvad_ray.io.video import VideoIndex
-from dualvad_ray.io.work import VideoWork, read_arrays, read_videos
+from dualvad_ray.io.work import WORK, VideoWork, read_arrays, read_videos
 from dualvad_ray.reporting.pages import jpeg_address, render
 
 # These keep the page small however long and many the videos are.
@@ -40,7 +40,7 @@ def write_report(run: Run | Where, annotations: Where | None = None, only: Where
     for event in events:
         events_of[event["video"]].append(event)
         event["anchor"] = anchors[event["video"]]
-    _add_evidence(run, events[:PICTURED_EVENTS])
+    _add_evidence(run, steps, events[:PICTURED_EVENTS])
 
     limits = pc.min_max(run.timeline["score"]).as_py()
     low, high = limits["min"] or 0, limits["max"] or 0
@@ -91,19 +91,24 @@ def _curve(x: np.ndarray, y: np.ndarray) -> str:
     return " ".join(f"{100 * x[at]:.1f},{100 - 100 * y[at]:.1f}" for at in kept)
 
 
-def _add_evidence(run: Run, events: list[dict[str, Any]]) -> None:
-    """Give each event the frames and the severity profile of the probed clip nearest its peak."""
+def _add_evidence(run: Run, steps: dict[str, pa.Table], events: list[dict[str, Any]]) -> None:
+    """Give each event the frames and the severity profile of the clip that answers for its peak."""
     files = {video.name: video for video in read_videos(run.folder)}
     clips = by_video(run.clips) if events else {}
     for event in events:
-        file, probed = files[event["video"]], clips[event["video"]]
-        clip = probed.slice(nearest(probed["frame"].to_numpy(), np.array([event["peak_frame"]]))[0], 1)
+        file, probed = files.get(event["video"]), clips[event["video"]]
+        # A still stretch is probed at its middle, which may be far off. An interpolated step has no clip.
+        known = steps[event["video"]].drop_null()
+        centre = known["clip"][nearest(known["frame"].to_numpy(), np.array([event["peak_frame"]]))[0]]
+        clip = probed.filter(pc.field("frame") == centre)
         ordinal = run.settings.probe.scorer == "ordinal"
         event["profile"] = (
             severity_profile(preferences(clip, run.settings.probe))[0].tolist() if ordinal else []
         )
         frames = sorted(set(clip["frame_indices"][0].as_py()))
         try:
+            if file is None:
+                raise VideoError(f"the run has no {WORK} folder")
             if file.location.info().size != file.size:
                 raise VideoError("the file has moved or changed since it was scored")
             index = read_arrays(VideoWork(run.folder, file) / "index.npz", VideoIndex)
