@@ -52,3 +52,14 @@ def test_a_newer_version_is_refused(tmp_path, manifest, read):
     write(tmp_path / manifest, '{"format_version": 2}')
     with pytest.raises(InputError, match=r"format version 2.*upgrade"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("settings", [None, {"clips": {"strid": 8}}, 3])
+@pytest.mark.parametrize(
+    ("manifest", "read"), [("run.json", Run), ("qa.json", read_qa), ("dualvad.json", adapter_manifest)]
+)
+def test_a_manifest_edited_by_hand_is_named(tmp_path, manifest, read, settings):
+    rest = {"finished": True, "base_model": {}, "settings": settings} if settings else {}
+    write(tmp_path / manifest, json.dumps({"format_version": 1, **rest}))
+    with pytest.raises(InputError, match=f"{manifest} is damaged"):
+        read(tmp_path)

@@ -14,7 +14,9 @@ PEFT_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
 
 def adapter_manifest(folder: Where) -> dict[str, Any]:
-    return read_manifest(Location.of(folder) / MANIFEST, "an adapter", FORMAT_VERSION)
+    return read_manifest(
+        Location.of(folder) / MANIFEST, "an adapter", FORMAT_VERSION, ("base_model", "settings")
+    )
 
 
 @contextlib.contextmanager

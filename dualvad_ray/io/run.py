@@ -20,7 +20,7 @@ class Run:
 
     def __init__(self, folder: Where) -> None:
         self.folder = Location.of(folder)
-        self.info: dict[str, Any] = read_manifest(self.folder / MANIFEST, "a run", FORMAT_VERSION)
+        self.info = read_manifest(self.folder / MANIFEST, "a run", FORMAT_VERSION, ("finished", "settings"))
         self.settings = Settings.model_validate(self.info["settings"])
 
     @cached_property

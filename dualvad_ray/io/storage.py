@@ -12,7 +12,9 @@ from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import ValidationError
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, StoppedError, first_line
 
 
@@ -93,7 +95,7 @@ class Location:
         """With `pairs`, an object is a list of (key, value), so that a repeated key is not lost."""
         try:
             return json.loads(self.read(), object_pairs_hook=list if pairs else None)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise InputError(f"{self} is not valid JSON: {error}") from error
 
     @contextlib.contextmanager
@@ -137,8 +139,8 @@ class Location:
 Where = str | os.PathLike[str] | Location
 
 
-def read_manifest(file: Location, kind: str, version: int) -> dict[str, Any]:
-    """Read the JSON file that describes a stored run, QA set or adapter, and check its format version."""
+def read_manifest(file: Location, kind: str, version: int, needs: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Read the JSON file that describes a stored run, QA set or adapter, which must have the keys `needs`."""
     if not file.exists():
         raise InputError(f"{file.parent} is not {kind}: it has no {file.name}")
     manifest = file.read_json()
@@ -150,4 +152,11 @@ def read_manifest(file: Location, kind: str, version: int) -> dict[str, Any]:
             f"{file.parent} has format version {found}, and this release reads up to {version}: "
             "upgrade dualvad-ray"
         )
+    if missing := [key for key in needs if key not in manifest]:
+        raise InputError(f"{file} is damaged: it has no {missing[0]}")
+    try:
+        Settings.model_validate(manifest.get("settings", {}))
+    except ValidationError as error:
+        key = ".".join(map(str, ("settings", *error.errors()[0]["loc"])))
+        raise InputError(f"{file} is damaged, or from a newer release: {key} is not valid here") from error
     return dict(manifest)

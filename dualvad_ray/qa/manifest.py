@@ -4,8 +4,8 @@ from typing import Any
 
 from dualvad_ray.config import Settings, check_unchanged
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.storage import Location, read_manifest
-from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST
+from dualvad_ray.io.storage import Location
+from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST, qa_manifest
 
 SPLIT_KEYS = ("qa.seed", "qa.test_share", "qa.validation_share")
 
@@ -14,7 +14,7 @@ def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) 
     """Return the last finished build's manifest, if any. `given` says which optional files this build has."""
     if not (folder / MANIFEST).exists():
         write_manifest(folder, finished=False)
-    stored = read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION)
+    stored = qa_manifest(folder)
     if stored["finished"]:
         check_unchanged(stored["settings"], settings, SPLIT_KEYS, (), folder)
         for flag, present in given.items():

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
@@ -93,13 +93,16 @@ class QASet:
 L = TypeVar("L", bound=Line)
 
 
+def qa_manifest(folder: Location) -> dict[str, Any]:
+    return read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION, ("finished",))
+
+
 def read_qa(where: Where) -> QASet:
     """Read and validate one JSONL file, or all of those at the top of a folder."""
     source = Location.of(where)
     files, segments = [source], []
     if source.is_folder():
-        manifest = source / MANIFEST
-        if manifest.exists() and not read_manifest(manifest, "a QA set", FORMAT_VERSION)["finished"]:
+        if (source / MANIFEST).exists() and not qa_manifest(source)["finished"]:
             raise InputError(f"{source} is not finished: run the same build-qa command again to resume it")
         names = [name for name in source.files(recursive=False) if name.lower().endswith(".jsonl")]
         files = [source / name for name in names if name != SEGMENTS and not name.startswith(".")]

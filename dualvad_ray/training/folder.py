@@ -55,7 +55,8 @@ class TrainingFolder:
         """Return the examples and the base model's revision. Refuse to resume with anything changed."""
         manifest, stored = self.root / MANIFEST, None
         if self.finished or any("/" in name for name in self.checkpoints.files()):
-            stored = read_manifest(manifest, "a training folder", FORMAT_VERSION)
+            needs = ("settings", "identities", "examples")
+            stored = read_manifest(manifest, "a training folder", FORMAT_VERSION, needs)
             check_unchanged(stored["settings"], settings, KEYS, FREE_KEYS, self.root)
             identities = same_weights(
                 Settings.model_validate(stored["settings"]), stored["identities"], settings, self.root
