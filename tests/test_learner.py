@@ -87,10 +87,8 @@ def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setu
     settings, family, (_, example, _), tower = setup(name)
     assert (example.system, example.questions) == (probe_ask(settings).system, probe_ask(settings).questions)
     pixels = list(Video(Location.of(example.uri)).read(example.frames))
-    before, base = (
-        Scorer(settings).score_clip(pixels, example.times),
-        {"name": tiny(name), "revision": None, "weights": base_digest(family)},
-    )
+    before = Scorer(settings).score_clip(pixels, example.times)
+    base = {"name": tiny(name), "revision": None, "weights": base_digest(family)}
     learner = Learner(family, settings)
     optimizer = torch.optim.AdamW([p for p in learner.parameters() if p.requires_grad], 1e-3)
     for _ in range(5):

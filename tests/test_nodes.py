@@ -57,10 +57,8 @@ def test_one_video_spreads_over_nodes_that_come_and_go(cluster, tmp_path, tiny, 
     with ThreadPoolExecutor(1) as thread:
         job = thread.submit(probe_dataset, video, out, settings)
         wait_for(lambda: job.done() or "waiting for a worker" in capsys.readouterr().err)
-        cpu_only, first = (
-            cluster.add_node(num_cpus=1, **SMALL),
-            cluster.add_node(num_cpus=2, num_gpus=1, **SMALL),
-        )
+        cpu_only = cluster.add_node(num_cpus=1, **SMALL)
+        first = cluster.add_node(num_cpus=2, num_gpus=1, **SMALL)
         wait_for(lambda: worked_on(first))
         second = cluster.add_node(num_cpus=2, num_gpus=1, **SMALL)
         wait_for(lambda: worked_on(second))

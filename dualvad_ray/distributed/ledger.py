@@ -74,10 +74,8 @@ class Ledger:
 def watched_ledger(bar: ProgressBar) -> Iterator[Any]:
     """Start a ledger, show what reaches it, and raise the error with which a worker stopped the job."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    ledger, finished = (
-        ray.remote(Ledger).options(num_cpus=0, scheduling_strategy=here).remote(),
-        threading.Event(),
-    )
+    ledger = ray.remote(Ledger).options(num_cpus=0, scheduling_strategy=here).remote()
+    finished = threading.Event()
     watcher = threading.Thread(target=_watch, args=(ledger, bar, finished), daemon=True)
     stopped = None
     with bar:

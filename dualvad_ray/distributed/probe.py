@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config import Settings
 from dualvad_ray.distributed.runner import Runner
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.io.lock import claim
@@ -27,7 +27,7 @@ def probe_dataset(
     check_output(folder)
     listing = find_videos(sources, only)
     with Runner() as runner:
-        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
+        settings = settings or runner.default_settings()
         pools = ["segment", "score", "allocate", "probe"] if settings.segments.enabled else ["probe"]
         runner.check(settings, ["index"], pools)
         with claim(folder, MANIFEST):

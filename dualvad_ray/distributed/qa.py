@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config import Settings
 from dualvad_ray.distributed.runner import Runner
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.errors import SettingsError, require_extra
@@ -36,7 +36,7 @@ def build_qa(
     check_output(folder)
     listing, held_out = find_videos(sources, only), list(read_list(test_list)) if test_list else []
     with Runner() as runner:
-        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
+        settings = settings or runner.default_settings()
         settings = settings.replace("segments", enabled=True)
         known = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
         _check_teacher(settings)

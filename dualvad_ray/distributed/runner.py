@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from dualvad_ray.config import Settings
+from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.distributed.resources import size_pools
 from dualvad_ray.distributed.runtime import attaching, capacity, connect
 from dualvad_ray.distributed.worker import StageFactory
@@ -32,6 +32,10 @@ class Runner(contextlib.ExitStack):
             self.enter_context(connect())
         self.capacity = capacity()
         return self
+
+    def default_settings(self) -> Settings:
+        """Return the defaults for the machine or cluster that the job will run on."""
+        return load_settings(count_gpus=lambda: self.capacity.can_have_gpus)
 
     def check(self, settings: Settings, *pipelines: Sequence[str]) -> None:
         for pools in pipelines:

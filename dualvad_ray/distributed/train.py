@@ -5,7 +5,7 @@ from typing import Any
 
 import ray
 
-from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config import Settings
 from dualvad_ray.distributed.ledger import forward_logs, watched_ledger
 from dualvad_ray.distributed.resources import Pool, size_workers
 from dualvad_ray.distributed.runner import Runner
@@ -28,7 +28,7 @@ def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
     folder = TrainingFolder(Location.of(out))
     check_output(folder.root)
     with Runner() as runner:
-        settings = settings or load_settings(count_gpus=lambda: runner.capacity.can_have_gpus)
+        settings = settings or runner.default_settings()
         settings = with_absolute_paths(settings).replace("segments", enabled=False)
         if settings.model.adapter:
             raise SettingsError("training starts from the base model: leave model.adapter unset")
@@ -84,10 +84,8 @@ def _work(config: dict[str, Any]) -> None:
     from dualvad_ray.training.loop import Trainer
 
     examples, folder, settings, threads, ledger = config["job"]
-    if ray.get(
-        ledger.stopped.remote()
-    ):  # An attempt before this one met an error that trying again cannot cure.
-        return
+    if ray.get(ledger.stopped.remote()):
+        return  # An attempt before this one met an error that trying again cannot cure.
     torch.set_num_threads(threads)
     forward_logs(ledger)
     ledger.count.remote("workers", 1)

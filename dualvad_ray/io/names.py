@@ -7,21 +7,8 @@ from collections.abc import Iterable
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".264", ".265", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
-    *(
-        ".mjpeg",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".mxf",
-        ".ogv",
-        ".ts",
-        ".vob",
-        ".webm",
-        ".wmv",
-    ),
+    *(".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"),
+    *(".webm", ".wmv"),
 )
 # Only known endings are removed: XD-Violence's names are full of dots and mostly have no extension.
 _ENDING = re.compile("(" + "|".join(map(re.escape, VIDEO_SUFFIXES)) + r"|(_i3d)?\.npy)$", re.IGNORECASE)

@@ -37,6 +37,9 @@ class VideoWork:
     def fail(self, reason: str) -> None:
         (self / "failed.json").write_json({"error": reason})
 
+    def why_failed(self) -> str:
+        return str((self / "failed.json").read_json()["error"])
+
 
 def committed(run: Location) -> dict[str, set[str]]:
     """List the whole run at once: for each video's key, its work files and its parts of `clips/`."""

@@ -108,9 +108,8 @@ class Engine:
     def answer_logprobs(self, tree: TokenTree, logprobs: Tensor) -> Tensor:
         """Add up each answer's tokens. A masked sum is repeatable on a GPU, where `index_add` is not."""
         tokens = logprobs[self._send(tree.read_of), self._send(tree.targets)]
-        return torch.where(self._send(tree.answer_of == torch.arange(tree.answers)[:, None]), tokens, 0).sum(
-            dim=1
-        )
+        belongs = self._send(tree.answer_of == torch.arange(tree.answers)[:, None])
+        return torch.where(belongs, tokens, 0).sum(dim=1)
 
     @cached_property
     def _output_weights(self) -> Tensor:

@@ -67,10 +67,8 @@ class SteadHead(nn.Module):
         super().__init__()
         conv, attention, depth, factor = (32, 32, 1, 1) if fast else (X3D_CHANNELS, 128, 3, 4)
         self.fast = fast
-        self.norm0, self.linear = (
-            nn.LayerNorm(X3D_CHANNELS),
-            nn.Linear(X3D_CHANNELS, conv),
-        )  # Base skips these.
+        # The base head's checkpoint holds these two, and its forward pass skips them.
+        self.norm0, self.linear = nn.LayerNorm(X3D_CHANNELS), nn.Linear(X3D_CHANNELS, conv)
         self.stages = nn.Sequential(
             *(ConvBlock(conv, factor) for _ in range(depth)),
             nn.Sequential(nn.LayerNorm(conv), nn.Linear(conv, attention)),

@@ -79,7 +79,7 @@ def _collect(job: Job, work: VideoWork) -> tuple[Result | str, dict[str, Any]]:
     if any(part.startswith("features/") for part in parts):
         (work / "features").delete()
     if "failed.json" in parts:
-        return (work / "failed.json").read_json()["error"], {}
+        return work.why_failed(), {}
     read = [
         read_table(work.clips(part.removeprefix("clips/")))
         for part in sorted(parts)
@@ -102,6 +102,5 @@ def _collect(job: Job, work: VideoWork) -> tuple[Result | str, dict[str, Any]]:
         "mass": float(answer_mass(clips, settings.probe).sum()),
         **{name: sum(note[name] for _, note in read) for name in ("frames_encoded", "seconds")},
     }
-    return make_result(
-        work.video.name, index, next(filter(None, damage), ""), clips, sampled, settings
-    ), spent
+    first_damage = next(filter(None, damage), "")
+    return make_result(work.video.name, index, first_damage, clips, sampled, settings), spent

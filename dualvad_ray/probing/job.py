@@ -71,6 +71,11 @@ class Job:
         """The settings, held to the model's commit so that every worker loads the same weights."""
         return self.settings.replace("model", revision=self.identities["model.name"])
 
+    @property
+    def usable(self) -> list[VideoFile]:
+        """The videos that have not failed."""
+        return [video for video in self.videos if "failed.json" not in self.parts[video.key]]
+
     def refresh(self) -> None:
         self.parts = store.committed(self.folder)
 
@@ -79,9 +84,7 @@ class Job:
 
     def pending(self) -> tuple[list[Unit], int]:
         """Return the units that enter the pipeline, and about how many clips they stand for."""
-        left = list(
-            self.each(self._pending, (v for v in self.videos if "failed.json" not in self.parts[v.key]))
-        )
+        left = list(self.each(self._pending, self.usable))
         return [unit for units, _ in left for unit in units], sum(clips for _, clips in left)
 
     def each(self, read: Callable[[VideoWork], T], videos: Iterable[VideoFile]) -> Iterator[T]:
@@ -108,10 +111,8 @@ class Job:
 
     def _pending(self, work: VideoWork) -> tuple[list[Unit], int]:
         parts, length = self.parts[work.video.key], (work / "length.json").read_json()
-        clips, size = (
-            clips_expected(length["frames"], length["duration"], self.settings),
-            self.settings.job.unit_clips,
-        )
+        clips = clips_expected(length["frames"], length["duration"], self.settings)
+        size = self.settings.job.unit_clips
         if not self.settings.segments.enabled:
             units = units_of(work.video, probe_units(clips, self.settings))
             units = [unit for unit in units if f"clips/{unit.number:05}" not in parts]
@@ -126,9 +127,8 @@ class Job:
             clips = sum(len(plan.centres[n * size : (n + 1) * size]) for n in numbers)
             clips += bool(plan.whole_video) and WHOLE_VIDEO not in parts
         # A segmented video enters at the first stage again; stages pass over what is committed.
-        return units_of(
-            work.video, len(scan_stretches(length["frames"], self.settings))
-        ) if clips else [], clips
+        stretches = scan_stretches(length["frames"], self.settings) if clips else []
+        return units_of(work.video, len(stretches)), clips
 
     def _check_settings(self, free: tuple[str, ...]) -> dict[str, str]:
         """Refuse what stored model output was not made with, and return the weights' identities."""

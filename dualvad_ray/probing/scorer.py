@@ -98,10 +98,8 @@ class Scorer:
         scores = fill_repeats(
             self._segment_scorer(Request(video, name, found, range(len(found.segments)), probe))
         )
-        grid, paid = (
-            found.grid(video.index, self.settings),
-            {c for table in tables for c in table["frame"].to_pylist()},
-        )
+        grid = found.grid(video.index, self.settings)
+        paid = {c for table in tables for c in table["frame"].to_pylist()}
         plan = make_plan(
             grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation
         )

@@ -51,10 +51,8 @@ class CoarseProbe:
         self.settings = settings
 
     def __call__(self, request: Request) -> list[float | None]:
-        coarse, grid = (
-            request.segmentation.coarse,
-            request.segmentation.grid(request.video.index, self.settings),
-        )
+        coarse = request.segmentation.coarse
+        grid = request.segmentation.grid(request.video.index, self.settings)
         new = [at for at in request.which if at == 0 or coarse[at] != coarse[at - 1]]
         if not new:
             return [None] * len(request.which)

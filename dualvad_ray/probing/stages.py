@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from dualvad_ray.config import Settings
@@ -55,6 +56,11 @@ def read_segmentation(work: VideoWork) -> Segmentation:
 def read_segment_scores(work: VideoWork, segments: int, settings: Settings) -> list[dict[str, Any]]:
     units = score_units(segments, settings)
     return [(work / f"scores-{number:05}.json").read_json() for number in range(units)]
+
+
+def joined_scores(parts: Sequence[dict[str, Any]]) -> np.ndarray:
+    """Return one score a segment from the parts that `read_segment_scores` gives."""
+    return fill_repeats([score for part in parts for score in part["scores"]])
 
 
 class Index(Stage):
@@ -159,11 +165,9 @@ class ScoreSegments(ModelStage):
             super().prepare()
 
     def run(self, unit: Unit) -> None:
-        video, segmentation, size = (
-            self.video(unit),
-            read_segmentation(self.work(unit)),
-            segments_a_unit(self.settings),
-        )
+        video = self.video(unit)
+        segmentation = read_segmentation(self.work(unit))
+        size = segments_a_unit(self.settings)
         which = range(len(segmentation.segments))[unit.number * size : (unit.number + 1) * size]
         probed: list[int] = []
 
@@ -188,7 +192,7 @@ class Allocate(Stage):
     def run(self, unit: Unit) -> None:
         index, found = self.index(unit), read_segmentation(self.work(unit))
         parts = read_segment_scores(self.work(unit), len(found.segments), self.settings)
-        scores = fill_repeats([score for part in parts for score in part["scores"]])
+        scores = joined_scores(parts)
         paid = {centre for part in parts for centre in part["probed"]}
         grid = found.grid(index, self.settings)
         plan = make_plan(
@@ -220,10 +224,8 @@ class Probe(ModelStage):
     def run(self, unit: Unit) -> None:
         video, size = self.video(unit), self.settings.job.unit_clips
         if self.settings.segments.enabled:
-            grid, plan = (
-                read_segmentation(self.work(unit)).grid(video.index, self.settings),
-                read_plan(self.work(unit)),
-            )
+            grid = read_segmentation(self.work(unit)).grid(video.index, self.settings)
+            plan = read_plan(self.work(unit))
             centres: Sequence[int] = plan.centres
         else:
             grid = ClipGrid(video.index.times, video.index.duration, self.settings.clips)

@@ -14,10 +14,9 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import VideoIndex
 from dualvad_ray.io.work import VideoWork, read_arrays
 from dualvad_ray.probing.job import Job
-from dualvad_ray.probing.segment_scorers import fill_repeats
 from dualvad_ray.probing.segmentation import scan_stretches
 from dualvad_ray.probing.stage import Unit, units_of
-from dualvad_ray.probing.stages import read_segment_scores, read_segmentation, score_units
+from dualvad_ray.probing.stages import joined_scores, read_segment_scores, read_segmentation, score_units
 from dualvad_ray.qa import records as stored
 from dualvad_ray.qa.page import write_samples_page
 from dualvad_ray.qa.records import LabelledSegment, Record, Split
@@ -39,6 +38,7 @@ class Builder:
             [self.settings.model.name, *(job.identities[k] for k in sorted(job.identities) if "model" in k)]
         )
         self.teacher = self.settings.teacher.model or local
+        self._segments_of: dict[VideoFile, np.ndarray] = {}
 
     def unsegmented(self, known: bool) -> list[Unit]:
         """Return the units of videos with known labels, which need no scores, or those of the others."""
@@ -49,12 +49,12 @@ class Builder:
             frames = (work / "length.json").read_json()["frames"]
             return units_of(work.video, len(scan_stretches(frames, self.settings)))
 
-        videos = [video for video in self._usable() if (self.known[video.name] is not None) == known]
+        videos = [video for video in self.job.usable if (self.known[video.name] is not None) == known]
         return [unit for units in self.job.each(left, videos) for unit in units]
 
     def plan(self) -> None:
         """Label every segment and choose the samples."""
-        videos = self._usable()
+        videos = self.job.usable
         # A video that fails later, with the teacher, still counts, so that a rerun has the same threshold.
         unknown = [video for video in self.job.videos if self.known[video.name] is None]
         scored = list(compress(unknown, self.job.each(self._is_segmented, unknown)))
@@ -62,7 +62,7 @@ class Builder:
         self.threshold, self.threshold_from = abnormal_threshold(list(scores.values()), self.settings)
 
         def label(work: VideoWork) -> Labels:
-            segments, known = read_segmentation(work).segments, self.known[work.video.name]
+            segments, known = self._read_segments(work), self.known[work.video.name]
             if known is None or self.annotations is None:
                 return Labels(
                     segments, scores[work.video], scores[work.video] >= (self.threshold or 0), False
@@ -78,7 +78,7 @@ class Builder:
 
     def forget_rejected(self) -> None:
         """Have the teacher asked again wherever nothing came of it, except after a safety block."""
-        for unit in (unit for video in self._usable() for unit in self.units[video]):
+        for unit in (unit for video in self.job.usable for unit in self.units[video]):
             file = VideoWork(self.job.folder, unit.video) / unit.file
             if unit.file in self.job.parts[unit.video.key]:
                 lesson = Lesson(**file.read_json())
@@ -87,11 +87,11 @@ class Builder:
         self.job.refresh()
 
     def untaught(self) -> list[SampleUnit]:
-        units = (unit for video in self._usable() for unit in self.units[video])
+        units = (unit for video in self.job.usable for unit in self.units[video])
         return [unit for unit in units if unit.types and unit.file not in self.job.parts[unit.video.key]]
 
     def finish(self, folder: Location, splits: Mapping[str, Split]) -> dict[str, Any]:
-        videos = self._usable()
+        videos = self.job.usable
         records, rejects, blocks = list[Record](), Counter[str](), Counter[str]()
         for lessons in self.job.each(self._lessons, videos):
             for unit, lesson in lessons:
@@ -114,9 +114,7 @@ class Builder:
             "abnormal_threshold": self.threshold,
             "abnormal_threshold_from": self.threshold_from,
             **{name: dict(sorted(counted.items())) for name, counted in counts.items()},
-            "failed": {
-                v.name: (VideoWork(self.job.folder, v) / "failed.json").read_json()["error"] for v in failed
-            },
+            "failed": {v.name: VideoWork(self.job.folder, v).why_failed() for v in failed},
         }
         stored.write_lines(folder / stored.RECORDS, records)
         stored.write_lines(
@@ -130,15 +128,17 @@ class Builder:
         parts = self.job.parts[work.video.key]
         if "segmentation.npz" not in parts or self.known[work.video.name] is not None:
             return "segmentation.npz" in parts
-        needed = score_units(len(read_segmentation(work).segments), self.settings)
+        needed = score_units(len(self._read_segments(work)), self.settings)
         return sum(part.startswith("scores-") for part in parts) >= needed
 
-    def _usable(self) -> list[VideoFile]:
-        return [video for video in self.job.videos if "failed.json" not in self.job.parts[video.key]]
+    def _read_segments(self, work: VideoWork) -> np.ndarray:
+        """A video's segments never change once they are stored, so each is fetched once."""
+        if work.video not in self._segments_of:
+            self._segments_of[work.video] = read_segmentation(work).segments
+        return self._segments_of[work.video]
 
     def _scores(self, work: VideoWork) -> np.ndarray:
-        parts = read_segment_scores(work, len(read_segmentation(work).segments), self.settings)
-        return fill_repeats([score for part in parts for score in part["scores"]])
+        return joined_scores(read_segment_scores(work, len(self._read_segments(work)), self.settings))
 
     def _units(self, video: VideoFile) -> Iterator[SampleUnit]:
         for number, sample in enumerate(samples_of(self.labels[video], self.settings)):

@@ -66,10 +66,8 @@ def make_examples(
     for group in by_input(line for line in lines if isinstance(line, Record)):
         first = group[0]
         questions = tuple(prompt(record.question, record.options) for record in group)
-        answers, weight = (
-            tuple((r.answer,) for r in group),
-            getattr(settings.train, f"{first.benchmark}_weight"),
-        )
+        answers = tuple((r.answer,) for r in group)
+        weight = getattr(settings.train, f"{first.benchmark}_weight")
         times = index.since_first(first.frames)
         yield Example(first.benchmark, first.uri, first.frames, times, SYSTEM, questions, answers, weight)
 
