@@ -68,10 +68,6 @@ def evaluate(
     from dualvad_ray.evaluation.evaluate import evaluate
 
     settings = settings_from(configs, overrides, None)
-    if unread := {text.partition("=")[0].strip().lower() for text in overrides or ()} - EVALUATE_READS:
-        output.stderr(
-            f"Warning: evaluate does not read {some(unread)}. Run probe again to change the scores."
-        )
 
     def configured(section: str, name: str) -> Any:
         values = getattr(settings, section)
@@ -95,6 +91,8 @@ def evaluate(
         fps=fps,
         resamples=resamples,
     )
+    if unread := {text.partition("=")[0].strip().lower() for text in overrides or ()} - EVALUATE_READS:
+        output.stderr(f"Warning: evaluate does not read {some(unread)}. To change scores, run probe again.")
     if as_json:
         print(json.dumps(result, indent=2))
     else:
