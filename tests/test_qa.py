@@ -11,7 +11,7 @@ from support import SAVED_AS, flags, stamps, write
 
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
-from dualvad_ray.errors import InputError
+from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
@@ -101,6 +101,18 @@ def test_a_rerun_asks_nothing(built, cli, tmp_path, monkeypatch):
     assert (forgetful.code, "built with --test-list" in forgetful.err) == (2, True)
 
 
+def test_retry_failed_asks_again_where_nothing_came_of_it_but_not_after_a_block(built, cli, tmp_path):
+    out = shutil.copytree(built[0], tmp_path / "set")
+    rejected, blocked = sorted(out.rglob("lesson-*"))[:2]
+    first = rejected.read_text()
+    write(rejected, json.dumps(json.loads(first) | {"pairs": []}))
+    write(blocked, json.dumps(json.loads(first) | {"pairs": [], "blocked": True}))
+    before = stamps(out, "lesson-*")
+    assert cli(*built[1], f"--out={out}", "--retry-failed").code == 0
+    assert [file for file, _ in before.items() - stamps(out, "lesson-*").items()] == [rejected]
+    assert rejected.read_text() == first
+
+
 def test_the_page_shows_samples_with_their_frames(built, page):
     page.goto((built[0] / "samples.html").as_uri())
     assert page.locator(".sample.video").first.locator("img").count() == 12
@@ -141,6 +153,11 @@ def test_the_threshold_is_steads_or_calibrated_or_a_rank(configure):
     assert (
         abnormal_threshold(scores, configure(segments__scorer="stead", segments__stead_weights="w"))[0] == 0.5
     )
+
+
+def test_a_threshold_calibrated_at_another_temperature_is_refused(configure):
+    with pytest.raises(SettingsError, match=r"probe\.temperature 1"):
+        abnormal_threshold([np.ones(3)], configure(events__threshold=0.7, probe__temperature=2))
 
 
 def test_events_cut_segments():
@@ -195,6 +212,12 @@ def test_ones_own_records_as_people_save_them(tmp_path, how):
         "train",
         "user-supplied",
     )
+
+
+def test_a_fixed_word_may_be_typed_loosely(tmp_path):
+    loose = OWN | {"split": " Test ", "labelling": "Model-labelled"}
+    (record,) = read_qa(write(tmp_path / "mine.jsonl", json.dumps(loose))).records
+    assert (record.split, record.labelling) == ("test", "model-labelled")
 
 
 @pytest.mark.parametrize(

@@ -145,8 +145,8 @@ def _read(file: Location, kind: type[L]) -> Iterator[L]:
         if isinstance(version, int) and version > FORMAT_VERSION:
             newer = f"format version {version}, and this release reads up to {FORMAT_VERSION}"
             raise bad_line(file, number, f"it has {newer}: upgrade dualvad-ray")
-        for name in {"split", "benchmark", "type"} & fields.keys():
-            fields[name] = str(fields[name]).lower()
+        for name in {"split", "benchmark", "type", "labelling"} & fields.keys():
+            fields[name] = str(fields[name]).strip().lower()
         try:
             line = kind.model_validate(fields)
         except ValidationError as error:
