@@ -3,6 +3,10 @@
 import asyncio
 import io
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,10 +14,12 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from benchmarks.footage import shots
+from dualvad_ray.errors import LimitError
 from dualvad_ray.io.synthetic import write_video
 from dualvad_ray.serving.access import key_digest
 from dualvad_ray.serving.api import create_api
 from dualvad_ray.serving.service import Service
+from dualvad_ray.serving.uploads import decode_frames
 
 LOCAL = {"base_url": "http://127.0.0.1", "client": ("127.0.0.1", 1)}
 FORM = {"content-type": "multipart/form-data; boundary=b"}
@@ -98,6 +104,26 @@ def test_bad_requests_get_a_reason_in_json(api, tmp_path, subtests):
             response = client.post(f"/v1/{route}", **request)
             assert (response.status_code, reason in response.json()["detail"]) == (status, True)
     assert client.get("/healthz").json() == {"status": "ok", "queued": 0}
+
+
+def test_small_pictures_cannot_add_up_to_more_than_the_limit(configure):
+    limits = configure(serve__max_bytes=3 * 32 * 24 * 2).serve
+    assert len(decode_frames([picture()] * 2, limits)) == 2
+    with pytest.raises(LimitError, match="pixels in all"):
+        decode_frames([picture()] * 3, limits)
+
+
+@pytest.mark.parametrize(("fault", "status"), [(ValueError("odd"), 422), (MemoryError("odd"), 503)])
+def test_a_replicas_fault_blames_the_file_or_the_machine(service, fault, status):
+    """The deployments' own methods, with a direct call where Serve would put a handle."""
+    from dualvad_ray.distributed.serve import Gateway, Model
+
+    with ThreadPoolExecutor(1) as threads:
+        replica = SimpleNamespace(service=SimpleNamespace(clip=Mock(side_effect=fault)), threads=threads)
+        gateway = SimpleNamespace(model=Mock(**{"call.remote": partial(Model.call, replica)}))
+        app = create_api(partial(Gateway._call, gateway), service.scorer.settings, {}, None)
+        response = TestClient(app, **LOCAL).post("/v1/clip", files={"frames": picture()})
+    assert (response.status_code, "odd" in response.json()["detail"]) == (status, True)
 
 
 async def upload(app, chunks):

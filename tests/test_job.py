@@ -124,6 +124,18 @@ def test_a_failing_machine_stops_the_job_and_blames_no_video(tmp_path, configure
     assert not stamps(tmp_path, "failed.json")
 
 
+def test_weights_that_never_load_stop_the_job(tmp_path, configure, monkeypatch):
+    class Stuck(StandIn):
+        def prepare(self):
+            time.sleep(600)
+
+    monkeypatch.setitem(POOLS, "probe", [Stuck])
+    settings = configure(job__stall_seconds=4, job__attempts=1)
+    with pytest.raises(StoppedError, match="while loading weights"):
+        probe_dataset(shots(tmp_path / "v.mp4", [8]), tmp_path / "run", settings)
+    assert not stamps(tmp_path, "failed.json")
+
+
 class FullDisk(StandIn):
     def commit_clips(self, unit, video, clips, file):
         full = OSError(errno.ENOSPC, "No space left on device")
