@@ -19,9 +19,7 @@ class Lesson:
     """What a teacher made of one sample."""
 
     pairs: list[dict[str, Any]] = field(default_factory=list)
-    rejects: list[str] = field(
-        default_factory=list
-    )  # a reason for each pair that was asked for and is absent
+    rejects: list[str] = field(default_factory=list)  # why each pair that was asked for is absent
     blocked: bool = False
 
     def add(self, fields: dict[str, Any]) -> None:
