@@ -4,13 +4,14 @@ The model's own modules do the arithmetic. This loop decides only what attends t
 trunk of each clip gets plain fused causal attention and a mask is needed just for its small tree.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.nn.functional import pad, rms_norm, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 KeysValues = tuple[Tensor, Tensor]  # each (key-value heads, tokens, head width)
@@ -32,6 +33,47 @@ class Row:
         return len(self.embeds) - len(self.visible)
 
 
+class _Alike:
+    """Rows of one shape and one past. They attend in one call, since one row alone cannot fill a GPU."""
+
+    def __init__(self, rows: Sequence[Row], groups: int) -> None:
+        first = rows[0]
+        self.count, self.trunk, self.past = len(rows), first.trunk, first.past
+        self.tokens, self.reads = len(rows) * len(first.embeds), len(rows) * len(first.reads)
+        self.before = self.trunk + (0 if self.past is None else self.past[0][0].shape[1])
+
+        def mask(visible: list[Tensor]) -> Tensor:
+            hidden = torch.where(torch.stack(visible), 0.0, -torch.inf).to(first.embeds.dtype)
+            return pad(hidden, (self.before, 0)).repeat(1, groups, 1)[:, None]
+
+        self.tree_mask = mask([row.visible for row in rows])
+        self.read_mask = mask([row.visible[row.reads] for row in rows])
+
+    @staticmethod
+    def key(row: Row) -> tuple[int, ...]:
+        return len(row.embeds), len(row.visible), len(row.reads), id(row.past)
+
+    def with_past(self, keys: Tensor, values: Tensor, depth: int) -> KeysValues:
+        """From (tokens, heads, head width) to (rows, heads, past and tokens, head width)."""
+        k, v = self._by_row(keys), self._by_row(values)
+        if self.past is None:
+            return k, v
+        past_k, past_v = (part.expand(self.count, -1, -1, -1) for part in self.past[depth])
+        return torch.cat([past_k, k], dim=2), torch.cat([past_v, v], dim=2)
+
+    def attend(self, queries: Tensor, k: Tensor, v: Tensor, scale: float, only_reads: bool) -> Tensor:
+        q = self._by_row(queries)
+        if only_reads or not self.trunk:
+            mixed = _masked(q, k, v, self.read_mask if only_reads else self.tree_mask, scale)
+        else:
+            trunk = _causal(q[:, :, : self.trunk], k[:, :, : self.before], v[:, :, : self.before], scale)
+            mixed = torch.cat([trunk, _masked(q[:, :, self.trunk :], k, v, self.tree_mask, scale)], dim=1)
+        return mixed.flatten(0, 1)
+
+    def _by_row(self, heads: Tensor) -> Tensor:
+        return heads.unflatten(0, (self.count, -1)).transpose(1, 2)
+
+
 def run_layers(
     model: Any, rows: Sequence[Row], keep: list[KeysValues] | None = None, checkpointing: bool = False
 ) -> Tensor:
@@ -43,42 +85,33 @@ def run_layers(
     positions = torch.cat([row.positions for row in rows], dim=-1)
     cos, sin = (part[0, :, None] for part in model.rotary_emb(hidden, positions.unsqueeze(-2)))
     groups = model.config.num_attention_heads // model.config.num_key_value_heads
-    lengths = [len(row.embeds) for row in rows]
-    reads = torch.cat([sum(lengths[:at]) + row.trunk + row.reads for at, row in enumerate(rows)])
-    masks = [_tree_mask(row, hidden.dtype) for row in rows]
+    batches = [_Alike(list(alike), groups) for _, alike in itertools.groupby(rows, _Alike.key)]
+    starts = itertools.accumulate((len(row.embeds) for row in rows), initial=0)
+    reads = torch.cat([start + row.trunk + row.reads for row, start in zip(rows, starts, strict=False)])
+    lengths = [batch.tokens for batch in batches]
     added = [row.additions for row in rows if row.additions is not None]
     additions = torch.cat(added, dim=1) if added else None
 
     def step(hidden: Tensor, depth: int) -> Tensor:
         layer = model.layers[depth]
         attention = layer.self_attn
-        normed = layer.input_layernorm(hidden)
+        normed = _norm(layer.input_layernorm, hidden)
         keys = _rotate(_heads(attention, "k", normed), cos, sin)
         values = _heads(attention, "v", normed)
         # After the last layer only the reads matter; the other tokens just give their keys and values.
         last = depth == len(model.layers) - 1
         wanted = reads if last else slice(None)
         queries = _rotate(_heads(attention, "q", normed[wanted]), cos[wanted], sin[wanted])
-        asked = queries.split([len(row.reads) for row in rows] if last else lengths)
+        asked = queries.split([batch.reads for batch in batches] if last else lengths)
 
         mixed = []
-        for row, mask, q, k, v in zip(
-            rows, masks, asked, keys.split(lengths), values.split(lengths), strict=True
-        ):
-            q, k, v = q.transpose(0, 1), k.transpose(0, 1), v.transpose(0, 1)
-            if row.past is not None:
-                k, v = torch.cat([row.past[depth][0], k], dim=1), torch.cat([row.past[depth][1], v], dim=1)
-            if keep is not None and row is rows[0]:
-                keep.append((k, v))
-            if last:
-                mask = mask[row.reads]
-            elif row.trunk:
-                seen = k.shape[1] - len(row.visible)
-                mixed.append(_causal(q[:, : row.trunk], k[:, :seen], v[:, :seen], attention.scaling))
-                q = q[:, row.trunk :]
-            mixed.append(_masked(q, k, v, mask, groups, attention.scaling))
-        hidden = hidden[wanted] + attention.o_proj(torch.cat(mixed))
-        hidden = hidden + layer.mlp(layer.post_attention_layernorm(hidden))
+        for batch, q, k, v in zip(batches, asked, keys.split(lengths), values.split(lengths), strict=True):
+            k, v = batch.with_past(k, v, depth)
+            if keep is not None and batch is batches[0]:
+                keep.append((k[0], v[0]))
+            mixed.append(batch.attend(q, k, v, attention.scaling, only_reads=last))
+        hidden = hidden[wanted] + attention.o_proj(torch.cat(mixed) if len(mixed) > 1 else mixed[0])
+        hidden = hidden + layer.mlp(_norm(layer.post_attention_layernorm, hidden))
         return (
             hidden + additions[depth][wanted] if additions is not None and depth < len(additions) else hidden
         )
@@ -90,10 +123,15 @@ def run_layers(
     return model.norm(hidden)
 
 
+def _norm(norm: Any, hidden: Tensor) -> Tensor:
+    """On a GPU this is one kernel, where the module's own code is eight."""
+    return rms_norm(hidden, norm.weight.shape, norm.weight, norm.variance_epsilon)
+
+
 def _heads(attention: Any, name: str, hidden: Tensor) -> Tensor:
     heads = getattr(attention, f"{name}_proj")(hidden).unflatten(-1, (-1, attention.head_dim))
     norm = getattr(attention, f"{name}_norm", None)  # Qwen3 normalises queries and keys.
-    return heads if norm is None else norm(heads)
+    return heads if norm is None else _norm(norm, heads)
 
 
 def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -101,23 +139,16 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.addcmul(heads * cos, torch.cat([-second, first], dim=-1), sin)
 
 
-def _tree_mask(row: Row, dtype: torch.dtype) -> Tensor:
-    before = row.trunk + (0 if row.past is None else row.past[0][0].shape[1])
-    return pad(torch.where(row.visible, 0.0, -torch.inf).to(dtype), (before, 0))
-
-
 def _causal(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
     # Fused causal kernels align queries with the first key, so blank queries stand in for the past.
-    past = k.shape[1] - q.shape[1]
-    q = pad(q, (0, 0, past, 0))
-    mixed = scaled_dot_product_attention(
-        q[None], k[None], v[None], is_causal=True, scale=scale, enable_gqa=True
-    )
-    return mixed[0, :, past:].transpose(0, 1).flatten(1)
+    past = k.shape[2] - q.shape[2]
+    q = pad(q.transpose(1, 2), (0, 0, 0, 0, past, 0)).transpose(1, 2)
+    mixed = scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale, enable_gqa=True)
+    return mixed[:, :, past:].transpose(1, 2).flatten(2)
 
 
-def _masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, groups: int, scale: float) -> Tensor:
+def _masked(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, scale: float) -> Tensor:
     # CUDA's masked kernel takes no grouped heads, so the heads that share a key become more queries.
-    folded = q.reshape(len(k), -1, q.shape[-1])
-    mixed = scaled_dot_product_attention(folded[None], k[None], v[None], mask.repeat(groups, 1), scale=scale)
-    return mixed.reshape(q.shape).transpose(0, 1).flatten(1)
+    folded = q.reshape(*k.shape[:2], -1, q.shape[-1])
+    mixed = scaled_dot_product_attention(folded, k, v, mask, scale=scale)
+    return mixed.reshape(q.shape).transpose(1, 2).flatten(2)
