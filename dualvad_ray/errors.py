@@ -42,7 +42,7 @@ def require_extra(extra: str, *modules: str) -> None:
         if find_spec(module) is None:
             raise SettingsError(
                 f"this needs {module}, which comes with the {extra!r} extra: "
-                f'run pip install ".[{extra}]" in a clone of dualvad-ray'
+                f'run pip install "dualvad-ray[{extra}]", or in a clone pip install ".[{extra}]"'
             )
 
 

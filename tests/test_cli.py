@@ -4,7 +4,7 @@ import sys
 import pytest
 from support import ROOT, flags, write
 
-from dualvad_ray import errors
+from dualvad_ray import __version__, errors
 
 
 @pytest.mark.parametrize("job", ["probe_dataset", "evaluate", "build_benchmarks", "finetune"])
@@ -44,6 +44,10 @@ def test_a_dry_run_counts_and_writes_nothing(cli, footage, tmp_path):
         ("train {tmp}/file.txt --out={tmp}/tuned", "line 1"),
         ("score-qa {tmp}/absent", "no such file"),
         ("serve --host=0.0.0.0", "API key"),
+        ("probe {tmp}/caf\udce9 --out={tmp}/run", "not UTF-8"),
+        ("probe {videos} --out={tmp}/caf\udce9", "not UTF-8"),
+        ("report {tmp}/caf\udce9", "not UTF-8"),
+        ("score-qa {tmp}/a\0b", "not UTF-8"),
     ],
 )
 def test_a_mistake_gets_one_line_and_starts_nothing(cli, tmp_path, footage, tiny, arguments, message):
@@ -55,7 +59,19 @@ def test_a_mistake_gets_one_line_and_starts_nothing(cli, tmp_path, footage, tiny
     assert message in result.err
 
 
+def test_a_listed_name_that_is_not_utf8_is_named(cli, tmp_path):
+    write(tmp_path / "caf\udce9.json", "{}")
+    result = cli("evaluate", tmp_path, f"--annotations={tmp_path}/a.csv")
+    assert result.code == 2
+    assert r"caf\xe9.json' is not UTF-8" in result.err
+
+
+def test_the_version_is_printed(cli):
+    result = cli("--version")
+    assert (result.code, result.out) == (0, f"dualvad-ray {__version__}\n")
+
+
 def test_a_missing_extra_says_what_to_install(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
     assert 'pip install ".[train]"' in cli("train", tmp_path, "--out=x", "--config=cpu").err
-    assert 'pip install ".[serve]"' in cli("serve", "--config=cpu").err
+    assert 'pip install "dualvad-ray[serve]"' in cli("serve", "--config=cpu").err

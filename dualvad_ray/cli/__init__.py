@@ -2,9 +2,11 @@
 
 import logging
 import sys
+from typing import Annotated
 
 import typer
 
+from dualvad_ray import __version__
 from dualvad_ray.cli import evaluating, probing, serving, training
 from dualvad_ray.cli.output import stderr
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
@@ -22,6 +24,15 @@ for command in (
     *(training.build_qa, training.train, training.score_qa, serving.serve),
 ):
     app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _program(
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    if version:
+        print(f"dualvad-ray {__version__}")
+        raise typer.Exit
 
 
 class _Notes(logging.Handler):

@@ -115,7 +115,8 @@ def report(
 def export(
     run: RunFolder,
     form: Annotated[
-        Literal["probe-vad", "csv"], Option("--format", help="A JSON file a video, or a CSV of events.")
+        Literal["probe-vad", "csv"],
+        Option("--format", help="A JSON file a video, or a CSV of events.", case_sensitive=False),
     ],
     out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad, a file for csv.")],
 ) -> None:
@@ -138,15 +139,16 @@ def calibrate(
     from dualvad_ray.io.run import Run
     from dualvad_ray.io.storage import Location
 
-    if Location.of(out).is_folder():
+    file = Location.of(out)
+    if file.is_folder():
         raise InputError(f"{out} is a folder; --out takes a file name")
     result = calibration.calibrate(Run(run), false_alarms_per_hour)
-    Location.of(out).write(result.as_config().encode())
+    file.write(result.as_config().encode())
     output.stdout(
         f"Threshold {result.threshold:.6f} raises {result.alarms} alarms in {result.hours:.3g} hours."
     )
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
-    output.stdout(f"Use it with --config {out}")
+    output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:
         output.stderr(
             "Warning: the footage is too short to confirm that rate; "

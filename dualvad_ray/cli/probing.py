@@ -60,7 +60,7 @@ def demo(
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
-    """Score a short synthetic video with the small model, and write the report."""
+    """Score a short synthetic video and write its report."""
     from pathlib import Path
 
     from dualvad_ray.distributed.probe import probe_dataset

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from dualvad_ray.errors import InputError, first_line, some
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import VIDEO_SUFFIXES, Names
-from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.storage import Location, Where, is_usable
 
 log = logging.getLogger(__name__)
 
@@ -116,7 +116,7 @@ def _list_source(source: Location, skipped: Counter[str]) -> Iterator[VideoFile]
             skipped["hidden"] += 1
         elif not name.lower().endswith(VIDEO_SUFFIXES):
             skipped["not video"] += 1
-        elif not name.isprintable() and name != name.encode(errors="replace").decode():
+        elif not is_usable(name):
             skipped["with a name that is not UTF-8"] += 1
         else:
             yield VideoFile(name, str(source / name), size, modified)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import posixpath
+import re
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,6 +32,11 @@ def _from_uri(scheme: str, bucket: str) -> fs.FileSystem:
     return fs.FileSystem.from_uri(f"{scheme}://{bucket}")[0]
 
 
+def is_usable(path: str) -> bool:
+    """pyarrow takes no NUL, and none of the stand-ins by which Python reads bytes that are not UTF-8."""
+    return not re.search("[\0\ud800-\udfff]", path)
+
+
 @dataclass(frozen=True)
 class Location:
     """A file or a folder. The path is never parsed as a URL, so `#`, `?` and `%` are plain characters."""
@@ -45,10 +51,14 @@ class Location:
         text = os.fspath(where).removeprefix("file://")
         scheme, separator, path = text.partition("://")
         if not separator:
-            return cls("", os.path.abspath(os.path.expanduser(text)))
-        if scheme not in ("s3", "gs"):
+            scheme, path = "", os.path.abspath(os.path.expanduser(text))
+        elif scheme in ("s3", "gs"):
+            path = path.rstrip("/")
+        else:
             raise InputError(f"{text}: only local paths, s3:// and gs:// are supported")
-        return cls(scheme, path.rstrip("/"))
+        if not is_usable(path):
+            raise InputError(f"the path {path!a} is not UTF-8 text: rename it")
+        return cls(scheme, path)
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" if self.scheme else self.path
@@ -82,7 +92,10 @@ class Location:
         found = self.filesystem.get_file_info(
             fs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         )
-        return dict(sorted((info.path[len(self.path) + 1 :], info) for info in found if info.is_file))
+        try:
+            return dict(sorted((info.path[len(self.path) + 1 :], info) for info in found if info.is_file))
+        except UnicodeDecodeError as error:
+            raise InputError(f"the path {error.object!r} is not UTF-8 text: rename it") from error
 
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
