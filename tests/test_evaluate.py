@@ -129,12 +129,22 @@ def test_an_undefined_metric_says_why(small, cli):
     assert json.loads(cli("evaluate", small[0], "--annotations", small[1], "--json").out)["frame_auc"] is None
 
 
-def test_a_metric_of_one_video_has_no_interval(small):
-    result = evaluate(*small)
-    assert (result["abnormal_only_auc"], result["intervals"]["abnormal_only_auc"]) == (1, None)
+def add_an_abnormal_video(small):
+    write(small[0], table(a=[0.2, 0.9, 0.7, 0.3], b=[0.1, 0.8, 0.1, 0.1], c=[0.6, 0.5, 0.1, 0.1]))
+    write(small[1], small[1].read_text() + "c.mp4,1,1\n")
+
+
+def test_a_metric_that_rests_on_one_video_has_no_interval(small):
+    result = evaluate(*small, fps=1)
+    assert not result["undefined"]
+    assert [name for name, bounds in result["intervals"].items() if bounds] == ["false_alarms_per_hour"]
+    add_an_abnormal_video(small)
+    intervals = evaluate(*small, fps=1)["intervals"]
+    assert [name for name, bounds in intervals.items() if not bounds] == ["video_auc"]
 
 
 def test_a_comparison_is_paired(small, cli):
+    add_an_abnormal_video(small)
     difference = evaluate(*small, compare=small[0])["comparison"]["difference"]
     assert (difference["frame_auc"], difference["intervals"]["frame_auc"]) == (0, (0, 0))
     assert (

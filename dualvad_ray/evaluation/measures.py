@@ -49,10 +49,12 @@ class Pooled:
         self.abnormal = np.array([bool(case.spans) for case in cases])
         self.counts = Counts.of(self.scores, self.labels)
         self._resampler = CountsByVideo(self.scores, self.labels, self.video, len(cases))
+        # The videos that hold abnormal frames, and those that hold normal ones.
+        self._holders = np.array([(labels.any(), not labels.all()) for labels in self.case_labels]).T
         self._one_sided = "every frame is abnormal" if self.labels.any() else "no frame is abnormal"
 
     def frame_measures(self) -> dict[str, Measure]:
-        resampled = self._resampler.weighted(self.weights)
+        resampled = self._resampler.weighted(self._weights_given(*self._holders))
         measures = {
             n: Measure(float(of(self.counts)), of(resampled), self._one_sided) for n, of in POOLED.items()
         }
@@ -70,8 +72,7 @@ class Pooled:
         frames = chosen[self.video]
         value = Counts.of(self.scores[frames], self.labels[frames]).auc() if frames.any() else np.nan
         why = "these videos have no normal frame" if frames.any() else "no video is abnormal"
-        # One video gives the same value in every resample, which would look like certainty.
-        weights = self.weights * chosen * (chosen.sum() > 1)
+        weights = self._weights_given(*(self._holders & chosen)) * chosen
         return Measure(float(value), self._resampler.weighted(weights).auc(), why)
 
     def class_aucs(self) -> dict[str, Measure]:
@@ -82,7 +83,7 @@ class Pooled:
     def video_auc(self, video_scores: np.ndarray) -> Measure:
         videos = len(self.cases)
         resampled = CountsByVideo(video_scores, self.abnormal, np.arange(videos), videos).weighted(
-            self.weights
+            self._weights_given(self.abnormal, ~self.abnormal)
         )
         why = "every video is abnormal" if self.abnormal.any() else "no video is abnormal"
         return Measure(float(Counts.of(video_scores, self.abnormal).auc()), resampled.auc(), why)
@@ -110,6 +111,12 @@ class Pooled:
         }
 
     def _share(self, above: np.ndarray, below: np.ndarray, why: str) -> Measure:
-        return Measure(
-            float(ratio(above.sum(), below.sum())), ratio(self.weights @ above, self.weights @ below), why
-        )
+        weights = self._weights_given(below > 0)
+        return Measure(float(ratio(above.sum(), below.sum())), ratio(weights @ above, weights @ below), why)
+
+    def _weights_given(self, *groups: np.ndarray) -> np.ndarray:
+        """Return the resamples, emptied unless each group that a metric rests on has two videos.
+
+        A lone video is the same in every resample, which would look like certainty.
+        """
+        return self.weights * all(group.sum() > 1 for group in groups)
