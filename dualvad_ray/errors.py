@@ -55,6 +55,10 @@ def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def some(names: Iterable[str], most: int = 8) -> str:
     """List the first few names and count the others."""
     ordered = sorted(names)

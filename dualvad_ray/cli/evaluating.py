@@ -8,7 +8,7 @@ from typer import Argument, Option
 from dualvad_ray.cli import output
 from dualvad_ray.cli.metrics import print_evaluation
 from dualvad_ray.cli.options import AsJson, Configs, Only, Overrides, RunFolder, settings_from
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError, counted, some
 
 EVALUATE_READS = {"evaluation.dataset", "evaluation.protocol", "timeline.sigma", "events.threshold"}
 
@@ -125,8 +125,8 @@ def export(
     from dualvad_ray.io.storage import Location
     from dualvad_ray.reporting.export import export_events, export_probe_vad
 
-    write, what = (export_events, "events") if form == "csv" else (export_probe_vad, "videos")
-    output.stdout(f"Wrote {write(Run(run), Location.of(out))} {what} to {out}")
+    write, what = (export_events, "event") if form == "csv" else (export_probe_vad, "video")
+    output.stdout(f"Wrote {counted(write(Run(run), Location.of(out)), what)} to {out}")
 
 
 def calibrate(
@@ -144,9 +144,8 @@ def calibrate(
         raise InputError(f"{out} is a folder; --out takes a file name")
     result = calibration.calibrate(Run(run), false_alarms_per_hour)
     file.write(result.as_config().encode())
-    output.stdout(
-        f"Threshold {result.threshold:.6f} raises {result.alarms} alarms in {result.hours:.3g} hours."
-    )
+    alarms = counted(result.alarms, "alarm")
+    output.stdout(f"Threshold {result.threshold:.6f} raises {alarms} in {result.hours:.3g} hours.")
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
     output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:

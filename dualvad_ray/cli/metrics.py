@@ -3,7 +3,7 @@
 from typing import Any
 
 from dualvad_ray.cli import output
-from dualvad_ray.errors import some
+from dualvad_ray.errors import counted, some
 
 
 def _interval(bounds: Any) -> str:
@@ -15,16 +15,16 @@ def print_evaluation(result: dict[str, Any]) -> None:
     steps += [f"VERA's {step.replace('_', ' ')}" for step in result["vera_steps"]]
     output.stdout(
         f"{result['dataset']}, protocol {result['protocol']}: "
-        f"{result['videos']} videos ({result['abnormal_videos']} abnormal), "
+        f"{counted(result['videos'], 'video')} ({result['abnormal_videos']} abnormal), "
         f"{result['frames']} frames ({result['positive_frames']} positive); "
         f"{', '.join(steps) or 'scores as given'}"
     )
     if result["left_out"]:
-        output.stdout(f"Left out {result['videos_left_out']} videos: {some(result['left_out'], 3)}")
-    if result["unlabelled"]:
         output.stdout(
-            f"Ignored {len(result['unlabelled'])} videos not asked for: {some(result['unlabelled'], 3)}"
+            f"Left out {counted(result['videos_left_out'], 'video')}: {some(result['left_out'], 3)}"
         )
+    if ignored := result["unlabelled"]:
+        output.stdout(f"Ignored {counted(len(ignored), 'video')} not asked for: {some(ignored, 3)}")
     output.stdout()
     rows = [
         (name, output.figure(result[name]), result["undefined"].get(name) or _interval(bounds))

@@ -14,6 +14,7 @@ from dualvad_ray.cli.options import (
     cluster_gpus,
     settings_from,
 )
+from dualvad_ray.errors import counted
 
 if TYPE_CHECKING:
     from dualvad_ray.io.run import Run
@@ -42,8 +43,9 @@ def probe(
 
         settings = settings_from(configs, overrides, None)
         found = survey(find_videos(sources, only).videos, settings)
+        videos, clips = counted(found.videos, "video"), counted(found.clips, "clip")
         about = "about " if settings.segments.enabled else ""
-        output.stdout(f"{found.videos} videos, {found.hours:.3f} hours, {about}{found.clips} clips")
+        output.stdout(f"{videos}, {found.hours:.3f} hours, {about}{clips}")
         output.reasons("Unreadable", found.unreadable)
         return
     from dualvad_ray.distributed.probe import probe_dataset
@@ -88,9 +90,8 @@ def _summarise(run: "Run") -> None:
 
     counts, videos = run.info["counts"], run.videos.to_pylist()
     scored = counts["videos"] - counts["failed"]
-    output.stdout(
-        f"Scored {scored} of {counts['videos']} videos ({counts['clips_probed']} clips) into {run.folder}"
-    )
+    found, clips = counted(counts["videos"], "video"), counted(counts["clips_probed"], "clip")
+    output.stdout(f"Scored {scored} of {found} ({clips}) into {run.folder}")
     if events := run.events.slice(0, TOP_EVENTS).to_pylist():
         calibrated = run.settings.events.threshold is not None
         output.heading("Top alarms:" if calibrated else "Highest-ranked peaks (no alarm threshold is set):")

@@ -16,6 +16,7 @@ from dualvad_ray.cli.options import (
     cluster_gpus,
     settings_from,
 )
+from dualvad_ray.errors import counted
 
 QAFolder = Annotated[
     str, Argument(metavar="QA_DIR", help="A folder from build-qa, or a JSONL file of records.")
@@ -93,7 +94,7 @@ def score_qa(
         print(json.dumps(result, indent=2))
         return
     output.stdout(
-        f"{result['records']} records of the {split} split. "
+        f"{counted(result['records'], 'record')} of the {split} split. "
         "Where a model labelled them, this is agreement with it."
     )
     figures = ("value", "image", "video")

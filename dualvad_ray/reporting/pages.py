@@ -8,6 +8,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
+from dualvad_ray.errors import counted
+
 
 def clock(seconds: float) -> str:
     minutes, second = divmod(int(seconds), 60)
@@ -30,5 +32,5 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["clock"] = clock
+    environment.filters |= {"clock": clock, "counted": counted}
     return environment.get_template(template).render(**values)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.core.clips import nearest
 from dualvad_ray.core.ordinal import severity_profile
-from dualvad_ray.errors import VideoError
+from dualvad_ray.errors import VideoError, counted
 from dualvad_ray.evaluation.evaluate import Evaluation, Options
 from dualvad_ray.evaluation.matching import Case, match
 from dualvad_ray.evaluation.scores import run_scores
@@ -166,5 +166,5 @@ def _plot(
         plot["probed"] = "".join(
             f"M{a} 0v5" for a in np.unique(x[:-1][steps["probed"].to_numpy()] // 4 * 4).astype(int)
         )
-        plot["spent"] = f"{clips.sum()} of {len(steps)} clips probed in {len(segments)} segments"
+        plot["spent"] = f"{clips.sum()} of {len(steps)} clips probed in {counted(len(segments), 'segment')}"
     return plot
