@@ -1,6 +1,8 @@
 """Helpers that several test files share."""
 
 import dataclasses
+import signal
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -79,3 +81,14 @@ def run_with_scores(videos, out, settings, score):
     job.refresh()
     finish(job, 0)
     return Run(out)
+
+
+def terminal_job(command):
+    """Start a command as a terminal does: in its own process group, and open to Ctrl-C."""
+
+    def heed_ctrl_c():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit "ignore".
+
+    return subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c
+    )

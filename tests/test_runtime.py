@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 
-from support import ROOT, flags, stamps, write
+from support import ROOT, flags, stamps, terminal_job, write
 
 from benchmarks.footage import shots
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
@@ -55,13 +55,12 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()
 
 
-def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_path, tiny, configure, cli):
+def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_whole(
+    tmp_path, tiny, configure, cli
+):
     video, out = shots(tmp_path / "v.mp4", [800, 800]), tmp_path / "run"
     arguments = [video, f"--out={out}", "--config=cpu", *flags(model__name=tiny(), job__unit_clips=2)]
     command, committed = [sys.executable, ROOT / "jobs" / "probe_dataset.py", *arguments], {}
-
-    def as_in_a_terminal():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit "ignore".
 
     def more_parts(job):
         wait_for(
@@ -78,13 +77,18 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
         job.kill()
     assert survivors(set(started) - set(agents)) == []  # The agents first wait a minute for the dead head.
 
-    with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=as_in_a_terminal
-    ) as job:
+    with terminal_job(command) as job:
         more_parts(job)
         started = descendants(job.pid)
         os.killpg(job.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
         assert "Traceback" not in job.communicate()[1]
+    assert (job.returncode, survivors(started)) == (130, [])
+
+    with terminal_job(command) as job:
+        more_parts(job)
+        started = descendants(job.pid)
+        job.terminate()
+        assert "SIGTERM" not in job.communicate()[1]
     assert (job.returncode, survivors(started)) == (130, [])
     assert not json.loads((out / "run.json").read_text())["finished"]
 
@@ -93,3 +97,12 @@ def test_after_a_killed_worker_a_killed_driver_and_ctrl_c_the_run_is_whole(tmp_p
     expected = Scorer(configure()).score(video).timeline["raw"].to_numpy()
     assert abs(Run(out).timeline["raw"].to_numpy() - expected).max() < 1e-5
     assert len(Run(out).clips) == 100
+
+
+def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path, tiny, footage):
+    with terminal_job([*PROGRAM, "probe", footage, f"--out={tmp_path}", *flags(model__name=tiny())]) as job:
+        wait_for(lambda: descendants(job.pid, "dashboard/agent.py") or descendants(job.pid, "DashboardAgent"))
+        started = descendants(job.pid)
+        os.killpg(job.pid, signal.SIGINT)
+        assert "Traceback" not in job.communicate()[1]
+    assert (job.returncode, survivors(started)) == (130, [])

@@ -2,13 +2,14 @@
 
 import json
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import flags, write
+from support import flags, terminal_job, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.processes import descendants, wait_for
+from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
 
@@ -89,6 +90,22 @@ def test_a_killed_worker_resumes_to_the_same_losses(trained, qa, configure, tmp_
         descendants(os.getpid(), "RayTrainWorker")[0].kill()
         training.result()
     assert "Resuming after step" in caplog.text
+    assert history(tmp_path) == [pytest.approx(point, abs=1e-6) for point in history(trained[0])]
+
+
+def test_ctrl_c_is_code_130_and_training_resumes_to_the_same_losses(trained, qa, cli, tiny, tmp_path):
+    arguments = ["train", qa, f"--out={tmp_path}", *flags(model__name=tiny(), **SETTINGS)]
+    with terminal_job([*PROGRAM, *arguments]) as job:
+        kept = tmp_path / "checkpoints" / "checkpoint_manager_snapshot.json"
+        wait_for(lambda: job.poll() is not None or (kept.exists() and "checkpoint_2" in kept.read_text()))
+        started = descendants(job.pid)
+        os.killpg(job.pid, signal.SIGINT)
+        assert "Traceback" not in job.communicate()[1]
+    assert (job.returncode, survivors(started)) == (130, [])
+
+    handler = signal.getsignal(signal.SIGINT)
+    assert cli(*arguments).code == 0
+    assert signal.getsignal(signal.SIGINT) is handler
     assert history(tmp_path) == [pytest.approx(point, abs=1e-6) for point in history(trained[0])]
 
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import ray
 
 from dualvad_ray.config import local_gpus
+from dualvad_ray.distributed import signals
 from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.io.storage import Location
 
@@ -44,8 +45,9 @@ def connect() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with _attached() if attaching() else _embedded():
+    with signals.restored(), _attached() if attaching() else _embedded():
         try:
+            signals.interrupt_on_sigterm()
             yield
         finally:
             ray.shutdown()
@@ -109,13 +111,15 @@ def _attached() -> Iterator[None]:
 def _embedded() -> Iterator[None]:
     home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
     with offline():
-        ray.init(
-            "local",
-            include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
-            runtime_env={"env_vars": {"HOME": home}},
-        )
+        # Stopped half-way, Ray would leave processes behind.
+        with signals.ctrl_c_held(undo=ray.shutdown):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": {"HOME": home}},
+            )
         with _environment({"HOME": home}):
             yield
 

@@ -6,6 +6,7 @@ from typing import Any
 import ray
 
 from dualvad_ray.config import Settings
+from dualvad_ray.distributed import signals
 from dualvad_ray.distributed.ledger import forward_logs, watched_ledger
 from dualvad_ray.distributed.resources import Pool, size_workers
 from dualvad_ray.distributed.runner import Runner
@@ -71,7 +72,10 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
             ),
         )
         try:
-            trainer.fit()
+            with signals.restored():
+                trainer.fit()
+        except SystemExit:  # Ray Train answers Ctrl-C by ending its workers, and then the program.
+            raise KeyboardInterrupt from None
         except TrainingFailedError as error:
             reason = str(error).strip().splitlines()[-1]
             raise StoppedError(f"training failed ({reason}): run the same command again to resume") from error
