@@ -14,7 +14,7 @@ from pathlib import Path
 import ray
 
 from dualvad_ray.config import local_gpus
-from dualvad_ray.distributed import signals
+from dualvad_ray.distributed import interrupts
 from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.io.storage import Location
 
@@ -45,9 +45,9 @@ def connect() -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with signals.restored(), _attached() if attaching() else _embedded():
+    with interrupts.restored(), _attached() if attaching() else _embedded():
         try:
-            signals.interrupt_on_sigterm()
+            interrupts.interrupt_on_sigterm()
             yield
         finally:
             ray.shutdown()
@@ -112,7 +112,7 @@ def _embedded() -> Iterator[None]:
     home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
     with offline():
         # Stopped half-way, Ray would leave processes behind.
-        with signals.ctrl_c_held(undo=ray.shutdown):
+        with interrupts.ctrl_c_held(undo=ray.shutdown):
             ray.init(
                 "local",
                 include_dashboard=False,

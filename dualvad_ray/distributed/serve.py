@@ -16,7 +16,7 @@ from ray.serve._private import replica
 from ray.serve.exceptions import RayServeException
 
 from dualvad_ray.config import Settings, load_settings
-from dualvad_ray.distributed import signals
+from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.resources import size_replicas
 from dualvad_ray.distributed.runtime import attaching, capacity, connect, quiet
 from dualvad_ray.errors import (
@@ -150,7 +150,7 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
         quiet("ray.serve")
         if on_a_cluster and serve.status().proxies:  # It would keep its own address, and not say so.
             raise InputError("Serve is running on this cluster already: add to it with `serve run`")
-        signals.interrupt_on_sigterm()  # also in a Ray that the caller started
+        interrupts.interrupt_on_sigterm()  # also in a Ray that the caller started
         try:
             serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
             log.info("Loading the model.")

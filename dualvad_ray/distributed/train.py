@@ -6,7 +6,7 @@ from typing import Any
 import ray
 
 from dualvad_ray.config import Settings
-from dualvad_ray.distributed import signals
+from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.ledger import forward_logs, watched_ledger
 from dualvad_ray.distributed.resources import Pool, size_workers
 from dualvad_ray.distributed.runner import Runner
@@ -72,7 +72,7 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
             ),
         )
         try:
-            with signals.restored():
+            with interrupts.restored():
                 trainer.fit()
         except SystemExit:  # Ray Train answers Ctrl-C by ending its workers, and then the program.
             raise KeyboardInterrupt from None
