@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import dataclasses
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from benchmarks.processes import descendants, survivors
 from dualvad_ray import Run
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.io.sources import find_videos
@@ -92,3 +94,12 @@ def terminal_job(command):
     return subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c
     )
+
+
+def assert_ctrl_c_stops_cleanly(job):
+    started = descendants(job.pid)
+    os.killpg(job.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
+    stderr = job.communicate()[1]
+    assert "Traceback" not in stderr, stderr
+    ending = job.returncode, survivors(started)
+    assert ending == (130, []), ending

@@ -2,11 +2,10 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 
-from support import ROOT, flags, stamps, terminal_job, write
+from support import ROOT, assert_ctrl_c_stops_cleanly, flags, stamps, terminal_job, write
 
 from benchmarks.footage import shots
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
@@ -79,10 +78,7 @@ def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_who
 
     with terminal_job(command) as job:
         more_parts(job)
-        started = descendants(job.pid)
-        os.killpg(job.pid, signal.SIGINT)  # as a terminal sends Ctrl-C
-        assert "Traceback" not in job.communicate()[1]
-    assert (job.returncode, survivors(started)) == (130, [])
+        assert_ctrl_c_stops_cleanly(job)
 
     with terminal_job(command) as job:
         more_parts(job)
@@ -102,7 +98,4 @@ def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_who
 def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path, tiny, footage):
     with terminal_job([*PROGRAM, "probe", footage, f"--out={tmp_path}", *flags(model__name=tiny())]) as job:
         wait_for(lambda: descendants(job.pid, "dashboard/agent.py") or descendants(job.pid, "DashboardAgent"))
-        started = descendants(job.pid)
-        os.killpg(job.pid, signal.SIGINT)
-        assert "Traceback" not in job.communicate()[1]
-    assert (job.returncode, survivors(started)) == (130, [])
+        assert_ctrl_c_stops_cleanly(job)

@@ -6,10 +6,10 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import flags, terminal_job, write
+from support import assert_ctrl_c_stops_cleanly, flags, terminal_job, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
+from benchmarks.processes import PROGRAM, descendants, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
 
@@ -98,10 +98,7 @@ def test_ctrl_c_is_code_130_and_training_resumes_to_the_same_losses(trained, qa,
     with terminal_job([*PROGRAM, *arguments]) as job:
         kept = tmp_path / "checkpoints" / "checkpoint_manager_snapshot.json"
         wait_for(lambda: job.poll() is not None or (kept.exists() and "checkpoint_2" in kept.read_text()))
-        started = descendants(job.pid)
-        os.killpg(job.pid, signal.SIGINT)
-        assert "Traceback" not in job.communicate()[1]
-    assert (job.returncode, survivors(started)) == (130, [])
+        assert_ctrl_c_stops_cleanly(job)
 
     handler = signal.getsignal(signal.SIGINT)
     assert cli(*arguments).code == 0
