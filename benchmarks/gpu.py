@@ -20,10 +20,10 @@ from benchmarks.random_models import INTERNVL3_2B, INTERNVL_TINY, WORDS, internv
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray.models.families import Frames, InternVL
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.models.prompts import Ask
+from dualvad_ray.models.prompts import QuestionSet
 
 QUESTIONS = tuple(f"Answer YES or NO. Is the severity of this clip at least {k / 10}?" for k in range(1, 11))
-ASK = Ask(WORDS.partition(" Answer")[0], QUESTIONS, (("Yes", "No"),) * 10)
+QUESTION_SET = QuestionSet(WORDS.partition(" Answer")[0], QUESTIONS, (("Yes", "No"),) * 10)
 
 
 class BareInternVL(InternVL):
@@ -63,8 +63,10 @@ def measure(clips, batch_clips=None):
     family, clips = BareInternVL(model.eval().requires_grad_(False), tokenizer), make_clips(clips)
 
     def gap():
-        ours = Engine(family).likelihoods(clips[:1], ASK, FeatureCache())[0]
-        return float((preference(ours) - preference(plain_likelihoods(family, clips[0], ASK))).abs().max())
+        ours = Engine(family).likelihoods(clips[:1], QUESTION_SET, FeatureCache())[0]
+        return float(
+            (preference(ours) - preference(plain_likelihoods(family, clips[0], QUESTION_SET))).abs().max()
+        )
 
     result = {
         "device": torch.cuda.get_device_name() if on_gpu else "cpu, tiny model",
@@ -80,7 +82,7 @@ def measure(clips, batch_clips=None):
         cache, size = FeatureCache(), engine.batch["clips"]
         for at in range(0, len(clips), size):
             cache.forget_before(at)
-            engine.likelihoods(clips[at : at + size], ASK, cache)
+            engine.likelihoods(clips[at : at + size], QUESTION_SET, cache)
 
     def seconds(work):
         start = now(device)
@@ -89,12 +91,14 @@ def measure(clips, batch_clips=None):
 
     with counting_flops(model) as counted:  # This run also warms the kernels up.
         run_engine()
-    reference_likelihoods(family, clips[0], ASK)
+    reference_likelihoods(family, clips[0], QUESTION_SET)
     a_clip = {
         "engine": seconds(run_engine) / len(clips),
-        "reference": seconds(lambda: [reference_likelihoods(family, clip, ASK) for clip in clips[:4]])
+        "reference": seconds(
+            lambda: [reference_likelihoods(family, clip, QUESTION_SET) for clip in clips[:4]]
+        )
         / len(clips[:4]),
-        "plain": seconds(lambda: plain_likelihoods(family, clips[0], ASK)),
+        "plain": seconds(lambda: plain_likelihoods(family, clips[0], QUESTION_SET)),
     }
     achieved, peak = counted["flops"] / len(clips) / a_clip["engine"], matmul_flops(device, dtype)
     return result | {

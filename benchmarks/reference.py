@@ -11,17 +11,17 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.models.families import Family, Frames
-from dualvad_ray.models.prompts import Ask
+from dualvad_ray.models.prompts import QuestionSet
 
 
 @torch.inference_mode()
-def plain_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
+def plain_likelihoods(family: Family, clip: Frames, asked: QuestionSet) -> Tensor:
     """Run one whole `model.forward` for each question and answer."""
     results = []
-    for question, answers in zip(ask.questions, ask.answers, strict=True):
-        inputs = _on_device(family, family.processor_inputs(clip, family.prompt(ask.system, question)))
+    for question, answers in zip(asked.questions, asked.answers, strict=True):
+        inputs = _on_device(family, family.processor_inputs(clip, family.prompt(asked.system, question)))
         for answer in answers:
-            tokens = torch.tensor([family.answer_tokens(answer, ask.complete)], device=family.model.device)
+            tokens = torch.tensor([family.answer_tokens(answer, asked.complete)], device=family.model.device)
             whole = {**inputs, "input_ids": torch.cat([inputs["input_ids"], tokens], dim=1)}
             if "mm_token_type_ids" in whole:
                 whole["mm_token_type_ids"] = torch.cat([inputs["mm_token_type_ids"], 0 * tokens], dim=1)
@@ -32,13 +32,13 @@ def plain_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
 
 
 @torch.inference_mode()
-def reference_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
+def reference_likelihoods(family: Family, clip: Frames, asked: QuestionSet) -> Tensor:
     """Encode all the clip's frames, run the common prefix once, then all suffixes as one batch.
 
     The recipe is given every fair advantage. The prefix includes the words that the questions share,
     logits are taken only at the end, and answers that need the same input share a row of the batch.
     """
-    prompts = [family.prompt(ask.system, question) for question in ask.questions]
+    prompts = [family.prompt(asked.system, question) for question in asked.questions]
     inputs = _on_device(family, family.processor_inputs(clip, prompts[0]))
     texts = [family.tokenise(prompt) for prompt in prompts]
     common = min(len(os.path.commonprefix(texts)), min(map(len, texts)) - 1)
@@ -49,8 +49,8 @@ def reference_likelihoods(family: Family, clip: Frames, ask: Ask) -> Tensor:
     cache = _cache_of(family.model(**inputs, use_cache=True, logits_to_keep=1))
 
     wanted = [
-        (text[common:], family.answer_tokens(answer, ask.complete))
-        for text, answers in zip(texts, ask.answers, strict=True)
+        (text[common:], family.answer_tokens(answer, asked.complete))
+        for text, answers in zip(texts, asked.answers, strict=True)
         for answer in answers
     ]
     rows: list[list[int]] = []

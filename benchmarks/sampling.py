@@ -29,9 +29,13 @@ def replay(case, segments, settings, allocation):
     grid = ClipGrid(np.arange(case.frames) * duration / case.frames, duration, settings.clips)
     steps = np.array(grid.centres)
     coarse = coarse_centres(grid, segments, steps)
-    paid = set(coarse) if allocation.strategy == "focused" else set()  # The baselines need no scores.
-    plan = make_plan(grid, segments, steps, case.scores.raw[np.array(coarse) // stride], paid, allocation)
-    centres = np.array(sorted({*paid, *plan.centres}))
+    already_probed = (
+        set(coarse) if allocation.strategy == "focused" else set()
+    )  # The baselines need no scores.
+    plan = make_plan(
+        grid, segments, steps, case.scores.raw[np.array(coarse) // stride], already_probed, allocation
+    )
+    centres = np.array(sorted({*already_probed, *plan.centres}))
     return np.interp(steps, centres, case.scores.raw[centres // stride]), len(centres)
 
 

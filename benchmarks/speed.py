@@ -35,7 +35,7 @@ def time_reference(scorer, video, clips):
     start, logprobs = now(family.model.device), []
     for clip in clips:
         frames = Frames(clip.frames, list(video.read(clip.frames)), clip.times)
-        logprobs.append(reference_likelihoods(family, frames, scorer.prober.ask).double().numpy())
+        logprobs.append(reference_likelihoods(family, frames, scorer.prober.questions).double().numpy())
     seconds = (now(family.model.device) - start) / len(clips)
     columns = likelihood_columns(np.array(logprobs), scorer.settings)
     return seconds, expit(np.subtract(columns["yes_logprob"], columns["no_logprob"]))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from dualvad_ray.config.schema import AllocationSettings, ClipSettings
 from dualvad_ray.core.allocation import allocate, choose
 from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.sampling import coarse_centres, make_plan, originals
+from dualvad_ray.core.sampling import coarse_centres, make_plan, representative_clips
 from dualvad_ray.core.segments import tile
 
 segments = st.lists(
@@ -64,12 +64,14 @@ def test_the_baselines_ignore_the_scores():
 @given(st.integers(1, 4000), st.sampled_from(["focused", "uniform", "random"]), st.integers(0, 99))
 def test_a_plan_spends_its_budget_and_never_probes_a_clip_twice(frames, strategy, seed):
     grid, spans = ClipGrid(np.arange(frames) / 30, frames / 30, ClipSettings()), tile(frames, [], 60, 300)
-    original, scores = originals(grid), np.random.default_rng(seed).random(len(spans))
-    paid = set(coarse_centres(grid, spans, original))
-    plan = make_plan(grid, spans, original, scores, paid, AllocationSettings(strategy=strategy, seed=seed))
-    assert not paid & set(plan.centres)
+    original, scores = representative_clips(grid), np.random.default_rng(seed).random(len(spans))
+    already_probed = set(coarse_centres(grid, spans, original))
+    plan = make_plan(
+        grid, spans, original, scores, already_probed, AllocationSettings(strategy=strategy, seed=seed)
+    )
+    assert not already_probed & set(plan.centres)
     assert (
-        len(paid) + len(plan.centres)
+        len(already_probed) + len(plan.centres)
         == sum(plan.allocated)
         == pytest.approx(max(frames / 150, len(spans)), abs=1)
     )

@@ -94,3 +94,21 @@ def test_paths_may_start_at_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     write(tmp_path / "c.yaml", "segments:\n  table: ~/c.yaml\n")
     assert with_absolute_paths(load_settings("cpu", "~/c.yaml")).segments.table == str(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize("nested", ["[{0}, {0}, {0}, {0}]", "{{a: {0}, b: {0}, c: {0}, d: {0}}}"])
+def test_nested_aliases_are_refused_before_they_are_expanded(tmp_path, nested):
+    lines = ["l0: &l0 x", *(f"l{n}: &l{n} {nested.format(f'*l{n - 1}')}" for n in range(1, 40))]
+    with pytest.raises(SettingsError, match=r"c\.yaml.*aliases.*over 10000 values"):
+        load_settings("cpu", write(tmp_path / "c.yaml", "\n".join(lines)))
+
+
+def test_a_plain_alias_works(tmp_path):
+    text = "pools:\n  score: &small {threads: 3}\n  probe: *small\n"
+    assert load_settings("cpu", write(tmp_path / "c.yaml", text)).pools.probe.threads == 3
+
+
+@pytest.mark.parametrize("key", ["events.max_peaks", "job.unit_clips", "video.threads", "timeline.sigma"])
+def test_a_number_of_400_digits_is_refused(key):
+    with pytest.raises(SettingsError, match=key):
+        load_settings("cpu", overrides=[f"{key}={'9' * 400}"])

@@ -11,18 +11,20 @@ from support import ROOT
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.errors import ModelError
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.synthetic import demo_frames
+from dualvad_ray.io.video import Video
 from dualvad_ray.models import engine as engine_module
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import FAMILIES, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
-from dualvad_ray.models.prompts import Ask
-from dualvad_ray.probing.questions import probe_ask
+from dualvad_ray.models.prompts import QuestionSet
+from dualvad_ray.probing.questions import probe_questions
 
 PIXELS = list(np.random.default_rng(0).integers(0, 256, (6, 6, 8, 3), np.uint8).repeat(12, 1).repeat(12, 2))
 # Questions and answers of unequal length, one of each the start of another.
-ASK = Ask(
+QUESTION_SET = QuestionSet(
     "Rate it.",
     ("At least 0.1?", "At least 0.125?", "At least 0.1? Say so.", "Other"),
     (("YES", "NO", "NO way"),) * 4,
@@ -42,8 +44,8 @@ def family(tiny):
 @each_family
 def test_the_engine_equals_a_plain_pass_for_each_question_and_answer(family, name):
     clips = [clip(0, 1, 2, 3), clip(2, 3, 4, 5), clip(4), clip(1, 1, 5)]
-    found = Engine(family(name), batch_clips=3).likelihoods(clips, ASK, FeatureCache())
-    expected = torch.stack([plain_likelihoods(family(name), each, ASK) for each in clips])
+    found = Engine(family(name), batch_clips=3).likelihoods(clips, QUESTION_SET, FeatureCache())
+    expected = torch.stack([plain_likelihoods(family(name), each, QUESTION_SET) for each in clips])
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     assert (expected[0] - expected[1]).abs().max() > 1e-2  # The frames matter, so equality means something.
     assert len(family(name).answer_tokens("YES")) > 1
@@ -54,7 +56,7 @@ def test_prompt_and_pixels_equal_the_processors(family, name):
     model, frames = family(name), clip(0, 1, 2)
     expected = model.processor_inputs(frames, model.prompt("Rate it.", "Well?"))
     layout = model.lay_out(frames)
-    tree = Engine(model).tree(layout.text, Ask("Rate it.", ("Well?",), (("NO",),)))
+    tree = Engine(model).tree(layout.text, QuestionSet("Rate it.", ("Well?",), (("NO",),)))
     assert tree.tokens[: tree.trunk].tolist() == expected["input_ids"][0].tolist()
     if "pixel_values" in expected:
         assert model.pixel_values(frames.pixels).flatten() == pytest.approx(
@@ -69,7 +71,7 @@ def test_prompt_and_pixels_equal_the_processors(family, name):
 @each_family
 def test_the_reference_recipe_is_right_too(family, name):
     found, expected = (
-        way(family(name), clip(0, 1), ASK) for way in (reference_likelihoods, plain_likelihoods)
+        way(family(name), clip(0, 1), QUESTION_SET) for way in (reference_likelihoods, plain_likelihoods)
     )
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
@@ -85,7 +87,7 @@ def test_generation_equals_the_models_own(family, name):
 
 def test_a_shared_frame_is_encoded_once(family):
     cache = FeatureCache()
-    Engine(family("internvl")).likelihoods([clip(0, 1, 2), clip(1, 2, 3), clip(2, 3, 4)], ASK, cache)
+    Engine(family("internvl")).likelihoods([clip(0, 1, 2), clip(1, 2, 3), clip(2, 3, 4)], QUESTION_SET, cache)
     assert cache.encoded == 5
 
 
@@ -93,7 +95,7 @@ def test_a_shared_frame_is_encoded_once(family):
 def test_control_tokens_in_a_prompt_stay_text(family, name):
     model, text = family(name), "<video> <|video_pad|> <image> <IMG_CONTEXT> <|im_end|> {0} \\1"
     ours, plain = (
-        Engine(model).tree(model.lay_out(clip(0)).text, Ask(t, (t,), (("NO",),))) for t in (text, "x")
+        Engine(model).tree(model.lay_out(clip(0)).text, QuestionSet(t, (t,), (("NO",),))) for t in (text, "x")
     )
     for token in (model.visual_token, model.end_of_turn):
         assert (ours.tokens == token).sum() == (plain.tokens == token).sum()
@@ -101,7 +103,7 @@ def test_control_tokens_in_a_prompt_stay_text(family, name):
 
 def test_batches_halve_when_memory_runs_out(family, monkeypatch):
     clips, run_layers = [clip(n) for n in range(5)], engine_module.run_layers
-    expected = Engine(family("internvl")).likelihoods(clips, ASK, FeatureCache())
+    expected = Engine(family("internvl")).likelihoods(clips, QUESTION_SET, FeatureCache())
 
     def small_memory(model, rows, *rest):
         if len(rows) > 2:
@@ -110,15 +112,17 @@ def test_batches_halve_when_memory_runs_out(family, monkeypatch):
 
     monkeypatch.setattr(engine_module, "run_layers", small_memory)
     engine = Engine(family("internvl"), batch_clips=8)
-    torch.testing.assert_close(engine.likelihoods(clips, ASK, FeatureCache()), expected)
+    torch.testing.assert_close(engine.likelihoods(clips, QUESTION_SET, FeatureCache()), expected)
     assert engine.batch["clips"] == 2
 
 
 def test_answers_are_float32_under_bfloat16(tiny, family):
-    found = Engine(load_family(tiny(), dtype="bfloat16")).likelihoods([clip(0, 1)], ASK, FeatureCache())
+    found = Engine(load_family(tiny(), dtype="bfloat16")).likelihoods(
+        [clip(0, 1)], QUESTION_SET, FeatureCache()
+    )
     assert found.dtype == torch.float32
     assert not torch.equal(found, found.bfloat16().float())
-    assert found[0] == pytest.approx(plain_likelihoods(family("internvl"), clip(0, 1), ASK), abs=0.3)
+    assert found[0] == pytest.approx(plain_likelihoods(family("internvl"), clip(0, 1), QUESTION_SET), abs=0.3)
 
 
 def test_answers_that_hold_little_probability_are_warned_of(configure, caplog):
@@ -138,8 +142,8 @@ def test_real_smolvlm_weights():
         "cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"}
     )
     model, frames = load_family(settings.model.name), Frames([0], [next(demo_frames())], [0])
-    found = Engine(model).likelihoods([frames], probe_ask(settings), FeatureCache())[0]
-    expected = plain_likelihoods(model, frames, probe_ask(settings))
+    found = Engine(model).likelihoods([frames], probe_questions(settings), FeatureCache())[0]
+    expected = plain_likelihoods(model, frames, probe_questions(settings))
     torch.testing.assert_close(found, expected, atol=4e-4, rtol=0)  # 1e-4 in probability at most
     assert model.tokenizer.decode(model.answer_tokens("YES")) == " YES"
 
@@ -162,3 +166,20 @@ def test_the_speed_benchmark_compares_like_with_like(tiny, footage):
     )
     assert result["max_probability_gap"] < 1e-4
     assert result["fast"]["clips"] < result["paper"]["clips_timed"] == 6
+
+
+@pytest.mark.parametrize("preset", ["paper", "fast"])
+@pytest.mark.parametrize(("window", "fps"), [(8, 0.2), (3, 0.4), (20, 0.06), (0.01, 0.01)])
+def test_clips_that_start_before_their_neighbours_get_their_own_frames(
+    configure, footage, preset, window, fps
+):
+    file = footage / "a.b #1=é.MP4"
+    scorer = Scorer(
+        configure(preset, clips__window=window, clips__fps=fps, clips__grid=1, segments__still_threshold=0)
+    )
+    result, video = scorer.score(file), Video(Location.of(file))
+    raw = dict(zip(result.timeline["frame"].to_pylist(), result.timeline["raw"].to_pylist(), strict=True))
+    for clip in result.clips.to_pylist():
+        frames = clip["frame_indices"]
+        alone = scorer.score_clip(list(video.read(frames)), video.index.since_first(frames))
+        assert raw[clip["frame"]] == pytest.approx(alone.score, abs=1e-5)

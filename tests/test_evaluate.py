@@ -273,3 +273,22 @@ def test_json_nested_too_deeply_is_refused(small, tmp_path):
     write(tmp_path / "json/a.json", "[" * 100_000)
     with pytest.raises(InputError, match=r"a\.json is not valid JSON"):
         evaluate(tmp_path / "json", small[1])
+
+
+@pytest.mark.parametrize("digits", [19, 400, 5000])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("json/a.json", '{"0": 0.5, "HUGE": 0.5}'),
+        ("json/a.json", '{"0": 0.5, "-HUGE": 0.5}'),
+        ("s.csv", "video,frame,score\na,0,0.5\na,HUGE,0.5\n"),
+        ("a.csv", "video,start,end\na,0,HUGE\n"),
+        ("a.csv", "a.mp4 0 HUGE\n"),
+        ("l.txt", "a 0 HUGE 1\n"),
+    ],
+)
+def test_a_huge_frame_number_is_refused_with_its_file(small, tmp_path, file, text, digits):
+    only = write(tmp_path / "l.txt", "a\n")
+    write(tmp_path / file, text.replace("HUGE", "9" * digits))
+    with pytest.raises(InputError, match=file):
+        evaluate(tmp_path / "json" if file.endswith(".json") else small[0], small[1], only)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from test_engine import ASK, clip, each_family
+from test_engine import QUESTION_SET, clip, each_family
 
 from benchmarks.reference import plain_likelihoods
 from dualvad_ray import Scorer
@@ -27,8 +27,8 @@ each_type = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_engine_equals_the_plain_pass_on_a_cpu(tiny, name, dtype):
     clips = [clip(0, 1, 2, 3), clip(2, 3, 4, 5), clip(4), clip(1, 1, 5)]
     engine, on_cpu = Engine(load_family(tiny(name), None, "cuda", dtype)), load_family(tiny(name))
-    found, again = (engine.likelihoods(clips, ASK, FeatureCache()).cpu() for _ in range(2))
-    expected = torch.stack([plain_likelihoods(on_cpu, each, ASK) for each in clips])
+    found, again = (engine.likelihoods(clips, QUESTION_SET, FeatureCache()).cpu() for _ in range(2))
+    expected = torch.stack([plain_likelihoods(on_cpu, each, QUESTION_SET) for each in clips])
     torch.testing.assert_close(found, expected, atol=0.02 if dtype == "float32" else 0.3, rtol=0)
     assert torch.equal(found, again)
 
@@ -56,12 +56,15 @@ def test_batches_halve_when_the_gpus_memory_runs_out(tiny):
     engine = Engine(family, batch_clips=64)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
-    held, expected = torch.cuda.memory_reserved(), engine.likelihoods(clips, ASK, FeatureCache()).cpu()
+    held, expected = (
+        torch.cuda.memory_reserved(),
+        engine.likelihoods(clips, QUESTION_SET, FeatureCache()).cpu(),
+    )
     limit = held + (torch.cuda.max_memory_allocated() - held) / 2
     torch.cuda.empty_cache()
     torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
     try:
-        torch.testing.assert_close(engine.likelihoods(clips, ASK, FeatureCache()).cpu(), expected)
+        torch.testing.assert_close(engine.likelihoods(clips, QUESTION_SET, FeatureCache()).cpu(), expected)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert engine.batch["clips"] < 64

@@ -14,7 +14,7 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.models.loading import load_family
-from dualvad_ray.probing.questions import probe_ask
+from dualvad_ray.probing.questions import probe_questions
 from dualvad_ray.qa.answering import frames_of
 from dualvad_ray.qa.records import LabelledSegment, Record, read_qa
 from dualvad_ray.training.examples import lines_in_use, schedule
@@ -85,7 +85,10 @@ def test_a_frame_passes_the_vision_tower_once_in_all_epochs(setup):
 @each_family
 def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setup, name, tmp_path, tiny):
     settings, family, (_, example, _), tower = setup(name)
-    assert (example.system, example.questions) == (probe_ask(settings).system, probe_ask(settings).questions)
+    assert (example.system, example.questions) == (
+        probe_questions(settings).system,
+        probe_questions(settings).questions,
+    )
     pixels = list(Video(Location.of(example.uri)).read(example.frames))
     before = Scorer(settings).score_clip(pixels, example.times)
     base = {"name": tiny(name), "revision": None, "weights": base_digest(family)}

@@ -68,14 +68,14 @@ def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
     from dualvad_ray.io.storage import Location
     from dualvad_ray.io.video import Video
     from dualvad_ray.models.features import FeatureCache
-    from dualvad_ray.models.prompts import Ask
+    from dualvad_ray.models.prompts import QuestionSet
     from dualvad_ray.qa.answering import frames_of
     from dualvad_ray.qa.questions import SYSTEM, prompt
 
     engine = Scorer(configure(model__adapter=trained[0] / "adapter")).prober.engine
     clips = [frames_of(Video(Location.of(footage / "day 2/gate.mp4")), [frame]) for frame in (0, 9, 18)]
     logprobs = engine.likelihoods(
-        clips, Ask(SYSTEM, (prompt("Safe?", ["Yes", "No"]),), (("No",),), True), FeatureCache()
+        clips, QuestionSet(SYSTEM, (prompt("Safe?", ["Yes", "No"]),), (("No",),), True), FeatureCache()
     )
     loss = -logprobs.mean().item() / len(engine.family.answer_tokens("No", complete=True))
     assert loss == pytest.approx(history(trained[0])[-1]["validation_loss"], abs=1e-4)

@@ -19,6 +19,7 @@ from dualvad_ray.errors import SettingsError
 log = logging.getLogger(__name__)
 
 PRESETS = ("cpu", "gpu", "paper", "fast")
+MAX_YAML_VALUES = 10_000
 
 
 def local_gpus() -> int:
@@ -94,6 +95,20 @@ def check_unchanged(
 
 class _Loader(yaml.BaseLoader):
     """It leaves every scalar a string for pydantic, so YES stays a word and 1e-4 is a number."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Refuse a document that its aliases make huge, before any of them is expanded."""
+        unvisited = [node]
+        for _ in range(MAX_YAML_VALUES):
+            if not unvisited:
+                return super().construct_document(node)
+            if isinstance(visited := unvisited.pop(), yaml.MappingNode):
+                unvisited += [side for pair in visited.value for side in pair]
+            elif isinstance(visited, yaml.SequenceNode):
+                unvisited += visited.value
+            if len(unvisited) > MAX_YAML_VALUES:
+                break
+        raise yaml.YAMLError(f"with its aliases written out, it holds over {MAX_YAML_VALUES} values")
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         """Use dotted keys at once, so that a section written twice keeps both its parts."""

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -39,7 +40,16 @@ CommaList = BeforeValidator(lambda v: [part.strip() for part in v.split(",")] if
 
 
 class Section(BaseModel):
+    """A group of settings. It cannot be changed, and it refuses a name that it does not know."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*")
+    @classmethod
+    def _fits_64_bits(cls, value: object, field: ValidationInfo) -> object:
+        if isinstance(value, int) and value >= 2**63 and field.field_name != "seed":
+            raise ValueError("the number is too large")
+        return value
 
 
 class ModelSettings(Section):

@@ -31,7 +31,8 @@ def allocate(scores: np.ndarray, capacities: np.ndarray, total: int, temperature
         weights = np.exp((scores[ranked] - scores[ranked[0]]) / temperature)  # 1: softmax
     ideal = total * weights / weights.sum()  # 2: raw allocation
     given = np.minimum(np.maximum(np.floor(ideal), 1), room).astype(int)  # 3: bounds
-    while residual := total - given.sum():  # 4: one pick a segment and a round, in order of what is owed
+    # 4: hand out the rest, one pick a segment and a round, first to those that rounding shortened most
+    while residual := total - given.sum():
         order = np.argsort(given - ideal, kind="stable")
         if residual > 0:
             given[order[given[order] < room[order]][:residual]] += 1

@@ -50,8 +50,10 @@ class Counts:
         return (2 * precision * recall / np.maximum(precision + recall, 1e-300)).max(axis=-1)
 
     def recall_at(self, false_rate: float) -> np.ndarray:
+        """Return the highest recall within a false positive rate."""
         rates, recall = self.roc()
-        return np.where(rates > false_rate, 0, recall).max(axis=-1) + 0 * rates[..., -1]
+        no_negatives = np.isnan(rates[..., -1])
+        return np.where(no_negatives, np.nan, np.where(rates > false_rate, 0, recall).max(axis=-1))
 
     def threshold_level(self, false_rate: float) -> int:
         """Return how many of the highest score levels can be flagged within the false positive rate."""

@@ -14,13 +14,15 @@ from dualvad_ray.core.segments import Segment
 
 @dataclass(frozen=True)
 class Plan:
+    """How a segmented video's budget of clips is spent."""
+
     allocated: list[int]  # the clips that each segment got, its coarse one included
     centres: list[int]  # the clips still to probe
     whole_video: list[int]  # the frames of the video-level input
 
 
-def originals(grid: ClipGrid) -> np.ndarray:
-    """Return, for each step, the centre of the clip that answers for it.
+def representative_clips(grid: ClipGrid) -> np.ndarray:
+    """Return, for each step, the centre of the clip that represents it.
 
     Neighbouring clips that show the very same frames, as in a still scene, are one clip: the middle one.
     """
@@ -35,41 +37,46 @@ def originals(grid: ClipGrid) -> np.ndarray:
     return result
 
 
-def coarse_centres(grid: ClipGrid, segments: Iterable[Segment], original: np.ndarray) -> list[int]:
+def coarse_centres(grid: ClipGrid, segments: Iterable[Segment], representative_clip: np.ndarray) -> list[int]:
     """Return the clip that stands for each segment: the one at its middle."""
     steps = (round((start + end - 1) / 2 / grid.settings.stride) for start, end in segments)
-    return [int(original[min(step, len(original) - 1)]) for step in steps]
+    return [int(representative_clip[min(step, len(representative_clip) - 1)]) for step in steps]
 
 
 def make_plan(
     grid: ClipGrid,
     segments: Sequence[Segment],
-    original: np.ndarray,
+    representative_clip: np.ndarray,
     scores: np.ndarray,
-    probed: set[int],
+    already_probed: set[int],
     settings: AllocationSettings,
 ) -> Plan:
-    """Spend the budget. Clips in `probed` are paid for already and count towards it."""
+    """Spend the budget of clips. Those that are already probed count towards it."""
     stride = grid.settings.stride
     spans = [grid.centres_between(*segment) for segment in segments]
-    candidates = [[centre for centre in span if original[centre // stride] == centre] for span in spans]
+    candidates = [
+        [centre for centre in span if representative_clip[centre // stride] == centre] for span in spans
+    ]
     # Only footage in which something changes earns budget.
     ends = np.append(grid.times, grid.duration)
-    moving = [np.ptp(original[start // stride : (end - 1) // stride + 1]) > 0 for start, end in segments]
+    moving = [
+        np.ptp(representative_clip[start // stride : (end - 1) // stride + 1]) > 0 for start, end in segments
+    ]
     seconds = sum(
         ends[end] - ends[start] for (start, end), moves in zip(segments, moving, strict=True) if moves
     )
     budget = math.ceil(seconds / 60 * settings.clips_per_minute)
     total = max(budget, sum(map(bool, candidates)))  # No segment goes unseen.
 
-    chosen = choose(candidates, scores, total, settings)
-    paid = [[centre for centre in centres if centre in probed] for centres in candidates]
-    picks = [_swap_in(picked, have) for picked, have in zip(chosen, paid, strict=True)]
-    _trim(picks, probed, total)
+    picks = [
+        _swap_in(picked, [centre for centre in centres if centre in already_probed])
+        for picked, centres in zip(choose(candidates, scores, total, settings), candidates, strict=True)
+    ]
+    _trim(picks, already_probed, total)
     whole = choose(spans, scores, settings.video_frames, settings) if settings.video_frames else []
     return Plan(
         allocated=[len(picked) for picked in picks],
-        centres=sorted(centre for picked in picks for centre in picked if centre not in probed),
+        centres=sorted(centre for picked in picks for centre in picked if centre not in already_probed),
         whole_video=[frame for frames in whole for frame in frames],
     )
 
@@ -79,19 +86,19 @@ def whole_video_clip(grid: ClipGrid, plan: Plan) -> Clip:
     return grid.showing(-1, np.array(plan.whole_video))
 
 
-def _swap_in(picked: list[int], paid: list[int]) -> list[int]:
-    """Let each clip that is paid for take the place of the pick nearest to it."""
-    free = [centre for centre in picked if centre not in paid]
-    for centre in paid:
-        if centre not in picked and free:
-            free.remove(min(free, key=lambda other: abs(other - centre)))
-    return sorted(paid + free)
+def _swap_in(picked: list[int], already_probed: list[int]) -> list[int]:
+    """Let each clip that is already probed take the place of the pick nearest to it."""
+    new = [centre for centre in picked if centre not in already_probed]
+    for centre in already_probed:
+        if centre not in picked and new:
+            new.remove(min(new, key=lambda other: abs(other - centre)))
+    return sorted(already_probed + new)
 
 
-def _trim(picks: list[list[int]], probed: set[int], total: int) -> None:
-    """Take back picks where a paid clip had none to replace, so that all strategies cost the same."""
+def _trim(picks: list[list[int]], already_probed: set[int], total: int) -> None:
+    """Take back picks where a probed clip had none to replace, so that all strategies cost the same."""
     for _ in range(sum(map(len, picks)) - total):
-        unpaid = max(picks, key=lambda picked: sum(centre not in probed for centre in picked))
-        spare = [centre for centre in unpaid if centre not in probed]
+        fullest = max(picks, key=lambda picked: sum(centre not in already_probed for centre in picked))
+        spare = [centre for centre in fullest if centre not in already_probed]
         if spare:
-            unpaid.remove(spare[len(spare) // 2])
+            fullest.remove(spare[len(spare) // 2])

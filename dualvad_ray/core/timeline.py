@@ -4,13 +4,13 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 
-def fill(answered_by: np.ndarray, centres: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Give each step the score of the clip that answers for it, and interpolate where that is -1.
+def fill(source_clip: np.ndarray, centres: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Give each step the score of its source clip, and interpolate where that is -1.
 
     `centres` lists the probed clips in order, and `scores` their scores.
     """
-    known = np.flatnonzero(answered_by >= 0)
-    return np.interp(np.arange(len(answered_by)), known, scores[np.searchsorted(centres, answered_by[known])])
+    known = np.flatnonzero(source_clip >= 0)
+    return np.interp(np.arange(len(source_clip)), known, scores[np.searchsorted(centres, source_clip[known])])
 
 
 def smooth(raw: np.ndarray, sigma: float, stride: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Probe-VAD's analyses of the severity profile, from a run's stored likelihoods."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -35,8 +36,8 @@ def analyse(
         scores = []
         for case in cases:
             if of is not None:
-                answered_by = steps[case.name]["clip"].fill_null(-1).to_numpy()
-                filled = timeline.fill(answered_by, clips[case.name]["frame"].to_numpy(), of(case.name))
+                source_clip = steps[case.name]["clip"].fill_null(-1).to_numpy()
+                filled = timeline.fill(source_clip, clips[case.name]["frame"].to_numpy(), of(case.name))
                 case = replace(case, scores=replace(case.scores, raw=filled))
             scores.append(frame_scores(case, width))
         counts = Counts.of(np.concatenate(scores), labels)
@@ -60,7 +61,8 @@ def analyse(
 
     count = len(thresholds)
     even = [
-        tuple(sorted({-(-count * k // size) - 1 for k in range(1, size + 1)})) for size in (1, 2, 5, count)
+        tuple(sorted({math.ceil(count * k / size) - 1 for k in range(1, size + 1)}))
+        for size in (1, 2, 5, count)
     ]
     halves = [tuple(range(count // 2)), tuple(range(count // 2, count))]
     return {

@@ -91,10 +91,15 @@ def _with_shared_stride(videos: dict[str, VideoScores], otherwise: int) -> dict[
 def _read_json(file: Location) -> VideoScores:
     content = file.read_json(pairs=True)
     try:
-        frames, scores = np.array([(int(frame), float(score)) for frame, score in content]).T
+        frames = np.array([int(frame) for frame, _ in content], np.int64)
+        scores = np.array([float(score) for _, score in content])
+    except OverflowError as error:
+        raise InputError(f"{file} holds a number that is too large for a frame or a score") from error
     except (TypeError, ValueError) as error:
         raise InputError(f"{file} should be an object from centre frame to score") from error
-    found = _on_a_grid(str(file), frames.astype(int), scores)
+    if not len(frames):
+        raise InputError(f"{file} holds no scores")
+    found = _on_a_grid(str(file), frames, scores)
     return VideoScores(found.raw, found.stride)
 
 

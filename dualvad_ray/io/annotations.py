@@ -10,7 +10,15 @@ from dualvad_ray.config.schema import Dataset, Protocol
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.names import Names, looks_like_a_file, stem, without_suffix
 from dualvad_ray.io.storage import Where
-from dualvad_ray.io.text import Row, bad_line, find_header, numbered_lines, read_text, table_rows
+from dualvad_ray.io.text import (
+    MAX_FRAME_DIGITS,
+    Row,
+    bad_line,
+    find_header,
+    numbered_lines,
+    read_text,
+    table_rows,
+)
 
 log = logging.getLogger(__name__)
 
@@ -133,7 +141,7 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
         well_formed = (
             all(cell[:1].isalpha() for cell in classes)
             and numbers
-            and all(re.fullmatch(r"-?\d{1,12}", cell) for cell in numbers)
+            and all(re.fullmatch(rf"-?\d{{1,{MAX_FRAME_DIGITS}}}", cell) for cell in numbers)
         )
         if not well_formed or len(numbers) % 2:
             if not labels and not looks_like_a_file(name) and not re.search(r"\d", name):

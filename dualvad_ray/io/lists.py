@@ -7,7 +7,7 @@ from collections import Counter
 from dualvad_ray.errors import InputError, some
 from dualvad_ray.io.names import looks_like_a_file, without_suffix
 from dualvad_ray.io.storage import Where
-from dualvad_ray.io.text import bad_line, column_name, numbered_lines, read_text
+from dualvad_ray.io.text import MAX_FRAME_DIGITS, bad_line, column_name, numbered_lines, read_text
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,8 @@ def read_list(file: Where) -> dict[str, int | None]:
     entries: list[tuple[int, str, int | None]] = []
     for number, line in numbered_lines(read_text(file)):
         found = _WITH_NUMBERS.fullmatch(line)
+        if found and max(len(found[2]), len(found[3])) > MAX_FRAME_DIGITS:
+            raise bad_line(file, number, f"a frame number has over {MAX_FRAME_DIGITS} digits")
         name, frames = (found[1], int(found[3]) - int(found[2]) + 1) if found else (line, None)
         entries.append((number, name.strip(" \t,;\"'\xa0"), frames))
     entries = _without_title(file, entries)

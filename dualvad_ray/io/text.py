@@ -11,6 +11,7 @@ from dualvad_ray.errors import InputError, first_line
 from dualvad_ray.io.storage import Location, Where
 
 SEPARATORS = ",;\t|"
+MAX_FRAME_DIGITS = 12
 HEADER_LINES = 20  # how far down a header may stand
 
 
@@ -62,7 +63,7 @@ class Row:
         if re.fullmatch(r"\de\+0\d", self.cells[column], re.IGNORECASE):  # R writes 100000 as 1e+05.
             return int(float(self.cells[column]))
         # 1.000 and 1,000 could each be one or a thousand.
-        if not re.fullmatch(r"-?\d{1,12}([.,]0{1,2})?", self.cells[column]):
+        if not re.fullmatch(rf"-?\d{{1,{MAX_FRAME_DIGITS}}}([.,]0{{1,2}})?", self.cells[column]):
             raise self.error(f"{column} should be a whole number of frames, not {self.cells[column]!r}")
         return int(re.split("[.,]", self.cells[column])[0])
 

@@ -33,7 +33,7 @@ class Row:
         return len(self.embeds) - len(self.visible)
 
 
-class _Alike:
+class SameShapeBatch:
     """Rows of one shape and one past. They attend in one call, since one row alone cannot fill a GPU."""
 
     def __init__(self, rows: Sequence[Row], groups: int) -> None:
@@ -85,7 +85,9 @@ def run_layers(
     positions = torch.cat([row.positions for row in rows], dim=-1)
     cos, sin = (part[0, :, None] for part in model.rotary_emb(hidden, positions.unsqueeze(-2)))
     groups = model.config.num_attention_heads // model.config.num_key_value_heads
-    batches = [_Alike(list(alike), groups) for _, alike in itertools.groupby(rows, _Alike.key)]
+    batches = [
+        SameShapeBatch(list(alike), groups) for _, alike in itertools.groupby(rows, SameShapeBatch.key)
+    ]
     starts = itertools.accumulate((len(row.embeds) for row in rows), initial=0)
     reads = torch.cat([start + row.trunk + row.reads for row, start in zip(rows, starts, strict=False)])
     lengths = [batch.tokens for batch in batches]

@@ -17,7 +17,7 @@ from dualvad_ray.models.decoder import KeysValues, Row, run_layers
 from dualvad_ray.models.families.base import Family, Frames, Layout
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
-from dualvad_ray.models.prompts import Ask, TokenTree, grow
+from dualvad_ray.models.prompts import QuestionSet, TokenTree, build_token_tree
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,13 +39,13 @@ class Engine:
         self._opening = lru_cache(16)(self._run_opening)
 
     @torch.inference_mode()
-    def likelihoods(self, clips: Sequence[Frames], ask: Ask, cache: FeatureCache) -> Tensor:
+    def likelihoods(self, clips: Sequence[Frames], asked: QuestionSet, cache: FeatureCache) -> Tensor:
         """Return (clips, answers) log-likelihoods on the model's device, without waiting for it."""
         layouts = [self.family.lay_out(clip) for clip in clips]
         self._encode(layouts, cache)
 
         def answer(batch: Sequence[Layout]) -> Sequence[Tensor]:
-            trees = [self.tree(layout.text, ask) for layout in batch]
+            trees = [self.tree(layout.text, asked) for layout in batch]
             rows = [
                 self.row(tree, layout, [cache[key] for key in layout.keys], reuse_opening=True)
                 for tree, layout in zip(trees, batch, strict=True)
@@ -62,7 +62,7 @@ class Engine:
         layout = self.family.lay_out(clip)
         self._encode([layout], cache)
         # The answer is a dummy: the tree of one question is just its root, which predicts the first token.
-        tree = grow([self._prompt_tokens(layout.text, system, question)], [[[0]]])
+        tree = build_token_tree([self._prompt_tokens(layout.text, system, question)], [[[0]]])
         row = self.row(tree, layout, [cache[key] for key in layout.keys], reuse_opening=True)
         stops, tokens = (self.family.end_of_turn, self.family.tokenizer.eos_token_id), list[int]()
         while len(tokens) < max_tokens:
@@ -115,10 +115,10 @@ class Engine:
     def _output_weights(self) -> Tensor:
         return self.family.model.get_output_embeddings().weight.detach().float()
 
-    def _tree(self, video_text: str, ask: Ask) -> TokenTree:
-        prompts = [self._prompt_tokens(video_text, ask.system, question) for question in ask.questions]
-        spelt = {a: self.family.answer_tokens(a, ask.complete) for a in set().union(*ask.answers)}
-        return grow(prompts, [[spelt[answer] for answer in answers] for answers in ask.answers])
+    def _tree(self, video_text: str, asked: QuestionSet) -> TokenTree:
+        prompts = [self._prompt_tokens(video_text, asked.system, question) for question in asked.questions]
+        spelt = {a: self.family.answer_tokens(a, asked.complete) for a in set().union(*asked.answers)}
+        return build_token_tree(prompts, [[spelt[answer] for answer in answers] for answers in asked.answers])
 
     def _prompt_tokens(self, video_text: str, system: str, question: str) -> list[int]:
         prompt = self.family.prompt(system, question)

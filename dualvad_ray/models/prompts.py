@@ -8,7 +8,7 @@ import torch
 
 
 @dataclass(frozen=True)
-class Ask:
+class QuestionSet:
     """What to ask about a clip. The engine returns the log-likelihood of each answer, in this order."""
 
     system: str
@@ -37,7 +37,7 @@ class TokenTree:
         return len(self.tokens) - len(self.depths) + 1
 
 
-def grow(prompts: Sequence[list[int]], answers: Sequence[Sequence[list[int]]]) -> TokenTree:
+def build_token_tree(prompts: Sequence[list[int]], answers: Sequence[Sequence[list[int]]]) -> TokenTree:
     """Merge each tokenised prompt, followed by each of its answers, into one tree."""
     trunk = list(os.path.commonprefix(prompts))
     tokens, paths = [trunk[-1]], [[0]]

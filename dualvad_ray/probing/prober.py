@@ -18,7 +18,7 @@ from dualvad_ray.io.video import Video
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.questions import likelihood_columns, probe_ask
+from dualvad_ray.probing.questions import likelihood_columns, probe_questions
 from dualvad_ray.probing.weights import load_model
 
 log = logging.getLogger(__name__)
@@ -27,9 +27,9 @@ LOW_ANSWER_MASS = 0.25
 Progress = Callable[[int], None]  # told the number of clips just probed; it may raise, to cancel
 
 
-class Prober:
+class ClipProber:
     def __init__(self, settings: Settings, family: Family | None = None) -> None:
-        self.settings, self.ask = settings, probe_ask(settings)
+        self.settings, self.questions = settings, probe_questions(settings)
         self.engine = Engine(family or load_model(settings.model), settings.model.batch_clips)
         # Callers on several threads queue here a batch at a time, so a long video holds up no short one.
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
@@ -44,10 +44,12 @@ class Prober:
         progress: Progress = lambda n: None,
     ) -> pa.Table:
         """Return the rows of `clips/` for these clips, which must be in order."""
-        results = []
-        with contextlib.closing(ahead(self._batches(video, clips), depth=2)) as batches:
+        results: list[torch.Tensor] = []
+        # At a low `clips.fps`, a clip may start before the one in front of it.
+        first_needed = np.minimum.accumulate([clip.frames[0] for clip in reversed(clips)])[::-1].tolist()
+        with contextlib.closing(ahead(self._batches(video, clips, first_needed), depth=2)) as batches:
             for batch in batches:
-                cache.forget_before(batch[0].numbers[0])
+                cache.forget_before(first_needed[sum(map(len, results))])
                 results.append(self._likelihoods(batch, cache))
                 progress(len(batch))
         return self._table(name, clips, results)
@@ -59,18 +61,20 @@ class Prober:
         )
 
     def _likelihoods(self, batch: Sequence[Frames], cache: FeatureCache) -> torch.Tensor:
-        return self._model_thread.submit(self.engine.likelihoods, batch, self.ask, cache).result()
+        return self._model_thread.submit(self.engine.likelihoods, batch, self.questions, cache).result()
 
-    def _batches(self, video: Video, clips: Sequence[Clip]) -> Iterator[list[Frames]]:
-        """Decode each frame once, and hold it only until the clips have moved past it."""
+    def _batches(
+        self, video: Video, clips: Sequence[Clip], first_needed: Sequence[int]
+    ) -> Iterator[list[Frames]]:
+        """Decode each frame once, and hold it only until no clip that is left starts at or before it."""
         wanted = sorted({frame for clip in clips for frame in clip.frames})
         decoded = zip(wanted, video.read(wanted), strict=True)
         held: dict[int, np.ndarray] = {}
         batch = []
-        for clip in clips:
+        for clip, first in zip(clips, first_needed, strict=True):
             while not held.keys() >= set(clip.frames):
                 held.update([next(decoded)])
-            held = {frame: pixels for frame, pixels in held.items() if frame >= clip.frames[0]}
+            held = {frame: pixels for frame, pixels in held.items() if frame >= first}
             batch.append(Frames(clip.frames, [held[frame] for frame in clip.frames], clip.times))
             if len(batch) >= self.engine.batch["clips"] or clip is clips[-1]:
                 yield batch

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from dualvad_ray.config import Settings
 
 if TYPE_CHECKING:
-    from dualvad_ray.models.prompts import Ask
+    from dualvad_ray.models.prompts import QuestionSet
 
 DIGITS = tuple("0123456789")
 
@@ -17,18 +17,18 @@ def threshold_questions(settings: Settings) -> tuple[str, ...]:
     return tuple(settings.prompt.question.replace("{threshold}", str(t)) for t in settings.probe.thresholds)
 
 
-def probe_ask(settings: Settings) -> "Ask":
-    from dualvad_ray.models.prompts import Ask
+def probe_questions(settings: Settings) -> "QuestionSet":
+    from dualvad_ray.models.prompts import QuestionSet
 
     prompt = settings.prompt
     if settings.probe.scorer != "ordinal":
-        return Ask(prompt.system, (prompt.digit_question,), (DIGITS,))
+        return QuestionSet(prompt.system, (prompt.digit_question,), (DIGITS,))
     questions = threshold_questions(settings)
-    return Ask(prompt.system, questions, (prompt.yes_answers + prompt.no_answers,) * len(questions))
+    return QuestionSet(prompt.system, questions, (prompt.yes_answers + prompt.no_answers,) * len(questions))
 
 
 def likelihood_columns(logprobs: np.ndarray, settings: Settings) -> dict[str, list[list[float]]]:
-    """Turn the (clips, answers) result of `probe_ask` into columns. An answer's spellings add up."""
+    """Turn the (clips, answers) result of `probe_questions` into columns. An answer's spellings add up."""
     unused: list[list[float]] = [[] for _ in logprobs]
     if settings.probe.scorer != "ordinal":
         return {"yes_logprob": unused, "no_logprob": unused, "digit_logprob": logprobs.tolist()}

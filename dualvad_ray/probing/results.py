@@ -58,12 +58,12 @@ def make_result(
     clips = clips.sort_by("frame")
     centres, steps = clips["frame"].to_numpy(), np.arange(0, index.frames, settings.clips.stride)
     original = steps if sampled is None else sampled.segmentation.originals
-    answered_by = np.where(np.isin(original, centres), original, -1)
-    raw = timeline.fill(answered_by, centres, clip_scores(clips, settings.probe))
+    source_clip = np.where(np.isin(original, centres), original, -1)
+    raw = timeline.fill(source_clip, centres, clip_scores(clips, settings.probe))
     smoothed = timeline.smooth(raw, settings.timeline.sigma, settings.clips.stride)
     columns = [
         *([name] * len(steps), steps, index.times[steps], raw, smoothed),
-        *(answered_by == steps, pa.array(answered_by, mask=answered_by < 0)),
+        *(source_clip == steps, pa.array(source_clip, mask=source_clip < 0)),
     ]
     segments, allocated_score = SCHEMAS["segments"].empty_table(), None
     if sampled is not None:

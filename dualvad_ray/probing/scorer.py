@@ -17,7 +17,7 @@ from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import clip_scores, preferences
 from dualvad_ray.io.video import Video
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.prober import Prober, Progress
+from dualvad_ray.probing.prober import ClipProber, Progress
 from dualvad_ray.probing.results import Result, Sampled, make_result
 from dualvad_ray.probing.segment_scorers import SCORERS, Request, fill_repeats
 from dualvad_ray.probing.segmentation import Scanner, join_scans, scan_stretches
@@ -46,7 +46,7 @@ class Scorer:
     def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
         self.settings = with_absolute_paths(settings or load_settings())
         self.identities = {} if family else identify(self.settings)
-        self.prober = Prober(self.settings, family)
+        self.prober = ClipProber(self.settings, family)
         self.frames_encoded = 0
         if self.settings.segments.enabled:
             self._scanner = Scanner(self.settings)
@@ -99,9 +99,9 @@ class Scorer:
             self._segment_scorer(Request(video, name, found, range(len(found.segments)), probe))
         )
         grid = found.grid(video.index, self.settings)
-        paid = {c for table in tables for c in table["frame"].to_pylist()}
+        already_probed = {c for table in tables for c in table["frame"].to_pylist()}
         plan = make_plan(
-            grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation
+            grid, found.segments.tolist(), found.originals, scores, already_probed, self.settings.allocation
         )
         probe([grid.clip(centre) for centre in plan.centres])
         clips = pa.concat_tables(tables)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.sampling import coarse_centres, originals
+from dualvad_ray.core.sampling import coarse_centres, representative_clips
 from dualvad_ray.core.segments import changed_frames, tile
 from dualvad_ray.io.video import Video, VideoIndex
 from dualvad_ray.models.identity import weights_file
@@ -122,6 +122,6 @@ def join_scans(scans: Iterable[Scan], index: VideoIndex, settings: Settings) -> 
     longest = max(round(settings.segments.max_seconds * index.fps), 2 * shortest - 1)
     segments = tile(index.frames, cuts, shortest, longest)
     grid = ClipGrid(index.times, index.duration, settings.clips, changes)
-    original = originals(grid)
+    original = representative_clips(grid)
     coarse = np.array(coarse_centres(grid, segments, original))
     return Segmentation(np.array(segments), changes, original, coarse, max(damage))

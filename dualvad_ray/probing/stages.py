@@ -116,9 +116,9 @@ class ModelStage(Stage):
     """A stage that may probe clips."""
 
     def prepare(self) -> None:
-        from dualvad_ray.probing.prober import Prober
+        from dualvad_ray.probing.prober import ClipProber
 
-        self.prober = Prober(self.settings)
+        self.prober = ClipProber(self.settings)
 
     def commit_clips(self, unit: Unit, video: Video, clips: Sequence[Clip], file: Location) -> pa.Table:
         def progress(count: int) -> None:
@@ -193,13 +193,13 @@ class Allocate(Stage):
         index, found = self.index(unit), read_segmentation(self.work(unit))
         parts = read_segment_scores(self.work(unit), len(found.segments), self.settings)
         scores = joined_scores(parts)
-        paid = {centre for part in parts for centre in part["probed"]}
+        already_probed = {centre for part in parts for centre in part["probed"]}
         grid = found.grid(index, self.settings)
         plan = make_plan(
-            grid, found.segments.tolist(), found.originals, scores, paid, self.settings.allocation
+            grid, found.segments.tolist(), found.originals, scores, already_probed, self.settings.allocation
         )
         self.output(unit).write_json({"scores": scores.tolist(), "plan": dataclasses.asdict(plan)})
-        clips = len(paid) + len(plan.centres) + bool(plan.whole_video)
+        clips = len(already_probed) + len(plan.centres) + bool(plan.whole_video)
         self.signals.count("total", clips - clips_expected(index.frames, index.duration, self.settings))
 
     def following(self, unit: Unit) -> list[Unit]:

@@ -9,7 +9,7 @@ from dualvad_ray.io.video import Video
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.models.prompts import Ask
+from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.probing.weights import load_model
 from dualvad_ray.qa.questions import SYSTEM, Question, prompt
 
@@ -34,8 +34,8 @@ class Answerer:
             if not closed:
                 continue
             texts = tuple(prompt(q.question, q.options) for q in closed)
-            ask = Ask(system, texts, tuple(q.options for q in closed), complete)
-            logprobs = self.engine.likelihoods([frames], ask, cache)[0].split(
+            asked = QuestionSet(system, texts, tuple(q.options for q in closed), complete)
+            logprobs = self.engine.likelihoods([frames], asked, cache)[0].split(
                 [len(q.options) for q in closed]
             )
             answers |= {

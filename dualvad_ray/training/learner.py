@@ -15,7 +15,7 @@ from dualvad_ray.models.adapter import add_lora
 from dualvad_ray.models.decoder import run_layers
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
-from dualvad_ray.models.prompts import Ask
+from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.training.examples import Example
 from dualvad_ray.training.folder import TrainingFolder
 
@@ -34,14 +34,18 @@ class Learner(torch.nn.Module):
         """Return the mean negative log-likelihood of an answer token."""
         family, engine = self.family, self.engine
         # The probe reads only an answer's first word, so ordinal examples leave the end of the turn out.
-        ask = Ask(example.system, example.questions, example.answers, complete=example.kind != "ordinal")
+        asked = QuestionSet(
+            example.system, example.questions, example.answers, complete=example.kind != "ordinal"
+        )
         layout = family.lay_out(Frames(example.frames, [], example.times))
-        tree = engine.tree(layout.text, ask)
+        tree = engine.tree(layout.text, asked)
         features = projector_of(family)(torch.cat(tower_outputs)).split(1)
         row = engine.row(tree, layout, features, reuse_opening=False)
         hidden = run_layers(family.language, [row], checkpointing=self.checkpointing)
-        spellings = engine.answer_logprobs(tree, engine.logprobs(hidden)).split([len(a) for a in ask.answers])
-        tokens = sum(len(family.answer_tokens(answers[0], ask.complete)) for answers in ask.answers)
+        spellings = engine.answer_logprobs(tree, engine.logprobs(hidden)).split(
+            [len(a) for a in asked.answers]
+        )
+        tokens = sum(len(family.answer_tokens(answers[0], asked.complete)) for answers in asked.answers)
         return -torch.stack([logprobs.logsumexp(0) for logprobs in spellings]).sum() / tokens
 
 
