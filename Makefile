@@ -8,7 +8,7 @@ demo: .venv/.core
 	$(BIN)/dualvad demo
 
 test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

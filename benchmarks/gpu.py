@@ -81,7 +81,7 @@ def measure(clips, batch_clips=None):
     def run_engine():
         cache, size = FeatureCache(), engine.batch["clips"]
         for at in range(0, len(clips), size):
-            cache.forget_before(at)
+            cache.keep_only(at, sys.maxsize)
             engine.likelihoods(clips[at : at + size], QUESTION_SET, cache)
 
     def seconds(work):

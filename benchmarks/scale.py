@@ -13,13 +13,14 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from dualvad_ray.distributed.runner import POOLS
+from dualvad_ray.io.work import read_table
+
 from benchmarks.footage import shots
 from benchmarks.processes import peak_megabytes
 from benchmarks.stand_in import StandIn
 from dualvad_ray import load_settings, probe_dataset
-from dualvad_ray.distributed.runner import POOLS
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.work import read_table
 
 UNITS_A_WORKER, UNIT_SECONDS = 20, 2.0  # A real unit takes minutes, so this overstates the overhead.
 

@@ -1,49 +1,89 @@
-"""A stand-in for the model that only waits. It shows what the pipeline costs; its scores mean nothing."""
+"""A stand-in for the model. It shows what the pipeline does and costs; its scores mean nothing."""
 
+import functools
+import json
+import math
 import os
 import sys
 import time
+import uuid
+from pathlib import Path
 
 import pyarrow as pa
 import ray
 
+from dualvad_ray.io.sources import Sources
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import SCHEMAS
-from dualvad_ray.io.work import write_table
-from dualvad_ray.probing.stages import Probe
+from dualvad_ray.pipeline.executor import PlainExecutor
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.scoring import score_videos
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not find this file.
 
 
-class StandIn(Probe):
-    def __init__(self, folder, settings, signals, seconds=0.0):
-        super().__init__(folder, settings, signals)
-        self.seconds = seconds
+class StandIn:
+    """Takes the place of `ClipProber`: a clip scores as high as its centre frame is bright.
 
-    def prepare(self):
-        pass
+    A unit takes at least `seconds`, and leaves a note of where it ran in the folder `notes`.
+    """
 
-    def commit_clips(self, unit, video, clips, file):
+    def __init__(self, settings, seconds=0.0, notes=None):
+        self.settings, self.seconds, self.notes = settings, seconds, notes
+
+    def scores(self, video, name, clips):
+        frames = video.read([max(clip.centre, 0) for clip in clips])
+        return [(pixels.mean() + 1) / 257 for pixels in frames]
+
+    def probe(self, video, name, clips, cache, progress):
         started, count = time.time(), len(self.settings.probe.thresholds)
-        brightness = [pixels.mean() / 255 for pixels in video.read([clip.centre for clip in clips])]
         rows = [
-            {
-                "video": unit.video.name,
-                "frame": clip.centre,
-                "frame_indices": clip.frames,
-                "digit_logprob": [],
-            }
-            | {"yes_logprob": [value - 2] * count, "no_logprob": [-1.0] * count}
-            for clip, value in zip(clips, brightness, strict=True)
+            {"video": name, "frame": clip.centre, "frame_indices": clip.frames, "digit_logprob": []}
+            | {"yes_logprob": [math.log(score)] * count, "no_logprob": [math.log(1 - score)] * count}
+            for clip, score in zip(clips, self.scores(video, name, clips), strict=True)
         ]
         time.sleep(max(started + self.seconds - time.time(), 0))
+        if self.notes:
+            self._note(started)
+        progress(len(clips))
+        return pa.Table.from_pylist(rows, SCHEMAS["clips"])
+
+    def _note(self, started):
         context = ray.get_runtime_context()
-        note = {
-            "frames_encoded": 0,
-            "seconds": self.seconds,
-            "damage": "",
-            "started": started,
-            "pid": os.getpid(),
-        }
-        note |= {"node": context.get_node_id(), "resources": context.get_assigned_resources()}
-        write_table(file, pa.Table.from_pylist(rows, SCHEMAS["clips"]), note)
-        self.signals.count("done", len(clips))
+        note = {"started": started, "ended": time.time(), "pid": os.getpid(), "node": context.get_node_id()}
+        note["resources"] = context.get_assigned_resources()
+        note["resident_pages"] = (
+            int(Path("/proc/self/statm").read_text().split()[1]) if sys.platform == "linux" else 0
+        )
+        Location.of(self.notes / f"{uuid.uuid4().hex}.json").write_json(note)
+
+
+def read_notes(folder):
+    """Return the notes that units left, in the order in which they started."""
+    return sorted(
+        (json.loads(file.read_text()) for file in folder.glob("*.json")), key=lambda n: n["started"]
+    )
+
+
+def weightless_model(folder):
+    """Make a folder that a job accepts as `model.name`, for when no weights will be loaded."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text('{"model_type": "internvl"}')
+    return folder
+
+
+def score_with(prober, sources, out, settings, executor=None, only=None, retry_failed=False):
+    """Run the probe job with `prober(settings)` as its model; by default in the plain loop, with no Ray."""
+    videos, pipeline = Sources(sources, only), Pipeline(settings, load_prober=prober)
+    return score_videos(
+        videos, videos.list(), Location.of(out), pipeline, executor or PlainExecutor(), retry_failed
+    )
+
+
+def run_the_program(seconds):
+    """Run `dualvad` with the stand-in as the model of `probe`."""
+    from dualvad_ray.cli import main
+    from dualvad_ray.distributed import probe
+
+    probe.Pipeline = functools.partial(Pipeline, load_prober=functools.partial(StandIn, seconds=seconds))
+    main()

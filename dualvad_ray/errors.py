@@ -36,6 +36,17 @@ class StoppedError(DualVadError):
     exit_code = 3
 
 
+class DamagedFileError(StoppedError):
+    """A file that a job stored is cut off or missing. A job catches this, and makes the file again."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"the stored file {self.name} is damaged: run the same command again"
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Say what to install if an optional dependency is absent."""
     for module in modules:

@@ -12,17 +12,26 @@ from unittest import mock
 
 import hypothesis
 import pytest
-from support import ROOT
+from support import ROOT, Archive, NoRay
+from teacher_replies import KEY, teacher_server
 
 from benchmarks.footage import shots
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
+os.environ["DUALVAD_TEACHER_KEY"] = KEY
 os.environ.pop("RAY_ADDRESS", None)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep a file's tests in one process, and all of `on_ray` too, since they share their fixtures."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("on_ray" if "on_ray" in item.path.parts else item.path.stem))
 
 
 @pytest.fixture(scope="session")
@@ -79,12 +88,24 @@ def footage(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def embedded_ray():
-    """One Ray for a whole file, started as the product starts it."""
-    from dualvad_ray.distributed.runtime import connect
-
-    with connect():
+def no_ray():
+    """Have `probe` and `build-qa` run their stages in the plain loop."""
+    with (
+        mock.patch("dualvad_ray.distributed.probe.RayExecutor", NoRay),
+        mock.patch("dualvad_ray.distributed.qa.RayExecutor", NoRay),
+    ):
         yield
+
+
+@pytest.fixture
+def endpoint():
+    with teacher_server() as server:
+        yield server
+
+
+@pytest.fixture
+def archive(tmp_path, configure):
+    return Archive(tmp_path, configure)
 
 
 @pytest.fixture(scope="session")

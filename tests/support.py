@@ -1,28 +1,24 @@
 """Helpers that several test files share."""
 
-import dataclasses
+import contextlib
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from benchmarks.processes import descendants, survivors
-from dualvad_ray import Run
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.io.sources import find_videos
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import SCHEMAS
-from dualvad_ray.io.work import VideoWork, write_table
-from dualvad_ray.probing.finish import finish
-from dualvad_ray.probing.job import Job
-from dualvad_ray.probing.stages import Index
+from benchmarks.stand_in import StandIn, score_with
+from dualvad_ray import load_settings
+from dualvad_ray.io.synthetic import write_video
+from dualvad_ray.pipeline.executor import PlainExecutor
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
+BIN = Path(sys.executable).parent
 
 # How people save the same text.
 SAVED_AS = {
@@ -58,31 +54,74 @@ def stamps(folder, pattern):
 
 def run_with_scores(videos, out, settings, score):
     """Store a run whose likelihoods come from `score(name, centre)`, with no model and no Ray."""
-    job = Job(Location.of(out), settings, find_videos(videos).videos, retry_failed=False)
-    stage, count = Index(job.folder, settings), len(settings.probe.thresholds)
-    for unit in job.unindexed():
-        work = VideoWork(job.folder, unit.video)
-        if unit.video.size == 0:
-            work.fail("the file is <b>empty</b>")
-            continue
-        stage.run(unit)
-        grid = ClipGrid(stage.index(unit).times, stage.index(unit).duration, settings.clips)
-        rows = []
-        for clip in map(grid.clip, grid.centres):
-            value = score(unit.video.name, clip.centre)
-            row = {
-                "video": unit.video.name,
-                "frame": clip.centre,
-                "frame_indices": dataclasses.astuple(clip)[1],
-            }
-            rows.append(
-                row | {"yes_logprob": [np.log(value)] * count, "no_logprob": [np.log(1 - value)] * count}
-            )
-        note = {"frames_encoded": 0, "seconds": 0, "damage": ""}
-        write_table(work.clips("00000"), pa.Table.from_pylist(rows, SCHEMAS["clips"]), note)
-    job.refresh()
-    finish(job, 0)
-    return Run(out)
+
+    class Scripted(StandIn):
+        def scores(self, video, name, clips):
+            return [score(name, clip.centre) for clip in clips]
+
+    return score_with(Scripted, videos, out, settings)
+
+
+def lit(file, levels):
+    """Write a video with one step, two seconds long, for each brightness from 0 to 9."""
+    frames = (np.full((16, 16, 3), 20 + 24 * int(level), np.uint8) for level in levels for _ in range(16))
+    return write_video(file, frames, 8, qp="0")
+
+
+class Archive:
+    """A folder of videos and its run, scored by a stand-in that records what it is shown."""
+
+    def __init__(self, folder, configure):
+        self.videos, self.out, self.configure = folder / "videos", folder / "run", configure
+        self.probed = []  # (name, centre) of every clip in the last job
+        self.before_unit = lambda name, clips: None
+
+    def add(self, name, levels):
+        return lit(self.videos / name, levels)
+
+    def settings(self, *presets, **overrides):
+        return self.configure(*presets, **{"timeline__sigma": 0, "job__unit_clips": 2} | overrides)
+
+    def prober(self, settings):
+        archive = self
+
+        class Recording(StandIn):
+            def scores(self, video, name, clips):
+                archive.before_unit(name, clips)
+                archive.probed += [(name, clip.centre) for clip in clips]
+                return super().scores(video, name, clips)
+
+        return Recording(settings)
+
+    def score(self, *presets, sources=None, only=None, retry_failed=False, **overrides):
+        self.probed, settings = [], self.settings(*presets, **overrides)
+        return score_with(self.prober, sources or self.videos, self.out, settings, None, only, retry_failed)
+
+    def interrupt(self, at_name, at_centre=0, *presets, **overrides):
+        """Run a job that gets Ctrl-C when it comes to a clip."""
+
+        def press(name, clips):
+            if name == at_name and clips[0].centre >= at_centre:
+                raise KeyboardInterrupt
+
+        self.before_unit = press
+        with pytest.raises(KeyboardInterrupt):
+            self.score(*presets, **overrides)
+        self.before_unit = lambda name, clips: None
+
+
+def names(run):
+    return run.videos["video"].to_pylist()
+
+
+class NoRay(PlainExecutor, contextlib.nullcontext):
+    """Takes the place of `RayExecutor`, so that a command runs its stages in the plain loop."""
+
+    def __enter__(self):
+        return self
+
+    def default_settings(self):
+        return load_settings()
 
 
 def terminal_job(command):
@@ -92,7 +131,7 @@ def terminal_job(command):
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit "ignore".
 
     return subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c
+        command, cwd=ROOT, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c
     )
 
 

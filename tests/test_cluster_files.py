@@ -13,6 +13,9 @@ from support import ROOT
 from dualvad_ray import load_settings
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
 from dualvad_ray.distributed.runtime import Capacity
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stages import STAGES
+from dualvad_ray.qa.lessons import SCORING, TEACHING
 
 
 def read(name):
@@ -22,8 +25,11 @@ def read(name):
 def assert_one_worker_fits_every_job(cpus, gpus):
     """Sizing for a machine that cannot grow refuses whatever does not fit."""
     node, settings = Capacity(cpus, gpus, cpus, True, fixed=True), load_settings("gpu", "fast")
-    for names in (["probe"], ["segment", "score", "allocate", "probe"], ["segment", "score"], ["teacher"]):
-        assert sum(pool.gpus for pool in size_pools(names, settings, node)) == 1
+    for pipeline in (
+        Pipeline(load_settings("gpu")),
+        *(Pipeline(settings, stages) for stages in (STAGES, SCORING, TEACHING)),
+    ):
+        assert sum(pool.gpus for pool in size_pools(pipeline.stages[1:], pipeline.settings, node)) == 1
     assert size_workers(settings, node).gpus == size_replicas(settings, node).gpus == 1
 
 

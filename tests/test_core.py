@@ -57,7 +57,7 @@ def test_smoothing_keeps_its_width_in_frames():
         frames = np.arange(0, 6400, stride)
         weights = timeline.smooth((frames == 3200).astype(float), 160, stride)
         assert np.sqrt(weights @ (frames - 3200) ** 2) == pytest.approx(160, rel=0.01)
-    assert timeline.per_frame(np.array([1, 2]), 3, 5).tolist() == [1, 1, 1, 2, 2]
+    assert timeline.at_frames(np.array([1, 2]), 3, np.arange(7)).tolist() == [1, 1, 1, 2, 2, 2, 2]
 
 
 @given(
@@ -76,26 +76,57 @@ def test_a_slow_change_adds_up():
     assert changed_frames(fading, 8) == [0, 3, 6, 9]
 
 
-@given(st.lists(lines, min_size=1, max_size=3), st.integers(0, 5))
-def test_a_calibrated_threshold_and_all_above_it_meet_the_count(timelines, allowed):
-    threshold = events.alarm_threshold(timelines, allowed)
-    for level in (threshold, *(value for value in np.concatenate(timelines) if value > threshold)):
-        assert sum(len(events.alarms(line, level)) for line in timelines) <= allowed
+@given(st.lists(lines, min_size=1, max_size=6), st.integers(0, 5))
+def test_a_calibrated_threshold_is_the_lowest_at_and_above_which_the_count_is_met(timelines, allowed):
+    scores = np.concatenate(timelines)
+
+    def alarms(level):
+        return sum(len(events.alarms(line, level)) for line in timelines)
+
+    def is_met(level):
+        return alarms(level) <= allowed and (scores >= level).mean() <= events.MAX_ALARM_SHARE
+
+    threshold, raised = events.alarm_threshold(timelines, len(scores), allowed)
+    assert raised == alarms(threshold)
+    assert all(map(is_met, {threshold, *scores[scores > threshold]}))
+    just_below = np.nextafter(threshold, -np.inf)
+    assert just_below in scores
+    assert not is_met(just_below)
+
+
+def peaks(scores):
+    return events.peaks(np.array(scores, float), np.arange(len(scores)) / 2)
+
+
+def test_a_peak_spans_the_upper_half_of_its_rise_and_takes_in_its_ripples():
+    assert peaks([1, 1, 4, 9, 6, 7, 2, 1, 3, 1]) == [(3, 6, 3), (8, 9, 8)]
+    assert peaks([9, 6, 1, 1]) == [(0, 2, 0)]
+    assert peaks([5, 5, 5]) == []
 
 
 @given(lines)
 def test_peaks_lie_apart_and_include_the_highest(scores):
-    (found,) = events.top_peaks([scores], 100)
+    found = peaks(scores)
     assert all(start <= peak < end <= len(scores) for start, end, peak in found)
     assert all(first.end <= second.start for first, second in pairwise(found))
-    assert max((scores[p.peak] for p in found), default=np.median(scores)) == scores.max()
+    assert max((scores[p.peak] for p in found), default=scores.min()) == scores.max()
+
+
+@given(lines, lines)
+def test_later_footage_changes_no_peak_that_has_ended(scores, later):
+    scores = np.append(0, scores)  # A peak at the very start is measured from the valley after it.
+    ended = [peak for peak in peaks(scores) if peak.end < len(scores)]
+    assert peaks(np.append(scores, later))[: len(ended)] == ended
 
 
 @given(st.lists(st.tuples(shares, st.booleans()), min_size=2, max_size=60))
 def test_metrics_equal_scikit_learns(pairs):
     scores, labels = (np.array(side) for side in zip(*pairs, strict=True))
     assume(0 < labels.sum() < len(labels))
-    counts, (precision, recall, _) = Counts.of(scores, labels), metrics.precision_recall_curve(labels, scores)
+    counts, (precision, recall, _) = (
+        Counts.of(scores, labels, ~labels),
+        metrics.precision_recall_curve(labels, scores),
+    )
     assert counts.auc() == pytest.approx(metrics.roc_auc_score(labels, scores))
     assert counts.average_precision() == pytest.approx(metrics.average_precision_score(labels, scores))
     assert counts.trapezoid_pr_area() == pytest.approx(metrics.auc(recall, precision))
@@ -106,5 +137,5 @@ def test_resampling_weighs_whole_videos():
     random = np.random.default_rng(0)
     scores, labels, video = random.random(90), random.random(90) < 0.4, np.repeat([0, 1, 2], 30)
     weights = np.array([2.0, 0, 1])
-    found = CountsByVideo(scores, labels, video, 3).weighted(weights[None]).auc()[0]
+    found = CountsByVideo(scores, labels, ~labels, video, 3).weighted(weights[None]).auc()[0]
     assert found == pytest.approx(metrics.roc_auc_score(labels, scores, sample_weight=weights[video]))

@@ -158,8 +158,8 @@ def stored(tmp_path_factory, configure):
     folder, random = tmp_path_factory.mktemp("stored"), np.random.default_rng(0)
     raw = {name: 0.55 + 0.1 * random.random(100) for name in ("=1+1.mp4", "quiet.mp4")}
     raw["=1+1.mp4"][40:50] += 0.05
-    for name in raw:
-        shots(folder / "videos" / name, [1590], size=(16, 16))
+    for seed, name in enumerate(raw):
+        shots(folder / "videos" / name, [1590], size=(16, 16), seed=seed)
     run = run_with_scores(
         folder / "videos", folder / "run", configure(), lambda name, centre: raw[name][centre // 16]
     )

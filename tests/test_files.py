@@ -13,7 +13,7 @@ from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.names import stem
 from dualvad_ray.io.segment_table import SegmentTable
-from dualvad_ray.io.sources import find_videos, register
+from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
 
 
@@ -100,7 +100,7 @@ def test_an_untidy_folder(tmp_path):
     (tmp_path / "gone.mp4").symlink_to(tmp_path / "nowhere")
     (tmp_path / "itself.mp4").symlink_to(tmp_path / "itself.mp4")
     os.mkfifo(tmp_path / "pipe.mp4")
-    listing = find_videos(tmp_path)
+    listing = Sources(tmp_path).list()
     assert [video.name for video in listing.videos] == ["a.MP4", "sub/b.avi"]
     assert listing.skipped.total() == 7
 
@@ -108,20 +108,7 @@ def test_an_untidy_folder(tmp_path):
 def test_deep_nesting_is_refused(tmp_path):
     write(tmp_path.joinpath(*"d" * 40, "v.mp4"), "x")
     with pytest.raises(InputError, match="nested more than 32"):
-        find_videos(tmp_path)
-
-
-def test_equal_names_in_different_sources_stay_apart(tmp_path):
-    files = [write(tmp_path / camera / "v.mp4", camera) for camera in ("north", "south")]
-    assert [video.name for video in register([], find_videos(files).videos)] == ["north/v.mp4", "south/v.mp4"]
-
-
-def test_a_moved_file_keeps_its_place_and_another_of_its_name_does_not_take_it(tmp_path):
-    known = find_videos(write(tmp_path / "mon" / "v.mp4", "monday")).videos
-    (tmp_path / "mon").rename(tmp_path / "old")
-    assert [video.key for video in register(known, find_videos(tmp_path / "old").videos)] == [known[0].key]
-    other = find_videos(write(tmp_path / "tue" / "v.mp4", "tuesday")).videos
-    assert [video.name for video in register(known, other)] == ["tue/v.mp4", "v.mp4"]
+        Sources(tmp_path).list()
 
 
 def test_a_listed_video_that_the_dataset_ships_twice_counts_once(tmp_path):
@@ -129,7 +116,7 @@ def test_a_listed_video_that_the_dataset_ships_twice_counts_once(tmp_path):
         write(tmp_path / "ucf" / folder / "Normal_Videos_003_x264.mp4", "same")
     write(tmp_path / "ucf" / "Anomaly-Videos-Part-1" / "Abuse" / "Abuse001_x264.mp4", "other")
     listed = write(tmp_path / "list.txt", "Testing_Normal/Normal_Videos_003_x264.mp4\n")
-    assert len(find_videos(tmp_path / "ucf", listed).videos) == 1
+    assert len(Sources(tmp_path / "ucf", listed).list().videos) == 1
 
 
 def test_a_folder_has_one_writer_and_other_peoples_files_are_safe(tmp_path):

@@ -4,18 +4,20 @@ import json
 import shutil
 
 import pytest
-from support import FIXTURES, write
+from support import FIXTURES, names, stamps, tables, write
 
-from dualvad_ray import Run, Scorer, evaluate, write_report
+from benchmarks.stand_in import score_with
+from dualvad_ray import Run, Scorer, build_qa, evaluate, write_report
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.adapters import adapter_manifest
 from dualvad_ray.qa.records import read_qa
 
-V1 = FIXTURES / "v1"
+V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 
 
-def test_a_version_1_run_opens_whole(tmp_path):
-    run = Run(shutil.copytree(V1 / "run", tmp_path / "run"))
+@pytest.mark.parametrize("stored", [V1 / "run", V2 / "run"], ids=["version 1", "version 2"])
+def test_a_stored_run_opens_whole(stored, tmp_path):
+    run = Run(shutil.copytree(stored, tmp_path / "run"))
     assert run.videos["status"].to_pylist() == ["failed", "ok"]
     assert [len(table) for table in (run.clips, run.timeline, run.segments)] == [3, 6, 2]
     assert (
@@ -27,6 +29,65 @@ def test_a_version_1_run_opens_whole(tmp_path):
         == 90
     )
     assert b"gate.mp4" in write_report(run).read()
+
+
+def copy_of(run, tmp_path):
+    """Copy a stored run and its videos, so that they have other places and dates than the run knows."""
+    videos = shutil.copytree(V1 / "videos", tmp_path / "videos", copy_function=shutil.copyfile)
+    return Run(shutil.copytree(run, tmp_path / "run")), videos
+
+
+def with_the_fixtures_weights(settings):
+    return settings.replace(
+        "model", name=str(V1 / "model"), adapter=settings.model.adapter and str(V1 / "adapter")
+    )
+
+
+def without(table, *columns):
+    return table.drop_columns(columns).to_pylist()
+
+
+@pytest.mark.parametrize("stored", [V1 / "run", V2 / "run"], ids=["version 1", "version 2"])
+def test_a_stored_run_grows_with_no_clip_scored_again(stored, tmp_path, archive):
+    old, videos = copy_of(stored, tmp_path)
+    before = [without(old.videos, "uri"), *tables(old)[1:3], old.segments.to_pylist()]
+    ids, settings = old.events["id"].to_pylist(), with_the_fixtures_weights(old.settings)
+    run = score_with(None, videos, old.folder, settings)  # With no model, any probe would fail.
+    assert (run.info["format_version"], run.info["new_events"], run.events["id"].to_pylist()) == (2, 0, ids)
+    assert [without(run.videos, "uri"), *tables(run)[1:3], run.segments.to_pylist()] == before
+
+    shutil.copy(V1 / "later_videos/yard.mp4", videos)
+    (videos / "gate.mp4").rename(videos / "door.mp4")
+    run = score_with(archive.prober, videos, old.folder, settings)
+    assert (names(run), {name for name, _ in archive.probed}) == (
+        ["door.mp4", "empty.mp4", "yard.mp4"],
+        {"yard.mp4"},
+    )
+    assert set(ids) <= set(run.events["id"].to_pylist())
+
+
+def test_an_interrupted_version_1_run_is_readable_and_resumes_at_its_next_unit(tmp_path, archive):
+    old, videos = copy_of(V1 / "interrupted_run", tmp_path)
+    assert (names(old), str(old.coverage)) == (["gate.mp4"], "1 of 2 videos")
+    stored_clips = old.clips.to_pylist()
+    shutil.copy(V1 / "later_videos/yard.mp4", videos)
+    (videos / "empty.mp4").unlink()
+    run = score_with(archive.prober, videos, old.folder, with_the_fixtures_weights(old.settings))
+    assert archive.probed == [("yard.mp4", 32), ("yard.mp4", 48)]
+    assert run.clips.to_pylist()[:-2] == stored_clips
+
+
+def test_a_version_1_qa_set_resumes_with_nothing_asked_again(tmp_path, no_ray, monkeypatch):
+    out = shutil.copytree(V1 / "resumable_qa", tmp_path / "qa")
+    settings = with_the_fixtures_weights(Run(out / "_run").settings)  # Its teacher was a mock server.
+    before, lessons = read_qa(out).records, stamps(out, "lesson-*")
+    monkeypatch.setattr("support.NoRay.run", None)
+    labels = write(tmp_path / "a.csv", "video,start,end\ngate,40,89\n")
+    build_qa(V1 / "videos/gate.mp4", out, settings, annotations=labels)
+    assert stamps(out, "lesson-*") == lessons
+    assert [r.model_dump(exclude={"uri"}) for r in read_qa(out).records] == [
+        r.model_dump(exclude={"uri"}) for r in before
+    ]
 
 
 def test_a_version_1_qa_set_opens_whole():
@@ -49,12 +110,12 @@ def test_a_version_1_adapter_gives_the_scores_that_it_gave(configure):
     ("manifest", "read"), [("run.json", Run), ("qa.json", read_qa), ("dualvad.json", adapter_manifest)]
 )
 def test_a_newer_version_is_refused(tmp_path, manifest, read):
-    write(tmp_path / manifest, '{"format_version": 2}')
-    with pytest.raises(InputError, match=r"format version 2.*upgrade"):
+    write(tmp_path / manifest, '{"format_version": 3}')
+    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
         read(tmp_path)
 
 
-@pytest.mark.parametrize("settings", [None, {"clips": {"strid": 8}}, 3])
+@pytest.mark.parametrize("settings", [None, 3])
 @pytest.mark.parametrize(
     ("manifest", "read"), [("run.json", Run), ("qa.json", read_qa), ("dualvad.json", adapter_manifest)]
 )

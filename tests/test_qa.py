@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SAVED_AS, flags, stamps, write
+from support import SAVED_AS, flags, lit, stamps, write
 
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
 from dualvad_ray.errors import InputError, SettingsError
-from dualvad_ray.io.sources import VideoFile
+from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
@@ -30,7 +30,7 @@ OWN = {
 
 
 @pytest.fixture(scope="module")
-def built(embedded_ray, tmp_path_factory, footage, cli, tiny):
+def built(no_ray, tmp_path_factory, footage, cli, tiny):
     folder = tmp_path_factory.mktemp("qa")
     labels = write(folder / "a.csv", "video,start,end,class\nday 1/gate,20,39,<b>Trespass</b>\n")
     held_out = write(folder / "test.txt", "a.b #1=é\n")
@@ -93,7 +93,7 @@ def test_known_labels_take_precedence(built):
 def test_a_rerun_asks_nothing(built, cli, tmp_path, monkeypatch):
     out = shutil.copytree(built[0], tmp_path / "set")
     lessons = stamps(out, "lesson-*")
-    monkeypatch.setattr("dualvad_ray.distributed.pipeline.run_pipeline", None)
+    monkeypatch.setattr("support.NoRay.run", None)
     assert cli(*built[1], f"--out={out}").code == 0
     assert (out / "records.jsonl").read_bytes() == (built[0] / "records.jsonl").read_bytes()
     assert stamps(out, "lesson-*") == lessons
@@ -126,7 +126,7 @@ def test_the_teacher_agrees_with_itself_and_another_model_does_not(built, config
     assert min(t["value"] for t in other["types"] if t["metric"] == "accuracy") < 1
 
 
-def test_labels_alone_need_no_model_call(embedded_ray, footage, tmp_path, configure):
+def test_labels_alone_need_no_model_call(no_ray, footage, tmp_path, configure):
     labels = write(tmp_path / "a.csv", "video,start_seconds,end_seconds\ngate,1,2\n")
     settings = configure(qa__types="anomaly_detection", qa__benchmarks="image")
     summary = build_qa(footage / "day 1", tmp_path / "set", settings, annotations=labels)
@@ -134,6 +134,68 @@ def test_labels_alone_need_no_model_call(embedded_ray, footage, tmp_path, config
     assert [(s.start_frame, s.end_frame) for s in read_qa(tmp_path / "set").segments if s.abnormal] == [
         (8, 16)
     ]
+
+
+@pytest.fixture
+def two_gates(tmp_path):
+    for day, levels in (("day 1", "1181"), ("day 2", "2222")):
+        lit(tmp_path / "videos" / day / "gate.mp4", levels)
+    return tmp_path / "videos"
+
+
+@pytest.fixture
+def build(no_ray, tmp_path, configure, endpoint):
+    """Build a small set with a teacher whose requests can be counted."""
+
+    def run(sources, label, **options):
+        chosen = {"qa__types": "true_false", "qa__benchmarks": "image", "segments__scorer": "none"}
+        labels = write(tmp_path / "a.csv", f"video,start,end\n{label},32,47\n")
+        settings = configure(**chosen, **endpoint.settings)
+        build_qa(sources, tmp_path / "set", settings, annotations=labels, **options)
+        return read_qa(tmp_path / "set")
+
+    return run
+
+
+def labelled(qa):
+    return {
+        segment.uri.split("videos/")[1] for segment in qa.segments if segment.labelling == "from-annotations"
+    }
+
+
+@pytest.mark.parametrize("label", ["day 1/gate.mp4", "DAY 1\\gate", "videos/day 1/gate.mp4"])
+def test_a_labels_path_picks_its_file(build, two_gates, label):
+    assert labelled(build(two_gates, label)) == {"day 1/gate.mp4"}
+
+
+def test_a_label_does_not_fall_to_a_namesake_of_its_file(build, two_gates):
+    assert labelled(build(two_gates / "day 2", "day 1/gate.mp4")) == set()
+
+
+def test_a_label_that_fits_two_files_is_refused_with_both_shown(build, two_gates, endpoint):
+    with pytest.raises(InputError, match=r"gate\.mp4 in .* could be any of day 1/gate\.mp4, day 2/gate\.mp4"):
+        build(two_gates, "gate.mp4")
+    assert endpoint.requests == []
+
+
+def test_a_renamed_video_and_a_cut_off_lesson_cost_one_request(build, two_gates, endpoint, tmp_path, caplog):
+    before, asked = build(two_gates, "day 1/gate"), len(endpoint.requests)
+    (two_gates / "day 1").rename(two_gates / "monday")
+    write(next((tmp_path / "set").rglob("lesson-*")), '{"pai')
+    after = build(two_gates, "monday/gate")
+    assert (len(endpoint.requests) - asked, "is damaged" in caplog.text) == (1, True)
+    assert sorted((r.video.replace("day 1", "monday"), r.frames, r.split) for r in before.records) == sorted(
+        (r.video, r.frames, r.split) for r in after.records
+    )
+
+
+def test_a_list_says_which_videos_the_set_holds(build, two_gates, endpoint, tmp_path):
+    build(two_gates, "day 1/gate")
+    asked, qa = (
+        len(endpoint.requests),
+        build(two_gates, "day 1/gate", only=write(tmp_path / "l", "day 1/gate")),
+    )
+    assert ({record.video for record in qa.records}, len(endpoint.requests)) == ({"day 1/gate.mp4"}, asked)
 
 
 def test_grades():
@@ -166,7 +228,7 @@ def test_events_cut_segments():
 
 
 def split(names, test_list=(), earlier=None, size=lambda name: 1, **settings):
-    videos = [VideoFile(name, name, size(name), 0) for name in names]
+    videos = [CatalogEntry(name, name, size(name), 0, "", name, name) for name in names]
     return split_videos(videos, test_list, earlier or {}, QASettings(**settings))
 
 

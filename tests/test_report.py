@@ -1,25 +1,26 @@
-import os
 import re
 
 from support import run_with_scores, write
 
 from benchmarks.footage import shots
 from dualvad_ray import write_report
+from dualvad_ray.errors import VideoError
+from dualvad_ray.reporting.pages import clock
 
 HOSTILE = '<img src=x onerror="throw 1"> & {{ 7*7 }}.mp4'
 
 
 def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cli, page):
-    for name in (HOSTILE, "quiet.mp4"):
-        shots(tmp_path / "videos" / name, [640])
-    write(tmp_path / "videos" / "broken.mp4", "")
-    settings = configure(timeline__sigma=16)
-    run_with_scores(
-        tmp_path / "videos",
-        tmp_path / "run",
-        settings,
-        lambda name, at: 0.7 if (name, at) == (HOSTILE, 320) else 0.55,
-    )
+    for seed, name in enumerate((HOSTILE, "quiet.mp4")):
+        shots(tmp_path / "videos" / name, [640], seed=seed)
+    shots(tmp_path / "videos" / "broken.mp4", [8])
+
+    def score(name, at):
+        if name == "broken.mp4":
+            raise VideoError("the file is <b>empty</b>")
+        return 0.7 if (name, at) == (HOSTILE, 320) else 0.55
+
+    run_with_scores(tmp_path / "videos", tmp_path / "run", configure(timeline__sigma=16), score)
     labels = write(tmp_path / "a.csv", 'video,start,end\n"{}",300,350\n'.format(HOSTILE.replace('"', '""')))
     assert cli("report", tmp_path / "run", "--annotations", labels).code == 0
 
@@ -43,9 +44,9 @@ def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cl
 def test_800_videos_make_a_small_page_that_works(tmp_path, configure, page):
     first = shots(tmp_path / "videos" / "0.mp4", [48], size=(16, 16))
     for number in range(1, 800):
-        os.link(first, first.with_stem(str(number)))
+        first.with_stem(str(number)).write_bytes(first.read_bytes() + bytes(number))  # No two are alike.
     run = run_with_scores(
-        first.parent, tmp_path / "run", configure(), lambda name, at: 0.5 + int(name[:-4]) / 4000
+        first.parent, tmp_path / "run", configure(), lambda name, at: 0.5 + int(name[:-4]) / 4000 + at / 4000
     )
     file = write_report(run)
     assert file.info().size < 2_000_000
@@ -55,16 +56,21 @@ def test_800_videos_make_a_small_page_that_works(tmp_path, configure, page):
     assert page.locator("article.video:target .name").text_content() == "799.mp4"
 
 
-def test_a_run_copied_without_its_work_folder_gets_a_page_without_frames(tmp_path, configure):
+def test_a_run_copied_without_its_catalog_gets_a_page_without_frames(tmp_path, configure):
     shots(tmp_path / "videos" / "a.mp4", [640])
     run = run_with_scores(tmp_path / "videos", tmp_path / "run", configure(), lambda _, at: 0.5 + at / 2000)
     (run.folder / "_work").delete()
-    assert b"No frames: the run has no _work folder" in write_report(run).read()
+    assert b"data:image/jpeg" in write_report(run).read()
+    (run.folder / "_catalog").delete()
+    assert b"No frames: the run has no _catalog folder" in write_report(run).read()
 
 
-def test_a_still_peak_shows_the_clip_that_gave_its_score(tmp_path, configure):
+def test_a_still_peak_shows_the_clip_that_gave_its_score(archive):
     """The nearest probed clip may be of another picture: a still scene is probed at its middle only."""
-    shots(tmp_path / "videos" / "a.mp4", [640])
-    run = run_with_scores(tmp_path / "videos", tmp_path / "run", configure(), lambda _, at: 0.5 + at / 2000)
-    run.timeline = run.timeline.set_column(6, "clip", [[160] * len(run.timeline)])
-    assert re.findall(r'alt="Frame at ([\d:]+)"', write_report(run).read().decode())[0] == "0:14"
+    archive.add("a.mp4", "1" * 5 + "9" * 40)
+    run = archive.score("fast", clips__frames=1, clips__window=0.1, events__threshold=0.85)
+    (peak_frame,) = run.events["peak_frame"].to_pylist()
+    nearest, source = sorted(run.clips.to_pylist(), key=lambda clip: abs(clip["frame"] - peak_frame))
+    assert nearest["frame_indices"][0] < 80 <= source["frame_indices"][0]
+    shown = re.findall(r'alt="Frame at ([\d:]+)"', write_report(run).read().decode())
+    assert shown == [clock(source["frame_indices"][0] / 8)]

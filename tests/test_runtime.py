@@ -1,15 +1,13 @@
 """The program as a whole process: what it contacts, and how it dies."""
 
-import json
 import os
 import subprocess
 import sys
 
-from support import ROOT, assert_ctrl_c_stops_cleanly, flags, stamps, terminal_job, write
+from support import Archive, assert_ctrl_c_stops_cleanly, flags, stamps, tables, terminal_job, write
 
-from benchmarks.footage import shots
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
-from dualvad_ray import Run, Scorer
+from dualvad_ray import Run
 
 # Loaded by every Python process of the job. It records and blocks whatever would leave the machine.
 GUARD = """
@@ -54,27 +52,34 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()
 
 
+WITH_A_STAND_IN = [sys.executable, "-c", "from benchmarks import stand_in; stand_in.run_the_program(0.2)"]
+
+
 def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_whole(
-    tmp_path, tiny, configure, cli
+    archive, tmp_path, tiny, configure
 ):
-    video, out = shots(tmp_path / "v.mp4", [800, 800]), tmp_path / "run"
-    arguments = [video, f"--out={out}", "--config=cpu", *flags(model__name=tiny(), job__unit_clips=2)]
-    command, committed = [sys.executable, ROOT / "jobs" / "probe_dataset.py", *arguments], {}
+    archive.add("v.mp4", "0123456789" * 20)
+    command = [*WITH_A_STAND_IN, "probe", archive.videos, f"--out={archive.out}", "--config=cpu"]
+    command += flags(model__name=tiny(), job__unit_clips=2, timeline__sigma=0)
+    committed = {}
+
+    def parts():
+        return stamps(archive.out / "_work", "clips-*.parquet")
 
     def more_parts(job):
-        wait_for(
-            lambda: job.poll() is not None or len(stamps(out / "clips", "*.parquet")) >= len(committed) + 3
-        )
-        assert job.poll() is None
-        committed.update(stamps(out / "clips", "*.parquet") | committed)
+        wait_for(lambda: job.poll() is not None or len(parts()) >= len(committed) + 3)
+        assert job.poll() is None, job.stderr.read()
+        committed.update(parts() | committed)
 
-    with subprocess.Popen(command) as job:
+    with terminal_job(command) as job:
         more_parts(job)
         descendants(job.pid, "MapWorker")[-1].kill()
         more_parts(job)
         started, agents = descendants(job.pid), descendants(job.pid, "Agent") + descendants(job.pid, "agent")
         job.kill()
-    assert survivors(set(started) - set(agents)) == []  # The agents first wait a minute for the dead head.
+    assert survivors(set(started) - set(agents)) == []
+    for agent in survivors(agents, seconds=0):  # They would wait a minute for the dead head.
+        agent.kill()
 
     with terminal_job(command) as job:
         more_parts(job)
@@ -86,13 +91,11 @@ def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_who
         job.terminate()
         assert "SIGTERM" not in job.communicate()[1]
     assert (job.returncode, survivors(started)) == (130, [])
-    assert not json.loads((out / "run.json").read_text())["finished"]
+    assert str(Run(archive.out).coverage) == "0 of 1 video"
 
-    assert cli("probe", *arguments).code == 0
-    assert committed.items() <= stamps(out / "clips", "*.parquet").items()
-    expected = Scorer(configure()).score(video).timeline["raw"].to_numpy()
-    assert abs(Run(out).timeline["raw"].to_numpy() - expected).max() < 1e-5
-    assert len(Run(out).clips) == 100
+    clean = Archive(tmp_path / "clean", configure).score(sources=archive.videos)
+    assert tables(archive.score()) == tables(clean)
+    assert committed.items() <= parts().items()
 
 
 def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path, tiny, footage):

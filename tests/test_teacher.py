@@ -1,66 +1,19 @@
 """The remote teacher, against a server on loopback."""
 
 import json
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import flags, write
+from teacher_replies import A_DAY, A_MINUTE, BLOCK, GOOD, KEY, PAIR, says
 
-from dualvad_ray.distributed.ledger import Ledger
+from dualvad_ray.distributed.agreements import RequestSchedule
 from dualvad_ray.errors import SettingsError, StoppedError
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
-from dualvad_ray.probing.stage import Signals
+from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.qa.remote_teacher import RemoteTeacher, read_reply
 from dualvad_ray.qa.samples import Sample
-
-KEY = "key-that-must-not-leak"
-PAIR = {"type": "true_false", "question": "It is dark.", "options": ["True", "False"], "answer": "False"}
-GOOD = json.dumps({"pairs": [PAIR]})
-
-
-def says(content, finish="stop"):
-    return 200, {"choices": [{"finish_reason": finish, "message": {"role": "assistant", "content": content}}]}
-
-
-BLOCK = 200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}
-A_MINUTE = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerMinutePerProject"}]}}]
-A_DAY = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}}]
-
-
-@pytest.fixture
-def endpoint(monkeypatch):
-    """It gives the replies in `script`, and then good ones."""
-    state = SimpleNamespace(script=[], requests=[])
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            state.requests.append(
-                SimpleNamespace(body=body, key=self.headers["Authorization"], at=time.monotonic())
-            )
-            status, reply = state.script.pop(0) if state.script else says(GOOD)
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
-
-        def log_message(self, *arguments):
-            pass
-
-    monkeypatch.setenv("DUALVAD_TEACHER_KEY", KEY)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        state.settings = {
-            "teacher__base_url": f"http://127.0.0.1:{server.server_port}/v1",
-            "teacher__model": "mock",
-        }
-        yield state
-        server.shutdown()
 
 
 @pytest.fixture
@@ -128,11 +81,11 @@ def test_what_stops_the_job_never_shows_the_key(ask, endpoint, script, error, me
 
 
 def test_retries_count_towards_the_cap_and_slots_are_spaced(ask, endpoint):
-    ledger = Ledger()
     with pytest.raises(StoppedError, match="max_requests"):
-        ask(A_MINUTE, A_MINUTE, signals=Signals(book_request=lambda: ledger.book_request(0, 2)))
+        ask(A_MINUTE, A_MINUTE, signals=Signals(book_request=RequestSchedule(per_minute=1e9, most=2).book))
     assert len(endpoint.requests) == 2
-    assert [ledger.book_request(100, 9) for _ in range(3)] == pytest.approx([0, 100, 200], abs=5)
+    schedule = RequestSchedule(per_minute=0.6, most=9)
+    assert [schedule.book() for _ in range(3)] == pytest.approx([0, 100, 200], abs=5)
 
 
 anything = st.recursive(
@@ -148,29 +101,3 @@ def test_any_reply_accounts_for_every_type(value):
     for reply in (value, says(json.dumps(value))[1], says(json.dumps([PAIR | {"question": value}]))[1]):
         lesson = read_reply(reply, ["true_false", "abnormality_score"], "seed")
         assert len(lesson.pairs) + len(lesson.rejects) == 2
-
-
-def test_a_job_stops_on_the_quota_resumes_and_pays_for_nothing_twice(endpoint, cli, footage, tmp_path, tiny):
-    from dualvad_ray.distributed.runtime import connect
-
-    labels, out = write(tmp_path / "a.csv", "video,start,end,class\ngate,0,69,Fire\n"), tmp_path / "set"
-    pool = {"pools__teacher__min_size": 2, "teacher__requests_per_minute": 60, "qa__types": "true_false"}
-    command = ["build-qa", footage / "day 1", f"--out={out}", f"--annotations={labels}"]
-    command += flags(model__name=tiny(), **endpoint.settings, **pool)
-    endpoint.script += [says(GOOD), BLOCK, A_DAY, A_DAY]
-    with connect():
-        stopped = cli(*command)
-        assert (stopped.code, "daily quota" in stopped.err) == (3, True)
-        sent = [request.at for request in endpoint.requests]
-        assert sent[-1] - sent[0] > 0.5 * (len(sent) - 1)  # Two workers keep to one limit.
-        endpoint.script.clear()
-        results = [cli(*command), cli(*command)]
-    assert [result.code for result in results] == [0, 0]
-    assert len(endpoint.requests) - len(sent) == 2  # of four samples
-    summary = json.loads((out / "qa.json").read_text())["summary"]
-    assert (summary["safety_blocks"], summary["types"]["true_false"], summary["teacher"]) == (
-        {"Fire": 1},
-        3,
-        "mock",
-    )
-    assert not any(KEY.encode() in file.read_bytes() for file in out.rglob("*") if file.is_file())

@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(probing.demo, probing.probe),
+    *(probing.demo, probing.probe, probing.drop),
     *(evaluating.evaluate, evaluating.report, evaluating.export, evaluating.calibrate),
     *(training.build_qa, training.train, training.score_qa, serving.serve),
 ):
@@ -36,6 +36,8 @@ def _program(
 
 
 class _Notes(logging.Handler):
+    """Prints the package's log messages on standard error, above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         stderr(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 

@@ -1,25 +1,23 @@
-"""`dualvad probe` and `dualvad demo`."""
+"""`dualvad probe`, `dualvad drop` and `dualvad demo`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
-from dualvad_ray.cli import output
+from dualvad_ray.cli import output, summaries
 from dualvad_ray.cli.options import (
+    AsJson,
     Configs,
     Only,
     Overrides,
     RetryFailed,
+    RunFolder,
     Sources,
     cluster_gpus,
     settings_from,
 )
-from dualvad_ray.errors import counted
+from dualvad_ray.errors import counted, some
 
-if TYPE_CHECKING:
-    from dualvad_ray.io.run import Run
-
-TOP_EVENTS = 10
 # Short clips and light smoothing suit a short video. With this window every clip has all three frames,
 # which matters because the small model scores a clip with fewer frames higher.
 DEMO_SETTINGS = ["clips.window=5", "clips.frames=3", "timeline.sigma=16"]
@@ -27,34 +25,57 @@ DEMO_SETTINGS = ["clips.window=5", "clips.frames=3", "timeline.sigma=16"]
 
 def probe(
     sources: Sources,
-    out: Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is resumed.")],
+    out: Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is added to.")],
     only: Only = None,
     configs: Configs = None,
     overrides: Overrides = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Count videos, hours and clips, and load no model.")
+        bool, Option("--dry-run", help="Count the videos, hours and clips that are left, and load no model.")
     ] = False,
     retry_failed: RetryFailed = False,
+    as_json: AsJson = False,
 ) -> None:
     """Score videos."""
     if dry_run:
-        from dualvad_ray.io.sources import find_videos
-        from dualvad_ray.probing.survey import survey
+        from dualvad_ray.io import sources as listed
+        from dualvad_ray.io.run import MANIFEST, Run
+        from dualvad_ray.io.storage import Location
+        from dualvad_ray.runs.survey import survey
 
-        settings = settings_from(configs, overrides, None)
-        found = survey(find_videos(sources, only).videos, settings)
-        videos, clips = counted(found.videos, "video"), counted(found.clips, "clip")
-        about = "about " if settings.segments.enabled else ""
-        output.stdout(f"{videos}, {found.hours:.3f} hours, {about}{clips}")
-        output.reasons("Unreadable", found.unreadable)
+        # It may be run on another machine than the job, so the run says whether that has a GPU.
+        folder = Location.of(out)
+        on_gpu = (
+            (lambda: Run(folder).settings.model.device == "cuda") if (folder / MANIFEST).exists() else None
+        )
+        settings = settings_from(configs, overrides, on_gpu)
+        found = survey(listed.Sources(sources, only), folder, settings, retry_failed)
+        summaries.print_survey(found, settings.segments.enabled, as_json)
         return
     from dualvad_ray.distributed.probe import probe_dataset
 
     settings = settings_from(configs, overrides, cluster_gpus)
     with output.only_results():
         run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
-    _summarise(run)
-    raise Exit(1 if run.failed else 0)
+    summaries.print_run(run, as_json)
+    raise Exit(1 if run.info["counts"]["failed"] else 0)
+
+
+def drop(
+    run: RunFolder,
+    videos: Annotated[
+        list[str] | None,
+        Argument(metavar="[VIDEO]...", help="Names or folders, as the run's tables have them."),
+    ] = None,
+    only: Annotated[
+        str | None, Option("--list", metavar="FILE", help="Drop the videos that this file names.")
+    ] = None,
+    missing: Annotated[bool, Option("--missing", help="Drop the videos whose files are gone.")] = False,
+) -> None:
+    """Take videos out of a run. Their files are not touched."""
+    from dualvad_ray.runs.drop import drop_videos
+
+    dropped = drop_videos(run, videos or (), only=only, missing=missing)
+    output.stdout(f"Dropped {counted(len(dropped), 'video')}{': ' if dropped else ''}{some(dropped)}")
 
 
 def demo(
@@ -80,27 +101,6 @@ def demo(
         f"Scoring a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}."
     )
     run = probe_dataset(video, out, settings)
-    _summarise(run)
+    summaries.print_run(run)
     output.heading(f"Report: {write_report(run)}")
     raise Exit(1 if run.failed else 0)
-
-
-def _summarise(run: "Run") -> None:
-    from dualvad_ray.reporting.pages import clock
-
-    counts, videos = run.info["counts"], run.videos.to_pylist()
-    scored = counts["videos"] - counts["failed"]
-    found, clips = counted(counts["videos"], "video"), counted(counts["clips_probed"], "clip")
-    output.stdout(f"Scored {scored} of {found} ({clips}) into {run.folder}")
-    if events := run.events.slice(0, TOP_EVENTS).to_pylist():
-        calibrated = run.settings.events.threshold is not None
-        output.heading("Top alarms:" if calibrated else "Highest-ranked peaks (no alarm threshold is set):")
-        rows = ((f"{e['peak_score']:.3f}", clock(e["start"]), clock(e["end"]), e["video"]) for e in events)
-        output.table(("score", "from", "to", "video"), rows)
-    else:
-        output.heading("No events.")
-    output.reasons(
-        "Damaged, and scored as far as readable",
-        {v["video"]: v["error"] for v in videos if v["status"] == "damaged"},
-    )
-    output.reasons("Failed; --retry-failed tries them again", run.failed)

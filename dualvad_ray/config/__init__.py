@@ -1,6 +1,6 @@
-"""Settings: what they are (`schema`) and where their values come from (`loading`)."""
+"""Settings: what they are (`schema`), where values come from (`loading`), and old ones (`stored`)."""
 
-from dualvad_ray.config.loading import check_unchanged, flatten, load_settings, local_gpus
+from dualvad_ray.config.loading import flatten, load_settings, local_gpus
 from dualvad_ray.config.schema import Settings
 
-__all__ = ["Settings", "check_unchanged", "flatten", "load_settings", "local_gpus"]
+__all__ = ["Settings", "flatten", "load_settings", "local_gpus"]

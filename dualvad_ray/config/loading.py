@@ -73,24 +73,16 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def check_unchanged(
-    stored: Mapping[str, Any], now: Settings, keys: tuple[str, ...], but: tuple[str, ...], where: object
-) -> None:
-    """Refuse, by name, settings that differ from those of stored work.
-
-    `keys` and `but` are prefixes of dotted keys. A setting newer than the stored work counts as
-    having had its default.
-    """
-    before = flatten(Settings.model_validate(stored).model_dump(mode="json"))
-    changed = [
-        f"{key} was {before[key]!r} and is now {value!r}"
-        for key, value in flatten(now.model_dump(mode="json")).items()
-        if key.startswith(keys) and not key.startswith(but) and value != before[key]
-    ]
-    if changed:
-        raise SettingsError(
-            f"{where} was made with other settings: {'; '.join(changed)}. Restore them or use a new --out."
-        )
+def nest(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn one mapping with dotted keys into nested mappings."""
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *sections, name = key.split(".")
+        target = nested
+        for section in sections:
+            target = target.setdefault(section, {})
+        target[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    return nested
 
 
 class _Loader(yaml.BaseLoader):
@@ -153,6 +145,7 @@ def _defaults() -> dict[str, Any]:
 
 
 def _known(values: Mapping[str, Any], where: str) -> dict[str, Any]:
+    """Return the values under their settings' own spelling, and refuse a key that is no setting."""
     valid = _defaults()
     known = {}
     for written, value in values.items():
@@ -167,15 +160,9 @@ def _known(values: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _validate(values: Mapping[str, Any]) -> Settings:
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        *sections, name = key.split(".")
-        target = nested
-        for section in sections:
-            target = target.setdefault(section, {})
-        target[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
+    """Build the settings, or name the first one that is not valid."""
     try:
-        return Settings.model_validate(nested)
+        return Settings.model_validate(nest(values))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))

@@ -53,6 +53,8 @@ class Section(BaseModel):
 
 
 class ModelSettings(Section):
+    """Which vision-language model is loaded, and where it runs."""
+
     name: Text = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     revision: Text | None = None
     adapter: Text | None = None
@@ -62,6 +64,8 @@ class ModelSettings(Section):
 
 
 class PromptSettings(Section):
+    """What the model is told and asked, and the spellings that count as its answers."""
+
     system: Text = (
         "You review camera footage and rate how severe its events are, from 0 to 1. "
         "0 means ordinary, safe activity. 0.5 means something clearly concerning. "
@@ -84,6 +88,8 @@ class PromptSettings(Section):
 
 
 class ProbeSettings(Section):
+    """How the likelihoods of the model's answers become a clip's score."""
+
     scorer: Literal["ordinal", "flat", "generated"] = "ordinal"
     thresholds: Annotated[tuple[float, ...], CommaList, Field(min_length=1, max_length=100)] = tuple(
         step / 10 for step in range(1, 11)
@@ -99,6 +105,8 @@ class ProbeSettings(Section):
 
 
 class ClipSettings(Section):
+    """Where clips lie in a video, and which of their frames the model sees."""
+
     stride: Annotated[int, Field(ge=1, le=100_000)] = 16
     window: Annotated[float, Field(gt=0, le=600)] = 10.0
     fps: Annotated[float, Field(gt=0, le=120)] = 2.0
@@ -107,21 +115,29 @@ class ClipSettings(Section):
 
 
 class VideoSettings(Section):
+    """How video files are decoded."""
+
     reader: Literal["pyav", "decord"] = "pyav"
     threads: PositiveInt = 1
     max_pixels: PositiveInt = 7680 * 4320
 
 
 class TimelineSettings(Section):
+    """How clip scores are smoothed over time."""
+
     sigma: Annotated[float, Field(ge=0, le=100_000)] = 160.0
 
 
 class EventSettings(Section):
+    """What counts as an event: a score above a threshold, or else one of the highest peaks."""
+
     threshold: Share | None = None
     max_peaks: PositiveInt = 100
 
 
 class SegmentSettings(Section):
+    """Whether and how a video is cut into segments, and what scores them."""
+
     enabled: bool = False
     detector: Literal["pyscenedetect", "transnetv2"] = "pyscenedetect"
     cut_threshold: PositiveFloat | None = None
@@ -149,6 +165,8 @@ class SegmentSettings(Section):
 
 
 class AllocationSettings(Section):
+    """How many clips a segmented video gets, and how they are shared among its segments."""
+
     strategy: Literal["focused", "uniform", "random"] = "focused"
     clips_per_minute: PositiveFloat = 12.0
     temperature: PositiveFloat = 0.25
@@ -158,12 +176,16 @@ class AllocationSettings(Section):
 
 
 class JobSettings(Section):
+    """How a job is cut into units, and when it gives up on one."""
+
     unit_clips: PositiveInt = 32
     attempts: PositiveInt = 3
     stall_seconds: PositiveFloat = 600.0
 
 
 class PoolSettings(Section):
+    """The size of one pool of workers. What is left unset is fitted to the machine."""
+
     min_size: PositiveInt = 1
     max_size: PositiveInt | None = None
     cpus: NonNegativeFloat | None = None
@@ -180,6 +202,8 @@ class PoolSettings(Section):
 
 
 class Pools(Section):
+    """The pools of workers, each named by the stages that it runs."""
+
     index: PoolSettings = PoolSettings()
     segment: PoolSettings = PoolSettings()
     score: PoolSettings = PoolSettings()
@@ -189,11 +213,15 @@ class Pools(Section):
 
 
 class EvaluationSettings(Section):
+    """Which dataset's conventions an annotation file is read by."""
+
     dataset: Dataset | None = None
     protocol: Protocol = "lavad"
 
 
 class QASettings(Section):
+    """What a QA set holds, and how its videos are split."""
+
     benchmarks: Annotated[tuple[Benchmark, ...], CommaList, Field(min_length=1)] = ("image", "video")
     types: Annotated[tuple[QuestionType, ...], CommaList, Field(min_length=1)] = get_args(QuestionType)
     abnormal_threshold: Share | None = None
@@ -210,6 +238,8 @@ class QASettings(Section):
 
 
 class TeacherSettings(Section):
+    """The remote model that writes questions and answers. Without one, the local model does."""
+
     base_url: Annotated[str, Field(pattern=r"^https?://[^@?]+$")] | None = None
     model: Text | None = None
     api_key_env: Text = "DUALVAD_TEACHER_KEY"
@@ -228,6 +258,8 @@ class TeacherSettings(Section):
 
 
 class TrainSettings(Section):
+    """What fine-tuning learns from, and how."""
+
     image_weight: NonNegativeFloat = 1.0
     video_weight: NonNegativeFloat = 1.0
     ordinal_weight: NonNegativeFloat = 0.0
@@ -245,6 +277,8 @@ class TrainSettings(Section):
 
 
 class ServeSettings(Section):
+    """The server's limits on requests, and how its replicas scale."""
+
     max_bytes: PositiveInt = 200_000_000
     max_seconds: PositiveFloat = 600.0
     max_pixels: PositiveInt = 3840 * 2160
@@ -263,6 +297,8 @@ class ServeSettings(Section):
 
 
 class Settings(Section):
+    """All settings, by section. `load_settings` builds them from presets, files and overrides."""
+
     model: ModelSettings = ModelSettings()
     prompt: PromptSettings = PromptSettings()
     probe: ProbeSettings = ProbeSettings()

@@ -10,6 +10,8 @@ from dualvad_ray.config.schema import ClipSettings
 
 @dataclass(frozen=True)
 class Clip:
+    """The frames around one step of a video that the model judges together."""
+
     centre: int
     frames: tuple[int, ...]  # the frames that the model is shown
     times: tuple[float, ...]  # seconds from the clip's first frame, as the prompt gives them
@@ -47,6 +49,7 @@ class ClipGrid:
             self._stand_ins = changes[np.searchsorted(changes, self._stand_ins, side="right") - 1]
 
     def clip(self, centre: int) -> Clip:
+        """Return the clip around a frame, with its frames moved to the nearest ones of the grid."""
         start = max(self.times[centre] - self.settings.window / 2, 0)
         end = min(self.times[centre] + self.settings.window / 2, self.duration)
         sampled = max(math.ceil((end - start) * self.settings.fps - 1e-6), 1)

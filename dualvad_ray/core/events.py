@@ -1,17 +1,21 @@
 """Events: stretches of a timeline, found by a threshold or as its peaks."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import find_peaks
 
 # Calibration never lets alarms cover more of normal footage than this. Without the bound, one alarm
 # that never ends would meet any rate.
 MAX_ALARM_SHARE = 0.1
+PEAK_REACH_SECONDS = 300  # Footage further than this from a peak has no say in its bounds.
+LEAST_RISE = 1e-9  # Anything less is rounding.
 
 
 class Stretch(NamedTuple):
+    """An event, in steps of a timeline."""
+
     start: int
     end: int  # exclusive
     peak: int
@@ -23,44 +27,84 @@ def runs(flags: np.ndarray) -> np.ndarray:
 
 
 def alarms(scores: np.ndarray, threshold: float) -> list[Stretch]:
+    """Return the stretches that score at least the threshold."""
     return [Stretch(a, b, a + int(scores[a:b].argmax())) for a, b in runs(scores >= threshold).tolist()]
 
 
-def peaks(scores: np.ndarray, floor: float) -> list[Stretch]:
-    """Return the local maxima above `floor`, each as wide as the upper half of its rise. None overlap."""
-    padded = np.pad(np.maximum(scores, floor), 1, constant_values=floor)
-    found, shape = find_peaks(padded, prominence=1e-9, width=0, rel_height=0.5)
-    starts = np.floor(shape["left_ips"]).astype(int)
-    ends = np.ceil(shape["right_ips"]).astype(int) - 1
-    kept: list[Stretch] = []
-    taken = np.zeros(len(scores), bool)
-    for at in np.argsort(-padded[found], kind="stable"):
-        if not taken[found[at] - 1]:  # Otherwise it is a ripple on a higher peak.
-            taken[starts[at] : ends[at]] = True
-            kept.append(Stretch(int(starts[at]), int(ends[at]), int(found[at]) - 1))
-    return sorted(kept)
+def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
+    """Return a timeline's peaks, each as wide as the upper half of its rise. None overlap.
+
+    A rise is measured from the lowest score since the last higher one, so it rests on earlier footage
+    alone, and a peak that has ended stays as it is when the recording grows. Only the first peak may have
+    risen before the recording began, so the valley after it counts too.
+    """
+    tops, found = _local_maxima(scores), list[Stretch]()
+    for number, (first, stop) in enumerate(tops):
+        taken, height = found[-1].end if found else 0, scores[first]
+        if first < taken:  # It is a ripple on the peak before it.
+            continue
+        earliest = min(np.searchsorted(times, times[first] - PEAK_REACH_SECONDS), max(first - 1, 0))
+        latest = max(np.searchsorted(times, times[stop - 1] + PEAK_REACH_SECONDS), stop + 1)
+        before, after = scores[earliest:first][::-1], scores[stop:latest]
+        base = _until(before, before > height).min(initial=height)
+        if number == 0:
+            base = _until(after, np.diff(after, prepend=height) > 0).min(initial=base)
+        half = (height + base) / 2
+        rising, falling = _until(before, before < half), _until(after, after < half)
+        # A higher score before the fall to half height makes it a ripple on that higher peak.
+        if height - base > LEAST_RISE and falling.max(initial=height) == height:
+            found.append(
+                Stretch(max(first - len(rising), taken), stop + len(falling), (first + stop - 1) // 2)
+            )
+    return found
 
 
-def top_peaks(timelines: Sequence[np.ndarray], most: int) -> list[list[Stretch]]:
-    """Return, for each timeline, its share of the `most` highest peaks above the median of them all."""
-    if not timelines:
-        return []
-    floor = float(np.median(np.concatenate(timelines)))
-    found = [(video, peak) for video, scores in enumerate(timelines) for peak in peaks(scores, floor)]
-    found.sort(key=lambda item: -timelines[item[0]][item[1].peak])
-    chosen: list[list[Stretch]] = [[] for _ in timelines]
-    for video, peak in sorted(found[:most]):
-        chosen[video].append(peak)
-    return chosen
+def alarm_threshold(timelines: Iterable[np.ndarray], steps: int, allowed: int) -> tuple[float, int]:
+    """Return the lowest threshold at and above which at most `allowed` alarms are raised, and their number.
 
-
-def alarm_threshold(timelines: Sequence[np.ndarray], allowed: int) -> float:
-    """Return the lowest threshold at and above which the timelines raise at most `allowed` alarms."""
-    scores = np.concatenate(timelines)
+    `steps` is the timelines' length in all. Only the highest tenth of their scores is held in memory.
+    """
+    # The lowest of this many scores is too low whatever the alarms, so no lower one needs to be tried.
+    scores, pairs = (_Highest(math.floor(MAX_ALARM_SHARE * steps) + 1) for _ in range(2))
+    for line in timelines:
+        scores.add(line)
+        pairs.add(np.minimum(line[1:], line[:-1]))
+    levels, pair_levels = scores.ascending(), pairs.ascending()
+    flagged = len(levels) - np.searchsorted(levels, levels)
     # An alarm is a run of steps, so alarms = steps over the threshold - neighbouring pairs over it.
-    pairs = np.sort(np.concatenate([np.minimum(line[1:], line[:-1]) for line in timelines]))
-    levels, counts = np.unique(scores, return_counts=True)
-    flagged = counts[::-1].cumsum()[::-1]
-    raised = flagged - (len(pairs) - np.searchsorted(pairs, levels))
-    too_low = (raised > allowed) | (flagged > MAX_ALARM_SHARE * len(scores))
-    return float(np.nextafter(levels[too_low][-1], np.inf))
+    raised = flagged - (len(pair_levels) - np.searchsorted(pair_levels, levels))
+    too_low = np.flatnonzero((raised > allowed) | (levels == levels[0]))[-1]
+    return float(np.nextafter(levels[too_low], np.inf)), int(np.append(raised, 0)[too_low + 1])
+
+
+class _Highest:
+    """Keeps the highest `count` of all the values that it is given."""
+
+    def __init__(self, count: int) -> None:
+        self.count, self.values, self.used = count, np.empty(2 * count), 0
+
+    def add(self, values: np.ndarray) -> None:
+        for start in range(0, len(values), self.count):
+            piece = values[start : start + self.count]
+            if self.used + len(piece) > len(self.values):
+                self.values[: self.count] = self.ascending()
+                self.used = self.count
+            self.values[self.used : self.used + len(piece)] = piece
+            self.used += len(piece)
+
+    def ascending(self) -> np.ndarray:
+        self.values[: self.used].sort()
+        return self.values[max(self.used - self.count, 0) : self.used]
+
+
+def _local_maxima(scores: np.ndarray) -> list[tuple[int, int]]:
+    """Return the (start, exclusive end) of each level stretch that is higher than its neighbours."""
+    slope = np.sign(np.diff(scores, prepend=-np.inf, append=-np.inf))
+    changes = np.flatnonzero(slope)
+    turns = np.flatnonzero(np.diff(slope[changes]) < 0)
+    return list(zip(changes[turns].tolist(), changes[turns + 1].tolist(), strict=True))
+
+
+def _until(values: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    """Return the values before the first at which `stop` is true."""
+    return values[: stop.argmax()] if stop.any() else values

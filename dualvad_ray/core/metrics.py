@@ -11,17 +11,21 @@ from scipy import sparse
 
 # Intervals are computed with scores merged into this many quantile bins; the metrics themselves are exact.
 INTERVAL_BINS = 2048
+DENSE_SHARE = 0.1  # A matrix that is fuller than this is multiplied faster as a dense one.
 
 
 @dataclass(frozen=True)
 class Counts:
+    """The positive and negative frames at each distinct score, from the highest to the lowest."""
+
     positive: np.ndarray
     negative: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, labels: np.ndarray) -> "Counts":
+    def of(cls, scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> "Counts":
+        """Pool stretches of frames, each with one score and its numbers of positive and negative frames."""
         levels, level = np.unique(-scores, return_inverse=True)
-        return cls(np.bincount(level, labels, len(levels)), np.bincount(level, ~labels, len(levels)))
+        return cls(np.bincount(level, positive, len(levels)), np.bincount(level, negative, len(levels)))
 
     def roc(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the false positive rate and the recall at each threshold, starting from (0, 0)."""
@@ -63,14 +67,18 @@ class Counts:
 class CountsByVideo:
     """Counts kept apart by video, so that videos can be resampled with one matrix product."""
 
-    def __init__(self, scores: np.ndarray, labels: np.ndarray, video: np.ndarray, videos: int) -> None:
-        levels, level, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
+    def __init__(
+        self, scores: np.ndarray, positive: np.ndarray, negative: np.ndarray, video: np.ndarray, videos: int
+    ) -> None:
+        levels, level = np.unique(-scores, return_inverse=True)
         if len(levels) > INTERVAL_BINS:
-            level = ((sizes.cumsum() - sizes) * INTERVAL_BINS // len(scores))[level]
+            sizes = np.bincount(level, positive + negative).astype(int)
+            level = ((sizes.cumsum() - sizes) * INTERVAL_BINS // sizes.sum())[level]
         shape = (videos, level.max() + 1)
-        self._sides = [
-            sparse.csr_array((side.astype(float), (video, level)), shape) for side in (labels, ~labels)
-        ]
+        sides = (
+            sparse.csr_array((side.astype(float), (video, level)), shape) for side in (positive, negative)
+        )
+        self._sides = [side.toarray() if side.nnz > DENSE_SHARE * np.prod(shape) else side for side in sides]
 
     def weighted(self, weights: np.ndarray) -> Counts:
         """Pool the videos once for each row of (resamples, videos) weights."""
@@ -94,6 +102,7 @@ def interval(samples: np.ndarray) -> tuple[float, float] | None:
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Divide, giving NaN and no warning for 0 / 0."""
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.asarray(above / below)
 

@@ -19,9 +19,9 @@ def smooth(raw: np.ndarray, sigma: float, stride: int) -> np.ndarray:
     return gaussian_filter1d(raw, steps) if steps >= 0.125 else raw  # Below that the kernel has one tap.
 
 
-def per_frame(scores: np.ndarray, stride: int, frames: int) -> np.ndarray:
-    """Repeat each step's score over its stride. The last score also covers any frames beyond."""
-    return scores[np.minimum(np.arange(frames) // stride, len(scores) - 1)]
+def at_frames(scores: np.ndarray, stride: int, frames: np.ndarray) -> np.ndarray:
+    """Return the score of each of these frames: that of its step. The last step covers any frames beyond."""
+    return scores[np.minimum(frames // stride, len(scores) - 1)]
 
 
 def vera_smooth(scores: np.ndarray) -> np.ndarray:

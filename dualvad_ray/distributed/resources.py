@@ -6,12 +6,41 @@ from dataclasses import dataclass, replace
 from dualvad_ray.config import Settings
 from dualvad_ray.distributed.runtime import Capacity
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.pipeline.stage import Stage
+from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage
 
-MAX_THREADS = 8  # a model on more cores than this is better run as several actors
+MAX_THREADS = 8  # A model on more cores than this is better run as several actors.
+GPU_THREADS = 2  # A model on a GPU needs few on the host.
+# Model pools that run together take turns on the same cores, so each reserves only this share of its own.
+SHARED_CPU = 0.35
+
+
+@dataclass(frozen=True)
+class PoolDefaults:
+    """How a pool is sized while its stages hold no model."""
+
+    cpus: float = 0.025  # Most such stages only wait, or do a little arithmetic.
+    node_share: float = 1.0  # An actor reserves at most this much of a node's cores.
+    most_actors: int | None = None  # by default one for each CPU
+    # What reserves next to nothing would grow without end on a cluster, so only other pools are left to.
+    grows_with_cluster: bool = False
+    queued_tasks: int = 1  # A unit queued behind a long one could have gone to an idle actor.
+
+
+POOL_DEFAULTS = {
+    "index": PoolDefaults(cpus=1, grows_with_cluster=True, queued_tasks=8),
+    "segment": PoolDefaults(cpus=1, node_share=0.25, grows_with_cluster=True),
+    "score": PoolDefaults(),
+    "allocate": PoolDefaults(most_actors=1),
+    "probe": PoolDefaults(),
+    "teacher": PoolDefaults(),
+}
 
 
 @dataclass(frozen=True)
 class Pool:
+    """How many actors there are, and what each reserves."""
+
     name: str
     min_size: int
     max_size: int | None  # None: as many as the cluster has room for
@@ -20,14 +49,15 @@ class Pool:
     threads: int
 
 
-def size_pools(names: Sequence[str], settings: Settings, capacity: Capacity) -> list[Pool]:
-    """Fill in what the settings leave open, for pools that run at the same time.
+def size_pools(stages: Sequence[Stage], settings: Settings, capacity: Capacity) -> list[Pool]:
+    """Fill in what the settings leave open, for the pools of stages that run at the same time.
 
     Actors hold their resources while they wait, so pools that together ask for more than there is would
     stall. The defaults therefore fit one node, and a request that a fixed machine cannot meet is refused.
     """
-    models = [name for name in names if _holds_model(name, settings)]
-    pools = [_size(name, names, models, settings, capacity) for name in names]
+    names = list(dict.fromkeys(stage.pool for stage in stages))
+    with_models = {stage.pool for stage in stages if stage.holds_model}
+    pools = [_size(name, len(names) == 1, with_models, settings, capacity) for name in names]
     _check_fit(pools, capacity)
     return pools
 
@@ -36,7 +66,7 @@ def size_workers(settings: Settings, capacity: Capacity) -> Pool:
     """Size the training workers, of which there are exactly `train.workers`."""
     workers, on_gpu = settings.train.workers, settings.model.device == "cuda"
     sharing = workers if capacity.fixed or workers <= capacity.node_cpus else 1
-    threads = 2 if on_gpu else int(min(max(capacity.node_cpus // sharing, 1), MAX_THREADS))
+    threads = GPU_THREADS if on_gpu else int(min(max(capacity.node_cpus // sharing, 1), MAX_THREADS))
     pool = Pool("train.workers", workers, workers, 1 if on_gpu else threads, int(on_gpu), threads)
     _check_fit([pool], capacity)
     return pool
@@ -48,11 +78,12 @@ def size_replicas(settings: Settings, capacity: Capacity) -> Pool:
     asked = settings.pools.probe.model_copy(
         update={"min_size": limits.min_replicas or 1, "max_size": limits.max_replicas}
     )
-    (pool,) = size_pools(["probe"], settings.replace("pools", probe=asked), capacity)
+    (pool,) = size_pools([DenseProbeStage(settings)], settings.replace("pools", probe=asked), capacity)
     return replace(pool, max_size=pool.max_size or max(limits.max_queue, pool.min_size))
 
 
 def _check_fit(pools: Sequence[Pool], capacity: Capacity) -> None:
+    """Refuse pools whose smallest sizes together need more than a fixed machine has."""
     for resource, there in (("cpus", capacity.cpus), ("gpus", capacity.gpus)):
         needed = sum(pool.min_size * getattr(pool, resource) for pool in pools)
         if capacity.fixed and needed > there + 1e-6:
@@ -66,35 +97,25 @@ def _check_fit(pools: Sequence[Pool], capacity: Capacity) -> None:
             )
 
 
-def _holds_model(name: str, settings: Settings) -> bool:
-    if name == "score":
-        return settings.segments.scorer in ("probe", "stead")
-    return name == "probe" or (name == "teacher" and settings.teacher.base_url is None)
-
-
-def _size(
-    name: str, names: Sequence[str], models: Sequence[str], settings: Settings, capacity: Capacity
-) -> Pool:
-    asked, alone = getattr(settings.pools, name), len(names) == 1
+def _size(name: str, alone: bool, with_models: set[str], settings: Settings, capacity: Capacity) -> Pool:
+    """Size one pool. `alone` says that no other pool runs beside it."""
+    asked, defaults = getattr(settings.pools, name), POOL_DEFAULTS[name]
     threads, gpus = 1, 0.0
-    if name not in models:
-        cpus = min(1, capacity.node_cpus / 4) if name in ("segment", "index") else 0.025
-        cpus = 1 if alone and name == "index" else cpus
-        most = 1 if name == "allocate" else capacity.cpus
+    if name not in with_models:
+        cpus = min(defaults.cpus, defaults.node_share * capacity.node_cpus)
+        most = defaults.most_actors or capacity.cpus
     elif settings.model.device == "cuda":
-        threads, gpus, most = 2, 1 / len(models), capacity.gpus
-        cpus = min(1, 0.35 * capacity.node_cpus)
+        threads, gpus, most = GPU_THREADS, 1 / len(with_models), capacity.gpus
+        cpus = min(1, SHARED_CPU * capacity.node_cpus)
     else:
         threads = asked.threads or max(
             int(min(asked.cpus or MAX_THREADS, capacity.node_cpus / asked.min_size)), 1
         )
-        # Model pools that run together take turns on the same cores, so each reserves only a share.
-        cpus, most = min(threads, capacity.node_cpus) * (1 if alone else 0.35), capacity.cpus // threads
+        cpus, most = min(threads, capacity.node_cpus) * (1 if alone else SHARED_CPU), capacity.cpus // threads
     gpus = gpus if asked.gpus is None else asked.gpus
     if asked.gpus:
         most = capacity.gpus // asked.gpus
-    # What reserves next to nothing would grow without end on a cluster, so it is bounded there too.
-    bounded = capacity.fixed or (name not in models and name not in ("segment", "index"))
+    bounded = capacity.fixed or not (name in with_models or defaults.grows_with_cluster)
     return Pool(
         name,
         asked.min_size,

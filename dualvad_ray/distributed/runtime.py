@@ -14,7 +14,7 @@ from pathlib import Path
 import ray
 
 from dualvad_ray.config import local_gpus
-from dualvad_ray.distributed import interrupts
+from dualvad_ray.distributed import interrupts, ray_internals
 from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.io.storage import Location
 
@@ -28,6 +28,8 @@ OFFLINE = {
 
 @dataclass(frozen=True)
 class Capacity:
+    """What a machine or a cluster has to offer."""
+
     cpus: float  # now
     gpus: float
     node_cpus: float  # of the smallest node that can work, running or not
@@ -36,6 +38,7 @@ class Capacity:
 
 
 def attaching() -> bool:
+    """Say whether there is a Ray to use, so that none has to be started."""
     return bool(ray.is_initialized() or os.environ.get("RAY_ADDRESS", "local") not in ("", "local"))
 
 
@@ -56,15 +59,12 @@ def connect() -> Iterator[None]:
 def capacity() -> Capacity:
     """Describe the cluster, or the embedded Ray that would start. This starts none."""
     if not attaching():
-        cpus, gpus = ray._private.utils.get_num_cpus(), local_gpus()
+        cpus, gpus = ray_internals.local_cpus(), local_gpus()
         return Capacity(cpus, gpus, cpus, gpus > 0, fixed=True)
     with connect():
         now = ray.cluster_resources()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        config = ray._private.state.state.get_cluster_config()  # The autoscaler's node types, if it has any.
-        nodes += [
-            dict(group.resources) for group in getattr(config, "node_group_configs", ()) if group.max_count
-        ]
+        nodes += ray_internals.autoscaler_node_types()
     node_cpus = min((node["CPU"] for node in nodes if node.get("CPU")), default=1)
     return Capacity(
         now.get("CPU", 0), now.get("GPU", 0), node_cpus, any(node.get("GPU") for node in nodes), False
@@ -72,6 +72,7 @@ def capacity() -> Capacity:
 
 
 def check_output(folder: Location) -> None:
+    """Refuse an output folder that would vanish with a submitted job."""
     if not folder.scheme and "/runtime_resources/" in os.path.realpath(folder.path):
         raise InputError(
             f"{folder} lies in the job's temporary folder, which Ray deletes: give --out an s3:// or gs:// "
@@ -86,13 +87,6 @@ def check_visible(folder: Location) -> None:
             f"the worker on {socket.gethostname()} cannot see {folder}: on a cluster, --out must be "
             "s3://, gs:// or a folder that all nodes share"
         )
-
-
-def quiet(library: str) -> None:
-    """Keep one of Ray's libraries off the terminal. Its own log file still gets everything."""
-    for handler in logging.getLogger(library).handlers:
-        if type(handler).__name__ in ("PlainRayHandler", "StreamHandler"):  # Others may be the user's.
-            handler.setLevel(logging.CRITICAL)
 
 
 @contextlib.contextmanager
@@ -127,23 +121,13 @@ def _embedded() -> Iterator[None]:
 @contextlib.contextmanager
 def offline() -> Iterator[None]:
     """Keep any Ray that starts inside on loopback, with nothing that reports to or asks anything outside."""
-    constants = ray._private.ray_constants
-    # Ray read the switch when it was imported, which may have been before this module was.
-    was_cluster, constants.ENABLE_RAY_CLUSTER = constants.ENABLE_RAY_CLUSTER, False
     token = os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32)
-    tokens = ray._raylet.AuthenticationTokenLoader.instance()
     with tempfile.TemporaryDirectory(prefix="dualvad-") as home:
         # Unless this file is in its home, Ray's head asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
-        tokens.reset_cache()
-        try:
-            with _environment(
-                OFFLINE | {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-            ):
-                yield
-        finally:
-            constants.ENABLE_RAY_CLUSTER = was_cluster
-            tokens.reset_cache()
+        private = {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
+        with _environment(OFFLINE | private), ray_internals.rereading_the_environment():
+            yield
 
 
 @contextlib.contextmanager

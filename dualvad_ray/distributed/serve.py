@@ -12,13 +12,13 @@ from typing import Any
 import ray
 from ray import serve
 from ray.serve import metrics
-from ray.serve._private import replica
 from ray.serve.exceptions import RayServeException
 
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.distributed import interrupts
+from dualvad_ray.distributed.ray_internals import bind_replica_to_loopback, quiet
 from dualvad_ray.distributed.resources import size_replicas
-from dualvad_ray.distributed.runtime import attaching, capacity, connect, quiet
+from dualvad_ray.distributed.runtime import attaching, capacity, connect
 from dualvad_ray.errors import (
     DualVadError,
     InputError,
@@ -37,15 +37,14 @@ APPLICATION = "dualvad"
 
 
 def _keep_on_loopback() -> None:
-    """A replica opens a gRPC port on every address, with no setting to prevent it. One machine needs none."""
+    """On one machine, a replica needs no port that another could reach."""
     if is_loopback(ray.util.get_node_ip_address()):
-        bind = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, address: bind(
-            server, address.replace("[::]", "127.0.0.1")
-        )
+        bind_replica_to_loopback()
 
 
 class Model:
+    """A replica that holds the model and scores the gateway's requests."""
+
     def __init__(self, settings: Settings, threads: int) -> None:
         import torch
 
@@ -59,6 +58,7 @@ class Model:
         self.clips = metrics.Counter("dualvad_clips_probed", "Clips that the model has scored.")
 
     async def call(self, method: str, *arguments: Any) -> Any:
+        """Run a method of `Service`, and stop it early if the client goes away."""
         gone = threading.Event()
 
         def progress(clips: int) -> None:
@@ -81,6 +81,8 @@ class Model:
 
 @serve.ingress()
 class Gateway:
+    """The one deployment that speaks HTTP. It checks each request and passes it to a model replica."""
+
     def __init__(self, model: Any, settings: Settings, identities: dict[str, str], key: bytes | None) -> None:
         _keep_on_loopback()
         self.model, self.api = model, create_api(self._call, settings, identities, key)

@@ -1,16 +1,20 @@
 """The fine-tuning job, on Ray Train."""
 
+import contextlib
 import logging
+from collections import Counter
 from typing import Any
 
 import ray
 
 from dualvad_ray.config import Settings
 from dualvad_ray.distributed import interrupts
-from dualvad_ray.distributed.ledger import forward_logs, watched_ledger
+from dualvad_ray.distributed.agreements import StatusBoard
+from dualvad_ray.distributed.coordinator import Coordinator
+from dualvad_ray.distributed.executor import RayExecutor
+from dualvad_ray.distributed.ray_internals import quiet
 from dualvad_ray.distributed.resources import Pool, size_workers
-from dualvad_ray.distributed.runner import Runner
-from dualvad_ray.distributed.runtime import check_output, check_visible, connect, quiet
+from dualvad_ray.distributed.runtime import check_output, check_visible, connect
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.storage import Location, Where
@@ -28,13 +32,14 @@ def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
     require_extra("train", "deepspeed", "tensorboard")
     folder = TrainingFolder(Location.of(out))
     check_output(folder.root)
-    with Runner() as runner:
-        settings = settings or runner.default_settings()
+    with RayExecutor() as executor:
+        settings = settings or executor.default_settings()
         settings = with_absolute_paths(settings).replace("segments", enabled=False)
         if settings.model.adapter:
             raise SettingsError("training starts from the base model: leave model.adapter unset")
-        lines, pool = lines_in_use(read_qa(qa), settings.train), size_workers(settings, runner.capacity)
-        with claim(folder.root, MANIFEST):
+        lines, pool = lines_in_use(read_qa(qa), settings.train), size_workers(settings, executor.capacity)
+        with claim(folder.root, MANIFEST) as held:
+            folder = TrainingFolder(folder.root, held)
             examples, revision = folder.open(lines, settings)
             if not folder.finished:
                 log.info(
@@ -49,15 +54,22 @@ def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
 
 
 def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: Pool) -> None:
+    """Run the training workers to the end, and show their progress."""
     from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
 
     quiet("ray.train")
     steps = settings.train.epochs * steps_an_epoch(len(examples.train), settings.train)
-    with watched_ledger(ProgressBar("Training", "steps", steps)) as ledger:
+    bar, seen = ProgressBar("Training", "steps", steps), dict[str, int]()
+
+    def show(counts: Counter[str], ended: list[str]) -> None:
+        seen.update(counts)
+        bar.show(seen.get("step", 0), waiting="workers" not in seen)
+
+    with contextlib.closing(Coordinator()) as coordinator, bar, coordinator.watched(show):
         trainer = TorchTrainer(
             _work,
-            train_loop_config={"job": (ray.put(examples), folder, settings, pool.threads, ledger)},
+            train_loop_config={"job": (ray.put(examples), folder, settings, pool.threads, coordinator)},
             scaling_config=ScalingConfig(
                 num_workers=pool.min_size,
                 use_gpu=pool.gpus > 0,
@@ -82,17 +94,18 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
 
 
 def _work(config: dict[str, Any]) -> None:
+    """The loop that Ray Train runs in each worker."""
     import ray.train
     import torch
 
     from dualvad_ray.training.loop import Trainer
 
-    examples, folder, settings, threads, ledger = config["job"]
-    if ray.get(ledger.stopped.remote()):
+    examples, folder, settings, threads, coordinator = config["job"]
+    if coordinator.ask(StatusBoard.error):
         return  # An attempt before this one met an error that trying again cannot cure.
     torch.set_num_threads(threads)
-    forward_logs(ledger)
-    ledger.count.remote("workers", 1)
+    coordinator.forward_logs()
+    coordinator.tell(StatusBoard.count, "workers", 1)
 
     def keep(checkpoint: str) -> None:
         ray.train.report({}, ray.train.Checkpoint.from_directory(checkpoint))
@@ -104,7 +117,7 @@ def _work(config: dict[str, Any]) -> None:
             with checkpoint.as_directory() as local:
                 trainer.resume(local)
             log.info("Resuming after step %d.", trainer.step)
-        trainer.run(keep, lambda step: ledger.reach.remote("done", step))
+        trainer.run(keep, lambda step: coordinator.tell(StatusBoard.reach, "step", step))
     except DualVadError as error:
-        ray.get(ledger.stop.remote(error))
+        coordinator.ask(StatusBoard.stop, error)
         raise

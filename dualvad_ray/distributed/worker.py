@@ -1,123 +1,129 @@
-"""The actor of a pool. It turns a bad video into a failed row, and a bad machine into one clear error."""
+"""The actor of a pool. It runs the units of its pool's stages, and passes all others on."""
 
 import contextlib
-import faulthandler
-import math
 import os
 import pickle
-import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
 
-import ray
-
-from dualvad_ray.config import Settings
-from dualvad_ray.distributed.ledger import forward_logs
+from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
+from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.resources import Pool
 from dualvad_ray.distributed.runtime import check_visible
-from dualvad_ray.errors import DualVadError, StoppedError, VideoError, first_line, is_machine_fault
+from dualvad_ray.distributed.watchdog import Watchdog
+from dualvad_ray.errors import DualVadError, StoppedError, counted, first_line
+from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
-from dualvad_ray.probing.stage import Signals, Stage, Unit
+from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.stage import Signals, Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors, stored_work
 
-StageFactory = Callable[[Location, Settings, Signals], Stage]
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
 
 
+class Task(NamedTuple):
+    """A row of the dataset: one unit of one video."""
+
+    video: CatalogEntry
+    stage: int
+    unit: Unit
+    units: int  # how many the video has under way at this stage
+
+
+def tasks_of(video: CatalogEntry, step: Step) -> list[Task]:
+    return [Task(video, step.stage, unit, len(step.units)) for unit in step.units]
+
+
 class Worker:
-    def __init__(
-        self, stages: Sequence[StageFactory], pool: Pool, folder: Location, settings: Settings, ledger: Any
-    ) -> None:
+    """Whichever worker finishes a video's last unit at a stage sends out its units of the next."""
+
+    def __init__(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> None:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
-        forward_logs(ledger)
-        self.folder, self.settings, self.ledger = folder, settings, ledger
-        signals = Signals(
-            self._beat, lambda counter, amount: ledger.count.remote(counter, amount), self._book_request
+        coordinator.forward_logs()
+        self.pipeline, self.pool, self.folder, self.coordinator = pipeline, pool, folder, coordinator
+        self.limits, self.watchdog = pipeline.settings.job, Watchdog()
+        self.signals = Signals(
+            self.watchdog.beat,
+            lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
+            lambda: coordinator.ask(RequestSchedule.book),
         )
-        self.stages = [make(folder, settings, signals) for make in stages]
-        self.prepared: set[Stage] = set()
+        self._last: tuple[CatalogEntry, VideoWork] | None = None
 
     def __call__(self, row: dict[str, bytes]) -> list[dict[str, bytes]]:
-        units = [pickle.loads(row["unit"])]
+        tasks, for_later_pools = deque([pickle.loads(row["task"])]), []
         try:
-            if ray.get(self.ledger.stopped.remote()):
-                return []
-            for stage in self.stages:
-                units = [following for unit in units for following in self._pass(stage, unit)]
+            while tasks:
+                if self.pipeline.stages[tasks[0].stage].pool != self.pool.name:
+                    for_later_pools.append(tasks.popleft())
+                elif self.coordinator.ask(StatusBoard.error):
+                    return []
+                else:
+                    tasks += self._run(tasks.popleft())
         except DualVadError as error:
-            ray.get(self.ledger.stop.remote(error))
-            return []
+            self.coordinator.ask(StatusBoard.stop, error)
         except OSError as error:
-            ray.get(self.ledger.stop.remote(StoppedError(f"cannot reach the storage: {first_line(error)}")))
-            return []
-        return [{"unit": pickle.dumps(unit)} for unit in units]
+            self.coordinator.ask(
+                StatusBoard.stop, StoppedError(f"cannot reach the storage: {first_line(error)}")
+            )
+        return [{"task": pickle.dumps(task)} for task in for_later_pools]
 
-    def _pass(self, stage: Stage, unit: Unit) -> list[Unit]:
-        task, work = f"{type(stage).__name__} {unit.video.key}", stage.work(unit)
-        if (work / "failed.json").exists():
+    def _run(self, task: Task) -> list[Task]:
+        """Do a unit unless it is done, and return the video's next tasks if it was the last of its stage."""
+        stage, work, key = self.pipeline.stages[task.stage], self._work(task.video), task.video.key
+        name, part = type(stage).__name__, stage.writes.of(task.unit)
+        if failure_of(work) or self.coordinator.ask(CrashRecord.is_suspect, key):
             return []
-        if stage.gathers and not ray.get(self.ledger.arrive.remote(task, unit.number, unit.count)):
-            return []
-        if not stage.output(unit).exists():
-            self._prepare(stage, f"{task} {unit.number} prepare")
-            try:
-                with (
-                    self._attempt(f"{task} {unit.number}", VideoError, "it killed or hung its worker"),
-                    self._watchdog(),
-                ):
-                    stage.run(unit)
-            except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
-                if is_machine_fault(error):
-                    raise StoppedError(f"a worker's machine failed: {first_line(error)}") from error
-                if isinstance(error, DualVadError) and not isinstance(error, VideoError):
-                    raise
-                unit.video.location.parent.info()  # This raises if the storage is to blame.
-                work.fail(
-                    str(error)
-                    if isinstance(error, VideoError)
-                    else f"{type(error).__name__}: {first_line(error)}"
-                )
+        if not work.parts.has(part):
+            self._prepare(stage, task)
+            if not self.coordinator.ask(CrashRecord.begin, attempt := (name, key, task.unit)):
+                if error := self.coordinator.ask(CrashRecord.suspect, name, key, work.name):
+                    raise error
                 return []
-        return stage.following(unit)
+            with self._attempt(attempt, self.limits.stall_seconds), sorting_out_errors(work):
+                self.pipeline.run_unit(work, stage, task.unit)
+            if not work.parts.has(part):
+                return self._end(task.video) if failure_of(work) else []
+        if task.units > 1 and not self.coordinator.ask(Arrivals.is_last, name, key, task.unit, task.units):
+            return []
+        self.coordinator.tell(CrashRecord.came_through, name)
+        step = self.pipeline.next_step(work)
+        return tasks_of(task.video, step) if step else self._end(task.video)
 
-    def _prepare(self, stage: Stage, task: str) -> None:
-        if stage in self.prepared:
+    def _work(self, video: CatalogEntry) -> VideoWork:
+        """Keep the last video's work, with its index and features, since its next unit often follows."""
+        if self._last is None or self._last[0] != video:
+            self._last = video, stored_work(self.folder, video, self.pipeline.settings, self.signals)
+        return self._last[1]
+
+    def _end(self, video: CatalogEntry) -> list[Task]:
+        """Tell the driver that the video is done or has failed. No tasks follow."""
+        self._work(video).shelf.clear()
+        self.coordinator.ask(StatusBoard.end_video, video.key)
+        return []
+
+    def _prepare(self, stage: Stage, task: Task) -> None:
+        """Load a stage's weights. A worker that dies here is never the video's fault."""
+        if stage in self.pipeline.prepared:
             return
         check_visible(self.folder)
-        self.ledger.count.remote("workers", 1)
-        reason = "a worker hung or died, perhaps for lack of memory, while loading weights"
-        with self._attempt(task, StoppedError, reason), self._watchdog(LOADING_FACTOR):
-            stage.prepare()
-        self.prepared.add(stage)
+        self.signals.count("workers", 1)
+        attempt = ("loading", task.stage, task.video.key, task.unit)
+        if not self.coordinator.ask(CrashRecord.begin, attempt):
+            raise StoppedError(
+                "a worker hung or died, perhaps for lack of memory, while loading weights "
+                + counted(self.limits.attempts, "time")
+            )
+        with self._attempt(attempt, LOADING_FACTOR * self.limits.stall_seconds):
+            self.pipeline.prepare(stage)
 
     @contextlib.contextmanager
-    def _attempt(self, task: str, failure: type[DualVadError], reason: str) -> Iterator[None]:
-        """Ray gives a dead worker's unit to a new one for ever. The ledger's count puts an end to that."""
-        if ray.get(self.ledger.begin.remote(task)) > self.settings.job.attempts:
-            raise failure(f"{reason} {self.settings.job.attempts} times")
+    def _attempt(self, attempt: object, stall_seconds: float) -> Iterator[None]:
+        """Run the block under the watchdog, and record that the worker lived through it."""
         try:
-            yield
+            with self.watchdog.allowing(stall_seconds):
+                yield
         finally:
-            self.ledger.end.remote(task)
-
-    @contextlib.contextmanager
-    def _watchdog(self, factor: float = 1) -> Iterator[None]:
-        self.armed, self.limit = -math.inf, factor * self.settings.job.stall_seconds
-        self._beat()
-        try:
-            yield
-        finally:
-            faulthandler.cancel_dump_traceback_later()
-
-    def _beat(self) -> None:
-        """Put off the watchdog. It is faulthandler's, which ends even a process stuck with the GIL held."""
-        if time.monotonic() - self.armed > self.limit / 100:
-            self.armed = time.monotonic()
-            faulthandler.dump_traceback_later(self.limit, exit=True, file=sys.__stderr__ or 2)
-
-    def _book_request(self) -> float | None:
-        teacher = self.settings.teacher
-        return ray.get(
-            self.ledger.book_request.remote(60 / teacher.requests_per_minute, teacher.max_requests)
-        )
+            # This waits, so that the driver has all that the unit counted when the pipeline ends.
+            self.coordinator.ask(CrashRecord.end, attempt)

@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from dualvad_ray.core import timeline
-from dualvad_ray.core.metrics import Counts
 from dualvad_ray.core.ordinal import ordinal_score, severity_profile
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import Case
+from dualvad_ray.evaluation.measures import ScoredStretches, pooled_counts
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.tables import by_video, preferences
+from dualvad_ray.io.tables import preferences
 
 SIGMAS = (0, 16, 40, 80, 160, 320, 640)  # frames
 
 
 def analyse(
-    run: Run | None, cases: Sequence[Case], frame_scores: Callable[[Case, float], np.ndarray], sigma: float
+    run: Run | None,
+    cases: Sequence[Case],
+    frame_scores: Callable[[Case, float], ScoredStretches],
+    sigma: float,
 ) -> dict[str, list[dict[str, Any]]]:
     """Return frame AUC and AP by threshold, by interval, by subset of thresholds and by smoothing width."""
     if run is None or run.settings.probe.scorer != "ordinal":
@@ -27,8 +30,9 @@ def analyse(
             "--analyses needs a run of the ordinal scorer, which stores each threshold's likelihoods"
         )
     thresholds = np.array(run.settings.probe.thresholds)
-    labels = np.concatenate([case.labels for case in cases])
-    clips, steps = by_video(run.clips), by_video(run.timeline)
+    names = {case.name for case in cases}
+    clips = {name: rows.sort_by("frame") for name, rows in run.each_video("clips", videos=names)}
+    steps = dict(run.each_video("timeline", ["clip"], names))
     raw = {case.name: preferences(clips[case.name], run.settings.probe) for case in cases}
     profiles = {name: severity_profile(preference) for name, preference in raw.items()}
 
@@ -40,7 +44,7 @@ def analyse(
                 filled = timeline.fill(source_clip, clips[case.name]["frame"].to_numpy(), of(case.name))
                 case = replace(case, scores=replace(case.scores, raw=filled))
             scores.append(frame_scores(case, width))
-        counts = Counts.of(np.concatenate(scores), labels)
+        counts = pooled_counts(scores)
         values = {"frame_auc": counts.auc(), "frame_ap": counts.average_precision()}
         return {"variant": variant} | {
             name: float(v) if np.isfinite(v) else None for name, v in values.items()

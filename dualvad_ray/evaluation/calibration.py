@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy.special import gammaincinv
 
-from dualvad_ray.core.events import alarm_threshold, alarms
+from dualvad_ray.core.events import alarm_threshold
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.tables import by_video
 
 # With no alarm in H hours, the rate is below 3 / H with 95% confidence.
 ALARMS_FOR_CONFIDENCE = 3
@@ -16,6 +16,8 @@ ALARMS_FOR_CONFIDENCE = 3
 
 @dataclass(frozen=True)
 class Calibration:
+    """An alarm threshold, and the evidence for it."""
+
     threshold: float
     rate: float  # asked for, per hour
     hours: float
@@ -40,10 +42,11 @@ class Calibration:
 
 
 def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
+    """Find the lowest threshold that keeps to the rate on the run's footage, which must all be normal."""
     if not 0 < false_alarms_per_hour < math.inf:
         raise InputError("the rate of false alarms must be above 0")
-    timelines = [steps["score"].to_numpy() for steps in by_video(run.timeline).values()]
-    hours = sum(run.videos["duration"].drop_null().to_pylist()) / 3600
+    run.warn_if_unfinished()
+    hours = run.videos["duration"].drop_null().to_numpy().sum().item() / 3600
     allowed = math.floor(false_alarms_per_hour * hours + 1e-9)
     if allowed < 1:
         raise InputError(
@@ -51,9 +54,9 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
             f"it lasts {hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} "
             f"({ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} to be confident)"
         )
-    threshold = alarm_threshold(timelines, allowed)
+    steps = np.ceil(run.videos["frames"].drop_null().to_numpy() / run.settings.clips.stride).sum()
+    timelines = (rows["score"].to_numpy() for _, rows in run.each_video("timeline", ["score"]))
+    threshold, raised = alarm_threshold(timelines, int(steps), allowed)
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
-    return Calibration(
-        threshold, false_alarms_per_hour, hours, sum(len(alarms(t, threshold)) for t in timelines)
-    )
+    return Calibration(threshold, false_alarms_per_hour, hours, raised)

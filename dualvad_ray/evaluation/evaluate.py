@@ -9,11 +9,12 @@ import numpy as np
 
 from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol
 from dualvad_ray.core import timeline
-from dualvad_ray.core.metrics import Counts, resample_weights
+from dualvad_ray.core.metrics import resample_weights
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.analyses import analyse
+from dualvad_ray.evaluation.baselines import blind_baselines
 from dualvad_ray.evaluation.matching import Case, Matched, match
-from dualvad_ray.evaluation.measures import Measure, Pooled
+from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredStretches
 from dualvad_ray.evaluation.scores import Scores, read_scores
 from dualvad_ray.io.annotations import Annotations, read_annotations
 from dualvad_ray.io.lists import read_list
@@ -28,6 +29,8 @@ VideoScore = Literal["max", "allocated"]
 
 @dataclass(frozen=True)
 class Options:
+    """The choices of `evaluate`, named like its flags."""
+
     dataset: Dataset | None = None
     protocol: Protocol | None = None
     allow_missing: bool = False
@@ -48,15 +51,19 @@ class Options:
             if (value := getattr(self, name)) is not None and not value >= least:  # NaN fails this too.
                 raise InputError(f"{name} cannot be {value}")
 
-    def frame_scores(self, case: Case, sigma: float) -> np.ndarray:
+    def frame_scores(self, case: Case, sigma: float) -> ScoredStretches:
+        """Return a video's scores after smoothing and any of VERA's steps."""
         steps, stride = case.scores.raw, case.scores.stride
         if self.vera_smoothing:  # Its taps are 16 frames apart, whatever the stride of the scores.
-            sampled = timeline.per_frame(steps, stride, case.scores.covered)[::VERA_STRIDE]
+            sampled = timeline.at_frames(steps, stride, np.arange(0, case.scores.covered, VERA_STRIDE))
             steps, stride = timeline.vera_smooth(sampled), VERA_STRIDE
         else:
             steps = timeline.smooth(steps, sigma, stride)
-        scores = timeline.per_frame(steps.round(1) if self.vera_rounding else steps, stride, case.frames)
-        return scores * timeline.position_weights(case.frames) if self.vera_position_weights else scores
+        # Position weights give every frame a score of its own.
+        starts = np.arange(0, case.frames, 1 if self.vera_position_weights else stride)
+        scores = timeline.at_frames(steps.round(1) if self.vera_rounding else steps, stride, starts)
+        weights = timeline.position_weights(case.frames) if self.vera_position_weights else 1
+        return ScoredStretches(case, starts, scores * weights)
 
 
 class Evaluation:
@@ -68,9 +75,7 @@ class Evaluation:
         self.sigma = scores.sigma if options.sigma is None else options.sigma
         # With one video every resample is the same, which would look like certainty.
         weights = resample_weights(len(cases), options.resamples if len(cases) > 1 else 0)
-        self.pooled = pooled = Pooled(
-            cases, [options.frame_scores(case, self.sigma) for case in cases], weights
-        )
+        self.pooled = pooled = Pooled([options.frame_scores(case, self.sigma) for case in cases], weights)
 
         self.threshold, self.threshold_from = options.threshold, "given"
         if self.threshold is None and scores.run and scores.run.settings.events.threshold is not None:
@@ -112,8 +117,8 @@ def evaluate(
         "protocol": protocol,
         "videos": len(matched.cases),
         "abnormal_videos": int(pooled.abnormal.sum()),
-        "frames": len(pooled.labels),
-        "positive_frames": int(pooled.labels.sum()),
+        "frames": pooled.frames,
+        "positive_frames": pooled.positive_frames,
         "videos_left_out": len(matched.left_out),
         "left_out": matched.left_out,
         "unlabelled": matched.unlabelled,
@@ -133,7 +138,7 @@ def evaluate(
             for c, a in zip(matched.cases, pooled.video_aucs(), strict=True)
             if np.isfinite(a)
         },
-        "baselines": _baselines(pooled),
+        "baselines": blind_baselines(matched.cases),
     }
     if compare is not None:
         other = Evaluation(second, truth, other_cases, chosen).measures
@@ -149,6 +154,7 @@ def evaluate(
 
 
 def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
+    """Return the measures as the plain values, intervals and reasons that `evaluate` gives."""
     return {name: measure.number for name, measure in measures.items()} | {
         "intervals": {name: measure.interval for name, measure in measures.items()},
         "undefined": {
@@ -178,7 +184,7 @@ def _shared(first: Matched, second: Matched, options: Options) -> tuple[Matched,
 
 def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
     if options.video_score == "max":
-        return np.array([scores.max() for scores in pooled.by_case])
+        return np.array([video.scores.max() for video in pooled.videos])
     if any(case.scores.allocated is None for case in pooled.cases):
         raise InputError(
             "only a run made with --config fast and allocation.video_frames has allocated scores"
@@ -187,24 +193,9 @@ def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
 
 
 def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:
+    """Return each video's length in hours, or None if a frame rate is not known."""
     fps = options.fps or DATASET_FPS.get(annotations.dataset, np.nan)
     seconds = np.array(
         [case.frames / fps if case.scores.times is None else case.scores.times[-1] for case in cases]
     )
     return seconds / 3600 if np.isfinite(seconds).all() else None
-
-
-def _baselines(pooled: Pooled) -> dict[str, dict[str, float | None]]:
-    """What can be had on the same videos without looking at a pixel."""
-    blind = {
-        "constant": lambda case: np.zeros(case.frames),
-        "inverse_length": lambda case: np.full(case.frames, 1 / case.frames),
-        "video_label_and_position": lambda case: bool(case.spans) * timeline.position_weights(case.frames),
-    }
-    results = {}
-    for name, scores in blind.items():
-        counts = Counts.of(np.concatenate([scores(case) for case in pooled.cases]), pooled.labels)
-        values = (counts.auc(), counts.average_precision(), counts.trapezoid_pr_area())
-        names = ("frame_auc", "frame_ap", "frame_pr_auc_trapezoid")
-        results[name] = {n: float(v) if np.isfinite(v) else None for n, v in zip(names, values, strict=True)}
-    return results

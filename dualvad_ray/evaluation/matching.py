@@ -7,11 +7,9 @@ import numpy as np
 
 from dualvad_ray.config.schema import Protocol
 from dualvad_ray.errors import InputError, some
-from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores
+from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
 from dualvad_ray.io.annotations import Annotations, Label
 from dualvad_ray.io.names import Names
-
-MAX_FRAMES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -25,16 +23,20 @@ class Case:
     spans: list[tuple[int, int]]
     category: str | None
 
-    @property
-    def labels(self) -> np.ndarray:
-        labels = np.zeros(self.frames, bool)
-        for start, end in self.spans:
-            labels[start:end] = True
-        return labels
+    def abnormal_before(self, frames: np.ndarray) -> np.ndarray:
+        """Count the abnormal frames before each of these. Events may overlap."""
+        edges, counts = [0], [0]
+        for start, end in sorted(self.spans):
+            if end > (start := max(start, edges[-1])):
+                edges += [start, end]
+                counts += [counts[-1], counts[-1] + end - start]
+        return np.interp(frames, edges, counts).round().astype(int)
 
 
 @dataclass(frozen=True)
 class Matched:
+    """The videos that can be evaluated, and those that cannot."""
+
     cases: list[Case]
     left_out: dict[str, str]  # annotated videos without usable scores, and why
     unlabelled: list[str]  # scored videos that were not asked for
@@ -47,15 +49,16 @@ def match(
     protocol: Protocol,
     allow_missing: bool,
 ) -> Matched:
-    wanted = _wanted(scores, annotations, listed)
+    """Find the scores of each listed or annotated video. Unless `allow_missing`, all must have some."""
     names = Names([*scores.videos, *scores.failed])
+    wanted = _wanted(scores, names, annotations, listed)
     found = {name: names.find(name) for name in wanted}
     claims = defaultdict(list)
     for name, candidates in found.items():
         for candidate in candidates:
             claims[candidate].append(name)
 
-    cases, left_out = [], {}
+    cases, left_out, loaded = [], {}, scores.load(claims.keys() - scores.failed.keys())
     for name, (label, listed_frames) in wanted.items():
         candidates = found[name]
         if not candidates:
@@ -67,7 +70,7 @@ def match(
         elif candidates[0] in scores.failed:
             left_out[name] = f"failed ({scores.failed[candidates[0]]})"
         else:
-            video = scores.videos[candidates[0]]
+            video = loaded[candidates[0]]
             frames, problem = _length(video, label, listed_frames, annotations.in_seconds)
             if problem:
                 left_out[name] = problem
@@ -83,20 +86,30 @@ def match(
         reasons = "; ".join(f"{len(videos)} {kind}: {some(videos)}" for kind, videos in by_reason.items())
         advice = ". Use --allow-missing to go on without them" if cases else ""
         raise InputError(f"{len(left_out)} of {len(wanted)} videos cannot be evaluated. {reasons}{advice}")
-    if sum(case.frames for case in cases) > MAX_FRAMES:
-        raise InputError(f"at most {MAX_FRAMES} frames can be evaluated at once")
+    check_frames(sum(case.frames for case in cases))
     # In one order whatever the files', so that resampling gives the same intervals.
     cases.sort(key=lambda case: case.annotated_as.casefold().rpartition("/")[2])
     return Matched(cases, left_out, [name for name in scores.videos if name not in claims])
 
 
 def _wanted(
-    scores: Scores, annotations: Annotations, listed: dict[str, int | None] | None
+    scores: Scores, scored_names: Names, annotations: Annotations, listed: dict[str, int | None] | None
 ) -> dict[str, tuple[Label, int | None]]:
     """Return the listed videos, or else the annotated ones and the normal ones left implicit."""
-    names = Names(annotations.labels)
+    written = Names(annotations.labels)
+
+    def label_of(video: str) -> Label | None:
+        """A label whose path picks the scores of another video of this name is not this one's."""
+        own = set(scored_names.find(video))
+        found = [name for name in written.find(video) if not own or own & set(scored_names.find(name))]
+        if len(found) > 1:
+            raise InputError(f"{video} could be any of {', '.join(found)} in {annotations.file}")
+        return (
+            annotations.labels[found[0]] if found else Label() if annotations.normal_by_name(video) else None
+        )
+
     if listed is not None:
-        labels = {name: annotations.label_of(names, name) for name in listed}
+        labels = {name: label_of(name) for name in listed}
         unknown = [name for name, label in labels.items() if label is None]
         if unknown and annotations.dataset != "custom":
             raise InputError(f"{annotations.file} does not annotate these listed videos: {some(unknown)}")
@@ -106,10 +119,8 @@ def _wanted(
         name: (label, None) for name, label in annotations.labels.items()
     }
     if all(label.intervals for label in annotations.labels.values()):  # The file names abnormal videos only.
-        scored = [*scores.videos, *scores.failed]
-        lookup = Names(scored)
-        annotated = {name for written in annotations.labels for name in lookup.find(written)}
-        for name in scored:
+        annotated = {name for label in annotations.labels for name in scored_names.find(label)}
+        for name in (*scores.videos, *scores.failed):
             if name not in annotated and annotations.dataset == "custom":
                 wanted[name] = (Label(), None)
             elif name not in annotated and annotations.normal_by_name(name):
@@ -131,6 +142,7 @@ def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bo
 
 
 def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | None:
+    """Return when each frame is shown, if the annotations are in seconds and the scores say."""
     if not annotations.in_seconds or video.times is None or video.frames is None:
         return None
     return np.interp(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -21,6 +22,8 @@ POOLED: dict[str, Callable[[Counts], np.ndarray]] = {
 
 @dataclass(frozen=True)
 class Measure:
+    """A metric's value, and its values on the resampled videos."""
+
     value: float  # NaN if undefined
     samples: np.ndarray
     why_undefined: str
@@ -38,22 +41,43 @@ class Measure:
         return Measure(self.value - other.value, self.samples - other.samples, self.why_undefined)
 
 
-class Pooled:
-    """The frames of all videos in one row, with their scores and labels."""
+class ScoredStretches:
+    """A video's frames, in stretches that share one score. Nothing is kept for each frame."""
 
-    def __init__(self, cases: Sequence[Case], scores: Sequence[np.ndarray], weights: np.ndarray) -> None:
-        self.cases, self.by_case, self.weights = cases, scores, weights
-        self.case_labels = [case.labels for case in cases]
-        self.scores, self.labels = np.concatenate(scores), np.concatenate(self.case_labels)
-        self.video = np.repeat(np.arange(len(cases)), [case.frames for case in cases])
-        self.abnormal = np.array([bool(case.spans) for case in cases])
-        self.counts = Counts.of(self.scores, self.labels)
-        self._resampler = CountsByVideo(self.scores, self.labels, self.video, len(cases))
+    def __init__(self, case: Case, starts: np.ndarray, scores: np.ndarray) -> None:
+        self.case, self.starts, self.scores = case, starts, scores
+        bounds = np.append(starts, case.frames)
+        self.positive = np.diff(case.abnormal_before(bounds)).astype(np.int32)
+        self.negative = np.diff(bounds).astype(np.int32) - self.positive
+
+
+def pooled_counts(videos: Sequence[ScoredStretches]) -> Counts:
+    return Counts.of(*_joined(videos))
+
+
+def _joined(videos: Sequence[ScoredStretches]) -> list[np.ndarray]:
+    columns = ("scores", "positive", "negative")
+    return [np.concatenate([getattr(video, column) for video in videos]) for column in columns]
+
+
+class Pooled:
+    """The frames of all videos together, with the resamples of videos that intervals come from."""
+
+    def __init__(self, videos: Sequence[ScoredStretches], weights: np.ndarray) -> None:
+        self.videos, self.weights, self.cases = videos, weights, [video.case for video in videos]
+        self.abnormal = np.array([bool(case.spans) for case in self.cases])
+        self.counts = pooled_counts(videos)
+        self.positive_frames = int(self.counts.positive.sum())
+        self.frames = self.positive_frames + int(self.counts.negative.sum())
+        numbers = np.repeat(np.arange(len(videos), dtype=np.int32), [len(video.scores) for video in videos])
+        scores, positive, negative = _joined(videos)
+        self._resampler = CountsByVideo(scores, positive, negative, numbers, len(videos))
         # The videos that hold abnormal frames, and those that hold normal ones.
-        self._holders = np.array([(labels.any(), not labels.all()) for labels in self.case_labels]).T
-        self._one_sided = "every frame is abnormal" if self.labels.any() else "no frame is abnormal"
+        self._holders = np.array([(video.positive.any(), video.negative.any()) for video in videos]).T
+        self._one_sided = "every frame is abnormal" if self.positive_frames else "no frame is abnormal"
 
     def frame_measures(self) -> dict[str, Measure]:
+        """Return the measures that rank frames, by the names that `evaluate` gives them."""
         resampled = self._resampler.weighted(self._weights_given(*self._holders))
         measures = {
             n: Measure(float(of(self.counts)), of(resampled), self._one_sided) for n, of in POOLED.items()
@@ -66,12 +90,12 @@ class Pooled:
         }
 
     def video_aucs(self) -> np.ndarray:
-        return np.array([Counts.of(*pair).auc() for pair in zip(self.by_case, self.case_labels, strict=True)])
+        return np.array([pooled_counts([video]).auc() for video in self.videos])
 
     def auc_within(self, chosen: np.ndarray) -> Measure:
-        frames = chosen[self.video]
-        value = Counts.of(self.scores[frames], self.labels[frames]).auc() if frames.any() else np.nan
-        why = "these videos have no normal frame" if frames.any() else "no video is abnormal"
+        """Return the frame AUC within the videos for which `chosen` is true."""
+        value = pooled_counts(list(compress(self.videos, chosen))).auc() if chosen.any() else np.nan
+        why = "these videos have no normal frame" if chosen.any() else "no video is abnormal"
         weights = self._weights_given(*(self._holders & chosen)) * chosen
         return Measure(float(value), self._resampler.weighted(weights).auc(), why)
 
@@ -81,29 +105,29 @@ class Pooled:
         return {str(name): self.auc_within(categories == name) for name in sorted(set(categories) - {""})}
 
     def video_auc(self, video_scores: np.ndarray) -> Measure:
-        videos = len(self.cases)
-        resampled = CountsByVideo(video_scores, self.abnormal, np.arange(videos), videos).weighted(
-            self._weights_given(self.abnormal, ~self.abnormal)
+        videos, sides = len(self.cases), (self.abnormal, ~self.abnormal)
+        resampled = CountsByVideo(video_scores, *sides, np.arange(videos), videos).weighted(
+            self._weights_given(*sides)
         )
         why = "every video is abnormal" if self.abnormal.any() else "no video is abnormal"
-        return Measure(float(Counts.of(video_scores, self.abnormal).auc()), resampled.auc(), why)
+        return Measure(float(Counts.of(video_scores, *sides).auc()), resampled.auc(), why)
 
     def threshold_at_false_rate(self) -> float:
         """Return the lowest score that flags at most 1% of normal frames; above all scores if none does."""
-        levels = np.unique(self.scores)[::-1]
+        levels = np.unique(np.concatenate([video.scores for video in self.videos]))[::-1]
         flagged = self.counts.threshold_level(FALSE_POSITIVE_RATE)
         return float(levels[flagged - 1] if flagged else np.nextafter(levels[0], np.inf))
 
     def event_measures(self, threshold: float, hours: np.ndarray | None) -> dict[str, Measure]:
         """An event is found if an alarm overlaps it. An alarm is false if it overlaps no event."""
         found, events, false = np.zeros((3, len(self.cases)))
-        for at, (case, scores, labels) in enumerate(
-            zip(self.cases, self.by_case, self.case_labels, strict=True)
-        ):
-            flagged, abnormal_before = scores >= threshold, np.append(0, labels.cumsum())
-            found[at] = sum(flagged[start:end].any() for start, end in case.spans)
-            events[at] = len(case.spans)
-            false[at] = (np.diff(abnormal_before[runs(flagged)]) == 0).sum()
+        for at, video in enumerate(self.videos):
+            alarms = np.append(video.starts, video.case.frames)[runs(video.scores >= threshold)]
+            found[at] = sum(
+                ((alarms[:, 0] < end) & (alarms[:, 1] > start)).any() for start, end in video.case.spans
+            )
+            events[at] = len(video.case.spans)
+            false[at] = (np.diff(video.case.abnormal_before(alarms)) == 0).sum()
         unknown = "the frame rate is unknown: give --fps"
         return {
             "event_recall": self._share(found, events, "there are no events"),

@@ -2,10 +2,12 @@
 
 from array import array
 from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.parquet import is_parquet, read_parquet
@@ -16,6 +18,7 @@ from dualvad_ray.io.text import read_text, table_rows
 
 COLUMNS = ("video", "frame", "score")
 PAPER_STRIDE, PAPER_SIGMA = 16, 160.0
+MAX_FRAMES = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -36,40 +39,56 @@ class VideoScores:
 
 @dataclass(frozen=True)
 class Scores:
+    """A set of scored videos. A run may be far larger than its annotations, so scores are read on demand."""
+
     source: Location
-    videos: dict[str, VideoScores]
+    videos: Collection[str]
+    load: Callable[[Collection[str]], Mapping[str, VideoScores]]  # It gives at least the named videos.
     sigma: float  # the smoothing that belongs to them, in frames
     failed: dict[str, str] = field(default_factory=dict)
     run: Run | None = None
 
 
 def read_scores(source: Where) -> Scores:
+    """Open a run, a table of frame scores or a folder of Probe-VAD's files, whichever it is."""
     location = Location.of(source)
     if _is_run(location):
         return run_scores(Run(location))
     files = [n for n in location.files() if n.lower().endswith(".json")] if location.is_folder() else []
     if files := [name for name in files if not name.rpartition("/")[2].startswith(".")]:
         videos = {name[:-5]: _read_json(location / name) for name in files}
-        return Scores(location, _with_shared_stride(videos, PAPER_STRIDE), PAPER_SIGMA)
+        videos = _with_shared_stride(videos, PAPER_STRIDE)
+        return Scores(location, videos.keys(), lambda names: videos, PAPER_SIGMA)
     if location.is_folder() and not any(name.lower().endswith(".parquet") for name in location.files()):
         raise InputError(f"{location} holds no run, no Parquet files and no Probe-VAD JSON files")
     columns = _parquet_columns(location) if is_parquet(location) else _csv_columns(location)
     if not columns:
         raise InputError(f"{location} holds no scores")
     videos = {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}
-    return Scores(location, _with_shared_stride(videos, 1), 0)
+    videos = _with_shared_stride(videos, 1)
+    return Scores(location, videos.keys(), lambda names: videos, 0)
 
 
 def run_scores(run: Run) -> Scores:
-    rows, videos = {row["video"]: row for row in run.videos.to_pylist()}, {}
-    for name, steps in by_video(run.timeline).items():
-        row = rows[name]
-        times = np.append(steps["time"].to_numpy(), row["duration"])
-        stride = run.settings.clips.stride
-        videos[name] = VideoScores(
-            steps["raw"].to_numpy(), stride, row["frames"], times, row["allocated_score"]
-        )
-    return Scores(run.folder, videos, run.settings.timeline.sigma, run.failed, run)
+    scored, stride = run.videos.filter(pc.field("status") != "failed"), run.settings.clips.stride
+
+    def load(names: Collection[str]) -> dict[str, VideoScores]:
+        wanted = scored.filter(pc.field("video").isin(pa.array(names, pa.string())))
+        check_frames(pc.sum(wanted["frames"], min_count=0).as_py())
+        rows, videos = {row["video"]: row for row in wanted.to_pylist()}, {}
+        for name, steps in run.each_video("timeline", ["time", "raw"], names):
+            row, raw = rows[name], np.array(steps["raw"])
+            times = np.append(steps["time"].to_numpy(), row["duration"])
+            videos[name] = VideoScores(raw, stride, row["frames"], times, row["allocated_score"])
+        return videos
+
+    run.warn_if_unfinished()
+    return Scores(run.folder, scored["video"].to_pylist(), load, run.settings.timeline.sigma, run.failed, run)
+
+
+def check_frames(frames: int) -> None:
+    if frames > MAX_FRAMES:
+        raise InputError(f"at most {MAX_FRAMES} frames can be evaluated at once: narrow them with --list")
 
 
 def _is_run(folder: Location) -> bool:

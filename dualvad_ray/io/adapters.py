@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from dualvad_ray.io.storage import Location, Where, read_manifest
+from dualvad_ray.io.manifest import read_manifest
+from dualvad_ray.io.storage import Location, Where
 
 FORMAT_VERSION = 1
 MANIFEST = "dualvad.json"
@@ -21,6 +22,7 @@ def adapter_manifest(folder: Where) -> dict[str, Any]:
 
 @contextlib.contextmanager
 def adapter_on_disk(folder: Where) -> Iterator[Path]:
+    """Give a local folder with the adapter's files, which are fetched if they are on an object store."""
     location = Location.of(folder)
     if not location.scheme:
         yield Path(location.path)

@@ -2,13 +2,15 @@
 
 import logging
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dualvad_ray.config.schema import Dataset, Protocol
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.names import Names, looks_like_a_file, stem, without_suffix
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.names import assign, looks_like_a_file, stem, without_suffix
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.text import (
     MAX_FRAME_DIGITS,
@@ -38,6 +40,8 @@ UCF_NAME = re.compile(r"([a-z]+|normal_videos_?)\d+_x264")
 
 @dataclass
 class Label:
+    """What an annotation file says about one video."""
+
     intervals: list[tuple[float, float]] = field(default_factory=list)  # as written; none for a normal video
     category: str | None = None
     frames: int | None = None
@@ -45,6 +49,8 @@ class Label:
 
 @dataclass(frozen=True)
 class Annotations:
+    """An annotation file: the labels, by each video's name as the file spells it."""
+
     file: Where
     dataset: Dataset
     labels: dict[str, Label]
@@ -74,12 +80,11 @@ class Annotations:
             ]
         return [(max(start, 0), min(end, frames)) for start, end in spans if max(start, 0) < min(end, frames)]
 
-    def label_of(self, names: Names, video: str) -> Label | None:
-        """Look one video up. `names` is `Names(self.labels)`, built once by the caller."""
-        found = names.find(video)
-        if len(found) > 1:
-            raise InputError(f"{video} could be any of {', '.join(found)} in {self.file}")
-        return self.labels[found[0]] if found else Label() if self.normal_by_name(video) else None
+    def labels_for(self, videos: Collection[CatalogEntry]) -> dict[str, Label]:
+        """Return, by name, the label of each video that has one. A label's path picks its file."""
+        normal = {video.name: Label() for video in videos if self.normal_by_name(video.name)}
+        picked = assign(self.labels, videos, self.file)
+        return normal | {video: self.labels[written] for video, written in picked.items()}
 
 
 def read_annotations(file: Where, dataset: Dataset | None = None) -> Annotations:
@@ -96,6 +101,7 @@ def read_annotations(file: Where, dataset: Dataset | None = None) -> Annotations
 
 
 def _dataset_of(stems: list[str]) -> Dataset:
+    """Tell the dataset from the way its videos are named."""
     if all(UCF_NAME.fullmatch(name) for name in stems):
         return "ucf_crime"
     if all("_label_" in name for name in stems):
@@ -162,6 +168,7 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
 
 
 def _add(label: Label, start: float, end: float, file: Where, line: int) -> None:
+    """Add an event to a label. UCF-Crime writes -1 -1 for none."""
     if (start, end) == (-1, -1):
         return
     if not 0 <= start <= end:

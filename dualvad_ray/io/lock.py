@@ -7,10 +7,12 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import filelock
 
 from dualvad_ray.errors import InputError, StoppedError
+from dualvad_ray.io.shards import SPARE
 from dualvad_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
@@ -21,16 +23,34 @@ EXPIRE_SECONDS = 20.0
 SETTLE_SECONDS = 1.0
 
 
+@dataclass(frozen=True)
+class Claim:
+    """The right to write to a folder. A lock on a disk cannot be lost, but a lease on an object store can."""
+
+    lease: Location | None = None
+    holder: str = ""
+
+    def check(self) -> None:
+        """Call this before publishing. It stops a job that stalled so long that another took its folder."""
+        if self.lease is None:
+            return
+        if _holder(self.lease) != self.holder:
+            raise StoppedError(
+                f"this job stalled, and another has taken over {self.lease.parent}: nothing was published"
+            )
+        _renew(self.lease, self.holder)  # A job that is waiting for the lease to lapse sees that it has not.
+
+
 @contextlib.contextmanager
-def claim(folder: Location, manifest: str) -> Iterator[None]:
+def claim(folder: Location, manifest: str) -> Iterator[Claim]:
     """Hold a folder that is new, empty or ours (it has `manifest`). The claim ends with the process."""
     if folder.exists() and not (folder / manifest).exists():
         if not folder.is_folder():
             raise InputError(f"{folder} is a file; --out takes a folder")
-        if any(not name.startswith(".") for name in folder.files()):
+        if any(not name.startswith((".", f"{SPARE}/")) for name in folder.files()):
             raise InputError(f"{folder} holds other files and no {manifest}: choose an empty or new folder")
-    with (_lease if folder.scheme else _file_lock)(folder / LOCK):
-        yield
+    with (_lease if folder.scheme else _file_lock)(folder / LOCK) as held:
+        yield held
 
 
 def _busy(file: Location) -> InputError:
@@ -38,7 +58,7 @@ def _busy(file: Location) -> InputError:
 
 
 @contextlib.contextmanager
-def _file_lock(file: Location) -> Iterator[None]:
+def _file_lock(file: Location) -> Iterator[Claim]:
     lock = filelock.FileLock(file.path, blocking=False)
     try:
         os.makedirs(file.parent.path, exist_ok=True)
@@ -48,38 +68,54 @@ def _file_lock(file: Location) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"cannot write to {file.parent}: {error.strerror}") from error
     try:
-        yield
+        yield Claim()
     finally:
         lock.release()
 
 
 @contextlib.contextmanager
-def _lease(file: Location) -> Iterator[None]:
+def _lease(file: Location) -> Iterator[Claim]:
     """Object stores have no locks, so the holder keeps rewriting a file. No clocks are compared."""
-    if file.exists():
+    if seen := _content(file):
         log.info("Checking that the job which last held %s has ended.", file.parent)
-        seen, deadline = file.read(), time.monotonic() + EXPIRE_SECONDS
-        while time.monotonic() < deadline and file.exists():
-            if file.read() != seen:
-                raise _busy(file)
+        deadline = time.monotonic() + EXPIRE_SECONDS
+        while time.monotonic() < deadline and seen:
             time.sleep(SETTLE_SECONDS)
-    mine = uuid.uuid4().hex.encode()
-    file.write(mine)
+            if (now := _content(file)) not in (seen, ""):
+                raise _busy(file)
+            seen = now
+    held, done = Claim(file, uuid.uuid4().hex), threading.Event()
+    _renew(file, held.holder)
     time.sleep(SETTLE_SECONDS)  # Of two drivers that start together, the later writer wins.
-    if file.read() != mine:
+    if _holder(file) != held.holder:
         raise _busy(file)
-    done = threading.Event()
 
-    def renew() -> None:
+    def keep() -> None:
         while not done.wait(RENEW_SECONDS):
-            with contextlib.suppress(StoppedError):
-                file.write(uuid.uuid4().hex.encode())
+            with contextlib.suppress(StoppedError, OSError):  # The job itself finds out when it publishes.
+                held.check()
 
-    thread = threading.Thread(target=renew, daemon=True)
+    thread = threading.Thread(target=keep, daemon=True)
     thread.start()
     try:
-        yield
+        yield held
     finally:
         done.set()
         thread.join()
-        file.delete()
+        if _holder(file) == held.holder:
+            file.delete()
+
+
+def _renew(lease: Location, holder: str) -> None:
+    lease.write(f"{holder} {uuid.uuid4().hex}".encode())
+
+
+def _holder(lease: Location) -> str:
+    return _content(lease).partition(" ")[0]
+
+
+def _content(lease: Location) -> str:
+    try:
+        return lease.read().decode(errors="replace")
+    except FileNotFoundError:
+        return ""

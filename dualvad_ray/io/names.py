@@ -1,9 +1,18 @@
 """Match the many spellings of a video's name: in lists, annotations, score files and on disk."""
 
+import contextlib
+import logging
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+
+from dualvad_ray.errors import InputError, some
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.storage import Location
+
+log = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = (
     *(".3gp", ".264", ".265", ".asf", ".avi", ".dav", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v"),
@@ -46,7 +55,54 @@ class Names:
         return [candidate for candidate, fit in zip(candidates, fits, strict=True) if fit == max(fits)]
 
 
+def names_another_file(written: str, uri: str) -> bool:
+    """Say whether a written path, of which only the file name fits the video at `uri`, leads to another.
+
+    Datasets' lists name folders that do not exist, so folders that differ prove nothing alone. But if
+    `day 1/gate.mp4` is there beside `day 2/gate.mp4`, it cannot mean that one.
+    """
+    if _fit(written, uri)[0] == len(_parts(written)):
+        return False
+    video, path = Location.of(uri), written.replace("\\", "/")
+    path += "" if looks_like_a_file(path) else video.name.removeprefix(without_suffix(video.name))
+    folder = video.parent
+    with contextlib.suppress(OSError, ValueError):  # What people write may be no valid path at all.
+        while folder.path not in ("", "/") and not (video.scheme and path.startswith("/")):
+            if (other := folder / path).info().is_file:
+                return not video.exists() or fingerprint(other) != fingerprint(video)
+            folder = folder.parent
+    return False
+
+
+def assign(written: Iterable[str], videos: Iterable[CatalogEntry], file: object) -> dict[str, str]:
+    """Return, by video name, the name in `file` that picks that video. A written path picks its file.
+
+    A name that fits several videos is refused, unless they hold the same. So are two names for one video.
+    """
+    by_uri = {video.uri: video for video in videos}
+    uris, picked_by = Names(by_uri), defaultdict(list)
+    for name in written:
+        fitting = [by_uri[uri] for uri in uris.find(name) if not names_another_file(name, uri)]
+        if len({video.content or video.key for video in fitting}) > 1:
+            if _fit(name, fitting[0].uri)[0] == 1 < len(_parts(name)):
+                log.warning("%s in %s is ignored: no video of that name lies in that folder.", name, file)
+                continue
+            raise InputError(
+                f"{name} in {file} could be any of {some(video.name for video in fitting)}: "
+                "write it with its folder"
+            )
+        for video in fitting:
+            picked_by[video].append(name)
+    assigned = {}
+    for video, names in picked_by.items():
+        if len(best := Names(names).find(video.uri)) > 1:
+            raise InputError(f"{video.name} could be any of {some(best)} in {file}")
+        assigned[video.name] = best[0]
+    return assigned
+
+
 def _fit(wanted: str, name: str) -> tuple[int, bool, bool]:
+    """Return how well two names of one stem agree: in how many parts, in their extension, and exactly."""
     ours, theirs = _parts(wanted)[::-1], _parts(name)[::-1]
     folders = 1
     while folders < min(len(ours), len(theirs)) and ours[folders] == theirs[folders]:

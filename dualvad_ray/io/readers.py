@@ -11,9 +11,12 @@ from PIL import Image
 
 from dualvad_ray.config.schema import VideoSettings
 from dualvad_ray.errors import VideoError, first_line, require_extra
-from dualvad_ray.io.video import Source, Video
+from dualvad_ray.io.parts import Part, as_arrays
+from dualvad_ray.io.video import Source, Video, VideoIndex
 
 T = TypeVar("T")
+
+INDEX = Part("index.npz", as_arrays(VideoIndex))  # With it, a video opens without being read through.
 
 
 class DecordVideo(Video):

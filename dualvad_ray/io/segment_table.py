@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from dualvad_ray.errors import VideoError, some
-from dualvad_ray.io.names import Names
+from dualvad_ray.io.names import Names, names_another_file
 from dualvad_ray.io.parquet import is_parquet, read_parquet
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.text import Row, read_text, table_rows
@@ -14,6 +14,8 @@ COLUMNS = ("video", "start frame", "end frame", "score")
 
 
 class SegmentTable:
+    """The rows of such a table, by the video's name as the table spells it."""
+
     def __init__(self, file: Where) -> None:
         if is_parquet(file):
             records = enumerate(read_parquet(file, COLUMNS).to_pylist(), 1)
@@ -28,9 +30,13 @@ class SegmentTable:
             self.rows[row.cells["video"]].append((start, end, row.number("score")))
         self.names = Names(self.rows)
 
-    def scores(self, video: str, segments: np.ndarray) -> list[float]:
+    def names_for(self, video: str, uri: str | None = None) -> list[str]:
+        """Return the names in the table that fit a video best. `uri` is its file, if it has one."""
+        return [name for name in self.names.find(uri or video) if not (uri and names_another_file(name, uri))]
+
+    def scores(self, video: str, segments: np.ndarray, uri: str | None = None) -> list[float]:
         """Give each segment the highest score among the rows that overlap it."""
-        names = self.names.find(video)
+        names = self.names_for(video, uri)
         if len(names) != 1:
             raise VideoError(
                 f"{self.file} has {'rows for ' + some(names) if names else 'no rows for this video'}"

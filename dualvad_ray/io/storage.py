@@ -1,22 +1,27 @@
 """Paths on a local disk, S3 or Google Cloud Storage, with atomic writes."""
 
 import contextlib
+import itertools
 import json
 import os
 import posixpath
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
-from pydantic import ValidationError
 
-from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, StoppedError, first_line
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS_AT_ONCE = 16
 
 
 @cache
@@ -46,6 +51,7 @@ class Location:
 
     @classmethod
     def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
+        """Make a location of a path, or of an s3:// or gs:// address."""
         if isinstance(where, Location):
             return where
         text = os.fspath(where).removeprefix("file://")
@@ -97,6 +103,15 @@ class Location:
         except UnicodeDecodeError as error:
             raise InputError(f"the path {error.object!r} is not UTF-8 text: rename it") from error
 
+    def same_date(self, first: int, second: int) -> bool:
+        """Compare two of this file's dates, in nanoseconds. An object store may round one to the second."""
+        return abs(first - second) < (10**9 if self.scheme else 1)
+
+    def folders(self) -> list[str]:
+        """Return the names of the folders directly in this one."""
+        found = self.filesystem.get_file_info(fs.FileSelector(self.path, allow_not_found=True))
+        return sorted(info.base_name for info in found if info.type == fs.FileType.Directory)
+
     def open(self) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.path)
 
@@ -140,6 +155,16 @@ class Location:
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=2).encode() + b"\n")
 
+    def move_to(self, target: "Location") -> None:
+        """Move this file within its disk or bucket. Its date becomes the time of the move."""
+        try:
+            if not self.scheme:
+                os.makedirs(target.parent.path, exist_ok=True)
+                os.utime(self.path)
+            self.filesystem.move(self.path, target.path)
+        except OSError as error:
+            raise StoppedError(f"cannot move {self}: {first_line(error)}") from error
+
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         with contextlib.suppress(FileNotFoundError):
@@ -152,24 +177,12 @@ class Location:
 Where = str | os.PathLike[str] | Location
 
 
-def read_manifest(file: Location, kind: str, version: int, needs: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Read the JSON file that describes a stored run, QA set or adapter, which must have the keys `needs`."""
-    if not file.exists():
-        raise InputError(f"{file.parent} is not {kind}: it has no {file.name}")
-    manifest = file.read_json()
-    found = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if not isinstance(found, int):
-        raise InputError(f"{file} has no format_version, so {file.parent} is not {kind}")
-    if found > version:
-        raise InputError(
-            f"{file.parent} has format version {found}, and this release reads up to {version}: "
-            "upgrade dualvad-ray"
-        )
-    if missing := [key for key in needs if key not in manifest]:
-        raise InputError(f"{file} is damaged: it has no {missing[0]}")
-    try:
-        Settings.model_validate(manifest.get("settings", {}))
-    except ValidationError as error:
-        key = ".".join(map(str, ("settings", *error.errors()[0]["loc"])))
-        raise InputError(f"{file} is damaged, or from a newer release: {key} is not valid here") from error
-    return dict(manifest)
+def for_each(read: Callable[[T], R], items: Iterable[T], parallel: bool) -> Iterator[R]:
+    """Yield `read(item)` in order. `parallel` suits reads that mostly wait, as on an object store."""
+    if not parallel:
+        yield from map(read, items)
+        return
+    items = iter(items)
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        while batch := list(itertools.islice(items, 8 * REQUESTS_AT_ONCE)):
+            yield from threads.map(read, batch)

@@ -24,6 +24,7 @@ def write_video(file: Path, frames: Iterable[np.ndarray], fps: int, **x264: str)
 
 
 def street() -> Image.Image:
+    """Draw the empty street that is the background of the synthetic videos."""
     image = Image.new("RGB", (480, 360), "#a9cbe8")
     draw = ImageDraw.Draw(image)
     for at, (top, colour) in enumerate([(70, "#b9a48c"), (40, "#8d99a6"), (90, "#c7b9a0"), (55, "#9b8577")]):

@@ -1,10 +1,14 @@
 """The columns of a run's tables, and the scores that a table of clips stands for."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualvad_ray.config.schema import ProbeSettings
 from dualvad_ray.core import ordinal
+from dualvad_ray.io.content import short_hash
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 
@@ -50,12 +54,20 @@ SCHEMAS = {
             "peak_score": _REAL,
             "peak_frame": _WHOLE,
             "kind": _TEXT,
+            "id": _TEXT,
+            "open": pa.bool_(),
         }
     ),
     "segments": pa.schema(
         {"video": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE, "score": _REAL, "allocated": _WHOLE}
     ),
 }
+HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]
+
+
+def event_id(video: str, key: str, start: float) -> str:
+    """Return the id of an event when it is first found. The same footage gets the same in any run."""
+    return short_hash(video, key, f"{start:.3f}")[:16]
 
 
 def matrix(clips: pa.Table, column: str) -> np.ndarray:
@@ -64,12 +76,14 @@ def matrix(clips: pa.Table, column: str) -> np.ndarray:
 
 
 def preferences(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+    """Return each clip's preference for YES over NO at each threshold."""
     return ordinal.preferences(
         matrix(clips, "yes_logprob"), matrix(clips, "no_logprob"), settings.temperature
     )
 
 
 def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+    """Return each clip's score from 0 to 1, by the rule that `probe.scorer` names."""
     if settings.scorer == "ordinal":
         return ordinal.ordinal_score(preferences(clips, settings), settings.thresholds)
     digits = matrix(clips, "digit_logprob")
@@ -84,11 +98,19 @@ def answer_mass(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
     return np.exp(matrix(clips, "digit_logprob")).sum(axis=1)
 
 
+def consecutive_videos(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Split a batch wherever its `video` changes."""
+    stretches, start = pc.run_end_encode(batch["video"]), 0
+    for name, end in zip(stretches.values.to_pylist(), stretches.run_ends.to_pylist(), strict=True):
+        yield name, batch.slice(start, end - start)
+        start = end
+
+
 def by_video(table: pa.Table) -> dict[str, pa.Table]:
     """Split a table into each video's rows, which keep their order."""
     if not len(table):
         return {}
-    encoded = table["video"].combine_chunks().dictionary_encode()
+    encoded = table["video"].dictionary_encode().combine_chunks()
     codes = encoded.indices.to_numpy()
     ordered = table.take(np.argsort(codes, kind="stable")) if np.any(np.diff(codes) < 0) else table
     counts = np.bincount(codes, minlength=len(encoded.dictionary))

@@ -44,12 +44,15 @@ def bad_line(file: Where, number: int, problem: str) -> InputError:
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a table that a user wrote. Its errors name the file and the line."""
+
     file: Where
     line: int
     cells: dict[str, str]
     decimal_comma: bool
 
     def number(self, column: str) -> float:
+        """Return a cell as a finite number."""
         text = self.cells[column]
         try:
             value = float(text.replace(",", ".") if self.decimal_comma else text)
@@ -60,6 +63,7 @@ class Row:
         return value
 
     def frame(self, column: str) -> int:
+        """Return a cell as a frame number."""
         if re.fullmatch(r"\de\+0\d", self.cells[column], re.IGNORECASE):  # R writes 100000 as 1e+05.
             return int(float(self.cells[column]))
         # 1.000 and 1,000 could each be one or a thousand.

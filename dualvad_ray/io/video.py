@@ -31,6 +31,8 @@ Beat = Callable[[], None]  # called as reading advances, so that a watchdog can 
 
 @dataclass(frozen=True)
 class VideoIndex:
+    """What one pass over a file has learned, by which any of its frames can be found again."""
+
     tags: np.ndarray  # for each shown frame, its timestamp, or its packet's number if not `seekable`
     keyframes: np.ndarray
     times: np.ndarray  # seconds from the first shown frame
@@ -124,6 +126,7 @@ class Video:
                     return
 
     def _packets_from(self, stream: Any, keyframe: int) -> Iterator[Any]:
+        """Return the packets from a key frame on, by seeking where the file allows that."""
         tag = int(self.index.tags[keyframe])
         if not self.index.seekable:
             return itertools.islice(self._numbered_packets(stream), tag if keyframe else 0, None)
@@ -262,6 +265,7 @@ def _rate(stream: Any) -> float:
 
 
 def _upright(frame: Any, size: tuple[int, int] | None) -> np.ndarray:
+    """Return a frame's RGB pixels, turned as a player would show them and resized to `size`."""
     turns = round(frame.rotation / 90) % 4
     width, height = (size[::-1] if turns % 2 else size) if size else (frame.width, frame.height)
     pixels = frame.to_ndarray(

@@ -142,6 +142,7 @@ def _rotate(heads: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def _causal(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    """Attend from the last positions of a sequence to themselves and all that comes before."""
     # Fused causal kernels align queries with the first key, so blank queries stand in for the past.
     past = k.shape[2] - q.shape[2]
     q = pad(q.transpose(1, 2), (0, 0, 0, 0, past, 0)).transpose(1, 2)

@@ -28,6 +28,8 @@ MAX_GPU_CLIPS, GPU_TOKENS_A_CLIP = 16, 3000
 
 
 class Engine:
+    """Gives the likelihoods of set answers to many questions about clips, computing what they share once."""
+
     def __init__(self, family: Family, batch_clips: int | None = None) -> None:
         self.family, self.device = family, family.model.device
         config = family.language.config
@@ -143,6 +145,7 @@ class Engine:
         return past
 
     def _encode(self, layouts: Sequence[Layout], cache: FeatureCache) -> None:
+        """Put the features of the clips' frames into the cache, encoding only those that it lacks."""
         pieces = {
             key: piece for layout in layouts for key, piece in zip(layout.keys, layout.pieces, strict=True)
         }
@@ -167,6 +170,7 @@ class Engine:
         return results
 
     def _clips_that_fit(self) -> int:
+        """Estimate how many clips one batch can hold in the device's free memory."""
         if self.device.type != "cuda":
             return CPU_CLIPS
         # The peak is in the MLP: three intermediate tensors beside a few of the hidden width.

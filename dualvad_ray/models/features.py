@@ -1,10 +1,14 @@
 """The visual features of one video, kept for as long as a clip may still need them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+if TYPE_CHECKING:
+    from torch import Tensor
 
-from dualvad_ray.models.families.base import Key
+    from dualvad_ray.models.families.base import Key
 
 
 class FeatureCache:
@@ -33,5 +37,6 @@ class FeatureCache:
         self._save(key, features)
         self.encoded += 1
 
-    def forget_before(self, frame: int) -> None:
-        self._held = {key: features for key, features in self._held.items() if key[0] >= frame}
+    def keep_only(self, first_frame: int, last_frame: int) -> None:
+        """Let go of the features of all other frames."""
+        self._held = {key: held for key, held in self._held.items() if first_frame <= key[0] <= last_frame}

@@ -59,6 +59,7 @@ def hub_file(repository: str, filename: str, revision: str | None = None) -> Pat
 
 @contextlib.contextmanager
 def _hub_errors(repository: str) -> Iterator[None]:
+    """Turn any failure to reach a model into a `ModelError` that names it."""
     try:
         yield
     except Exception as error:  # The hub client raises its own errors, its HTTP library's and OSError.

@@ -13,6 +13,8 @@ MIN_ROWS = 32  # below this, a call to oneDNN costs more than it saves
 
 
 class _OneDNNLinear(TorchFunctionMode):
+    """While it is active, large linear layers run on oneDNN's kernel."""
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:

@@ -13,6 +13,7 @@ from dualvad_ray.models.kernels import keep_freed_memory
 def load_family(
     name: str, revision: str | None = None, device: str = "cpu", dtype: str = "float32"
 ) -> Family:
+    """Load a model from a folder or the hub, frozen and ready to answer."""
     if device == "cuda" and not torch.cuda.is_available():
         raise ModelError("model.device is cuda, but torch finds no GPU here: use --config cpu")
     keep_freed_memory()

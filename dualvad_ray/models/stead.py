@@ -16,6 +16,8 @@ X3D_CHANNELS, X3D_SIDE = 192, 320
 
 
 class SpaceTimeConv(nn.Module):
+    """A convolution over space, followed by one over time."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.norm2d, self.conv2d = nn.BatchNorm2d(width), nn.Conv2d(width, width, 3, padding=1, groups=16)
@@ -29,6 +31,8 @@ class SpaceTimeConv(nn.Module):
 
 
 class ConvBlock(nn.Module):
+    """A residual block of a space-time convolution and a feed-forward layer."""
+
     def __init__(self, width: int, factor: int) -> None:
         super().__init__()
         self.norm1, self.conv, self.norm2 = nn.LayerNorm(width), SpaceTimeConv(width), nn.LayerNorm(width)
@@ -46,6 +50,8 @@ class ConvBlock(nn.Module):
 
 
 class PerformerBlock(nn.Module):
+    """A block of linear-time attention over all of a clip's tokens."""
+
     def __init__(self, width: int, factor: int) -> None:
         super().__init__()
         self.performer = Performer(
@@ -63,6 +69,8 @@ class PerformerBlock(nn.Module):
 
 
 class SteadHead(nn.Module):
+    """The network that turns X3D-L's features into an anomaly logit, in its fast or its base size."""
+
     def __init__(self, fast: bool) -> None:
         super().__init__()
         conv, attention, depth, factor = (32, 32, 1, 1) if fast else (X3D_CHANNELS, 128, 3, 4)
@@ -105,6 +113,8 @@ def download_x3d() -> Path:
 
 
 class Stead:
+    """X3D-L and STEAD's head together: frames in, the probability of an anomaly out."""
+
     def __init__(self, head_weights: Path, x3d_weights: Path | None, device: str) -> None:
         self.head, self.device = load_head(head_weights).to(device), device
         x3d = x3d_l()
@@ -122,6 +132,7 @@ class Stead:
         return float(self.head(torch.stack(clips).amax(dim=0)).sigmoid())
 
     def _prepare(self, frame: np.ndarray) -> Tensor:
+        """Normalise a frame, and resize and crop it to X3D-L's square."""
         pixels = (torch.from_numpy(frame).to(self.device).permute(2, 0, 1)[None] / 255 - 0.45) / 0.225
         height, width = (side * X3D_SIDE // min(frame.shape[:2]) for side in frame.shape[:2])
         top, left = round((height - X3D_SIDE) / 2), round((width - X3D_SIDE) / 2)

@@ -32,6 +32,8 @@ class DilatedBlock(nn.Module):
 
 
 class Stack(nn.Module):
+    """Two dilated blocks with a shortcut, after which the picture is halved."""
+
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         self.DDCNN = nn.ModuleList([DilatedBlock(inputs, width), DilatedBlock(4 * width, width)])
@@ -42,6 +44,8 @@ class Stack(nn.Module):
 
 
 class TransNetV2(nn.Module):
+    """The network that says, for each frame of a window, whether a shot ends there."""
+
     def __init__(self) -> None:
         super().__init__()
         self.SDDCNN = nn.ModuleList([Stack(3, 16), Stack(64, 32), Stack(128, 64)])

@@ -18,6 +18,7 @@ def read_weights(file: Path) -> Mapping[str, torch.Tensor]:
 
 
 def load_strictly(model: torch.nn.Module, file: Path, what: str) -> None:
+    """Load a weights file that must fit the model exactly. `what` names the model in the error."""
     try:
         model.load_state_dict(read_weights(file))
     except RuntimeError as error:

@@ -1,1 +1,1 @@
-"""Scoring videos, in one process or stage by stage. torch is imported only when a model is loaded."""
+"""What the stages compute with: the probe, cut detection, segment scores, and their weights."""

@@ -28,6 +28,8 @@ Progress = Callable[[int], None]  # told the number of clips just probed; it may
 
 
 class ClipProber:
+    """A loaded vision-language model, with the questions that the settings ask about each clip."""
+
     def __init__(self, settings: Settings, family: Family | None = None) -> None:
         self.settings, self.questions = settings, probe_questions(settings)
         self.engine = Engine(family or load_model(settings.model), settings.model.batch_clips)
@@ -47,14 +49,16 @@ class ClipProber:
         results: list[torch.Tensor] = []
         # At a low `clips.fps`, a clip may start before the one in front of it.
         first_needed = np.minimum.accumulate([clip.frames[0] for clip in reversed(clips)])[::-1].tolist()
+        last_needed = max((clip.frames[-1] for clip in clips), default=0)
         with contextlib.closing(ahead(self._batches(video, clips, first_needed), depth=2)) as batches:
             for batch in batches:
-                cache.forget_before(first_needed[sum(map(len, results))])
+                cache.keep_only(first_needed[sum(map(len, results))], last_needed)
                 results.append(self._likelihoods(batch, cache))
                 progress(len(batch))
         return self._table(name, clips, results)
 
     def probe_frames(self, pixels: Sequence[np.ndarray], times: Sequence[float]) -> pa.Table:
+        """Return the row of one clip that is given as pictures."""
         clip = Clip(0, tuple(range(len(pixels))), tuple(times))
         return self._table(
             "", [clip], [self._likelihoods([Frames(clip.frames, pixels, times)], FeatureCache())]
@@ -81,6 +85,7 @@ class ClipProber:
                 batch = []
 
     def _table(self, name: str, clips: Sequence[Clip], results: Sequence[torch.Tensor]) -> pa.Table:
+        """Turn the engine's results into rows of `clips/`, and warn once if the answers look like noise."""
         if not clips:
             return SCHEMAS["clips"].empty_table()
         logprobs = torch.cat(list(results)).cpu().double().numpy()  # The first wait for a GPU's results.

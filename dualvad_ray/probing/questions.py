@@ -18,6 +18,7 @@ def threshold_questions(settings: Settings) -> tuple[str, ...]:
 
 
 def probe_questions(settings: Settings) -> "QuestionSet":
+    """Return what the model is asked about each clip, and the answers whose likelihoods are read."""
     from dualvad_ray.models.prompts import QuestionSet
 
     prompt = settings.prompt

@@ -1,4 +1,4 @@
-"""Scan a video for cuts and for change, a stretch at a time, and join the scans into segments."""
+"""Detect cuts and change in a video, a stretch at a time, and join the detections into segments."""
 
 import itertools
 import math
@@ -15,14 +15,16 @@ from dualvad_ray.core.segments import changed_frames, tile
 from dualvad_ray.io.video import Video, VideoIndex
 from dualvad_ray.models.identity import weights_file
 
-SCAN_SIZE = (192, 108)
+DETECTION_SIZE = (192, 108)
 THUMBNAIL_SIZE = (48, 27)  # also TransNetV2's input; a cell averages enough pixels to drown sensor noise
 TRANSNET_STEP, TRANSNET_MARGIN = 50, 25
-SCAN_UNIT_FACTOR = 8  # a scan unit is this many probe units long
+STRETCH_FACTOR = 8  # a stretch is this many probe units long
 
 
 @dataclass(frozen=True)
-class Scan:
+class Detections:
+    """What one stretch of a video shows of cuts and of change."""
+
     cuts: np.ndarray  # the first frames of new shots
     frames: np.ndarray  # the stretch's grid frames
     thumbnails: np.ndarray
@@ -31,23 +33,27 @@ class Scan:
 
 @dataclass(frozen=True)
 class Segmentation:
+    """A video's segments, and which of its clips can stand for others."""
+
     segments: np.ndarray  # (segments, 2): first frame, exclusive end
     changes: np.ndarray  # the grid frames that stand for those after them
-    originals: np.ndarray  # for each step, the centre of the clip that answers for it
+    representative_clip: np.ndarray  # for each step, the centre of the clip that represents it
     coarse: np.ndarray  # for each segment, the centre of the clip that stands for it
     damage: str
 
     def grid(self, index: VideoIndex, settings: Settings) -> ClipGrid:
+        """Return the video's clips, in which a frame that shows nothing new repeats the last that did."""
         return ClipGrid(index.times, index.duration, settings.clips, self.changes)
 
 
-def scan_stretches(frames: int, settings: Settings) -> list[range]:
-    length = SCAN_UNIT_FACTOR * settings.job.unit_clips * settings.clips.stride
+def stretches(frames: int, settings: Settings) -> list[range]:
+    """Split a video into the stretches in which cuts are detected one at a time."""
+    length = STRETCH_FACTOR * settings.job.unit_clips * settings.clips.stride
     return [range(start, min(start + length, frames)) for start in range(0, frames, length)]
 
 
-class Scanner:
-    """Each detector reads enough around a stretch to find the cuts that it would in the whole video."""
+class CutDetector:
+    """Finds cuts. It reads enough around a stretch to find those that it would in the whole video."""
 
     def __init__(self, settings: Settings, device: str = "cpu") -> None:
         self.settings, self.transnet = settings, None
@@ -56,7 +62,8 @@ class Scanner:
 
             self.transnet = load_transnet(weights_file(str(settings.segments.transnet_weights)), device)
 
-    def scan(self, video: Video, stretch: range) -> Scan:
+    def detect(self, video: Video, stretch: range) -> Detections:
+        """Decode a stretch of frames once, for its cuts and for the thumbnails that show stillness."""
         spacing = self.settings.clips.stride * self.settings.clips.grid
         thumbnails = {}
 
@@ -70,7 +77,7 @@ class Scanner:
 
         cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, stretch, video.index)
         inside = np.array([cut for cut in cuts if cut in stretch], int)
-        return Scan(
+        return Detections(
             inside, np.array(list(thumbnails), int), np.array(list(thumbnails.values())), video.damage
         )
 
@@ -84,7 +91,7 @@ class Scanner:
         numbers = list(range(max(stretch.start - 1, 0), stretch.stop))
         return [
             cut.frame_num
-            for number, pixels in zip(numbers, read(numbers, SCAN_SIZE), strict=True)
+            for number, pixels in zip(numbers, read(numbers, DETECTION_SIZE), strict=True)
             for cut in detector.process_frame(FrameTimecode(number, index.fps), pixels[..., ::-1].copy())
         ]
 
@@ -105,16 +112,16 @@ class Scanner:
         return list(first + 1 + np.flatnonzero(ending[:-1] & ~ending[1:]))
 
 
-def join_scans(scans: Iterable[Scan], index: VideoIndex, settings: Settings) -> Segmentation:
-    """Join a video's scans, which must come in order. Only one is held at a time."""
+def segment(detections: Iterable[Detections], index: VideoIndex, settings: Settings) -> Segmentation:
+    """Join a video's detections, which must come in order. Only one is held at a time."""
     cuts: list[int] = []
     damage: list[str] = []
 
     def thumbnails() -> Iterator[tuple[int, np.ndarray]]:
-        for scan in scans:
-            cuts.extend(scan.cuts.tolist())
-            damage.append(scan.damage)
-            yield from zip(scan.frames.tolist(), scan.thumbnails, strict=True)
+        for found in detections:
+            cuts.extend(found.cuts.tolist())
+            damage.append(found.damage)
+            yield from zip(found.frames.tolist(), found.thumbnails, strict=True)
 
     # A threshold of 0 turns skipping off: even equal thumbnails then count as a change.
     changes = np.array(changed_frames(thumbnails(), settings.segments.still_threshold or -1))
@@ -122,6 +129,6 @@ def join_scans(scans: Iterable[Scan], index: VideoIndex, settings: Settings) -> 
     longest = max(round(settings.segments.max_seconds * index.fps), 2 * shortest - 1)
     segments = tile(index.frames, cuts, shortest, longest)
     grid = ClipGrid(index.times, index.duration, settings.clips, changes)
-    original = representative_clips(grid)
-    coarse = np.array(coarse_centres(grid, segments, original))
-    return Segmentation(np.array(segments), changes, original, coarse, max(damage))
+    representative_clip = representative_clips(grid)
+    coarse = np.array(coarse_centres(grid, segments, representative_clip))
+    return Segmentation(np.array(segments), changes, representative_clip, coarse, max(damage))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import ModelSettings
+from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.errors import ModelError, require_extra
 from dualvad_ray.io.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
 from dualvad_ray.io.segment_table import SegmentTable
@@ -63,6 +64,33 @@ def identify(settings: Settings, pinned: str | None = None) -> dict[str, str]:
     return found
 
 
+def identify_again(settings: Settings, before: Settings, stored: dict[str, str]) -> dict[str, str]:
+    """Identify the weights for stored work, whose hub model stays at the commit that it started with."""
+    same_model = (before.model.name, before.model.revision) == (
+        settings.model.name,
+        settings.model.revision,
+    )
+    return identify(settings, pinned=stored.get("model.name") if same_model else None)
+
+
+def changed_weights(
+    before: Settings, stored: dict[str, str], now: Settings, identities: dict[str, str] | None
+) -> dict[str, str]:
+    """Return each setting that names other weights than stored work was made with, and words that say so.
+
+    A folder may move. Without `identities`, only the names of hub models are compared.
+    """
+    names = (before.model.name, now.model.name)
+    if names[0] != names[1] and not all(name.startswith("/") for name in names):
+        return {"model.name": f"model.name was {names[0]!r} and is now {names[1]!r}"}
+    if identities is None:
+        return {}
+    differing = [
+        key for key in sorted(identities.keys() | stored.keys()) if identities.get(key) != stored.get(key)
+    ]
+    return {key: f"there is other content for {key}" for key in differing}
+
+
 def load_model(settings: ModelSettings) -> "Family":
     """Load the base model, with the adapter merged into it if there is one."""
     from dualvad_ray.models.loading import load_family
@@ -87,7 +115,7 @@ def _adapter_revision(settings: Settings) -> str | None:
     if model.adapter is None:
         return None
     manifest = adapter_manifest(model.adapter)
-    base, trained = manifest["base_model"], Settings.model_validate(manifest["settings"])
+    base, trained = manifest["base_model"], stored_settings(manifest["settings"], model.adapter)
     if base["name"] != model.name and not Path(base["name"]).is_absolute() and not Path(model.name).is_dir():
         raise _wrong_base(model, base["name"])
     if trained.train.ordinal_weight and (trained.prompt, trained.clips.frames) != (

@@ -21,6 +21,8 @@ def frames_of(video: Video, numbers: Sequence[int]) -> Frames:
 
 
 class Answerer:
+    """A loaded model that answers a QA set's questions, as its teacher or to be scored on it."""
+
     def __init__(self, settings: Settings) -> None:
         self.engine = Engine(load_model(settings.model))
 

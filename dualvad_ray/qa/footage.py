@@ -22,6 +22,7 @@ def last_frame_of(lines: Iterable[Record | LabelledSegment]) -> dict[str, int]:
 def open_checked(
     uri: str, last_frame: int, settings: VideoSettings, index: VideoIndex | None = None
 ) -> Video:
+    """Open a video that a QA set names, and refuse it if it ends before `last_frame`."""
     try:
         video = open_video(Location.of(uri), settings, index=index)
     except VideoError as error:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dualvad_ray.config import Settings, check_unchanged
+from dualvad_ray.config import Settings
+from dualvad_ray.config.stored import check_unchanged
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.storage import Location
 from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST, qa_manifest

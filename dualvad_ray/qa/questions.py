@@ -15,6 +15,8 @@ CRIMES = (
 
 
 class Question(NamedTuple):
+    """A question of one type. With options it is closed."""
+
     type: str
     question: str
     options: tuple[str, ...] = ()

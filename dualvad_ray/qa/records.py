@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from dualvad_ray.config.schema import Benchmark, QuestionType
 from dualvad_ray.errors import InputError, some
-from dualvad_ray.io.storage import Location, Where, read_manifest
+from dualvad_ray.io.manifest import read_manifest
+from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.text import bad_line, numbered_lines, read_text
 
 FORMAT_VERSION = 1
@@ -54,6 +55,8 @@ class Line(BaseModel):
 
 
 class Record(Pair, Line):
+    """One line of `records.jsonl`: a question and its answer about some frames of a video."""
+
     id: str = ""
     benchmark: Benchmark
     frames: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=MAX_FRAMES)]
@@ -77,6 +80,8 @@ class Record(Pair, Line):
 
 
 class LabelledSegment(Line):
+    """One line of `segments.jsonl`: a stretch of a video, and whether it is abnormal."""
+
     start_frame: NonNegativeInt
     end_frame: NonNegativeInt  # exclusive
     abnormal: bool
@@ -85,6 +90,8 @@ class LabelledSegment(Line):
 
 @dataclass(frozen=True)
 class QASet:
+    """The records and labelled segments that were read from a file or a folder."""
+
     source: Location
     records: list[Record]
     segments: list[LabelledSegment]

@@ -12,7 +12,7 @@ import openai
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError, StoppedError
 from dualvad_ray.io.video import Video
-from dualvad_ray.probing.stage import Signals
+from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.qa.questions import SCORES, pick
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import Lesson
@@ -41,6 +41,8 @@ WANTED = {
 
 
 class RemoteTeacher:
+    """A teacher behind an OpenAI-compatible API. It keeps to the job's limits on requests."""
+
     def __init__(self, settings: Settings, signals: Signals) -> None:
         self.settings, self.signals = settings.teacher, signals
         self._key = os.environ.get(self.settings.api_key_env, "").strip()
@@ -112,6 +114,7 @@ class RemoteTeacher:
 
 
 def instructions(sample: Sample, types: Sequence[str]) -> str:
+    """Return the words that ask the teacher for one question and answer of each type."""
     shown = "one frame of camera footage" if sample.benchmark == "image" else "frames of one video, in order"
     hint = f" {sample.context} Use that as a hint, and do not mention it." if sample.context else ""
     return (

@@ -68,6 +68,8 @@ def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tupl
 
 
 def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
+    """Yield the frames of a video that the image and the video benchmark ask about."""
+
     def sample(benchmark: Benchmark, frames: list[int], abnormal: bool, context: str | None = None) -> Sample:
         category = labels.category if abnormal else None
         return Sample(benchmark, tuple(frames), abnormal, labels.known, category, context)
@@ -86,6 +88,7 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
 
 
 def _context(flags: np.ndarray, labels: Labels) -> str:
+    """Return the hint that tells the teacher which of a sample's frames are abnormal."""
     source = "Annotations mark" if labels.known else "An anomaly scorer marks"
     if flags.any():
         places = ", ".join(map(str, np.flatnonzero(flags) + 1))

@@ -51,6 +51,7 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
 
 
 def grade(record: Record, answer: str) -> tuple[str, float]:
+    """Return the name of the metric that suits the record, and the answer's value on it."""
     if record.type == "abnormality_score":
         return "mean_absolute_error", abs(float(answer) - float(record.answer))
     if record.options:

@@ -7,25 +7,35 @@ from collections.abc import Mapping, Sequence
 
 from dualvad_ray.config.schema import QASettings
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.names import Names, stem
-from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.qa.records import Split
 
 log = logging.getLogger(__name__)
 
 
 def split_videos(
-    videos: Sequence[VideoFile], test_list: Sequence[str], earlier: Mapping[str, Split], settings: QASettings
+    videos: Sequence[CatalogEntry],
+    test_list: Sequence[str],
+    earlier: Mapping[str, Split],
+    settings: QASettings,
 ) -> dict[str, Split]:
-    """Give each video a split. Copies share one, and a video keeps the one that it had `earlier`."""
-    # Copies have the same name and size. Cameras that all write video.mp4 differ in size.
-    footage = {video.name: f"{stem(video.name)} {video.size}" for video in videos}
+    """Give each video, by its first name, a split. Copies share one, and a video keeps its `earlier` one."""
+    # Copies hold the same, or have the same name and size. Cameras that all write video.mp4 differ in size.
+    first_copy: dict[str, str] = {}
+    footage = {
+        video.first_name: first_copy.setdefault(
+            video.content or video.key, f"{stem(video.first_name)} {video.size}"
+        )
+        for video in videos
+    }
+    first_names = {video.name: video.first_name for video in videos}
 
     def draw(key: str) -> float:
         return int.from_bytes(hashlib.sha256(f"{settings.seed} {key}".encode()).digest()[:6]) / 2**48
 
     splits = {key: earlier[name] for name, key in footage.items() if name in earlier}
-    splits.update((footage[name], "test") for name in _listed(list(footage), test_list))
+    splits.update((footage[first_names[name]], "test") for name in _listed(list(first_names), test_list))
     free, limit = sorted(set(footage.values()) - splits.keys(), key=draw), 0.0
     shares: dict[Split, float] = {"test": 0 if test_list else settings.test_share}
     shares["validation"] = settings.validation_share
@@ -40,6 +50,7 @@ def split_videos(
 
 
 def _listed(videos: list[str], test_list: Sequence[str]) -> list[str]:
+    """Return the videos that the test list names. A name that fits several holds them all out."""
     names = Names(videos)
     for line in test_list:
         if not names.find(line) and names.find(re.split(r"[\s,;]", line)[0]):

@@ -30,10 +30,14 @@ class Lesson:
 
 
 class Teacher(Protocol):
+    """Writes a question and its answer of each type about a sample."""
+
     def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson: ...
 
 
 class LocalTeacher:
+    """The configured model as the teacher. It answers our own questions, since it may be small."""
+
     def __init__(self, settings: Settings) -> None:
         from dualvad_ray.qa.answering import Answerer
 

@@ -2,51 +2,78 @@
 
 import dataclasses
 import hashlib
+import json
+from collections.abc import Callable, Sequence
 
-from dualvad_ray.io.storage import Location
-from dualvad_ray.probing.stage import Stage, Unit
+from dualvad_ray.io.parts import Format, Part, as_json
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
 from dualvad_ray.qa.samples import Sample
-from dualvad_ray.qa.teachers import LocalTeacher, Teacher
+from dualvad_ray.qa.teachers import Lesson, LocalTeacher, Teacher
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class SampleUnit(Unit):
+@dataclasses.dataclass(frozen=True)
+class TeacherRequest:
+    """One sample, and what the teacher is to ask about it."""
+
     sample: Sample
-    types: tuple[str, ...]  # those left for the teacher
+    types: tuple[str, ...]  # those that annotations do not settle
     teacher: str
     seed: str
 
     @property
-    def file(self) -> str:
-        """Named by all that the teacher is told, so that only a changed request is paid for again."""
-        asked = (
-            self.sample.benchmark,
-            self.sample.frames,
-            self.sample.context,
-            self.types,
-            self.teacher,
-            self.seed,
+    def label(self) -> str:
+        """A hash of all that the teacher is told, so that only a changed request is paid for again."""
+        sample = self.sample
+        asked = (sample.benchmark, sample.frames, sample.context, self.types, self.teacher, self.seed)
+        return hashlib.sha256(repr(asked).encode()).hexdigest()[:20]
+
+
+def _decode_requests(data: bytes) -> dict[str, TeacherRequest]:
+    return {
+        label: TeacherRequest(
+            Sample(**stored["sample"] | {"frames": tuple(stored["sample"]["frames"])}),
+            tuple(stored["types"]),
+            stored["teacher"],
+            stored["seed"],
         )
-        return f"lesson-{hashlib.sha256(repr(asked).encode()).hexdigest()[:20]}.json"
+        for label, stored in json.loads(data).items()
+    }
 
 
-class Teach(Stage):
-    teacher: Teacher
+# The driver writes this part, since which segments are abnormal depends on the scores of all videos.
+REQUESTS = Part("requests.json", Format(as_json(dict).encode, _decode_requests))
+LESSON = Part("lesson-{}.json", as_json(Lesson))
 
-    def output(self, unit: Unit) -> Location:
-        assert isinstance(unit, SampleUnit)
-        return self.work(unit) / unit.file
 
-    def prepare(self) -> None:
-        if self.settings.teacher.base_url is None:
+class TeacherStage(Stage):
+    """A sample's frames in, the teacher's questions and answers about them out."""
+
+    pool = "teacher"
+    reads = (SegmentScoreStage,)
+    depends_on = ("model.",)
+    writes = LESSON
+    costly = True
+
+    teacher: Teacher | None = None
+
+    @property
+    def holds_model(self) -> bool:
+        return self.settings.teacher.base_url is None
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        return list(work.parts.read(REQUESTS)) if work.parts.has(REQUESTS) else []
+
+    def prepare(self, load_prober: Callable[[], object]) -> None:
+        if self.holds_model:
             self.teacher = LocalTeacher(self.settings)
-        else:
+
+    def run(self, work: VideoWork, unit: Unit) -> Lesson:
+        if self.teacher is None:
             from dualvad_ray.qa.remote_teacher import RemoteTeacher
 
-            self.teacher = RemoteTeacher(self.settings, self.signals)
-
-    def run(self, unit: Unit) -> None:
-        assert isinstance(unit, SampleUnit)
-        lesson = self.teacher(self.video(unit), unit.sample, unit.types, unit.seed)
-        self.output(unit).write_json(dataclasses.asdict(lesson))
-        self.signals.count("done", 1)
+            self.teacher = RemoteTeacher(self.settings, work.signals)
+        request = work.parts.read(REQUESTS)[unit]
+        lesson = self.teacher(work.video(), request.sample, request.types, request.seed)
+        work.signals.count("samples", 1)
+        return lesson

@@ -1,20 +1,24 @@
 """Scores in the forms that other tools read."""
 
+import codecs
 import csv
 import io
 import json
 from collections import Counter
+from collections.abc import Iterable
+
+import pyarrow.compute as pc
 
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.names import without_suffix
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import by_video
 
 
 def export_probe_vad(run: Run, folder: Location) -> int:
     """Write one `<video>.json` each, from centre frame to unsmoothed score. Return how many."""
-    videos = by_video(run.timeline)
+    run.warn_if_unfinished()
+    videos = run.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}
     uses = Counter(name.casefold() for name in short.values())
@@ -24,7 +28,7 @@ def export_probe_vad(run: Run, folder: Location) -> int:
     }
     if folder.exists() and (not folder.is_folder() or folder.files().keys() - set(files.values())):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
-    for name, steps in videos.items():
+    for name, steps in run.each_video("timeline", ["frame", "raw"]):
         scores = dict(zip(steps["frame"].to_pylist(), steps["raw"].to_pylist(), strict=True))
         (folder / files[name]).write(json.dumps(scores).encode())
     return len(videos)
@@ -34,12 +38,18 @@ def export_events(run: Run, file: Location) -> int:
     """Write the events as CSV, highest first. Return how many."""
     if file.is_folder():
         raise InputError(f"{file} is a folder; the CSV needs a file name")
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow(run.events.column_names)
-    writer.writerows([_cell(value) for value in event.values()] for event in run.events.to_pylist())
-    file.write(text.getvalue().encode("utf-8-sig"))  # Without the BOM, Excel garbles accents.
+    run.warn_if_unfinished()
+    with file.writing() as stream:
+        stream.write(codecs.BOM_UTF8)  # Excel needs it to read accents.
+        stream.write(_csv_lines([run.events.column_names]))
+        for batch in run.events.to_batches(max_chunksize=10_000):
+            stream.write(_csv_lines(map(_cell, event.values()) for event in batch.to_pylist()))
     return len(run.events)
+
+
+def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
+    csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    return text.getvalue().encode()
 
 
 def _relative(name: str) -> str:
@@ -48,6 +58,8 @@ def _relative(name: str) -> str:
 
 def _cell(value: object) -> object:
     """Keep a spreadsheet from running a file name as a formula."""
+    if isinstance(value, bool):  # Unquoted cells are all numbers.
+        return str(value).lower()
     if isinstance(value, str):
         return (
             f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in "\t\r" else value

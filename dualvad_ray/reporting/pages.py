@@ -25,6 +25,7 @@ def jpeg_address(pixels: np.ndarray, longest_side: int, quality: int = 70) -> st
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in an HTML template. Every value is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dualvad_ray.reporting"),
         autoescape=True,

@@ -7,11 +7,15 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from dualvad_ray.errors import counted
+
 LOG_SECONDS = 15
 stderr = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
 
 
 class ProgressBar:
+    """Shows how many of `total` things are done, how fast, and how long the rest will take."""
+
     def __init__(self, action: str, noun: str = "", total: int | None = None) -> None:
         self.action, self.noun, self.total = action, noun, total
         self._bar = Progress(
@@ -25,7 +29,8 @@ class ProgressBar:
         if stderr.is_terminal:
             self._bar.start()
         else:
-            stderr.print(f"{self.action}: {self.total} {self.noun}" if self.total else self.action)
+            amount = f": {counted(self.total, self.noun.removesuffix('s'))}" if self.total else ""
+            stderr.print(self.action + amount)
         return self
 
     def __exit__(self, *exception: object) -> None:

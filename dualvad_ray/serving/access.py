@@ -22,6 +22,7 @@ def key_digest(key: str | None) -> bytes | None:
 
 
 def check_access(request: Request, token: str | None, digest: bytes | None) -> None:
+    """Refuse a request without the API key or, where none is set, from another machine."""
     if digest is not None:
         if not hmac.compare_digest(key_digest(token) or b"", digest):
             raise HTTPException(

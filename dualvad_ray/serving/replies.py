@@ -4,6 +4,8 @@ from pydantic import BaseModel
 
 
 class Step(BaseModel):
+    """One step of a video's timeline."""
+
     frame: int
     time: float
     raw: float
@@ -12,14 +14,19 @@ class Step(BaseModel):
 
 
 class Event(BaseModel):
+    """A stretch of the video that scores high."""
+
     start: float
     end: float
     peak_time: float
     peak_score: float
     kind: str
+    open: bool  # whether it lasts to the end of the video
 
 
 class VideoReply(BaseModel):
+    """The scores of an uploaded video."""
+
     frames: int
     fps: float
     duration: float
@@ -32,10 +39,14 @@ class VideoReply(BaseModel):
 
 
 class ClipReply(BaseModel):
+    """The score of one clip, with its preference for YES at each threshold."""
+
     score: float
     thresholds: list[float]
     profile: list[float]
 
 
 class Problem(BaseModel):
+    """Why a request was refused."""
+
     detail: str

@@ -7,12 +7,14 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.pipeline.scorer import Scorer
 from dualvad_ray.probing.prober import Progress
-from dualvad_ray.probing.scorer import Scorer
 from dualvad_ray.serving.uploads import within_limits
 
 
 class Service:
+    """What a model replica does with a request, apart from HTTP and Ray."""
+
     def __init__(self, settings: Settings) -> None:
         self.scorer = Scorer(within_limits(settings))
 

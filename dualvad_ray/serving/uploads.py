@@ -93,6 +93,7 @@ def _peek(check: Callable[[bytes], object], start: bytes) -> None:
 
 
 def index_upload(data: bytes, settings: Settings) -> VideoIndex:
+    """Index an uploaded video, and refuse one that is past the server's limits."""
     limit = settings.serve.max_seconds
     video = Video(data, within_limits(settings).video, max_frames=limit * MAX_FPS)
     if (seconds := max(video.index.duration, video.listed_seconds())) > limit:

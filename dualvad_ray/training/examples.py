@@ -33,6 +33,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Examples:
+    """The examples to learn from, and those held out to measure the learning."""
+
     train: list[Example]
     validation: list[Example]
 

@@ -4,17 +4,19 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from dualvad_ray.config import Settings, check_unchanged
+from dualvad_ray.config import Settings
+from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.io import adapters
-from dualvad_ray.io.storage import Location, read_manifest
+from dualvad_ray.io.lock import Claim
+from dualvad_ray.io.manifest import read_manifest
+from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import VideoIndex
-from dualvad_ray.io.work import read_arrays, write_arrays
-from dualvad_ray.probing.job import same_weights
-from dualvad_ray.probing.weights import identify
+from dualvad_ray.probing.weights import changed_weights, identify, identify_again
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.records import LabelledSegment, Record
 from dualvad_ray.training.examples import Example, Examples, gather, make_examples
@@ -27,7 +29,10 @@ FREE_KEYS = ("model.name", "model.batch_clips", "train.checkpoint_steps", "train
 
 @dataclass(frozen=True)
 class TrainingFolder:
+    """Where training keeps its checkpoints, its cache and the adapter that comes of it."""
+
     root: Location
+    claim: Claim = field(default_factory=Claim)
 
     @property
     def adapter(self) -> Location:
@@ -49,7 +54,7 @@ class TrainingFolder:
         return self.cache / hashlib.sha256(uri.encode()).hexdigest()[:20] / name
 
     def index(self, uri: str) -> VideoIndex:
-        return read_arrays(self.cached(uri, "index.npz"), VideoIndex)
+        return INDEX.format.decode(self.cached(uri, INDEX.name).read())
 
     def open(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> tuple[Examples, str]:
         """Return the examples and the base model's revision. Refuse to resume with anything changed."""
@@ -58,9 +63,7 @@ class TrainingFolder:
             needs = ("settings", "identities", "examples")
             stored = read_manifest(manifest, "a training folder", FORMAT_VERSION, needs)
             check_unchanged(stored["settings"], settings, KEYS, FREE_KEYS, self.root)
-            identities = same_weights(
-                Settings.model_validate(stored["settings"]), stored["identities"], settings, self.root
-            )
+            identities = self._same_weights(stored, settings)
         else:  # Nothing has been learned, so a mistake can still be put right.
             identities = identify(settings)
             self._write_manifest(settings, identities=identities)
@@ -76,6 +79,16 @@ class TrainingFolder:
             )
         return examples, identities["model.name"]
 
+    def _same_weights(self, stored: dict[str, Any], settings: Settings) -> dict[str, str]:
+        """Identify the settings' weights, and refuse any that the checkpoints were not made with."""
+        before, identities = stored_settings(stored["settings"], self.root), stored["identities"]
+        changes = changed_weights(before, identities, settings, None) or changed_weights(
+            before, identities, settings, identify_again(settings, before, identities)
+        )
+        if changes:
+            raise other_settings_error(self.root, changes.values())
+        return dict(identities)
+
     def _write_manifest(self, settings: Settings, **details: Any) -> None:
         dumped = settings.model_dump(mode="json")
         (self.root / MANIFEST).write_json({"format_version": FORMAT_VERSION, **details, "settings": dumped})
@@ -87,11 +100,12 @@ class TrainingFolder:
             by_video[line.uri].append(line)
 
         def examples_of(uri: str) -> list[Example]:
-            file = self.cached(uri, "index.npz")
-            index = open_checked(
-                uri, last_frames[uri], settings.video, self.index(uri) if file.exists() else None
-            ).index
-            write_arrays(file, index)
+            try:
+                cached = self.index(uri)
+            except Exception:  # If it is absent or cut off, the video is indexed again.
+                cached = None
+            index = open_checked(uri, last_frames[uri], settings.video, cached).index
+            self.cached(uri, INDEX.name).write(INDEX.format.encode(index))
             return list(make_examples(by_video[uri], index, settings))
 
         with ThreadPoolExecutor() as threads:

@@ -31,6 +31,8 @@ Point = dict[str, float]  # a step, and what was measured at it
 
 
 class Trainer:
+    """One worker's share of fine-tuning: its steps, its checkpoints and, for the first, the adapter."""
+
     def __init__(self, examples: Examples, folder: TrainingFolder, settings: Settings) -> None:
         self.examples, self.folder, self.settings = examples, folder, settings
         self.rank, self.workers = torch.distributed.get_rank(), settings.train.workers
@@ -74,6 +76,7 @@ class Trainer:
             self._write_adapter()
 
     def _learn(self, numbers: Sequence[int]) -> float:
+        """Take one optimiser step on these examples, and return the mean loss over all workers."""
         total = torch.zeros((), device=self.engine.device)
         for example in (self.examples.train[number] for number in numbers):
             loss = example.weight * self.engine(example, self.tower(example))
@@ -89,6 +92,7 @@ class Trainer:
 
     @torch.no_grad()
     def _validate(self) -> float:
+        """Return the mean loss on the held-out examples, which the workers share out."""
         held_out: list[Example] = self.examples.validation
         total = torch.zeros((), device=self.engine.device)
         for example in held_out[self.rank :: self.workers]:
@@ -117,6 +121,7 @@ class Trainer:
             (self.folder.root / "tensorboard" / name).write(buffer.getvalue())
 
     def _write_adapter(self) -> None:
+        self.folder.claim.check()
         with tempfile.TemporaryDirectory() as draft:
             self.learner.adapted.save_pretrained(draft, save_embedding_layers=False)
             self.family.processor.save_pretrained(draft)

@@ -42,6 +42,8 @@ class Layout:
 
 
 class Family(ABC):
+    """A loaded model, with what is particular to its kind: its prompt format and how it encodes frames."""
+
     # The module between the frozen vision tower and the language model, if this family can be fine-tuned.
     projector: str | None = None
 
@@ -98,6 +100,8 @@ class Family(ABC):
         return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _chat(self, system: str, question: str, answer: str | None) -> str:
+        """Render a conversation about one video with the model's chat template."""
+
         def words(text: str) -> dict[str, str]:
             return {"type": "text", "text": self._as_text(text)}
 

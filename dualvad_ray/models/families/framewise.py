@@ -12,6 +12,8 @@ from dualvad_ray.models.families.base import Family, Frames, Layout
 
 
 class Framewise(Family):
+    """A family that encodes each frame by itself, to a fixed number of tokens."""
+
     def lay_out(self, clip: Frames) -> Layout:
         return Layout(self.video_text(clip), [(number,) for number in clip.numbers], list(clip.pixels))
 
@@ -29,6 +31,8 @@ class Framewise(Family):
 
 
 class InternVL(Framewise):
+    """InternVL3, the model that DUAL-VAD fine-tunes."""
+
     projector = "multi_modal_projector"
 
     def video_text(self, clip: Frames) -> str:
@@ -69,6 +73,8 @@ class InternVL(Framewise):
 
 
 class SmolVLM(Framewise):
+    """SmolVLM2, the small model that is the default on a CPU."""
+
     projector = "connector"
 
     @property

@@ -16,6 +16,8 @@ from dualvad_ray.models.families.base import Family, Frames, Layout
 
 
 class Gridded(Family):
+    """A family whose processor cuts a clip into a grid of patches that follows its resolution."""
+
     @property
     def visual_token(self) -> int:
         return int(self.model.config.video_token_id)
@@ -64,6 +66,8 @@ class Gridded(Family):
 
 
 class VideoLLaMA3(Gridded):
+    """VideoLLaMA3, the architecture of Probe-VAD's model."""
+
     def encode(self, pieces: Sequence[Any]) -> Sequence[Tensor]:
         patches, grids = self._batch(pieces)
         merges = torch.full_like(grids[:, 0], self.processor.video_processor.merge_size)
@@ -72,6 +76,8 @@ class VideoLLaMA3(Gridded):
 
 
 class Qwen3VL(Gridded):
+    """Qwen3-VL, which encodes frames in pairs and feeds features into several layers."""
+
     @property
     def placeholder(self) -> str:
         processor = self.processor

@@ -1,0 +1,128 @@
+"""Run a pipeline on Ray Data: its units stream through one actor pool for each `pools.*` section."""
+
+import contextlib
+import pickle
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import ray
+
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
+from dualvad_ray.distributed.coordinator import Coordinator
+from dualvad_ray.distributed.ray_internals import pass_actor_arguments_by_value, quiet
+from dualvad_ray.distributed.resources import POOL_DEFAULTS, Pool, size_pools
+from dualvad_ray.distributed.runtime import attaching, capacity, connect
+from dualvad_ray.distributed.worker import Task, Worker, tasks_of
+from dualvad_ray.errors import StoppedError, counted, first_line
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.parts import FolderStore
+from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.executor import News, Report
+from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.stored_work import FAILURE, Failure
+
+# Ray Data keeps some 20 kB on the driver for each row, so a larger job is run as several datasets.
+DATASET_TASKS = 20_000
+
+
+class RayExecutor(contextlib.ExitStack):
+    """One command's use of Ray. Embedded Ray starts with the first work, so a finished run needs none."""
+
+    def __enter__(self) -> "RayExecutor":
+        if attaching():
+            self.enter_context(connect())
+        self.capacity = capacity()
+        self._coordinator: Coordinator | None = None
+        return self
+
+    def default_settings(self) -> Settings:
+        """Return the defaults for the machine or cluster that the job will run on."""
+        return load_settings(count_gpus=lambda: self.capacity.can_have_gpus)
+
+    def check(self, pipeline: Pipeline) -> None:
+        for together in (pipeline.stages[:1], pipeline.stages[1:]):  # A job indexes before it does the rest.
+            size_pools(together, pipeline.settings, self.capacity)
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        folder: Location,
+        videos: Sequence[tuple[CatalogEntry, Step]],
+        report: Report,
+    ) -> None:
+        coordinator, tasks = self._coordinator_for(pipeline.settings), list[Task]()
+        with coordinator.watched(lambda counts, ended: report(News(counts, ended))):
+            for number, (video, step) in enumerate(videos, 1):
+                tasks += tasks_of(video, step)
+                if len(tasks) >= DATASET_TASKS or number == len(videos):
+                    self._stream(pipeline, folder, tasks, coordinator)
+                    tasks = []
+                    if error := coordinator.ask(StatusBoard.error):
+                        raise error
+        if isinstance(blamed := coordinator.ask(CrashRecord.verdict), StoppedError):
+            raise blamed
+        for key in blamed:
+            reason = f"it killed or hung its worker {counted(pipeline.settings.job.attempts, 'time')}"
+            FolderStore(folder, key).write(FAILURE, Failure(reason))
+
+    def _coordinator_for(self, settings: Settings) -> Coordinator:
+        if self._coordinator is None:
+            self.enter_context(connect())
+            requests = RequestSchedule(settings.teacher.requests_per_minute, settings.teacher.max_requests)
+            self._coordinator = Coordinator(Arrivals(), CrashRecord(settings.job.attempts), requests)
+            self.callback(self._coordinator.close)
+        return self._coordinator
+
+    def _stream(
+        self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
+    ) -> None:
+        """Run the tasks, and all that follow from them, as one Ray Data dataset."""
+        import ray.data  # It takes seconds to import.
+
+        # Pools for the stages that every video is past would only hold cores.
+        pools = size_pools(
+            pipeline.stages[min(task.stage for task in tasks) :], pipeline.settings, self.capacity
+        )
+        coordinator.ask(Arrivals.clear)
+        with ray.data.DataContext.current(_context()):
+            # One block a task, so that the units of one long video spread over all workers.
+            dataset = ray.data.from_blocks([pa.table({"task": [pickle.dumps(task)]}) for task in tasks])
+            for pool in pools:
+                dataset = dataset.flat_map(
+                    Worker,
+                    fn_constructor_args=(pipeline, pool, folder, coordinator),
+                    compute=_strategy(pool, len(tasks) if pool is pools[0] else None),
+                    num_cpus=pool.cpus,
+                    num_gpus=pool.gpus,
+                )
+        try:
+            dataset.materialize()
+        except ray.exceptions.RayError as error:
+            raise StoppedError(
+                f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
+            ) from error
+
+
+def _strategy(pool: Pool, tasks: int | None) -> Any:
+    """Size a pool, with no more actors than it will get tasks."""
+    most = min(filter(None, (pool.max_size, tasks)), default=None)
+    return ray.data.ActorPoolStrategy(
+        min_size=min(pool.min_size, most or pool.min_size),
+        max_size=most,
+        max_tasks_in_flight_per_actor=POOL_DEFAULTS[pool.name].queued_tasks,
+    )
+
+
+def _context() -> Any:
+    """Return Ray Data's settings for a dataset whose rows are few and slow."""
+    context = ray.data.DataContext.get_current().copy()
+    context.target_max_block_size = context.target_min_block_size = 1  # bytes: every row is a block
+    context.execution_no_progress_timeout_s = -1  # Workers have a watchdog, and new nodes may take long.
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
+    context.autoscaling_config.actor_pool_max_upscaling_delta = None
+    pass_actor_arguments_by_value(context)
+    quiet("ray.data")
+    return context

@@ -1,0 +1,39 @@
+"""A run's catalog: which file each video is, and where its stored work lies."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from dualvad_ray.io.storage import Location
+
+
+class CatalogEntry(NamedTuple):
+    """One video of a run."""
+
+    name: str  # the `video` column of the tables
+    uri: str
+    size: int
+    modified: int  # in nanoseconds. While this and the size stay the same, the file is not read again.
+    content: str  # the file's fingerprint; empty if it has not been read
+    key: str  # names the folder of its stored work, which identical files share
+    first_name: str  # unique in the run, and kept when the file is renamed or replaced
+
+    @property
+    def location(self) -> Location:
+        return Location.of(self.uri)
+
+
+ENTRY_SCHEMA = pa.schema(
+    {name: pa.int64() if name in ("size", "modified") else pa.string() for name in CatalogEntry._fields}
+)
+
+
+def entries_of(table: pa.Table) -> list[CatalogEntry]:
+    columns = (table[name].to_numpy().tolist() for name in CatalogEntry._fields)
+    return list(map(CatalogEntry._make, zip(*columns, strict=True)))
+
+
+def table_of(entries: Iterable[CatalogEntry]) -> pa.Table:
+    columns = [list(column) for column in zip(*entries, strict=True)]
+    return pa.table(columns, schema=ENTRY_SCHEMA) if columns else ENTRY_SCHEMA.empty_table()

@@ -1,0 +1,109 @@
+"""A list of stages under given settings: what is left of a video, and how one unit of it is run."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from dualvad_ray.config import Settings
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stages import STAGES
+from dualvad_ray.pipeline.stages.probing import clips_expected
+
+if TYPE_CHECKING:
+    from dualvad_ray.probing.prober import ClipProber
+
+
+class Step(NamedTuple):
+    """What a video needs next: the units that are missing at its first unfinished stage."""
+
+    stage: int  # its place in `Pipeline.stages`
+    units: Sequence[Unit]
+
+
+def _load_prober(settings: Settings) -> "ClipProber":
+    from dualvad_ray.probing.prober import ClipProber
+
+    return ClipProber(settings)
+
+
+class Pipeline:
+    """The stages that the settings call for. A video enters a stage when the one before it is done."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        stages: Iterable[type[Stage]] = STAGES,
+        load_prober: Callable[[Settings], "ClipProber"] = _load_prober,
+    ) -> None:
+        self.settings, self.kinds, self._load_prober = settings, tuple(stages), load_prober
+        self.stages = [stage for stage in (kind(settings) for kind in self.kinds) if stage.applies]
+        self.prepared: set[Stage] = set()
+
+    def with_settings(self, settings: Settings) -> "Pipeline":
+        return Pipeline(settings, self.kinds, self._load_prober)
+
+    def with_stages(self, stages: Iterable[type[Stage]]) -> "Pipeline":
+        return Pipeline(self.settings, stages, self._load_prober)
+
+    def next_step(self, work: VideoWork) -> Step | None:
+        """Return what is left to do next, or None if the video is done. A damaged part counts as missing."""
+        while True:
+            try:
+                return next((step for step, _ in self._progress(work) if step.units), None)
+            except DamagedFileError as error:
+                work.parts.discard_damaged(error.name, work.name)
+
+    def clips_left(self, work: VideoWork) -> int:
+        """Count the clips that an indexed video still needs. Until they are allocated, it is an estimate."""
+        done = left = 0
+        for step, finished in self._progress(work):
+            done += self.stages[step.stage].clips(work, finished)
+            left += self.stages[step.stage].clips(work, step.units)
+            if step.units:
+                more_follow = any(stage.probes_clips for stage in self.stages[step.stage + 1 :])
+                return max(clips_expected(work.index, self.settings) - done, 0) if more_follow else left
+        return 0
+
+    def prepare(self, stage: Stage) -> None:
+        """Load the stage's weights, unless that has been done."""
+        if stage not in self.prepared:
+            stage.prepare(lambda: self._prober)
+            self.prepared.add(stage)
+
+    def run_unit(self, work: VideoWork, stage: Stage, unit: Unit) -> None:
+        """Run a unit of a prepared stage and store its part, unless the file has changed meanwhile."""
+        work.check_source()
+        value = stage.run(work, unit)
+        work.check_source()
+        work.parts.write(stage.writes.of(unit), value)
+        stage.tidy(work)
+
+    def run(self, work: VideoWork) -> None:
+        """The plain loop: do all that is left of one video, in this process."""
+        while step := self.next_step(work):
+            self.prepare(stage := self.stages[step.stage])
+            for unit in step.units:
+                self.run_unit(work, stage, unit)
+
+    def stale_stages(self, changed: Iterable[str]) -> list[Stage]:
+        """Return the stages whose output rests on one of these settings, directly or through another's."""
+        changed, stale = list(changed), list[Stage]()
+        for stage in self.stages:
+            directly = any(key.startswith(stage.depends_on) for key in changed)
+            if directly or any(isinstance(earlier, stage.reads) for earlier in stale):
+                stale.append(stage)
+        return stale
+
+    @cached_property
+    def _prober(self) -> "ClipProber":
+        return self._load_prober(self.settings)
+
+    def _progress(self, work: VideoWork) -> Iterator[tuple[Step, list[Unit]]]:
+        """Yield each stage's missing and finished units. It must not be read past an unfinished stage."""
+        stored = work.parts.names()
+        for place, stage in enumerate(self.stages):
+            missing, finished = list[Unit](), list[Unit]()
+            for unit in stage.units(work):
+                (finished if stage.writes.of(unit).name in stored else missing).append(unit)
+            yield Step(place, missing), finished

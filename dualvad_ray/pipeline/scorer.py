@@ -1,0 +1,79 @@
+"""Score a video in this process, with no Ray and no run folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.core.ordinal import severity_profile
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.parts import MemoryStore
+from dualvad_ray.io.readers import open_video
+from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.tables import clip_scores, preferences
+from dualvad_ray.io.video import Video
+from dualvad_ray.pipeline.features import FeatureShelf, MemoryShelf
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.results import Result, read_result
+from dualvad_ray.pipeline.stage import Signals, VideoWork
+from dualvad_ray.probing.prober import ClipProber, Progress
+from dualvad_ray.probing.weights import identify, with_absolute_paths
+
+if TYPE_CHECKING:
+    from dualvad_ray.models.families import Family
+
+
+@dataclass(frozen=True)
+class ClipResult:
+    """One scored clip."""
+
+    score: float
+    thresholds: tuple[float, ...]
+    profile: list[float]  # the preference for "at least this severe", made non-increasing
+
+
+class Scorer:
+    """A loaded model that runs the job's own stages in this process. Threads may share one."""
+
+    def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
+        self.settings = with_absolute_paths(settings or load_settings())
+        self.identities = {} if family else identify(self.settings)
+        self.prober = ClipProber(self.settings, family)
+        self.frames_encoded = 0
+        self._pipeline = Pipeline(self.settings, load_prober=lambda settings: self.prober)
+        for stage in self._pipeline.stages:
+            self._pipeline.prepare(stage)
+
+    def score(self, path: Where, progress: Progress = lambda clips: None) -> Result:
+        """Score a video file. `progress` is told each number of clips just probed."""
+        location = Location.of(path)
+        return self.score_video(open_video(location, self.settings.video), location.name, progress)
+
+    def score_video(self, video: Video, name: str, progress: Progress = lambda clips: None) -> Result:
+        """Score a video that is open already. Nothing is written to a disk."""
+
+        def count(counter: str, amount: int) -> None:
+            if counter in ("clips", "whole videos"):
+                progress(amount)
+
+        shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
+        work = VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count))
+        self._pipeline.run(work)
+        key = fingerprint(video.source) if isinstance(video.source, Location) else ""
+        result = read_result(self._pipeline, work, key)
+        self.frames_encoded += result.frames_encoded
+        return result
+
+    def score_clip(self, frames: Sequence[np.ndarray], times: Sequence[float] | None = None) -> ClipResult:
+        """Score one clip of RGB frames, each (height, width, 3) bytes, by default `clips.fps` apart."""
+        if not len(frames) or (times is not None and len(times) != len(frames)):
+            raise InputError("a clip needs at least one frame, and a time for each if any are given")
+        times = [at / self.settings.clips.fps for at in range(len(frames))] if times is None else times
+        row, probe = self.prober.probe_frames(frames, times), self.settings.probe
+        score = float(clip_scores(row, probe)[0])
+        if probe.scorer != "ordinal":
+            return ClipResult(score, (), [])
+        return ClipResult(score, probe.thresholds, severity_profile(preferences(row, probe))[0].tolist())

@@ -1,0 +1,99 @@
+"""What a stage is, and what it works on. Stages know nothing of Ray or of where their output is kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.parts import Part, PartStore
+from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.pipeline.features import FeatureShelf
+
+if TYPE_CHECKING:
+    from dualvad_ray.probing.prober import ClipProber
+
+# A unit is a bounded share of one video's work at one stage. It is known by a number or a label.
+Unit = Any
+
+
+@dataclass(frozen=True)
+class Signals:
+    """How a stage tells whatever runs it that it is alive and how far it is."""
+
+    beat: Callable[[], None] = lambda: None
+    count: Callable[[str, int], None] = lambda counter, amount: None
+    # Seconds to wait before a request to an outside service, or None once the cap on requests is reached.
+    book_request: Callable[[], float | None] = lambda: 0.0
+
+
+@dataclass
+class VideoWork:
+    """One video on its way through the pipeline: its footage, and the parts that stages have stored."""
+
+    name: str
+    parts: PartStore
+    open: Callable[[VideoIndex | None], Video]  # Given no index, it makes one.
+    shelf: FeatureShelf
+    signals: Signals = Signals()
+    check_source: Callable[[], None] = lambda: None  # It raises if the file is no longer the same.
+
+    @cached_property
+    def index(self) -> VideoIndex:
+        return self.parts.read(INDEX)
+
+    @cached_property
+    def features(self) -> FeatureCache:
+        """The visual features that a unit leaves for the next, so that a frame is encoded once."""
+        return FeatureCache(self.shelf.load, self.shelf.save)
+
+    def video(self) -> Video:
+        return self.open(self.index)
+
+
+class Stage(ABC):
+    """One step of the pipeline. Each of its units reads earlier stages' parts, and gives one part.
+
+    What is left to do, and what a changed setting makes stale, both follow from what a stage declares.
+    """
+
+    pool: ClassVar[str]  # the `pools.*` section that sizes its workers
+    reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose parts it uses, where they apply
+    depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
+    writes: ClassVar[Part[Any]]
+    costly: ClassVar[bool] = False  # A change of settings that would discard its output is refused.
+    probes_clips: ClassVar[bool] = False  # whether its units count in the job's progress
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    @property
+    def applies(self) -> bool:
+        """Whether these settings call for the stage."""
+        return True
+
+    @property
+    def holds_model(self) -> bool:
+        """Whether its workers load large weights, and so need a GPU or many cores."""
+        return False
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        """Return all of a video's units. The stages before this one are done when it is called."""
+        return [0]
+
+    def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
+        """Return how many clips these units probe."""
+        return 0
+
+    def prepare(self, load_prober: Callable[[], "ClipProber"]) -> None:  # noqa: B027
+        """Load weights, before the first unit. All stages in a process get the same prober."""
+
+    @abstractmethod
+    def run(self, work: VideoWork, unit: Unit) -> Any:
+        """Return the value of the unit's part."""
+
+    def tidy(self, work: VideoWork) -> None:  # noqa: B027
+        """Delete what the part that was just stored has made needless."""

@@ -1,0 +1,20 @@
+"""The stages that score a video, in order. Each runs only where the settings call for it."""
+
+from dualvad_ray.pipeline.stage import Stage
+from dualvad_ray.pipeline.stages.allocation import AllocationStage
+from dualvad_ray.pipeline.stages.coarse_probe import CoarseProbeStage
+from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage, WholeVideoStage
+from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
+from dualvad_ray.pipeline.stages.segments import CutDetectionStage, SegmentStage
+
+STAGES: tuple[type[Stage], ...] = (
+    IndexStage,
+    CutDetectionStage,
+    SegmentStage,
+    CoarseProbeStage,
+    SegmentScoreStage,
+    AllocationStage,
+    DenseProbeStage,
+    WholeVideoStage,
+)

@@ -1,0 +1,45 @@
+"""The stage that spends a video's budget of clips where anomalies are likely."""
+
+from dataclasses import dataclass
+
+from dualvad_ray.core.sampling import Plan, make_plan
+from dualvad_ray.io.parts import Part, as_json
+from dualvad_ray.pipeline.stage import Unit, VideoWork
+from dualvad_ray.pipeline.stages.probing import clips_expected
+from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_segment_scores
+from dualvad_ray.pipeline.stages.segments import SEGMENTATION, SegmentingStage
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The score of each of a video's segments, and the plan that follows from them."""
+
+    scores: list[float]
+    plan: Plan
+
+
+ALLOCATION = Part("plan.json", as_json(lambda scores, plan: Allocation(scores, Plan(**plan))))
+
+
+class AllocationStage(SegmentingStage):
+    """All of a video's segment scores in, the clips to probe out."""
+
+    pool = "allocate"
+    reads = (SegmentScoreStage,)
+    depends_on = ("allocation.",)
+    writes = ALLOCATION
+
+    def run(self, work: VideoWork, unit: Unit) -> Allocation:
+        segmentation = work.parts.read(SEGMENTATION)
+        scores, already_probed = read_segment_scores(work, self.settings)
+        plan = make_plan(
+            segmentation.grid(work.index, self.settings),
+            segmentation.segments.tolist(),
+            segmentation.representative_clip,
+            scores,
+            already_probed,
+            self.settings.allocation,
+        )
+        planned = len(already_probed) + len(plan.centres)
+        work.signals.count("unexpected clips", planned - clips_expected(work.index, self.settings))
+        return Allocation(scores.tolist(), plan)

@@ -1,0 +1,64 @@
+"""The stages that probe a video's clips: all of them, or those that allocation chose."""
+
+import math
+from collections.abc import Sequence
+
+from dualvad_ray.core.clips import Clip, ClipGrid
+from dualvad_ray.core.sampling import whole_video_clip
+from dualvad_ray.io.parts import Part
+from dualvad_ray.pipeline.stage import Unit, VideoWork
+from dualvad_ray.pipeline.stages.allocation import ALLOCATION, AllocationStage
+from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.probing import PROBED_CLIPS, ProbeStage
+from dualvad_ray.pipeline.stages.segments import SEGMENTATION
+
+CLIPS = Part("clips-{:05}.parquet", PROBED_CLIPS)
+WHOLE_VIDEO = Part("whole.parquet", PROBED_CLIPS)
+
+
+class DenseProbeStage(ProbeStage):
+    """Up to `job.unit_clips` clips in, their likelihoods out."""
+
+    pool = "probe"
+    reads = (IndexStage, AllocationStage)
+    writes = CLIPS
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        return range(math.ceil(len(self._centres(work)) / self.settings.job.unit_clips))
+
+    def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
+        centres = self._centres(work)
+        return sum(len(self._share(centres, unit)) for unit in units)
+
+    def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
+        if self.settings.segments.enabled:
+            grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
+        else:
+            grid = ClipGrid(work.index.times, work.index.duration, self.settings.clips)
+        return [grid.clip(centre) for centre in self._share(self._centres(work), unit)]
+
+    def _centres(self, work: VideoWork) -> Sequence[int]:
+        if self.settings.segments.enabled:
+            return work.parts.read(ALLOCATION).plan.centres
+        return range(0, work.index.frames, self.settings.clips.stride)
+
+    def _share(self, centres: Sequence[int], unit: Unit) -> Sequence[int]:
+        size = self.settings.job.unit_clips
+        return centres[unit * size : (unit + 1) * size]
+
+
+class WholeVideoStage(ProbeStage):
+    """The frames that allocation chose from a whole video in, their likelihoods as one input out."""
+
+    pool = "probe"
+    reads = (AllocationStage,)
+    writes = WHOLE_VIDEO
+    probes_clips = False
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled and self.settings.allocation.video_frames > 0
+
+    def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
+        grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
+        return [whole_video_clip(grid, work.parts.read(ALLOCATION).plan)]

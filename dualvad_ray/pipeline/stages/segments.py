@@ -1,0 +1,60 @@
+"""The stages that cut a video into segments."""
+
+from collections.abc import Callable, Sequence
+
+from dualvad_ray.io.parts import Part, as_arrays
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.probing.segmentation import CutDetector, Detections, Segmentation, segment, stretches
+
+DETECTIONS = Part("scan-{:05}.npz", as_arrays(Detections))
+SEGMENTATION = Part("segmentation.npz", as_arrays(Segmentation, {"representative_clip": "originals"}))
+
+
+class SegmentingStage(Stage):
+    """A stage that runs only where videos are segmented."""
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled
+
+
+class CutDetectionStage(SegmentingStage):
+    """A stretch of a video in, its cuts and its thumbnails out."""
+
+    pool = "segment"
+    reads = (IndexStage,)
+    depends_on = (
+        *("segments.enabled", "segments.detector", "segments.cut_threshold", "segments.transnet_weights"),
+        *("clips.stride", "clips.grid", "job.unit_clips"),
+    )
+    writes = DETECTIONS
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        joined = work.parts.has(SEGMENTATION)  # Detections are deleted once they are joined.
+        return [] if joined else range(len(stretches(work.index.frames, self.settings)))
+
+    def prepare(self, load_prober: Callable[[], object]) -> None:
+        self.detector = CutDetector(self.settings, "cuda" if self.settings.pools.segment.gpus else "cpu")
+
+    def run(self, work: VideoWork, unit: Unit) -> Detections:
+        return self.detector.detect(work.video(), stretches(work.index.frames, self.settings)[unit])
+
+
+class SegmentStage(SegmentingStage):
+    """All of a video's detections in, its segments out."""
+
+    pool = "segment"
+    reads = (CutDetectionStage,)
+    depends_on = ("clips.", "segments.min_seconds", "segments.max_seconds", "segments.still_threshold")
+    writes = SEGMENTATION
+
+    def run(self, work: VideoWork, unit: Unit) -> Segmentation:
+        return segment(map(work.parts.read, self._detections(work)), work.index, self.settings)
+
+    def tidy(self, work: VideoWork) -> None:
+        for part in self._detections(work):
+            work.parts.delete(part.name)
+
+    def _detections(self, work: VideoWork) -> list[Part[Detections]]:
+        return [DETECTIONS.of(unit) for unit in range(len(stretches(work.index.frames, self.settings)))]

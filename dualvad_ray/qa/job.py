@@ -1,0 +1,91 @@
+"""The QA job: index, segment, score the segments of unlabelled videos, then ask the teacher."""
+
+from typing import Any
+
+from dualvad_ray.config import Settings
+from dualvad_ray.errors import SettingsError, require_extra
+from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.sources import Listing, Sources
+from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.pipeline.executor import Executor
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.qa.builder import QASetWriter
+from dualvad_ray.qa.lessons import SCORING, SEGMENTING, TEACHING, LessonPlan
+from dualvad_ray.qa.manifest import open_manifest, write_manifest
+from dualvad_ray.qa.records import MANIFEST
+from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.qa.teaching import TeacherStage
+from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.runs.job import Job
+from dualvad_ray.runs.open_run import OpenRun
+
+
+def build_qa_set(
+    sources: Sources,
+    listing: Listing,
+    folder: Location,
+    settings: Settings,
+    executor: Executor,
+    annotations: Where | None,
+    test_list: Where | None,
+    retry_failed: bool,
+) -> dict[str, Any]:
+    """Build a QA set from the listed videos, or resume one, and return its summary."""
+    settings = with_absolute_paths(settings).replace("segments", enabled=True)
+    held_out = list(read_list(test_list)) if test_list else []
+    labels = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
+    _check_teacher(settings)
+    for stages in (SCORING, TEACHING):
+        executor.check(Pipeline(settings, stages))
+    with claim(folder, MANIFEST) as held:
+        given = {"annotations": labels is not None, "test-list": test_list is not None}
+        splits = open_manifest(folder, settings, given).get("video_splits", {})
+        job = Job(OpenRun(folder / "_run", Pipeline(settings, (*SCORING, TeacherStage)), held), executor)
+        plans: list[LessonPlan] = []
+
+        def work_on(videos: list[CatalogEntry]) -> list[CatalogEntry]:
+            # Videos whose files have gone stay in the set, unless a list says which it holds.
+            in_set = sorted(videos if sources.only else job.run.catalog.waiting.values())
+            plans.append(LessonPlan(job.run, in_set, labels))
+            splits.update(
+                split_videos(sorted(job.run.catalog.waiting.values()), held_out, splits, settings.qa)
+            )
+            return _teach(job, plans[-1], videos, ask_again=retry_failed and len(plans) == 1)
+
+        job.work_through(sources, listing, retry_failed, work_on)
+        held.check()
+        summary = QASetWriter(plans[-1], splits).write(folder)
+        dumped = settings.model_dump(mode="json")
+        write_manifest(folder, True, summary=summary, given=given, video_splits=splits, settings=dumped)
+        return summary
+
+
+def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bool) -> list[CatalogEntry]:
+    """Take the videos through all stages, and return those that did not get to the end."""
+    job.index(videos)
+    for labelled, stages, bar in (
+        (True, SEGMENTING, ProgressBar("Segmenting")),
+        (False, SCORING, ProgressBar("Scoring segments", "clips")),
+    ):
+        pipeline = job.run.pipeline.with_stages(stages)
+        chosen = [video for video in videos if plan.is_labelled(video) == labelled]
+        job.advance(pipeline, job.ready(pipeline, chosen), bar)
+    plan.choose_samples(ask_again)
+    teaching, planned = job.run.pipeline.with_stages(TEACHING), [v for v in videos if v in plan.requests]
+    untaught = job.ready(teaching, planned)
+    job.advance(
+        teaching, untaught, ProgressBar("Asking", "samples", sum(len(step.units) for _, step in untaught))
+    )
+    plan.read_lessons()
+    return [video for video in videos if video not in plan.lessons and video not in plan.failures]
+
+
+def _check_teacher(settings: Settings) -> None:
+    if settings.teacher.base_url:
+        require_extra("teacher", "openai")
+        if settings.teacher.timeout_seconds >= settings.job.stall_seconds:
+            raise SettingsError("teacher.timeout_seconds must be below job.stall_seconds")

@@ -1,0 +1,67 @@
+"""Take videos out of a run. Their files are never touched."""
+
+from collections.abc import Iterable
+
+from dualvad_ray.errors import InputError, some
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.names import Names
+from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.storage import Where, for_each
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+
+
+def drop_videos(
+    run: Where, videos: str | Iterable[str] = (), *, only: Where | None = None, missing: bool = False
+) -> list[str]:
+    """Delete some videos' rows, events and stored work from a run, and return their names.
+
+    `videos` are names or folders as the `video` column has them, and `only` is a list file of names.
+    `missing` chooses the videos whose files are gone. If any name fits no video, or two, none is dropped.
+    """
+    written = [*([videos] if isinstance(videos, str) else videos), *(read_list(only) if only else ())]
+    if not written and not missing:
+        raise InputError("say which videos to drop: give names or folders, --list or --missing")
+    folder = Run(run).folder
+    with claim(folder, MANIFEST) as held:
+        catalog = Catalog(folder)
+        assert catalog.stored is not None
+        known = {video.name: video for video in catalog.current().values()}
+        chosen = _named(written, known) | (_missing(list(known.values())) if missing else set())
+        opened = OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog)
+        opened.remove([known[name] for name in chosen])
+        publish_stored_work(opened)
+        commit_whole(opened)
+    return sorted(chosen)
+
+
+def _named(written: list[str], known: dict[str, CatalogEntry]) -> set[str]:
+    """Return the videos that these names and folders stand for."""
+    by_uri = {video.uri: name for name, video in known.items()}
+    uris, chosen = Names(by_uri if set(written) - known.keys() else ()), set()
+    for name in written:
+        folder = name.replace("\\", "/").rstrip("/") + "/"
+        if name in known:
+            chosen.add(name)
+        elif inside := [v.name for v in known.values() if v.name.startswith(folder)]:
+            chosen.update(inside)
+        elif len(fitting := [by_uri[u] for u in uris.find(name)]) > 1:
+            raise InputError(f"{name} could be any of {some(fitting)}: write it as the run has it")
+        elif fitting and ("/" not in name or name.casefold() in known[fitting[0]].uri.casefold()):
+            chosen.add(fitting[0])
+        else:
+            raise InputError(f"the run has no video or folder {name}, so nothing was dropped")
+    return chosen
+
+
+def _missing(videos: list[CatalogEntry]) -> set[str]:
+    """Return the videos whose files are gone, unless all are."""
+    there = for_each(lambda video: video.location.exists(), videos, parallel=True)
+    gone = {video.name for video, exists in zip(videos, there, strict=True) if not exists}
+    if len(gone) == len(videos) > 0:
+        raise InputError("every file of the run is missing, so nothing was dropped: is its disk mounted?")
+    return gone

@@ -1,0 +1,46 @@
+"""Keep an event's id when its video is published again: after it grew, or under other settings."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualvad_ray.core.events import PEAK_REACH_SECONDS
+from dualvad_ray.io.tables import event_id
+from dualvad_ray.pipeline.results import Result
+
+Event = dict[str, Any]  # a row of `events/`
+
+
+class EarlierEvents(NamedTuple):
+    """The events that were published for a video, and which footage they were found in."""
+
+    key: str  # empty if that is not known
+    duration: float
+    read: Callable[[], list[Event]]
+
+    def still_apply_to(self, result: Result) -> bool:
+        """A file that has become longer is taken to have grown. Any other new content is new footage."""
+        return self.key in ("", result.key) or result.duration > self.duration
+
+
+def inherit_ids(events: Sequence[Event], earlier: Sequence[Event]) -> None:
+    """Pass each earlier event's id to the event that it overlaps most, the highest event first.
+
+    `events` are one video's, in order of time. An open event that overlaps none was the foot of a higher
+    peak, so it passes its id to the event that soon follows.
+    """
+    starts, ends = (np.array([event[side] for event in events]) for side in ("start", "end"))
+    heirs: dict[int, str] = {}
+    for old in sorted(earlier, key=lambda event: -event["peak_score"]):
+        reach = old["end"] + (PEAK_REACH_SECONDS if old["open"] else 0)
+        near = range(np.searchsorted(ends, old["start"], "right"), np.searchsorted(starts, reach))
+        # For an event that starts later, this is minus the gap.
+        overlap = {at: min(ends[at], old["end"]) - max(starts[at], old["start"]) for at in near}
+        if free := [at for at in near if at not in heirs]:
+            heirs[max(free, key=overlap.__getitem__)] = old["id"]
+    used = {old["id"] for old in earlier}
+    for at, event in enumerate(events):
+        while at not in heirs and event["id"] in used:  # The event that first had this id has since moved.
+            event["id"] = event_id(event["id"], "", event["start"])
+        event["id"] = heirs.get(at, event["id"])

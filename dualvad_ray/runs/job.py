@@ -1,0 +1,145 @@
+"""Take a run's waiting videos through a pipeline, whichever executor runs it."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from dualvad_ray.config import Settings
+from dualvad_ray.errors import DamagedFileError, InputError, StoppedError, some
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.sources import Listing, Sources, VideoFile
+from dualvad_ray.pipeline.executor import Executor, News, Report
+from dualvad_ray.pipeline.features import FEATURES
+from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.registration import Registration, register
+
+log = logging.getLogger(__name__)
+
+# A video needs another round if its file changed, or a part of it turned out damaged, during the last.
+ROUNDS = 4
+
+Unfinished = list[tuple[CatalogEntry, Step]]
+
+
+class Job:
+    """One command's work on a run."""
+
+    def __init__(self, run: OpenRun, executor: Executor) -> None:
+        self.run, self.executor = run, executor
+
+    def work_through(
+        self,
+        sources: Sources,
+        listing: Listing,
+        retry_failed: bool,
+        work_on: Callable[[list[CatalogEntry]], list[CatalogEntry]],
+    ) -> None:
+        """Add the listed files to the run, and call `work_on` with the job's videos until it leaves none."""
+        run, left = self.run, list[CatalogEntry]()
+        for round_number in range(ROUNDS):
+            if round_number:
+                listing = _list_again(sources)
+            videos, run.skipped_files = list[CatalogEntry](), listing.skipped.total()
+            for registration in register_job(run.catalog, sources, listing, run.settings):
+                run.apply(registration)
+                videos += registration.found
+            for video in left:
+                if run.catalog.waiting.get(video.first_name) == video and not video.location.exists():
+                    videos += run.give_up(video)
+            if retry_failed and round_number == 0:
+                run.retry(videos)
+            run.commit()
+            if not (left := work_on([video for video in videos if video.first_name in run.catalog.waiting])):
+                break
+        (run.folder / FEATURES).delete()
+        if any(_as_listed(video) == VideoFile(*video[:4]) for video in left):
+            raise StoppedError("some units were lost on the way: run the same command again")
+        if left:
+            log.warning(
+                "These files keep changing, so they wait for the next job: %s", some(v.name for v in left)
+            )
+
+    def unfinished(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
+        """Return the next step of each video that has not failed or finished; of identical files, one."""
+
+        def next_step(video: CatalogEntry) -> Step | None:
+            work = self.run.work(video)
+            return None if failure_of(work) else pipeline.next_step(work)
+
+        distinct = list({video.key: video for video in videos}.values())
+        return [
+            (v, step) for v, step in zip(distinct, self.run.each(next_step, distinct), strict=True) if step
+        ]
+
+    def ready(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
+        """Like `unfinished`, but a video that could not be indexed just now waits for the next round."""
+        return [(video, step) for video, step in self.unfinished(pipeline, videos) if step.stage]
+
+    def index(self, videos: Sequence[CatalogEntry]) -> None:
+        """Index the videos first and by themselves, so that the amount of other work is known."""
+        pipeline = self.run.pipeline.with_stages([IndexStage])
+        unindexed = self.unfinished(pipeline, videos)
+        self.advance(pipeline, unindexed, ProgressBar("Indexing", "videos", len(unindexed)))
+
+    def clips_left(self, pipeline: Pipeline, videos: Unfinished) -> int:
+        def count(video: CatalogEntry) -> int:
+            try:
+                return pipeline.clips_left(self.run.work(video))
+            except DamagedFileError:  # The stage that reads the part has it made again.
+                return 0
+
+        return sum(self.run.each(count, (video for video, _ in videos)))
+
+    def advance(
+        self, pipeline: Pipeline, videos: Unfinished, bar: ProgressBar, report: Report = lambda news: None
+    ) -> None:
+        """Run the pipeline on the videos. The bar counts what the stages count under its noun."""
+        if not videos:
+            return
+        counts: Counter[str] = Counter()
+
+        def show(news: News) -> None:
+            counts.update(news.counts)
+            bar.show(counts[bar.noun], counts[f"unexpected {bar.noun}"], waiting=not counts["workers"])
+            report(news)
+
+        with bar:
+            self.executor.run(pipeline, self.run.folder, videos, show)
+
+
+def register_job(
+    catalog: Catalog, sources: Sources, listing: Listing, settings: Settings
+) -> Iterator[Registration]:
+    """Register the listed files and then, unless a list narrows the job, any others that were left waiting.
+
+    They go in that order, so that a copy of a waiting video takes its place and is not added beside it.
+    """
+    yield (listed := register(catalog, listing.videos, settings))
+    if catalog.waiting and not sources.only:
+        settled = {video.first_name for video in (*listed.found, *listed.overwritten)}
+        others = (_as_listed(video) for name, video in catalog.waiting.items() if name not in settled)
+        if files := list(filter(None, others)):
+            yield register(catalog, files, settings)
+
+
+def _as_listed(video: CatalogEntry) -> VideoFile | None:
+    """Return a known video's file as a listing would show it now, or None if it is gone."""
+    info = video.location.info()
+    if not info.is_file:
+        return None
+    same = info.size == video.size and video.location.same_date(info.mtime_ns, video.modified)
+    return VideoFile(video.name, video.uri, info.size, video.modified if same else info.mtime_ns)
+
+
+def _list_again(sources: Sources) -> Listing:
+    try:
+        return sources.list()
+    except InputError as error:
+        raise StoppedError(
+            f"a source is gone ({error}): restore it and run the same command again"
+        ) from error

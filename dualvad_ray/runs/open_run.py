@@ -1,0 +1,204 @@
+"""A run folder that one job holds: its catalog, checked against the job's settings, and its manifest."""
+
+import logging
+import platform
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import pyarrow.compute as pc
+
+from dualvad_ray import __version__
+from dualvad_ray.config.stored import warn_of_unknown_settings
+from dualvad_ray.errors import InputError
+from dualvad_ray.io import version_1
+from dualvad_ray.io.catalog import CatalogEntry, entries_of
+from dualvad_ray.io.content import short_hash
+from dualvad_ray.io.lock import Claim
+from dualvad_ray.io.parts import WORK, FolderStore
+from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.tables import by_video
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stage import VideoWork
+from dualvad_ray.pipeline.stored_work import FAILURE, Failure, stored_work
+from dualvad_ray.runs import settings_check
+from dualvad_ray.runs.catalog import COSTS, Catalog
+from dualvad_ray.runs.event_ids import EarlierEvents
+from dualvad_ray.runs.publisher import Publisher
+from dualvad_ray.runs.registration import Registration
+from dualvad_ray.runs.shard_files import damaged_files
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PACKAGES = ("av", "numpy", "pyarrow", "ray", "torch", "transformers")
+GONE = "the file was removed before it had been scored"
+
+
+class OpenRun:
+    """A new or existing run, ready to be added to. Readers see none of it until `commit`."""
+
+    def __init__(
+        self, folder: Location, pipeline: Pipeline, claim: Claim, catalog: Catalog | None = None
+    ) -> None:
+        """With `catalog`, the run is opened as it was stored, and its weights need not be at hand."""
+        self.folder, self.settings, self._opened = folder, pipeline.settings, time.monotonic()
+        self.catalog = catalog or Catalog(folder)
+        stored = self.catalog.stored.info if self.catalog.stored else {}
+        self.publisher = Publisher(self.catalog, self.settings, claim)
+        self.identities: dict[str, str] = stored.get("identities", {})
+        if catalog is None:
+            settings_check.stale_stages(self.catalog, pipeline)  # Refuse before the hub is asked.
+            self.identities = settings_check.identities_for(self.catalog, self.settings)
+            if stale := settings_check.stale_stages(self.catalog, pipeline, self.identities):
+                settings_check.discard_parts(folder, stale)
+                for shard in list(self.catalog.rows):  # They hold only failed videos.
+                    self.publisher.withdraw(shard)
+        warn_of_unknown_settings(stored.get("settings", {}), folder)
+        # Held to the model's commit, so that every worker loads the same weights.
+        self.pipeline = pipeline.with_settings(
+            self.settings.replace("model", revision=self.identities.get("model.name"))
+        )
+        self.skipped_files = stored.get("counts", {}).get("skipped_files", 0)
+        self.details: dict[str, Any] = {"rate": stored["rate"]} if "rate" in stored else {}
+        self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
+        self._released: set[str] = set()
+        if self.catalog.is_version_1:
+            self._upgrade()
+        self._withdraw_damaged_shards()
+
+    def work(self, video: CatalogEntry) -> VideoWork:
+        return stored_work(self.folder, video, self.settings)
+
+    def each(self, read: Callable[[CatalogEntry], T], videos: Iterable[CatalogEntry]) -> Iterator[T]:
+        """Read something from the run for each video, in order."""
+        return for_each(read, videos, parallel=bool(self.folder.scheme))
+
+    def apply(self, registration: Registration) -> None:
+        """Relabel the videos that have moved, and make those with new content wait."""
+        catalog, relabelled = self.catalog, {}
+        self.remove(registration.overwritten)
+        for entry in registration.changed:
+            published = catalog.published.get(entry.first_name)
+            waiting = catalog.waiting.pop(entry.first_name, None)
+            self.release([waiting] if waiting else [])
+            if published and published.key == entry.key:
+                relabelled[entry.first_name] = entry
+                continue
+            catalog.waiting[entry.first_name] = entry
+            if published and (published.name, published.uri) != (entry.name, entry.uri):
+                relabelled[entry.first_name] = published._replace(name=entry.name, uri=entry.uri)
+        self.publisher.revise(relabelled)
+
+    def retry(self, videos: Sequence[CatalogEntry]) -> None:
+        """Forget that any of these videos has failed. Its row stays until there is a new one."""
+        failed = self.catalog.failed()
+        again = [v for v in videos if v.first_name in failed or v.first_name in self.catalog.waiting]
+        list(self.each(lambda video: FolderStore(self.folder, video.key).delete(FAILURE.name), again))
+        self.catalog.waiting |= {video.first_name: video for video in again}
+
+    def give_up(self, video: CatalogEntry) -> list[CatalogEntry]:
+        """Fail a waiting video whose file is gone, until it returns. Give the entry to publish."""
+        if video.first_name in self.catalog.published:
+            del self.catalog.waiting[video.first_name]
+            return []
+        gone = video._replace(size=-1, content="", key=short_hash("gone", video.first_name))
+        FolderStore(self.folder, gone.key).write(FAILURE, Failure(GONE))
+        self.catalog.waiting[video.first_name] = gone
+        return [gone]
+
+    def remove(self, videos: Sequence[CatalogEntry]) -> None:
+        """Take videos out of the run, with the work that no other video shares."""
+        names = [video.first_name for video in videos]
+        self.release([*videos, *filter(None, map(self.catalog.published.get, names))])
+        self.publisher.revise(dict.fromkeys(names))
+        for name in names:
+            self.catalog.waiting.pop(name, None)
+
+    def release(self, videos: Iterable[CatalogEntry]) -> None:
+        """Have these entries' work deleted after the next commit, unless a video still uses it."""
+        self._released.update(video.key for video in videos if video.key)
+
+    def require_work_folder(self) -> None:
+        if not (self.folder / WORK).exists():
+            raise InputError(
+                f"{self.folder} has no {WORK} folder, so it can be read but its tables cannot be rebuilt: "
+                "restore that folder or use a new --out"
+            )
+
+    def commit(self) -> None:
+        """Publish all changes, with the run's totals, and then delete the work that no video uses."""
+        rows, catalog = self.catalog.all_rows(), self.catalog
+        # Identical files share their work, which is counted once.
+        costs = rows.group_by("key").aggregate([(name, "max") for name in COSTS])
+        total = {name: pc.sum(costs[f"{name}_max"], min_count=0).as_py() for name in COSTS}
+        self.publisher.commit(
+            {
+                "model_revision": self.identities.get("model.name"),
+                "identities": self.identities,
+                "versions": {"dualvad-ray": __version__, "python": platform.python_version()}
+                | {package: version(package) for package in PACKAGES},
+                "timings": {
+                    "wall_seconds": self._earlier_seconds + time.monotonic() - self._opened,
+                    "model_seconds": total["model_seconds"],
+                },
+                "counts": {
+                    "videos": len(rows),
+                    "failed": pc.sum(rows["failed"], min_count=0).as_py(),
+                    "skipped_files": self.skipped_files,
+                    "frames_encoded": total["frames_encoded"],
+                    "clips_probed": total["clips"],
+                },
+                "answer_mass": total["answer_mass"] / total["clips"] if total["clips"] else None,
+                **self.details,
+            }
+        )
+        if self._released:
+            self._released -= {
+                entry.key for each in (catalog.published, catalog.waiting) for entry in each.values()
+            }
+            while self._released:
+                FolderStore(self.folder, self._released.pop()).folder.delete()
+
+    def _upgrade(self) -> None:
+        """Copy a version 1 run's likelihoods to its work. Until the first commit it is still at version 1."""
+        assert self.catalog.stored is not None
+        run, clip_parts = self.catalog.stored, version_1.clip_parts(self.folder)
+        if clip_parts:
+            self.require_work_folder()
+            log.info("Bringing %s to format version 2. No clip is scored again.", self.folder)
+
+        def copy(video: CatalogEntry) -> None:
+            store = FolderStore(self.folder, video.key)
+            for name, file in clip_parts.get(video.key, {}).items():
+                store.save(name, file.read())
+            (store.folder / "features").delete()
+
+        videos = list(self.catalog.waiting.values())
+        list(self.each(copy, videos))
+        try:
+            durations = dict(
+                zip(run.videos["video"].to_pylist(), run.videos["duration"].to_pylist(), strict=True)
+            )
+            events = by_video(run.events)
+        except InputError:
+            log.warning("A table of %s is damaged, so it is rebuilt from the stored work.", self.folder)
+            return
+        for video in (video for video in videos if video.name in events):
+            earlier = EarlierEvents(video.key, durations[video.name], events[video.name].to_pylist)
+            self.publisher.earlier_events[video.first_name] = earlier
+
+    def _withdraw_damaged_shards(self) -> None:
+        catalog = self.catalog
+        for shard, file in damaged_files(self.folder, [catalog.overall, *catalog.rows]).items():
+            if shard is catalog.overall:
+                log.warning("%s is damaged, so it is rebuilt.", file.published(self.folder))
+                self.publisher.renew_overall_files()
+            elif shard not in catalog.unreadable:
+                self.publisher.withdraw(shard, damaged=str(file.published(self.folder)))
+        for shard in catalog.unreadable:
+            self.publisher.renew_overall_files()
+            if shard in catalog.rows:  # This writes the entries that stand in for its catalog file.
+                self.publisher.revise({entry.first_name: entry for entry in entries_of(catalog.rows[shard])})

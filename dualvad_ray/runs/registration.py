@@ -1,0 +1,180 @@
+"""Match the files that a listing found to the videos that a run knows, by what they hold."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.content import fingerprint, short_hash
+from dualvad_ray.io.names import assign
+from dualvad_ray.io.segment_table import SegmentTable
+from dualvad_ray.io.sources import VideoFile
+from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.runs.catalog import Catalog, unused_name
+
+log = logging.getLogger(__name__)
+
+MANY_FILES = 1000  # Reading this many takes long enough to say so.
+
+
+@dataclass
+class Registration:
+    """What a listing means for a run."""
+
+    found: list[CatalogEntry] = field(default_factory=list)  # an entry for each file
+    changed: list[CatalogEntry] = field(default_factory=list)  # those that are new, or differ in any field
+    overwritten: list[CatalogEntry] = field(default_factory=list)  # Another known video took their place.
+
+
+def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -> Registration:
+    """Give each file its entry. Only a file whose address, size or date is new is read."""
+    known = catalog.current()
+    at_address, result, unsure = {entry.uri: entry for entry in known.values()}, Registration(), []
+    for file in files:
+        entry = at_address.get(file.uri)
+        if entry and entry.content and entry.size == file.size and entry.modified == file.modified:
+            result.found.append(entry)
+        else:
+            unsure.append(file)
+    table = SegmentTable(str(settings.segments.table)) if _scores_by_name(settings) else None
+    if unsure:
+        if len(unsure) >= MANY_FILES:
+            log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
+        contents = dict(zip(unsure, for_each(_content, unsure, parallel=True), strict=True))
+        unchanged = {entry.first_name for entry in result.found}
+        same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
+        names = _names(unsure, same, at_address, result.overwritten)
+        key_of, taken = _key_finder(catalog, contents, same, table), set(known)
+        for file, content in contents.items():
+            before = same.get(file) or replaced.get(file)
+            first_name = before.first_name if before else unused_name(names[file], taken)
+            taken.add(first_name)
+            entry = CatalogEntry(names[file], *file[1:], content, key_of(file), first_name)
+            if file in same and not content:  # It cannot be read just now, which changes nothing known.
+                entry = entry._replace(content=same[file].content, modified=same[file].modified)
+            result.found.append(entry)
+        result.changed = [
+            entry for entry in result.found[-len(unsure) :] if entry != known.get(entry.first_name)
+        ]
+    if table is not None:
+        assign(table.rows, result.found, table.file)  # It refuses a name that fits two videos.
+    return result
+
+
+def _scores_by_name(settings: Settings) -> bool:
+    return settings.segments.enabled and settings.segments.scorer == "table"
+
+
+def _content(file: VideoFile | CatalogEntry) -> str:
+    try:
+        return fingerprint(Location.of(file.uri))
+    except OSError:  # The index stage finds out whether the file or the disk is to blame.
+        return ""
+
+
+def _match(
+    contents: Mapping[VideoFile, str],
+    known: Mapping[str, CatalogEntry],
+    at_address: Mapping[str, CatalogEntry],
+    unchanged: set[str],
+) -> tuple[dict[VideoFile, CatalogEntry], dict[VideoFile, CatalogEntry], list[CatalogEntry]]:
+    """Return the videos that files still are, those that files have replaced, and those overwritten."""
+    free = {entry.name: entry for first_name, entry in known.items() if first_name not in unchanged}
+    same: dict[VideoFile, CatalogEntry] = {}
+
+    def holds(file: VideoFile, entry: CatalogEntry) -> bool:
+        if entry.content and contents[file]:
+            return entry.content == contents[file]
+        if entry.size != file.size or entry.uri == file.uri:
+            return entry.size == file.size
+        # A version 1 run knows only names and sizes. If its file is still there, that can be compared.
+        return not entry.content and _content(entry) in ("", contents[file])
+
+    def take(file: VideoFile, candidates: Iterator[CatalogEntry | None]) -> None:
+        if entry := next((e for e in candidates if e and e.name in free and holds(file, e)), None):
+            same[file] = free.pop(entry.name)
+
+    for file in contents:  # It is where it was, with a new date.
+        take(file, iter([at_address.get(file.uri)]))
+    for file in (file for file in contents if file not in same):  # Its source was copied or moved.
+        take(file, map(free.get, _longer_names(file)))
+
+    wanted = {content for file, content in contents.items() if content and file not in same}
+    addresses, vacated = {file.uri for file in contents}, defaultdict(list)
+    for entry in reversed(free.values()):
+        if entry.content in wanted and (entry.uri in addresses or not entry.location.exists()):
+            vacated[entry.content].append(entry)
+    for file, content in contents.items():  # It was renamed.
+        if file not in same and vacated[content]:
+            same[file] = free.pop(vacated[content].pop().name)
+
+    displaced = {file: e for file in contents if (e := at_address.get(file.uri)) and e.name in free}
+    replaced = {file: entry for file, entry in displaced.items() if file not in same}
+    return same, replaced, [entry for file, entry in displaced.items() if file in same]
+
+
+def _longer_names(file: VideoFile) -> Iterator[str]:
+    """Yield a file's name, then that with one parent folder more each time, and at last its address."""
+    folders = file.uri.split("/")
+    for depth in range(file.name.count("/") + 1, len(folders) + 1):
+        yield "/".join(folders[-depth:])
+
+
+def _names(
+    files: Sequence[VideoFile],
+    same: Mapping[VideoFile, CatalogEntry],
+    at_address: Mapping[str, CatalogEntry],
+    overwritten: Sequence[CatalogEntry],
+) -> dict[VideoFile, str]:
+    """A known address keeps its name, and so does a video whose source has moved.
+
+    Where different files would share a name, the new ones are told apart by their parent folders.
+    """
+    names = {file: at_address[file.uri].name for file in files if file.uri in at_address}
+    given = set(names.values())
+    for file, entry in same.items():
+        if file not in names and entry.name not in given and entry.name in _longer_names(file):
+            names[file] = entry.name
+    released = {entry.name for entry in (*same.values(), *overwritten)}
+    taken = {entry.name for entry in at_address.values()} - released | set(names.values())
+    choices = {file: _longer_names(file) for file in files if file not in names}
+    while choices:
+        tried = {file: next(longer, None) or unused_name(file.uri, taken) for file, longer in choices.items()}
+        uses = Counter(tried.values())
+        for file, name in tried.items():
+            if uses[name] == 1 and name not in taken:
+                names[file] = name
+                taken.add(name)
+                del choices[file]
+    return names
+
+
+def _key_finder(
+    catalog: Catalog,
+    contents: Mapping[VideoFile, str],
+    same: Mapping[VideoFile, CatalogEntry],
+    table: SegmentTable | None,
+) -> Callable[[VideoFile], str]:
+    """Return what gives a file the key of its work: that of any video with the same inputs."""
+
+    def inputs(content: str, video: VideoFile | CatalogEntry) -> tuple[str, ...]:
+        """All that the stages read of a video. A table of segment scores goes by its name."""
+        return (content, *(table.names_for(video.name, video.uri) if table else ()))
+
+    wanted = set(contents.values()) - {""}
+    known = (*catalog.published.values(), *catalog.waiting.values())
+    keys = {inputs(entry.content, entry): entry.key for entry in known if entry.content in wanted}
+    for file, entry in same.items():
+        keys.setdefault(inputs(contents[file], entry), entry.key)
+
+    def key_of(file: VideoFile) -> str:
+        read = inputs(contents[file], file)
+        if file in same and read == inputs(contents[file], same[file]):
+            return same[file].key
+        if not contents[file]:
+            return short_hash(*file[1:])
+        return keys.get(read) or (short_hash(*read) if table else contents[file])
+
+    return key_of

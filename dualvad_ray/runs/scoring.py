@@ -1,0 +1,159 @@
+"""The probe job: score what waits in a run, and publish it as it gets done."""
+
+import contextlib
+import dataclasses
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+
+from dualvad_ray.errors import DamagedFileError, StoppedError, some
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.sources import Listing, Sources
+from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.executor import Executor, News
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.results import Result, read_result
+from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.runs.amount import Amount
+from dualvad_ray.runs.job import Job
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.publisher import Outcome
+from dualvad_ray.runs.settings_check import changes_published_rows
+
+log = logging.getLogger(__name__)
+
+PUBLISH_SECONDS = 5.0  # the shortest time between two publications
+PUBLISH_SHARE = 0.1  # In a large run they are spaced to take at most this share of the driver's time.
+RATE_SECONDS = 60.0  # While no video ends, the measured rate is still stored this often.
+
+
+def score_videos(
+    sources: Sources,
+    listing: Listing,
+    folder: Location,
+    pipeline: Pipeline,
+    executor: Executor,
+    retry_failed: bool,
+) -> Run:
+    """Score the listed videos into a new or existing run."""
+    executor.check(pipeline)
+    with claim(folder, MANIFEST) as held:
+        run = OpenRun(folder, pipeline, held)
+        publish_stored_work(run)
+        job = Job(run, executor)
+        scoring = Scoring(job)
+        job.work_through(sources, listing, retry_failed, scoring.work_on)
+        waiting = () if sources.only else run.catalog.waiting.values()
+        if missing := [video.name for video in waiting if not video.location.exists()]:
+            log.warning(
+                "These videos wait, but their files are gone: %s. `dualvad drop %s --missing` forgets them.",
+                some(missing),
+                folder,
+            )
+        return Run(folder)
+
+
+def publish_stored_work(run: OpenRun) -> None:
+    """Put in the rows that need no model: of finished videos, and of all after a new smoothing."""
+    if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
+        run.require_work_folder()
+        log.info("Rebuilding the tables from the stored likelihoods.")
+        for shard in list(run.catalog.rows):
+            run.publisher.withdraw(shard)
+    if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
+        run.publisher.renew_overall_files()
+    run.publisher.to_rebuild = []
+    add_finished(run, run.catalog.waiting.values())
+
+
+def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
+    """Put in the rows of those of the videos that still wait, and are done or have failed."""
+    waiting = [video for video in dict.fromkeys(videos) if run.catalog.waiting.get(video.first_name) == video]
+
+    def outcome(video: CatalogEntry) -> Outcome | None:
+        work = run.work(video)
+        if failure := failure_of(work):
+            return Outcome(video, failure)
+        try:
+            if run.pipeline.next_step(work):
+                return None
+            return Outcome(video, read_result(run.pipeline, work, video.key))
+        except DamagedFileError as error:
+            work.parts.discard_damaged(error.name, video.name)
+            return None
+
+    def outcomes() -> Iterable[Outcome]:
+        for found in filter(None, run.each(outcome, waiting)):
+            replaced = run.catalog.published.get(found.video.first_name)
+            if isinstance(found.result, Result):  # A failure is no replacement for a model's answers.
+                run.release([replaced] if replaced else [])
+                if added is not None:
+                    added.add_video(found.result.duration)
+            yield found
+
+    run.publisher.add(outcomes())
+
+
+def commit_whole(run: OpenRun) -> None:
+    """Commit the run, and rebuild any shard that was found damaged on the way."""
+    run.commit()
+    while videos := run.publisher.to_rebuild:
+        run.publisher.to_rebuild = []
+        add_finished(run, videos)
+        run.commit()
+
+
+class Scoring:
+    """Follows a job's progress, and publishes the videos that have ended every few seconds."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.run, self.added = job, job.run, Amount()
+        self.rate = self.run.details.setdefault("rate", {"clips": 0, "seconds": 0.0})
+        self._by_key: dict[str, list[CatalogEntry]] = {}
+        self._ended: list[CatalogEntry] = []
+        self._last_news: float | None = None  # None until the model has started on its first unit
+        self._published_at, self._pause = time.monotonic(), PUBLISH_SECONDS
+
+    def work_on(self, videos: list[CatalogEntry]) -> list[CatalogEntry]:
+        """Score the videos, and return those that still wait."""
+        job, pipeline = self.job, self.run.pipeline
+        job.index(videos)
+        unfinished = job.ready(pipeline, videos)
+        self._by_key, self._last_news = defaultdict(list), None
+        for video in videos:
+            self._by_key[video.key].append(video)
+        running = {video.key for video, _ in unfinished}
+        self._ended = [video for video in videos if video.key not in running]
+        bar = ProgressBar("Probing", "clips", job.clips_left(pipeline, unfinished))
+        try:
+            job.advance(pipeline, unfinished, bar, self._follow)
+        except StoppedError:
+            with contextlib.suppress(StoppedError, OSError):  # What stopped the job may stop this too.
+                self._publish(self._ended)
+            raise
+        self._publish(videos)
+        return [video for video in videos if video.first_name in self.run.catalog.waiting]
+
+    def _follow(self, news: News) -> None:
+        """Count what the workers report, and publish when it is time to."""
+        now = time.monotonic()
+        self.added.clips += news.counts["clips"]
+        self.rate["clips"] += news.counts["clips"]
+        if self._last_news is not None or news.counts["probe units"]:
+            self.rate["seconds"] += now - (self._last_news or now)
+            self._last_news = now
+        self._ended += [video for key in news.ended for video in self._by_key[key]]
+        if now - self._published_at >= max(self._pause, 0 if self._ended else RATE_SECONDS):
+            self._publish(self._ended)
+
+    def _publish(self, videos: list[CatalogEntry]) -> None:
+        started = time.monotonic()
+        add_finished(self.run, videos, self.added)
+        self.run.details["last_job"] = dataclasses.asdict(self.added)
+        commit_whole(self.run)
+        self._ended, self._published_at = [], time.monotonic()
+        self._pause = max(PUBLISH_SECONDS, (self._published_at - started) / PUBLISH_SHARE)

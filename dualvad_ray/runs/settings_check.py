@@ -1,0 +1,82 @@
+"""What a change of settings means for the work that a run has stored."""
+
+from collections.abc import Iterator
+
+from dualvad_ray.config import Settings
+from dualvad_ray.config.stored import changed_settings, other_settings_error
+from dualvad_ray.io import version_1
+from dualvad_ray.io.parts import WORK, FolderStore
+from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stage import Stage
+from dualvad_ray.pipeline.stored_work import FAILURE
+from dualvad_ray.probing.weights import changed_weights, identify, identify_again
+from dualvad_ray.runs.catalog import Catalog
+
+# No part depends on these, or they are paths, whose content is compared instead.
+FREE_SETTINGS = (
+    *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
+    *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
+)
+# What turns parts into published rows. A change costs no model time.
+PUBLISHED_SETTINGS = ("probe.temperature", "timeline.", "events.threshold")
+
+
+def stale_stages(
+    catalog: Catalog, pipeline: Pipeline, identities: dict[str, str] | None = None
+) -> list[Stage]:
+    """Return the stages whose parts the new settings make stale. Refuse if a model's answers would go.
+
+    `identities` are those of the new settings' weights. Without them, weights are not compared.
+    """
+    if (run := catalog.stored) is None:
+        return []
+    changes = changed_settings(run.info["settings"], pipeline.settings)
+    changes = {key: words for key, words in changes.items() if key not in FREE_SETTINGS}
+    changes |= changed_weights(run.settings, run.info.get("identities", {}), pipeline.settings, identities)
+    both = (pipeline.with_settings(run.settings), pipeline)
+    stale = [stage for each in both for stage in each.stale_stages(changes)]
+    if any(stage.costly for stage in stale) and _has_answers(catalog, stale):
+        reasons = [words for key, words in changes.items() if any(each.stale_stages([key]) for each in both)]
+        raise other_settings_error(catalog.folder, reasons)
+    return stale
+
+
+def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
+    """Identify the settings' weights. A hub model stays at the commit that the run started with."""
+    run = catalog.stored
+    return (
+        identify_again(settings, run.settings, run.info.get("identities", {})) if run else identify(settings)
+    )
+
+
+def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
+    changes = changed_settings(catalog.stored.info["settings"], settings) if catalog.stored else {}
+    return any(key.startswith(PUBLISHED_SETTINGS) for key in changes)
+
+
+def discard_parts(folder: Location, stale: list[Stage]) -> None:
+    """Delete these stages' parts, and every failure, which may have come from the old settings."""
+    for store in _stores(folder):
+        for name in store.names():
+            if name == FAILURE.name or any(stage.writes.matches(name) for stage in stale):
+                store.delete(name)
+
+
+def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
+    """Say whether the run holds costly output of any of these stages."""
+    if len(catalog.published) > len(catalog.failed()):
+        return True
+    stored = version_1.clip_parts(catalog.folder).values() if catalog.is_version_1 else ()
+    costly = [stage.writes for stage in stale if stage.costly]
+    return any(
+        part.matches(name)
+        for each_video in (stored, (store.names() for store in _stores(catalog.folder)))
+        for names in each_video
+        for name in names
+        for part in costly
+    )
+
+
+def _stores(folder: Location) -> Iterator[FolderStore]:
+    return (FolderStore(folder, key) for key in (folder / WORK).folders())

@@ -1,0 +1,110 @@
+"""What Ray adds to the probe job: pools, and workers that die. Stage logic is tested in the plain loop."""
+
+import os
+import sys
+import time
+
+import numpy as np
+import pytest
+import ray
+from support import Archive, flags, stamps, tables, write
+
+from benchmarks.stand_in import StandIn, score_with
+from dualvad_ray import Run, Scorer
+from dualvad_ray.distributed.executor import RayExecutor
+from dualvad_ray.errors import StoppedError
+from dualvad_ray.io.tables import by_video
+
+ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+ONE_WORKER = {f"pools__{pool}__max_size": 1 for pool in ("index", "segment", "score", "probe")}
+
+
+def on_ray(prober, archive, *presets, **overrides):
+    """Index in this process, which spares a pool, and leave the rest of the job to Ray."""
+
+    class Stop(StandIn):
+        def __init__(self, settings):
+            raise KeyboardInterrupt
+
+    settings = archive.settings(*presets, **ONE_WORKER | overrides)
+    if not presets:
+        with pytest.raises(KeyboardInterrupt):
+            score_with(Stop, archive.videos, archive.out, settings)
+    with RayExecutor() as executor:
+        return score_with(prober, archive.videos, archive.out, settings, executor)
+
+
+def test_the_job_scores_as_one_process_does_wherever_units_are_cut(footage, tmp_path, cli, tiny, configure):
+    text = write(tmp_path / "text.mp4", "not a video")
+    chosen = flags(model__name=tiny(), job__unit_clips=3, **ONE_WORKER)
+    result = cli("probe", footage, text, f"--out={tmp_path / 'run'}", *chosen)
+    assert (result.code, "text.mp4: not a video" in result.out) == (1, True)
+    assert "Using the cpu preset" in result.err
+    assert "prompt.yes_answers" in result.err  # A worker's warning reaches the terminal.
+    run, scorer = Run(tmp_path / "run"), Scorer(configure())
+    assert list(by_video(run.timeline)) == ["a.b #1=é.MP4", "day 1/gate.mp4", "day 2/gate.mp4"]
+    assert run.info["counts"]["clips_probed"] == run.info["last_job"]["clips"] == 27
+    for name, steps in by_video(run.timeline).items():
+        alone = scorer.score(footage / name).timeline["raw"]
+        assert np.array(steps["raw"]) == pytest.approx(np.array(alone), abs=1e-5)
+
+
+def test_fast_on_all_pools_gives_the_plain_loops_tables(archive, tmp_path, configure):
+    archive.add("long.mp4", "11188811122299911111")
+    archive.add("short.mp4", "5")
+    plain = Archive(tmp_path / "plain", configure)
+    chosen = {"allocation__clips_per_minute": 25, "pools__probe__min_size": 2, "pools__probe__max_size": 2}
+    run = on_ray(StandIn, archive, "fast", pools__probe__cpus=0.1, **chosen)
+    assert tables(run) == tables(plain.score("fast", sources=archive.videos, **chosen))
+    assert run.info["last_job"]["clips"] == len(run.clips) > len(run.segments) > 5
+
+
+class Troubled(StandIn):
+    def scores(self, video, name, clips):
+        if "kills" in name:
+            os._exit(1)
+        if "hangs" in name:
+            time.sleep(600)
+        if "raises" in name:
+            raise ValueError("odd")
+        if "memory" in name:
+            raise MemoryError
+        return super().scores(video, name, clips)
+
+
+def add(archive, *names):
+    for level, name in enumerate(names):
+        archive.add(f"{name}.mp4", str(level))
+
+
+def test_bad_videos_become_rows_while_the_others_finish(archive, capfd):
+    add(archive, "fine", "hangs", "kills", "raises", "well")
+    run = on_ray(Troubled, archive, job__stall_seconds=3, job__attempts=1)
+    killed = "it killed or hung its worker 1 time"
+    assert run.failed == {"hangs.mp4": killed, "kills.mp4": killed, "raises.mp4": "ValueError: odd"}
+    assert run.videos["score"].null_count == 3
+    assert list(by_video(run.timeline)) == ["fine.mp4", "well.mp4"]
+    assert "constructor arguments" not in capfd.readouterr().err  # Ray's notice about restarting actors
+
+
+def test_workers_that_die_on_one_video_after_another_stop_the_job_and_blame_none(archive):
+    add(archive, "fine", "kills 1", "kills 2", "kills 3", "well")
+    with pytest.raises(StoppedError, match=r"one video after another \(kills 1.*too little memory") as stop:
+        on_ray(Troubled, archive, job__attempts=1)
+    assert (stop.value.exit_code, Run(archive.out).videos["video"].to_pylist()) == (3, ["fine.mp4"])
+    assert archive.score().videos["status"].to_pylist() == ["ok"] * 5
+
+
+def test_a_failing_machine_stops_the_job_and_blames_no_video(archive):
+    add(archive, "memory")
+    with pytest.raises(StoppedError, match="machine failed"):
+        on_ray(Troubled, archive)
+    assert not stamps(archive.out, "failed.json")
+
+
+def test_weights_that_never_load_stop_the_job(archive):
+    add(archive, "fine")
+    with pytest.raises(StoppedError, match="while loading weights"):
+        on_ray(lambda settings: time.sleep(600), archive, job__stall_seconds=0.2, job__attempts=1)
+    assert not stamps(archive.out, "failed.json")

@@ -1,0 +1,52 @@
+"""A teacher's server on loopback, and the replies that real ones give."""
+
+import contextlib
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+KEY = "key-that-must-not-leak"
+PAIR = {"type": "true_false", "question": "It is dark.", "options": ["True", "False"], "answer": "False"}
+GOOD = json.dumps({"pairs": [PAIR]})
+
+
+def says(content, finish="stop"):
+    return 200, {"choices": [{"finish_reason": finish, "message": {"role": "assistant", "content": content}}]}
+
+
+BLOCK = 200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}
+A_MINUTE = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerMinutePerProject"}]}}]
+A_DAY = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}}]
+
+
+@contextlib.contextmanager
+def teacher_server():
+    """It gives the replies in `script`, and then good ones."""
+    state = SimpleNamespace(script=[], requests=[])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            state.requests.append(
+                SimpleNamespace(body=body, key=self.headers["Authorization"], at=time.monotonic())
+            )
+            status, reply = state.script.pop(0) if state.script else says(GOOD)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(reply if isinstance(reply, bytes) else json.dumps(reply).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        state.settings = {
+            "teacher__base_url": f"http://127.0.0.1:{server.server_port}/v1",
+            "teacher__model": "mock",
+        }
+        try:
+            yield state
+        finally:
+            server.shutdown()
