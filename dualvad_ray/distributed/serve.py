@@ -19,6 +19,7 @@ from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.ray_internals import bind_replica_to_loopback, quiet
 from dualvad_ray.distributed.resources import size_replicas
 from dualvad_ray.distributed.runtime import attaching, capacity, connect
+from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.errors import (
     DualVadError,
     InputError,
@@ -46,9 +47,10 @@ class Model:
     """A replica that holds the model and scores the gateway's requests."""
 
     def __init__(self, settings: Settings, threads: int) -> None:
-        import torch
+        with loading_libraries():
+            import torch
 
-        from dualvad_ray.serving.service import Service
+            from dualvad_ray.serving.service import Service
 
         _keep_on_loopback()
         torch.set_num_threads(threads)

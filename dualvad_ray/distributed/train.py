@@ -15,6 +15,7 @@ from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.ray_internals import quiet
 from dualvad_ray.distributed.resources import Pool, size_workers
 from dualvad_ray.distributed.runtime import check_output, check_visible, connect
+from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.storage import Location, Where
@@ -95,10 +96,11 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
 
 def _work(config: dict[str, Any]) -> None:
     """The loop that Ray Train runs in each worker."""
-    import ray.train
-    import torch
+    with loading_libraries():
+        import ray.train
+        import torch
 
-    from dualvad_ray.training.loop import Trainer
+        from dualvad_ray.training.loop import Trainer
 
     examples, folder, settings, threads, coordinator = config["job"]
     if coordinator.ask(StatusBoard.error):

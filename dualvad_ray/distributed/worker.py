@@ -11,6 +11,7 @@ from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSch
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.resources import Pool
 from dualvad_ray.distributed.runtime import check_visible
+from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.watchdog import Watchdog
 from dualvad_ray.errors import DualVadError, StoppedError, counted, first_line
 from dualvad_ray.io.catalog import CatalogEntry
@@ -115,7 +116,7 @@ class Worker:
                 "a worker hung or died, perhaps for lack of memory, while loading weights "
                 + counted(self.limits.attempts, "time")
             )
-        with self._attempt(attempt, LOADING_FACTOR * self.limits.stall_seconds):
+        with self._attempt(attempt, LOADING_FACTOR * self.limits.stall_seconds), loading_libraries():
             self.pipeline.prepare(stage)
 
     @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """A run folder that one job holds: its catalog, checked against the job's settings, and its manifest."""
 
+import functools
 import logging
 import platform
 import time
@@ -35,6 +36,12 @@ T = TypeVar("T")
 
 PACKAGES = ("av", "numpy", "pyarrow", "ray", "torch", "transformers")
 GONE = "the file was removed before it had been scored"
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    ours = {"dualvad-ray": __version__, "python": platform.python_version()}
+    return ours | {package: version(package) for package in PACKAGES}
 
 
 class OpenRun:
@@ -138,8 +145,7 @@ class OpenRun:
             {
                 "model_revision": self.identities.get("model.name"),
                 "identities": self.identities,
-                "versions": {"dualvad-ray": __version__, "python": platform.python_version()}
-                | {package: version(package) for package in PACKAGES},
+                "versions": _versions(),
                 "timings": {
                     "wall_seconds": self._earlier_seconds + time.monotonic() - self._opened,
                     "model_seconds": total["model_seconds"],
