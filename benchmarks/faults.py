@@ -21,7 +21,7 @@ JOBS = {
     "build-qa": ["build-qa"],
     "probe fast": ["probe", "--config=fast", "--set=allocation.clips_per_minute=30"],
 }
-PARTS = ("clips/*.parquet", "lesson-*.json", "scores-*.json")
+PARTS = ("clips-*.parquet", "coarse-*.parquet", "whole.parquet", "lesson-*.json", "scores-*.json")
 
 
 def outputs(out):
@@ -33,7 +33,7 @@ def outputs(out):
 
 def parts(out):
     """Return when each committed part was written."""
-    return {file: file.stat().st_mtime_ns for pattern in PARTS for file in out.rglob(pattern)}
+    return {file: file.stat().st_mtime_ns for pattern in PARTS for file in out.glob(f"**/_work/*/{pattern}")}
 
 
 def start(command, out):

@@ -1,5 +1,6 @@
 """Small generated videos for tests and benchmarks."""
 
+import av
 import numpy as np
 
 from dualvad_ray.io.synthetic import write_video
@@ -19,3 +20,18 @@ def shots(file, lengths, fps=8, seed=0, size=(64, 48)):
                 yield pixels
 
     return write_video(file, frames(), fps, g="32")
+
+
+def repeated(source, file, times):
+    """Write the source several times over, without encoding it again."""
+    with av.open(str(file), "w") as output:
+        for turn in range(times):
+            with av.open(str(source)) as container:
+                stream = container.streams.video[0]
+                copy = output.streams.video[0] if turn else output.add_stream_from_template(stream)
+                for packet in (packet for packet in container.demux(stream) if packet.size):
+                    packet.pts += turn * stream.duration
+                    packet.dts += turn * stream.duration
+                    packet.stream = copy
+                    output.mux(packet)
+    return file

@@ -14,6 +14,11 @@ import requests
 PROGRAM = [sys.executable, "-m", "dualvad_ray"]
 
 
+def with_a_stand_in(seconds=0.0):
+    """Return the program with `StandIn` as its model. It must be run in the project's root."""
+    return [sys.executable, "-c", f"from benchmarks import stand_in; stand_in.run_the_program({seconds})"]
+
+
 def peak_megabytes():
     """Return this process's peak memory. On Linux, `getrusage` would count its parent's too."""
     if sys.platform == "linux":

@@ -13,9 +13,9 @@ from dualvad_ray import Run
 from dualvad_ray.config.schema import AllocationSettings
 from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.metrics import Counts
 from dualvad_ray.core.sampling import coarse_centres, make_plan
 from dualvad_ray.evaluation.matching import match
+from dualvad_ray.evaluation.measures import ScoredStretches, pooled_counts
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.io.annotations import read_annotations
 from dualvad_ray.io.tables import by_video
@@ -41,7 +41,7 @@ def replay(case, segments, settings, allocation):
 
 def compare(paper, fast, annotations):
     cases = match(run_scores(paper), read_annotations(annotations), None, "lavad", allow_missing=True).cases
-    settings, sampled = paper.settings, run_scores(fast).videos
+    settings, sampled = paper.settings, run_scores(fast).load([case.name for case in cases])
     segments = {
         name: list(zip(rows["start_frame"].to_pylist(), rows["end_frame"].to_pylist(), strict=True))
         for name, rows in by_video(fast.segments).items()
@@ -54,18 +54,16 @@ def compare(paper, fast, annotations):
 
     def quality(raws):
         lines = smooth(raws)
-        frames = [
-            timeline.per_frame(line, settings.clips.stride, c.frames)
-            for line, c in zip(lines, cases, strict=True)
+        stretches = [
+            ScoredStretches(case, np.arange(len(line)) * settings.clips.stride, line)
+            for line, case in zip(lines, cases, strict=True)
         ]
         return {
             "spearman": spearmanr(np.concatenate(dense), np.concatenate(lines)).statistic,
             "median_spearman_in_a_video": np.nanmedian(
                 [spearmanr(*pair).statistic for pair in zip(dense, lines, strict=True)]
             ),
-            "frame_auc": float(
-                Counts.of(np.concatenate(frames), np.concatenate([c.labels for c in cases])).auc()
-            ),
+            "frame_auc": float(pooled_counts(stretches).auc()),
         }
 
     for name, run, raws in (

@@ -3,7 +3,6 @@
 import argparse
 import functools
 import json
-import os
 import sys
 import tempfile
 import time
@@ -13,25 +12,24 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from dualvad_ray.distributed.runner import POOLS
-from dualvad_ray.io.work import read_table
 
 from benchmarks.footage import shots
 from benchmarks.processes import peak_megabytes
-from benchmarks.stand_in import StandIn
-from dualvad_ray import load_settings, probe_dataset
-from dualvad_ray.io.storage import Location
+from benchmarks.stand_in import StandIn, read_notes, score_with, weightless_model
+from dualvad_ray import load_settings
+from dualvad_ray.distributed.executor import RayExecutor
 
 UNITS_A_WORKER, UNIT_SECONDS = 20, 2.0  # A real unit takes minutes, so this overstates the overhead.
 
 
-def run(folder, workers, seconds):
-    POOLS["probe"] = [functools.partial(StandIn, seconds=seconds)]
-    (folder / "config.json").write_text('{"model_type": "internvl"}')
+def run(folder, workers, **stand_in):
     pool = {"min_size": workers, "max_size": workers, "cpus": 0.1}
-    overrides = {"model.name": folder, "job.unit_clips": 1, "pools.probe": pool}
-    start = time.time()
-    probe_dataset(folder / "videos", folder / "run", load_settings("cpu", overrides=overrides))
+    overrides = {"model.name": weightless_model(folder / "model"), "job.unit_clips": 1, "pools.probe": pool}
+    start, settings = time.time(), load_settings("cpu", overrides=overrides)
+    with RayExecutor() as executor:
+        score_with(
+            functools.partial(StandIn, **stand_in), folder / "videos", folder / "run", settings, executor
+        )
     return time.time() - start
 
 
@@ -39,10 +37,9 @@ def efficiency(workers):
     """One long video, cut into units. Steady time is from the first one's start to the last commit."""
     with tempfile.TemporaryDirectory() as name:
         shots(Path(name, "videos", "long.mp4"), [16 * UNITS_A_WORKER * workers])
-        wall = run(Path(name), workers, UNIT_SECONDS)
-        parts = list(Path(name, "run", "clips").iterdir())
-        first = min(read_table(Location.of(part))[1]["started"] for part in parts)
-        steady = max(part.stat().st_mtime for part in parts) - first
+        wall = run(Path(name), workers, seconds=UNIT_SECONDS, notes=Path(name, "notes"))
+        last_commit = max(part.stat().st_mtime for part in Path(name).glob("run/_work/*/clips-*"))
+        steady = last_commit - read_notes(Path(name, "notes"))[0]["started"]
     return {
         "workers": workers,
         "efficiency": UNITS_A_WORKER * UNIT_SECONDS / steady,
@@ -54,9 +51,10 @@ def driver_cost(videos):
     with tempfile.TemporaryDirectory() as name:
         first = shots(Path(name, "videos", "0.mp4"), [8])
         for number in range(1, videos):
-            os.link(first, first.with_stem(str(number)))
-        wall, cpu = run(Path(name), 2, 0), time.process_time()
-        rerun = run(Path(name), 2, 0)
+            # Identical files would share their work.
+            first.with_stem(str(number)).write_bytes(first.read_bytes() + str(number).encode())
+        wall, cpu = run(Path(name), 2), time.process_time()
+        rerun = run(Path(name), 2)
     return {
         "videos": videos,
         "seconds": wall,

@@ -25,6 +25,7 @@ from dualvad_ray.io.tables import preferences
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
+from dualvad_ray.pipeline.stages.probing import PROBED_CLIPS
 from dualvad_ray.probing.questions import likelihood_columns
 from dualvad_ray.probing.weights import load_model
 
@@ -62,12 +63,10 @@ def time_engine(scorer, work):
 
 def time_job(file, settings):
     """Return the seconds from a Ray job's first unit starting to its last being committed."""
-    from dualvad_ray.io.work import read_table
-
     with tempfile.TemporaryDirectory() as folder:
         dualvad_ray.probe_dataset(file, folder, settings)
-        parts = sorted(Path(folder, "clips").iterdir(), key=lambda part: part.stat().st_mtime)
-        first_unit = read_table(Location.of(parts[0]))[1]["seconds"]
+        parts = sorted(Path(folder).glob("_work/*/clips-*"), key=lambda part: part.stat().st_mtime)
+        first_unit = PROBED_CLIPS.decode(parts[0].read_bytes()).seconds
         return parts[-1].stat().st_mtime - parts[0].stat().st_mtime + first_unit
 
 

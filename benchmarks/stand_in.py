@@ -7,7 +7,6 @@ import os
 import sys
 import time
 import uuid
-from pathlib import Path
 
 import pyarrow as pa
 import ray
@@ -52,9 +51,6 @@ class StandIn:
         context = ray.get_runtime_context()
         note = {"started": started, "ended": time.time(), "pid": os.getpid(), "node": context.get_node_id()}
         note["resources"] = context.get_assigned_resources()
-        note["resident_pages"] = (
-            int(Path("/proc/self/statm").read_text().split()[1]) if sys.platform == "linux" else 0
-        )
         Location.of(self.notes / f"{uuid.uuid4().hex}.json").write_json(note)
 
 

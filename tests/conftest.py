@@ -2,6 +2,7 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import contextlib
 import functools
 import io
+import json
 import logging
 import os
 import shutil
@@ -12,19 +13,27 @@ from unittest import mock
 
 import hypothesis
 import pytest
-from support import ROOT, Archive, NoRay
+from support import ROOT, Archive, NoRay, write
 from teacher_replies import KEY, teacher_server
 
 from benchmarks.footage import shots
+from dualvad_ray.distributed.startup import loading_libraries
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
 os.environ["DUALVAD_TEACHER_KEY"] = KEY
+os.environ.update(RAY_worker_niceness="0")  # Or the tests of the other process would starve Ray's workers.
 os.environ.pop("RAY_ADDRESS", None)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with loading_libraries():
+        return (yield)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -85,6 +94,24 @@ def footage(tmp_path_factory):
     shots(folder / "day 1" / "gate.mp4", [70], seed=2)
     shots(folder / "day 2" / "gate.mp4", [40, 50], seed=3)
     return folder
+
+
+@pytest.fixture(scope="session")
+def qa(tmp_path_factory, footage):
+    """A few records to fine-tune on."""
+    asked = {
+        "benchmark": "image",
+        "type": "true_false",
+        "question": "Safe?",
+        "options": ["Yes", "No"],
+        "answer": "No",
+    }
+    records = [
+        asked | {"video": str(footage / day / "gate.mp4"), "split": split, "frames": [frame]}
+        for day, split, count in (("day 1", "train", 7), ("day 2", "validation", 3))
+        for frame in range(0, 9 * count, 9)
+    ]
+    return write(tmp_path_factory.mktemp("qa") / "mine.jsonl", "\n".join(map(json.dumps, records)))
 
 
 @pytest.fixture(scope="module")

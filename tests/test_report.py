@@ -3,7 +3,8 @@ import re
 from support import run_with_scores, write
 
 from benchmarks.footage import shots
-from dualvad_ray import write_report
+from benchmarks.generated_run import write_archive, write_run
+from dualvad_ray import Run, write_report
 from dualvad_ray.errors import VideoError
 from dualvad_ray.reporting.pages import clock
 
@@ -41,19 +42,16 @@ def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cl
     assert page.locator("article:visible").count() == 1
 
 
-def test_800_videos_make_a_small_page_that_works(tmp_path, configure, page):
-    first = shots(tmp_path / "videos" / "0.mp4", [48], size=(16, 16))
-    for number in range(1, 800):
-        first.with_stem(str(number)).write_bytes(first.read_bytes() + bytes(number))  # No two are alike.
-    run = run_with_scores(
-        first.parent, tmp_path / "run", configure(), lambda name, at: 0.5 + int(name[:-4]) / 4000 + at / 4000
-    )
-    file = write_report(run)
-    assert file.info().size < 2_000_000
+def test_a_large_run_makes_a_small_page_that_works(tmp_path, configure, page, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.reporting.report.PICTURE_BYTES", 300_000)
+    write_run(tmp_path / "run", write_archive(tmp_path / "videos", 1500), configure("fast"))
+    file = write_report(run := Run(tmp_path / "run"))
+    assert file.info().size < 4_000_000
     page.goto(f"file://{file}")
-    assert page.locator("article.video").count() == 800
+    assert page.locator("article.video").count() == 1000
+    assert page.get_by_text("holds as many pictures as it may").count() > 40
     page.locator("article.event a").first.click()
-    assert page.locator("article.video:target .name").text_content() == "799.mp4"
+    assert page.locator("article.video:target .name").text_content() == run.events["video"][0].as_py()
 
 
 def test_a_run_copied_without_its_catalog_gets_a_page_without_frames(tmp_path, configure):

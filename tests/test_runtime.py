@@ -2,11 +2,10 @@
 
 import os
 import subprocess
-import sys
 
 from support import Archive, assert_ctrl_c_stops_cleanly, flags, stamps, tables, terminal_job, write
 
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
+from benchmarks.processes import PROGRAM, descendants, survivors, wait_for, with_a_stand_in
 from dualvad_ray import Run
 
 # Loaded by every Python process of the job. It records and blocks whatever would leave the machine.
@@ -52,14 +51,12 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()
 
 
-WITH_A_STAND_IN = [sys.executable, "-c", "from benchmarks import stand_in; stand_in.run_the_program(0.2)"]
-
-
 def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_whole(
     archive, tmp_path, tiny, configure
 ):
     archive.add("v.mp4", "0123456789" * 20)
-    command = [*WITH_A_STAND_IN, "probe", archive.videos, f"--out={archive.out}", "--config=cpu"]
+    archive.interrupt("v.mp4")  # It is indexed now, which spares each job a pool.
+    command = [*with_a_stand_in(seconds=0.2), "probe", archive.videos, f"--out={archive.out}", "--config=cpu"]
     command += flags(model__name=tiny(), job__unit_clips=2, timeline__sigma=0)
     committed = {}
 

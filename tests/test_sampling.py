@@ -2,6 +2,7 @@
 
 import importlib.util
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from benchmarks.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import ModelError, VideoError
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import demo_frames, draw_car, street, write_video
+from dualvad_ray.io.synthetic import draw_car, street, write_video
 from dualvad_ray.io.video import Video
 from dualvad_ray.models import stead
 from dualvad_ray.probing.segmentation import CutDetector, segment, stretches
@@ -117,18 +118,22 @@ def test_steads_heads_have_the_published_sizes():
 
 
 def test_stead_scores_segments_and_never_runs_without_weights(tmp_path, configure):
+    encode, x3d_features = stead.Stead.features, []
+
+    def features(model, frames):
+        x3d_features.append(encode(model, frames))
+        return x3d_features[-1]
+
     torch.save(stead.SteadHead(fast=False).state_dict(), head := tmp_path / "base.pkl")
     torch.save({"model_state": stead.x3d_l().state_dict()}, x3d := tmp_path / "x3d.pyth")
     chosen = {"segments__scorer": "stead", "segments__stead_weights": head}
-    video = write_video(tmp_path / "v.mp4", [next(demo_frames())] * 20, 8)
-    (score,) = (
-        Scorer(configure("fast", **chosen, segments__x3d_weights=x3d))
-        .score(video)
-        .segments["score"]
-        .to_pylist()
-    )
-    model, frame = stead.Stead(head, x3d, "cpu"), next(Video(Location.of(video)).read([0]))
-    assert score == pytest.approx(model.score([model.features([frame] * 16)]), abs=1e-5)
+    video = shots(tmp_path / "v.mp4", [16])
+    with mock.patch.object(stead.Stead, "features", autospec=True, side_effect=features) as encoded:
+        result = Scorer(configure("fast", **chosen, segments__x3d_weights=x3d)).score(video)
+    assert np.array_equal(encoded.call_args.args[1], list(Video(Location.of(video)).read(range(16))))
+    with torch.no_grad():
+        expected = stead.load_head(head)(x3d_features[0]).sigmoid().item()
+    assert result.segments["score"].to_pylist() == [pytest.approx(expected, abs=1e-6)]
     for wrong, message in ((tmp_path / "absent.pyth", "no weights file"), (head, "X3D-L")):
         with pytest.raises(ModelError, match=message):
             Scorer(configure("fast", **chosen, segments__x3d_weights=wrong))

@@ -10,7 +10,7 @@ import pytest
 import requests
 from support import FIXTURES, flags
 
-from benchmarks.footage import shots
+from benchmarks.footage import repeated, shots
 from benchmarks.processes import descendants, server, survivors, wait_for
 from dualvad_ray import Scorer
 
@@ -49,7 +49,8 @@ def serving(tmp_path_factory):
 @pytest.fixture(scope="module")
 def long_video(tmp_path_factory):
     """Many minutes of work, even for the tiny model."""
-    return shots(tmp_path_factory.mktemp("long") / "v.mp4", [40_000], size=(16, 16))
+    folder = tmp_path_factory.mktemp("long")
+    return repeated(shots(folder / "short.mp4", [400], size=(16, 16)), folder / "v.mp4", 100)
 
 
 def post(url, file, timeout=120):
@@ -105,7 +106,7 @@ def test_the_page_draws_a_dropped_video_and_shows_a_refusal(serving, footage, pa
 def test_a_long_video_holds_up_no_short_one_and_stops_when_its_client_goes(serving, footage, long_video):
     process, url, _ = serving
     with ThreadPoolExecutor() as threads:
-        slow = threads.submit(post, url, long_video, 12)
+        slow = threads.submit(post, url, long_video, 8)
         (replica,) = replicas(process)
         start = replica.cpu_times().user
         wait_for(lambda: replica.cpu_times().user > start + 1)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT, write
 
-from benchmarks.footage import shots
+from benchmarks.footage import repeated, shots
 from dualvad_ray.config.schema import VideoSettings
 from dualvad_ray.errors import LimitError, VideoError
 from dualvad_ray.io.readers import open_video
@@ -88,9 +88,11 @@ def test_frames_past_the_limit_are_refused(tmp_path):
 MEMORY = """
 import sys
 from benchmarks.processes import peak_megabytes
-from dualvad_ray import Scorer, load_settings
+from dualvad_ray.distributed.startup import loading_libraries
+with loading_libraries():
+    from dualvad_ray import Scorer, load_settings
 for preset in ("paper", "fast"):
-    overrides = {"model.name": sys.argv[1], "clips.stride": 64, "clips.frames": 2, "probe.thresholds": "0.5"}
+    overrides = {"model.name": sys.argv[1], "clips.stride": 16, "clips.frames": 2, "probe.thresholds": "0.5"}
     scorer = Scorer(load_settings("cpu", preset, overrides=overrides))
     for video in sys.argv[2:]:
         scorer.score(video)
@@ -98,10 +100,10 @@ for preset in ("paper", "fast"):
 """
 
 
-def test_memory_is_flat_from_3_minutes_to_30(tmp_path, tiny):
-    # The 225 sampled frames of the long video would take 200 MB if they were kept.
-    short = shots(tmp_path / "3.mp4", [8 * 60], size=(640, 480))
-    videos = [repeated(short, tmp_path / f"{minutes}min.mp4", minutes) for minutes in (3, 30)]
+def test_memory_is_flat_over_ten_times_the_footage(tmp_path, tiny):
+    # The 240 sampled frames of the long video would take 200 MB if they were kept.
+    short = shots(tmp_path / "short.mp4", [8 * 48], size=(640, 480))
+    videos = [short, repeated(short, tmp_path / "long.mp4", 10)]
     printed = subprocess.run(
         [sys.executable, "-c", MEMORY, tiny(), *videos], cwd=ROOT, check=True, capture_output=True
     )
@@ -109,21 +111,3 @@ def test_memory_is_flat_from_3_minutes_to_30(tmp_path, tiny):
     print("peak MB:", peaks)
     assert peaks[1] - peaks[0] < 40
     assert peaks[3] - peaks[2] < 40
-
-
-def repeated(source, file, times):
-    import av
-
-    with av.open(str(file), "w") as output:
-        for turn in range(times):
-            with av.open(str(source)) as container:
-                stream = container.streams.video[0]
-                copy = output.streams.video[0] if turn else output.add_stream_from_template(stream)
-                for packet in (packet for packet in container.demux(stream) if packet.size):
-                    packet.pts, packet.dts = (
-                        packet.pts + turn * stream.duration,
-                        packet.dts + turn * stream.duration,
-                    )
-                    packet.stream = copy
-                    output.mux(packet)
-    return file

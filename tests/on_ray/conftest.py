@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 
 import pytest
 import requests
@@ -66,7 +67,12 @@ def cluster(s3_port):
         *(f"--dashboard-port={dashboard_port}", "--min-worker-port=0", "--max-worker-port=0"),
         *(f"--{name}-port={free_port()}" for name in ("ray-client-server", "dashboard-agent-listen")),
     ]
-    with offline(), pytest.MonkeyPatch.context() as patch:
+    with (
+        offline(),
+        pytest.MonkeyPatch.context() as patch,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+    ):
+        patch.setenv("RAY_TMPDIR", folder)  # A submitted job joins the cluster that this folder names.
         patch.setenv("PATH", str(BIN), prepend=os.pathsep)
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as head:
             try:

@@ -1,15 +1,20 @@
 """The fine-tuning job, with real Ray Train workers and DeepSpeed."""
 
 import json
+import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
+import torch.distributed
 from support import assert_ctrl_c_stops_cleanly, flags, terminal_job, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.training.loop import Trainer
 
 SETTINGS = {
     "train__workers": 2,
@@ -24,27 +29,52 @@ def history(out):
 
 
 @pytest.fixture(scope="module")
-def qa(tmp_path_factory, footage):
-    asked = {
-        "benchmark": "image",
-        "type": "true_false",
-        "question": "Safe?",
-        "options": ["Yes", "No"],
-        "answer": "No",
-    }
-    records = [
-        asked | {"video": str(footage / day / "gate.mp4"), "split": split, "frames": [frame]}
-        for day, split, count in (("day 1", "train", 7), ("day 2", "validation", 3))
-        for frame in range(0, 9 * count, 9)
-    ]
-    return write(tmp_path_factory.mktemp("qa") / "mine.jsonl", "\n".join(map(json.dumps, records)))
+def train_in_this_process():
+    """Run the job with one worker's loop and DeepSpeed here, in place of Ray Train's processes."""
+
+    def fit(examples, folder, settings, pool):
+        Trainer(examples, folder, settings).run(keep=lambda checkpoint: None, progress=lambda step: None)
+
+    def run(qa, out, settings):
+        with (
+            mock.patch("dualvad_ray.distributed.train._fit", fit),
+            mock.patch.dict("os.environ", LOCAL_RANK="0"),
+        ):
+            return train(qa, out, settings)
+
+    # DeepSpeed keeps the first process group that it sees, so all tests share one.
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield run
+    torch.distributed.destroy_process_group()
+
+
+def checkpoints(out):
+    kept = out / "checkpoints" / "checkpoint_manager_snapshot.json"
+    return set(re.findall(r"checkpoint_2[\w.-]+", kept.read_text())) if kept.exists() else set()
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, qa, cli, tiny):
+def trained(cluster, tmp_path_factory, qa, cli, tiny):
+    """Train with two workers through Ctrl-C and, after that, a killed worker."""
     out = tmp_path_factory.mktemp("trained")
-    result = cli("train", qa, f"--out={out}", *flags(model__name=tiny(), **SETTINGS))
-    assert result.code == 0, result.err
+    arguments = ["train", qa, f"--out={out}", *flags(model__name=tiny(), **SETTINGS)]
+    with terminal_job([*PROGRAM, *arguments]) as job:
+        wait_for(lambda: job.poll() is not None or checkpoints(out))
+        workers = descendants(cluster.pid, "RayTrainWorker")
+        assert_ctrl_c_stops_cleanly(job)
+    assert (len(workers), survivors(workers)) == (2, [])
+
+    def kill_a_worker(earlier):
+        wait_for(lambda: checkpoints(out) - earlier)
+        descendants(cluster.pid, "RayTrainWorker")[0].kill()
+
+    handler = signal.getsignal(signal.SIGINT)
+    with ThreadPoolExecutor(1) as thread:
+        killing = thread.submit(kill_a_worker, checkpoints(out))
+        result = cli(*arguments)
+        assert result.code == 0, result.err
+        killing.result()
+    assert signal.getsignal(signal.SIGINT) is handler
     return out, result
 
 
@@ -57,9 +87,8 @@ def test_two_workers_learn_and_report(trained):
     assert "validation loss" in result.err
     logged = EventAccumulator(str(out / "tensorboard")).Reload().Scalars("loss")
     assert [event.value for event in logged] == pytest.approx([point["loss"] for point in history(out)[1:]])
-    assert (
-        len(list(out.glob("checkpoints/*/state/*zero_pp_rank_*"))) == 2 * 2
-    )  # ZeRO shards of two checkpoints
+    zero_shards = [list(out.glob(f"checkpoints/{name}/state/*zero_pp_rank_*")) for name in checkpoints(out)]
+    assert list(map(len, zero_shards)) == [2, 2]  # Each of the last two checkpoints has both workers' shards.
 
 
 def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
@@ -79,23 +108,14 @@ def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
     assert loss == pytest.approx(history(trained[0])[-1]["validation_loss"], abs=1e-4)
 
 
-def test_after_a_killed_worker_and_ctrl_c_training_resumes_to_the_same_losses(
-    trained, cluster, qa, cli, tiny, tmp_path
+def test_after_ctrl_c_and_a_killed_worker_the_losses_are_those_of_one_undisturbed_process(
+    trained, train_in_this_process, qa, configure, tmp_path
 ):
-    arguments = ["train", qa, f"--out={tmp_path}", *flags(model__name=tiny(), **SETTINGS)]
-    with terminal_job([*PROGRAM, *arguments]) as job:
-        kept = tmp_path / "checkpoints" / "checkpoint_manager_snapshot.json"
-        wait_for(lambda: job.poll() is not None or (kept.exists() and "checkpoint_2" in kept.read_text()))
-        descendants(cluster.pid, "RayTrainWorker")[0].kill()
-        assert any("Resuming after step" in line for line in job.stderr)
-        workers = descendants(cluster.pid, "RayTrainWorker")
-        assert_ctrl_c_stops_cleanly(job)
-    assert (len(workers), survivors(workers), (tmp_path / "adapter").exists()) == (2, [], False)
-
-    handler = signal.getsignal(signal.SIGINT)
-    assert cli(*arguments).code == 0
-    assert signal.getsignal(signal.SIGINT) is handler
-    assert history(tmp_path) == [pytest.approx(point, abs=1e-6) for point in history(trained[0])]
+    assert trained[1].err.count("Resuming after step") == 2
+    settings = configure(**SETTINGS)
+    alone = settings.replace("train", workers=1, accumulation=2 * settings.train.accumulation)
+    train_in_this_process(qa, tmp_path, alone)
+    assert history(trained[0]) == [pytest.approx(point, abs=1e-5) for point in history(tmp_path)]
 
 
 def test_changes_are_refused_and_a_finished_folder_starts_nothing(
@@ -125,9 +145,9 @@ def test_records_are_checked_against_their_videos_first(
     assert (result.code, message in result.err) == (2, True)
 
 
-def test_smolvlm_trains_in_bfloat16(qa, configure, tiny, tmp_path):
+def test_smolvlm_trains_in_bfloat16(train_in_this_process, qa, configure, tiny, tmp_path):
     chosen = {"model__name": tiny("smolvlm"), "model__dtype": "bfloat16", "train__learning_rate": 3e-3}
-    adapter = train(qa, tmp_path, configure(**chosen, train__gradient_checkpointing=True))
+    adapter = train_in_this_process(qa, tmp_path, configure(**chosen, train__gradient_checkpointing=True))
     assert history(tmp_path)[-1]["validation_loss"] < history(tmp_path)[0]["validation_loss"]
     assert Scorer(configure(model__name=tiny("smolvlm"), model__adapter=adapter.path)).identities[
         "model.adapter"
