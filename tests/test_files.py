@@ -11,7 +11,7 @@ from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.io.annotations import read_annotations
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.lock import claim
-from dualvad_ray.io.names import stem
+from dualvad_ray.io.names import Names, _fit, stem
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
@@ -133,3 +133,22 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
         stream.write(b"new")
         raise OSError(28, "No space left on device")
     assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("f", "old")]
+
+
+PATHS = st.lists(st.sampled_from(["a", "A", "b", "v.mp4", "v.avi", "v"]), min_size=1, max_size=4).map(
+    "/".join
+)
+
+
+@given(st.lists(PATHS, unique=True, max_size=30), PATHS)
+def test_a_name_finds_those_that_share_most_of_its_path(known, wanted):
+    fits = {name: _fit(wanted, name) for name in known if stem(name) == stem(wanted)}
+    assert Names(known).find(wanted) == [name for name, fit in fits.items() if fit == max(fits.values())]
+
+
+def test_among_thousands_of_files_of_one_name_a_path_is_compared_with_one(monkeypatch):
+    known, compared = [f"{day}/{hour}/gate/30.10.mp4" for day in range(100) for hour in range(24)], []
+    monkeypatch.setattr("dualvad_ray.io.names._fit", lambda *pair: compared.append(pair) or _fit(*pair))
+    names = Names(known)
+    assert [names.find(name) for name in known] == [[name] for name in known]
+    assert len(compared) == len(known)

@@ -82,13 +82,21 @@ class CountsByVideo:
 
     def weighted(self, weights: np.ndarray) -> Counts:
         """Pool the videos once for each row of (resamples, videos) weights."""
-        return Counts(*(np.ascontiguousarray(weights @ side) for side in self._sides))
+        return Counts(*(resampled_sums(weights, side) for side in self._sides))
 
 
 def resample_weights(videos: int, resamples: int, seed: int = 0) -> np.ndarray:
     """Return how often each video is drawn in each resample with replacement."""
-    return (
-        np.random.default_rng(seed).multinomial(videos, np.full(videos, 1 / videos), resamples).astype(float)
+    random, weights = np.random.default_rng(seed), np.empty((resamples, videos), np.uint8)
+    for resample in weights:
+        resample[:] = random.multinomial(videos, np.full(videos, 1 / videos))
+    return weights
+
+
+def resampled_sums(weights: np.ndarray, values: np.ndarray | sparse.csr_array) -> np.ndarray:
+    """Return `weights @ values`, a share of the resamples at a time: as floats, all would be large."""
+    return np.ascontiguousarray(
+        np.concatenate([some.astype(float) @ values for some in np.array_split(weights, 16)])
     )
 
 

@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from dualvad_ray.core.events import runs
-from dualvad_ray.core.metrics import Counts, CountsByVideo, interval, ratio
+from dualvad_ray.core.metrics import Counts, CountsByVideo, interval, ratio, resampled_sums
 from dualvad_ray.evaluation.matching import Case
 
 FALSE_POSITIVE_RATE = 0.01
@@ -136,7 +136,8 @@ class Pooled:
 
     def _share(self, above: np.ndarray, below: np.ndarray, why: str) -> Measure:
         weights = self._weights_given(below > 0)
-        return Measure(float(ratio(above.sum(), below.sum())), ratio(weights @ above, weights @ below), why)
+        resampled = ratio(resampled_sums(weights, above), resampled_sums(weights, below))
+        return Measure(float(ratio(above.sum(), below.sum())), resampled, why)
 
     def _weights_given(self, *groups: np.ndarray) -> np.ndarray:
         """Return the resamples, emptied unless each group that a metric rests on has two videos.

@@ -47,12 +47,30 @@ class Names:
         self._by_stem = defaultdict(list)
         for name in names:
             self._by_stem[stem(name)].append(name)
+        self._by_folder: dict[tuple[str, ...], dict[str, list[str]]] = {}
 
     def find(self, wanted: str) -> list[str]:
         """Return the names that fit best: none, one, or several that cannot be told apart."""
-        candidates = self._by_stem.get(stem(wanted), [])
+        ending: tuple[str, ...] = (stem(wanted),)
+        folders = _parts(wanted)[:-1]
+        candidates = self._by_stem.get(ending[0], [])
+        # A recorder gives thousands of files one name, so they are narrowed down a folder at a time.
+        while len(candidates) > 1 and folders:
+            if not (inside := self._split_by_folder(ending, candidates).get(folders[-1])):
+                break
+            ending, candidates = (folders.pop(), *ending), inside
         fits = [_fit(wanted, candidate) for candidate in candidates]
-        return [candidate for candidate, fit in zip(candidates, fits, strict=True) if fit == max(fits)]
+        best = max(fits, default=None)
+        return [candidate for candidate, fit in zip(candidates, fits, strict=True) if fit == best]
+
+    def _split_by_folder(self, ending: tuple[str, ...], names: list[str]) -> dict[str, list[str]]:
+        """Group the names that share an ending by the folder that comes before it."""
+        if ending not in self._by_folder:
+            self._by_folder[ending] = defaultdict(list)
+            for name in names:
+                if len(parts := _parts(name)) > len(ending):
+                    self._by_folder[ending][parts[-len(ending) - 1]].append(name)
+        return self._by_folder[ending]
 
 
 def names_another_file(written: str, uri: str) -> bool:
