@@ -87,7 +87,12 @@ def _tables(entries, random):
     thirds = scores.reshape(count, PEAKS_A_VIDEO, -1)
     peak = frames[thirds.argmax(axis=2) + np.arange(0, STEPS, STEPS // PEAKS_A_VIDEO)]
     costs = {"failed": False, "duration": duration, "clips": len(centres)}
-    costs |= {"frames_encoded": 30, "model_seconds": 100.0, "answer_mass": float(len(centres))}
+    costs |= {
+        "frames_encoded": 30,
+        "model_seconds": 100.0,
+        "answer_mass": float(len(centres)),
+        "earlier": None,
+    }
     return {
         CATALOG: pa.table(
             [*table_of(entries).columns, *(pa.repeat(value, count) for value in costs.values())],

@@ -99,23 +99,22 @@ def peaks(scores):
 
 
 def test_a_peak_spans_the_upper_half_of_its_rise_and_takes_in_its_ripples():
-    assert peaks([1, 1, 4, 9, 6, 7, 2, 1, 3, 1]) == [(3, 6, 3), (8, 9, 8)]
-    assert peaks([9, 6, 1, 1]) == [(0, 2, 0)]
+    assert peaks([1, 1, 4, 9, 6, 7, 2, 1, 3, 1]) == [(3, 6, 3, 6), (8, 9, 8, 9)]
+    assert peaks([9, 6, 1, 1]) == [(0, 2, 0, 4)]
     assert peaks([5, 5, 5]) == []
 
 
 @given(lines)
 def test_peaks_lie_apart_and_include_the_highest(scores):
     found = peaks(scores)
-    assert all(start <= peak < end <= len(scores) for start, end, peak in found)
+    assert all(start <= peak < end <= len(scores) for start, end, peak, _ in found)
     assert all(first.end <= second.start for first, second in pairwise(found))
     assert max((scores[p.peak] for p in found), default=scores.min()) == scores.max()
 
 
 @given(lines, lines)
 def test_later_footage_changes_no_peak_that_has_ended(scores, later):
-    scores = np.append(0, scores)  # A peak at the very start is measured from the valley after it.
-    ended = [peak for peak in peaks(scores) if peak.end < len(scores)]
+    ended = [peak for peak in peaks(scores) if peak.rests_on < len(scores)]
     assert peaks(np.append(scores, later))[: len(ended)] == ended
 
 

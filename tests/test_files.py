@@ -152,3 +152,11 @@ def test_among_thousands_of_files_of_one_name_a_path_is_compared_with_one(monkey
     names = Names(known)
     assert [names.find(name) for name in known] == [[name] for name in known]
     assert len(compared) == len(known)
+
+
+def test_a_path_never_finds_the_file_of_another_day():
+    names = Names(["day 2/gate.mp4", "Part-1/Abuse/a.mp4"])
+    assert [names.find(name) for name in ("day 1/gate.mp4", "Abuse/a", "features/a")] == [
+        [],
+        *[["Part-1/Abuse/a.mp4"]] * 2,
+    ]

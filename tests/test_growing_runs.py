@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import Archive, flags, lit, names, stamps, tables, write
 
-from dualvad_ray import Run, drop_videos
+from dualvad_ray import Run, drop_videos, evaluate
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.storage import Location
@@ -198,6 +199,96 @@ def test_an_event_at_the_end_is_open_and_keeps_its_id_as_the_recording_grows(arc
     assert events(run, "id", "start", "end", "open")[0] == (growing["id"], 10 if threshold else 14, 18, False)
 
 
+@given(st.text("0369", min_size=1, max_size=24), st.text("0369", min_size=1, max_size=8))
+@settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_an_event_that_is_not_open_is_final(tmp_path_factory, configure, levels, later):
+    archive = Archive(tmp_path_factory.mktemp("growing"), configure)
+    archive.add("a.mp4", levels)
+    closed = [event for event in archive.score(timeline__sigma=16).events.to_pylist() if not event["open"]]
+    archive.add("a.mp4", levels + later)
+    after = archive.score(timeline__sigma=16).events.to_pylist()
+    assert [event for event in closed if event not in after] == []
+
+
+def test_ids_outlast_a_file_that_is_half_copied_and_a_rebuild_that_is_interrupted(archive):
+    file = archive.add("a.mp4", "11119")
+    ids = events(archive.score(), "id")
+    file.write_bytes(b"half a file")
+    assert list(archive.score().failed) == ["a.mp4"]
+    archive.add("a.mp4", "1111991")
+    run = archive.score()
+    assert (events(run, "id"), run.info["new_events"], len(list((archive.out / "_work").iterdir()))) == (
+        ids,
+        0,
+        1,
+    )
+    archive.add("a.mp4", "11119911111")
+    archive.interrupt("a.mp4")
+    archive.interrupt("a.mp4", timeline__sigma=8)
+    assert (events(Run(archive.out), "id"), len(Run(archive.out).timeline)) == (ids, 7)
+    assert events(archive.score(timeline__sigma=8), "id") == ids
+
+
+def test_other_footage_under_the_same_name_has_new_events_even_if_it_is_longer(archive):
+    archive.add("a.mp4", "11911")
+    ids = events(archive.score(), "id")
+    archive.add("a.mp4", "33733333")
+    run = archive.score()
+    assert (events(run, "id") != ids, run.info["new_events"]) == (True, 1)
+
+
+def test_a_file_that_grew_while_the_archive_moved_takes_its_old_row(archive, tmp_path):
+    archive.add("old.mp4", "131")
+    archive.add("current.mp4", "119")
+    ids = events(archive.score(), "id", "video")
+    archive.videos = archive.videos.rename(tmp_path / "moved")
+    archive.add("current.mp4", "11991")
+    run = archive.score()
+    assert (names(run), events(run, "id", "video")) == (["current.mp4", "old.mp4"], ids)
+
+
+def test_a_copy_that_is_given_by_a_folder_further_up_redoes_nothing(archive, tmp_path):
+    archive.add("day 1/a.mp4", "131")
+    ids = events(archive.score(sources=archive.videos / "day 1"), "id")
+    run = archive.score(sources=shutil.copytree(archive.videos, tmp_path / "copy"))
+    assert (names(run), events(run, "id"), archive.probed) == (["day 1/a.mp4"], ids, [])
+
+
+def test_a_moved_archive_that_could_not_be_read_at_first_is_still_known(archive, tmp_path):
+    archive.add("day 1/a.mp4", "131")
+    ids = events(archive.score(), "id", "video")
+    archive.videos, open_file = archive.videos.rename(tmp_path / "moved"), Location.open
+
+    def forbidding(location):
+        if location.name == "a.mp4":
+            raise PermissionError
+        return open_file(location)
+
+    with mock.patch.object(Location, "open", forbidding):
+        assert len(archive.score().failed) == 1
+    run = archive.score()
+    assert (names(run), events(run, "id", "video"), archive.probed) == (["day 1/a.mp4"], ids, [])
+
+
+def test_the_labels_of_a_video_that_still_waits_go_to_no_other(archive, tmp_path):
+    archive.add("north/gate.mp4", "19")
+    archive.score()
+    archive.add("south/gate.mp4", "91")
+    archive.interrupt("south/gate.mp4")
+    with pytest.raises(InputError, match="1 missing: south/gate.mp4"):
+        evaluate(archive.out, write(tmp_path / "labels.csv", "video,start,end\nsouth/gate.mp4,0,15\n"))
+
+
+def test_dropping_leaves_the_settings_of_another_release_as_they_are(archive):
+    archive.add("a.mp4", "1")
+    archive.add("b.mp4", "2")
+    manifest = archive.score().info
+    manifest["settings"]["probe"] |= {"scorer": "newer", "unknown": 1}
+    write(archive.out / "run.json", json.dumps(manifest))
+    assert drop_videos(archive.out, [archive.videos / "a.mp4"]) == ["a.mp4"]
+    assert Run(archive.out).info["settings"] == manifest["settings"]
+
+
 def test_events_keep_their_ids_under_a_new_threshold_or_smoothing(archive):
     archive.add("a.mp4", "111158851111111166611111")
     ids = events(archive.score(), "id")
@@ -239,12 +330,21 @@ def test_videos_are_dropped_by_name_folder_or_list(archive, cli, tmp_path):
     for arguments, message in (
         (["a.mp4", "gate"], "day 1/gate.mp4, day 2/gate.mp4"),
         (["a.mp4", "day 3/yard.mp4"], "no video or folder day 3/yard.mp4"),
+        (["1/gate.mp4"], "no video or folder 1/gate.mp4"),
+        (["yard.mp4"], "Did you mean day 2/yard.mp4"),
+        (["a.avi"], "no video or folder a.avi"),
         ([], "say which"),
     ):
         refused = cli("drop", archive.out, *arguments)
         assert (refused.code, message in refused.err, tables(Run(archive.out))) == (2, True, before)
     done = cli(
-        "drop", archive.out, "a", "day 2/", "copy of z.mp4", "--list", write(tmp_path / "l.txt", "B.MP4\r\n")
+        "drop",
+        archive.out,
+        "a.mp4",
+        "day 2/",
+        "copy of z.mp4",
+        "--list",
+        write(tmp_path / "l.txt", "B.MP4\r\n"),
     )
     assert done.out == "Dropped 5 videos: a.mp4, b.mp4, copy of z.mp4, day 2/gate.mp4, day 2/yard.mp4\n"
     kept = {"day 1/gate.mp4", "z.mp4"}

@@ -19,6 +19,7 @@ class Stretch(NamedTuple):
     start: int
     end: int  # exclusive
     peak: int
+    rests_on: int  # the last step whose score has a say in it. It may lie past the timeline's end.
 
 
 def runs(flags: np.ndarray) -> np.ndarray:
@@ -28,15 +29,15 @@ def runs(flags: np.ndarray) -> np.ndarray:
 
 def alarms(scores: np.ndarray, threshold: float) -> list[Stretch]:
     """Return the stretches that score at least the threshold."""
-    return [Stretch(a, b, a + int(scores[a:b].argmax())) for a, b in runs(scores >= threshold).tolist()]
+    return [Stretch(a, b, a + int(scores[a:b].argmax()), b) for a, b in runs(scores >= threshold).tolist()]
 
 
 def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
     """Return a timeline's peaks, each as wide as the upper half of its rise. None overlap.
 
     A rise is measured from the lowest score since the last higher one, so it rests on earlier footage
-    alone, and a peak that has ended stays as it is when the recording grows. Only the first peak may have
-    risen before the recording began, so the valley after it counts too.
+    alone. Only a first peak near the start may have risen before the recording began, so the valley after
+    it counts too.
     """
     tops, found = _local_maxima(scores), list[Stretch]()
     for number, (first, stop) in enumerate(tops):
@@ -47,15 +48,16 @@ def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
         latest = max(np.searchsorted(times, times[stop - 1] + PEAK_REACH_SECONDS), stop + 1)
         before, after = scores[earliest:first][::-1], scores[stop:latest]
         base = _until(before, before > height).min(initial=height)
-        if number == 0:
-            base = _until(after, np.diff(after, prepend=height) > 0).min(initial=base)
+        valley = after[:0]
+        if number == 0 and earliest == 0:
+            valley = _until(after, np.diff(after, prepend=height) > 0)
+            base = valley.min(initial=base)
         half = (height + base) / 2
         rising, falling = _until(before, before < half), _until(after, after < half)
         # A higher score before the fall to half height makes it a ripple on that higher peak.
         if height - base > LEAST_RISE and falling.max(initial=height) == height:
-            found.append(
-                Stretch(max(first - len(rising), taken), stop + len(falling), (first + stop - 1) // 2)
-            )
+            start, end = max(first - len(rising), taken), stop + len(falling)
+            found.append(Stretch(start, end, (first + stop - 1) // 2, max(end, stop + len(valley))))
     return found
 
 

@@ -19,6 +19,11 @@ def smooth(raw: np.ndarray, sigma: float, stride: int) -> np.ndarray:
     return gaussian_filter1d(raw, steps) if steps >= 0.125 else raw  # Below that the kernel has one tap.
 
 
+def smoothing_reach(sigma: float, stride: int) -> int:
+    """Return how many steps to each side have a say in a smoothed score."""
+    return int(4 * sigma / stride + 0.5)
+
+
 def at_frames(scores: np.ndarray, stride: int, frames: np.ndarray) -> np.ndarray:
     """Return the score of each of these frames: that of its step. The last step covers any frames beyond."""
     return scores[np.minimum(frames // stride, len(scores) - 1)]

@@ -50,7 +50,7 @@ def match(
     allow_missing: bool,
 ) -> Matched:
     """Find the scores of each listed or annotated video. Unless `allow_missing`, all must have some."""
-    names = Names([*scores.videos, *scores.failed])
+    names = Names([*scores.videos, *scores.failed, *scores.waiting])
     wanted = _wanted(scores, names, annotations, listed)
     found = {name: names.find(name) for name in wanted}
     claims = defaultdict(list)
@@ -58,10 +58,10 @@ def match(
         for candidate in candidates:
             claims[candidate].append(name)
 
-    cases, left_out, loaded = [], {}, scores.load(claims.keys() - scores.failed.keys())
+    cases, left_out, loaded = [], {}, scores.load(claims.keys() - scores.failed.keys() - set(scores.waiting))
     for name, (label, listed_frames) in wanted.items():
         candidates = found[name]
-        if not candidates:
+        if all(candidate in scores.waiting for candidate in candidates):
             left_out[name] = "missing"
         elif len(candidates) > 1:
             left_out[name] = f"doubled ({' and '.join(candidates)})"

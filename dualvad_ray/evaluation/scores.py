@@ -47,6 +47,7 @@ class Scores:
     sigma: float  # the smoothing that belongs to them, in frames
     failed: dict[str, str] = field(default_factory=dict)
     run: Run | None = None
+    waiting: Collection[str] = ()  # videos of an unfinished run that have no scores yet
 
 
 def read_scores(source: Where) -> Scores:
@@ -83,7 +84,9 @@ def run_scores(run: Run) -> Scores:
         return videos
 
     run.warn_if_unfinished()
-    return Scores(run.folder, scored["video"].to_pylist(), load, run.settings.timeline.sigma, run.failed, run)
+    videos, failed = scored["video"].to_pylist(), run.failed
+    waiting = set(run.waiting).difference(videos, failed)
+    return Scores(run.folder, videos, load, run.settings.timeline.sigma, failed, run, waiting)
 
 
 def check_frames(frames: int) -> None:

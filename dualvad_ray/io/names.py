@@ -59,6 +59,7 @@ class Names:
             if not (inside := self._split_by_folder(ending, candidates).get(folders[-1])):
                 break
             ending, candidates = (folders.pop(), *ending), inside
+        candidates = [name for name in candidates if not _in_another_of_a_series(wanted, name)]
         fits = [_fit(wanted, candidate) for candidate in candidates]
         best = max(fits, default=None)
         return [candidate for candidate, fit in zip(candidates, fits, strict=True) if fit == best]
@@ -117,6 +118,14 @@ def assign(written: Iterable[str], videos: Iterable[CatalogEntry], file: object)
             raise InputError(f"{video.name} could be any of {some(best)} in {file}")
         assigned[video.name] = best[0]
     return assigned
+
+
+def _in_another_of_a_series(wanted: str, name: str) -> bool:
+    """Say whether two paths part at folders like `day 1` and `day 2`, which differ only in their numbers."""
+    for ours, theirs in zip(_parts(wanted)[-2::-1], _parts(name)[-2::-1], strict=False):
+        if ours != theirs:
+            return re.sub(r"\d+", "0", ours) == re.sub(r"\d+", "0", theirs)
+    return False
 
 
 def _fit(wanted: str, name: str) -> tuple[int, bool, bool]:

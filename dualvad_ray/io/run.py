@@ -15,7 +15,7 @@ from dualvad_ray.errors import InputError, counted, first_line
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import CatalogEntry, entries_of
 from dualvad_ray.io.manifest import read_manifest
-from dualvad_ray.io.shards import CATALOG, Shard, TableFile
+from dualvad_ray.io.shards import CATALOG, WAITING, Shard, TableFile
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id
 
@@ -76,6 +76,12 @@ class Run:
         return self.errors("failed")
 
     @property
+    def waiting(self) -> list[str]:
+        """The names of the videos that a job has yet to finish."""
+        files = self._files(WAITING, None) if self.shards else ()
+        return [name for file in files for name in file.read(self.folder)["name"].to_pylist()]
+
+    @property
     def coverage(self) -> Coverage:
         if stored := self.info.get("coverage"):
             return Coverage(stored["known"] - stored["waiting"], stored["known"])
@@ -115,6 +121,7 @@ class Run:
         `columns` and `videos` limit what is read. The videos come in no stated order.
         """
         self._catch_up()
+        videos = [videos] if isinstance(videos, str) else videos
         batches = self._batches(table, columns and ["video", *columns], videos)
         pieces = (piece for batch in batches for piece in consecutive_videos(batch))
         for name, group in itertools.groupby(pieces, key=lambda piece: piece[0]):

@@ -9,7 +9,7 @@ import io
 import itertools
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,7 @@ class VideoIndex:
     duration: float
     seekable: bool
     damage: str  # empty if none was seen
+    opening: np.ndarray = field(default_factory=lambda: np.empty(0))  # the first frame, very small
 
     @property
     def frames(self) -> int:
@@ -81,6 +82,8 @@ class Video:
         self.source, self.settings, self.beat, self.max_frames = source, settings, beat, max_frames
         self.index = index or self._index_by_timestamps() or self._index_by_decoding()
         self.damage = self.index.damage
+        if index is None:
+            self.index = replace(self.index, opening=next(Video.read(self, [0], (16, 9))))
 
     def read(self, frames: Sequence[int], size: tuple[int, int] | None = None) -> Iterator[np.ndarray]:
         """Yield the given frames, which must be ascending, as upright RGB of (width, height) `size`.

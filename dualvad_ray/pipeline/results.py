@@ -51,6 +51,9 @@ class Result:
         else:
             kind, found = "alarm", events.alarms(scores, threshold)
         times = np.append(times, self.duration)
+        settled = len(scores) - timeline.smoothing_reach(
+            self.settings.timeline.sigma, self.settings.clips.stride
+        )
         return [
             {
                 "video": self.video,
@@ -61,9 +64,9 @@ class Result:
                 "peak_frame": frames[peak],
                 "kind": kind,
                 "id": event_id(name_in_ids, self.key, times[start]),
-                "open": end == len(scores),
+                "open": rests_on >= settled,
             }
-            for start, end, peak in found
+            for start, end, peak, rests_on in found
         ]
 
     def summary(self) -> dict[str, Any]:

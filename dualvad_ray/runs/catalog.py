@@ -12,6 +12,7 @@ from dualvad_ray.io.catalog import ENTRY_SCHEMA, CatalogEntry, entries_of, table
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.shards import CATALOG, WAITING, Shard
 from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.runs.event_ids import EarlierEvents
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,13 @@ COSTS = {
     "model_seconds": pa.float64(),
     "answer_mass": pa.float64(),
 }
-ROW_SCHEMA = pa.schema([*ENTRY_SCHEMA, ("failed", pa.bool_()), ("duration", pa.float64()), *COSTS.items()])
+ROW_SCHEMA = pa.schema(
+    [
+        *ENTRY_SCHEMA,
+        *{"failed": pa.bool_(), "duration": pa.float64(), **COSTS}.items(),
+        ("earlier", pa.string()),  # of a failed video, the events that it had before
+    ]
+)
 
 
 class Catalog:
@@ -53,6 +60,14 @@ class Catalog:
     def failed(self) -> set[str]:
         """Return the first names of the videos that are published as failed."""
         return set(self.all_rows().filter(pc.field("failed"))["first_name"].to_pylist())
+
+    def before_failing(self, first_name: str) -> EarlierEvents | None:
+        """Return what was published of a video before its file was replaced by one that failed."""
+        rows = self.rows[self.shard_of[first_name]]
+        if rows["earlier"].null_count == len(rows):
+            return None
+        stored = rows["earlier"][rows["first_name"].index(first_name).as_py()].as_py()
+        return EarlierEvents.from_json(stored) if stored else None
 
     def all_rows(self) -> pa.Table:
         return pa.concat_tables([ROW_SCHEMA.empty_table(), *self.rows.values()])

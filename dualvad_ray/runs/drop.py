@@ -1,12 +1,13 @@
 """Take videos out of a run. Their files are never touched."""
 
+import os
 from collections.abc import Iterable
 
 from dualvad_ray.errors import InputError, some
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.lock import claim
-from dualvad_ray.io.names import Names
+from dualvad_ray.io.names import Names, names_another_file
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.storage import Where, for_each
 from dualvad_ray.pipeline.pipeline import Pipeline
@@ -20,18 +21,20 @@ def drop_videos(
 ) -> list[str]:
     """Delete some videos' rows, events and stored work from a run, and return their names.
 
-    `videos` are names or folders as the `video` column has them, and `only` is a list file of names.
+    `videos` are names or folders as the `video` column has them, or addresses, and `only` is a list file.
     `missing` chooses the videos whose files are gone. If any name fits no video, or two, none is dropped.
     """
-    written = [*([videos] if isinstance(videos, str) else videos), *(read_list(only) if only else ())]
-    if not written and not missing:
+    written = list(map(os.fspath, [videos] if isinstance(videos, str | os.PathLike) else videos))
+    listed = list(read_list(only)) if only else []
+    if not (written or listed or missing):
         raise InputError("say which videos to drop: give names or folders, --list or --missing")
     folder = Run(run).folder
     with claim(folder, MANIFEST) as held:
         catalog = Catalog(folder)
         assert catalog.stored is not None
         known = {video.name: video for video in catalog.current().values()}
-        chosen = _named(written, known) | (_missing(list(known.values())) if missing else set())
+        chosen = _named(written, known) | _listed(listed, known)
+        chosen |= _missing(list(known.values())) if missing else set()
         opened = OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog)
         opened.remove([known[name] for name in chosen])
         publish_stored_work(opened)
@@ -40,21 +43,31 @@ def drop_videos(
 
 
 def _named(written: list[str], known: dict[str, CatalogEntry]) -> set[str]:
-    """Return the videos that these names and folders stand for."""
-    by_uri = {video.uri: name for name, video in known.items()}
-    uris, chosen = Names(by_uri if set(written) - known.keys() else ()), set()
+    """Return the videos that these names and folders stand for. Nothing is guessed."""
+    chosen = set()
     for name in written:
         folder = name.replace("\\", "/").rstrip("/") + "/"
         if name in known:
             chosen.add(name)
-        elif inside := [v.name for v in known.values() if v.name.startswith(folder)]:
+        elif inside := [v.name for v in known.values() if v.name.startswith(folder) or v.uri == name]:
             chosen.update(inside)
-        elif len(fitting := [by_uri[u] for u in uris.find(name)]) > 1:
-            raise InputError(f"{name} could be any of {some(fitting)}: write it as the run has it")
-        elif fitting and ("/" not in name or name.casefold() in known[fitting[0]].uri.casefold()):
-            chosen.add(fitting[0])
         else:
-            raise InputError(f"the run has no video or folder {name}, so nothing was dropped")
+            alike = Names(known).find(name)
+            hint = f" Did you mean {some(alike)}?" if alike else ""
+            raise InputError(f"the run has no video or folder {name}, so nothing was dropped.{hint}")
+    return chosen
+
+
+def _listed(listed: list[str], known: dict[str, CatalogEntry]) -> set[str]:
+    """Return the videos that a list file's names pick, as they would for `probe --list`."""
+    names, chosen = Names(known if listed else ()), set()
+    for name in listed:
+        fitting = [found for found in names.find(name) if not names_another_file(name, known[found].uri)]
+        if len(fitting) > 1:
+            raise InputError(f"{name} could be any of {some(fitting)}: write it as the run has it")
+        if not fitting:
+            raise InputError(f"the run has no video {name}, so nothing was dropped")
+        chosen.update(fitting)
     return chosen
 
 

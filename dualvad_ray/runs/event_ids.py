@@ -1,15 +1,22 @@
 """Keep an event's id when its video is published again: after it grew, or under other settings."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualvad_ray.core.events import PEAK_REACH_SECONDS
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.parts import FolderStore
+from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import event_id
 from dualvad_ray.pipeline.results import Result
 
 Event = dict[str, Any]  # a row of `events/`
+KEPT = ("id", "start", "end", "peak_score", "open")  # all that passing on an id needs
+SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
 
 
 class EarlierEvents(NamedTuple):
@@ -19,9 +26,25 @@ class EarlierEvents(NamedTuple):
     duration: float
     read: Callable[[], list[Event]]
 
-    def still_apply_to(self, result: Result) -> bool:
-        """A file that has become longer is taken to have grown. Any other new content is new footage."""
-        return self.key in ("", result.key) or result.duration > self.duration
+    def still_apply_to(self, result: Result, run: Location) -> bool:
+        """A file that is longer and opens with the same picture has grown. Any other is new footage."""
+        if self.key in ("", result.key):
+            return True
+        try:
+            old, new = (FolderStore(run, key).read(INDEX).opening for key in (self.key, result.key))
+        except DamagedFileError:
+            old = new = np.empty(0)
+        looks_new = old.size and new.size and np.abs(old.astype(int) - new).max() > SAME_PICTURE
+        return result.duration > self.duration and not looks_new
+
+    def to_json(self) -> str:
+        events = [{name: event[name] for name in KEPT} for event in self.read()]
+        return json.dumps([self.key, self.duration, events])
+
+    @classmethod
+    def from_json(cls, stored: str) -> "EarlierEvents":
+        key, duration, events = json.loads(stored)
+        return cls(key, duration, lambda: events)
 
 
 def inherit_ids(events: Sequence[Event], earlier: Sequence[Event]) -> None:

@@ -70,6 +70,8 @@ class OpenRun:
         )
         self.skipped_files = stored.get("counts", {}).get("skipped_files", 0)
         self.details: dict[str, Any] = {"rate": stored["rate"]} if "rate" in stored else {}
+        if catalog is not None:  # Settings of another release stay as they are.
+            self.details["settings"] = stored["settings"]
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
         self._released: set[str] = set()
         if self.catalog.is_version_1:
@@ -119,7 +121,9 @@ class OpenRun:
     def remove(self, videos: Sequence[CatalogEntry]) -> None:
         """Take videos out of the run, with the work that no other video shares."""
         names = [video.first_name for video in videos]
-        self.release([*videos, *filter(None, map(self.catalog.published.get, names))])
+        self.release(videos)
+        for name in names:
+            self.release_published(name)
         self.publisher.revise(dict.fromkeys(names))
         for name in names:
             self.catalog.waiting.pop(name, None)
@@ -127,6 +131,13 @@ class OpenRun:
     def release(self, videos: Iterable[CatalogEntry]) -> None:
         """Have these entries' work deleted after the next commit, unless a video still uses it."""
         self._released.update(video.key for video in videos if video.key)
+
+    def release_published(self, first_name: str) -> None:
+        """Release the work behind a video's published rows, and any that a failure had left in place."""
+        if published := self.catalog.published.get(first_name):
+            self.release([published])
+            if earlier := self.catalog.before_failing(first_name):
+                self._released.add(earlier.key)
 
     def require_work_folder(self) -> None:
         if not (self.folder / WORK).exists():
@@ -162,7 +173,7 @@ class OpenRun:
             }
         )
         if self._released:
-            self._released -= {
+            self._released -= {""} | {
                 entry.key for each in (catalog.published, catalog.waiting) for entry in each.values()
             }
             while self._released:

@@ -41,7 +41,7 @@ class Publisher:
     def __init__(self, catalog: Catalog, settings: Settings, claim: Claim) -> None:
         self.catalog, self.settings, self.claim, self.folder = catalog, settings, claim, catalog.folder
         self.earlier_events: dict[str, EarlierEvents] = {}  # of withdrawn videos, by first name
-        self.to_rebuild: list[CatalogEntry] = []  # the videos of shards that turned out to be damaged
+        self.to_rebuild: list[CatalogEntry] = []  # the videos of withdrawn shards
         self._events_by_video = lru_cache(2)(lambda file: by_video(file.read(self.folder)))
         self._new_ids: set[str] = set()
         self._top_peaks: pa.Table | None = None
@@ -84,13 +84,11 @@ class Publisher:
         published = entries_of(self.catalog.rows[shard])
         self._remember_events(shard, published)
         self.catalog.remove_shard(shard)
-        waiting = [
+        for entry in published if entries is None else entries:
             self.catalog.waiting.setdefault(entry.first_name, entry)
-            for entry in (published if entries is None else entries)
-        ]
+            self.to_rebuild.append(entry)
         if damaged:
             log.warning("%s is damaged, so it is rebuilt from the stored work.", damaged)
-            self.to_rebuild += waiting
 
     def renew_overall_files(self) -> None:
         """Have the next commit write the files that belong to the whole run, even if no video has changed."""
@@ -110,10 +108,10 @@ class Publisher:
             {
                 "format_version": FORMAT_VERSION,
                 "finished": not catalog.waiting,
+                "settings": self.settings.model_dump(mode="json"),
                 **details,
                 "coverage": {"known": known, "waiting": len(catalog.waiting)},
                 "new_events": self.new_events,
-                "settings": self.settings.model_dump(mode="json"),
                 "shards": [shard.to_json() for shard in shards],
             }
         )
@@ -143,8 +141,9 @@ class Publisher:
             joined.append(shard)
             fullness += other
         self._replace(joined, {table: _in_order(table, rows) for table, rows in tables.items()})
-        for outcome in batch:
-            del self.catalog.waiting[outcome.video.first_name]
+        for video, _ in batch:
+            if self.catalog.waiting.get(video.first_name) == video:
+                del self.catalog.waiting[video.first_name]
 
     def _tables(self, batch: Sequence[Outcome]) -> dict[str, pa.Table]:
         """Return the videos' rows of each table."""
@@ -152,7 +151,8 @@ class Publisher:
         for video, result in batch:
             if isinstance(result, str):
                 videos.append({"video": video.name, "uri": video.uri, "status": "failed", "error": result})
-                rows.append(video._asdict() | {"failed": True})
+                earlier = self.earlier_events.pop(video.first_name, None)
+                rows.append(video._asdict() | {"failed": True, "earlier": earlier and earlier.to_json()})
                 continue
             results.append(result)
             videos.append({"uri": video.uri, **result.summary()})
@@ -178,7 +178,7 @@ class Publisher:
         """Return a video's events, with the ids that they had when it was last published."""
         events = result.find_events(video.first_name)
         earlier = self.earlier_events.pop(video.first_name, None)
-        old = earlier.read() if earlier and earlier.still_apply_to(result) else []
+        old = earlier.read() if earlier and earlier.still_apply_to(result, self.folder) else []
         if old:
             inherit_ids(events, old)
         self._new_ids |= {event["id"] for event in events} - {event["id"] for event in old}
@@ -196,7 +196,9 @@ class Publisher:
         durations = dict(zip(rows["name"].to_pylist(), rows["duration"].to_pylist(), strict=True))
         for video in videos:
             read = partial(self._events_of, files, video.name)
-            self.earlier_events[video.first_name] = EarlierEvents(video.key, durations[video.name] or 0, read)
+            self.earlier_events[video.first_name] = self.catalog.before_failing(
+                video.first_name
+            ) or EarlierEvents(video.key, durations[video.name] or 0, read)
 
     def _events_of(self, files: Sequence[TableFile], video: str) -> list[Event]:
         """Read a video's events from the first file that is whole. With none, ids start afresh."""

@@ -17,6 +17,7 @@ from dualvad_ray.runs.catalog import Catalog, unused_name
 log = logging.getLogger(__name__)
 
 MANY_FILES = 1000  # Reading this many takes long enough to say so.
+UNREAD = "unread-"  # starts the key of a file that could not be read when it was listed
 
 
 @dataclass
@@ -45,7 +46,7 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         contents = dict(zip(unsure, for_each(_content, unsure, parallel=True), strict=True))
         unchanged = {entry.first_name for entry in result.found}
         same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
-        names = _names(unsure, same, at_address, result.overwritten)
+        names = _names(unsure, same | replaced, at_address, result.overwritten)
         key_of, taken = _key_finder(catalog, contents, same, table), set(known)
         for file, content in contents.items():
             before = same.get(file) or replaced.get(file)
@@ -96,10 +97,16 @@ def _match(
         if entry := next((e for e in candidates if e and e.name in free and holds(file, e)), None):
             same[file] = free.pop(entry.name)
 
+    def left() -> list[VideoFile]:
+        return [file for file in contents if file not in same]
+
     for file in contents:  # It is where it was, with a new date.
-        take(file, iter([at_address.get(file.uri)]))
-    for file in (file for file in contents if file not in same):  # Its source was copied or moved.
+        take(file, (entry for entry in [at_address.get(file.uri)] if entry and not _is_unread(entry)))
+    for file in left():  # Its source was copied or moved.
         take(file, map(free.get, _longer_names(file)))
+    for file in left():  # Its source is now a folder further up.
+        further_down = filter(None, map(free.get, _shorter_names(file)))
+        take(file, (e for e in further_down if e.uri.endswith(f"/{file.name}") or not e.location.exists()))
 
     wanted = {content for file, content in contents.items() if content and file not in same}
     addresses, vacated = {file.uri for file in contents}, defaultdict(list)
@@ -110,9 +117,35 @@ def _match(
         if file not in same and vacated[content]:
             same[file] = free.pop(vacated[content].pop().name)
 
+    for file in left():  # It could not be read before, and is no other video.
+        take(file, iter([at_address.get(file.uri)]))
+
     displaced = {file: e for file in contents if (e := at_address.get(file.uri)) and e.name in free}
     replaced = {file: entry for file, entry in displaced.items() if file not in same}
+    moves = {_move(entry.uri, file.uri) for file, entry in same.items() if entry.uri != file.uri}
+    for file in (file for file in left() if file not in replaced):  # It changed while its folder moved.
+        for entry in filter(None, map(free.get, _longer_names(file))):
+            if _move(entry.uri, file.uri) in moves and entry.uri not in addresses:
+                replaced[file] = free.pop(entry.name)
+                break
     return same, replaced, [entry for file, entry in displaced.items() if file in same]
+
+
+def _is_unread(entry: CatalogEntry) -> bool:
+    return entry.key.startswith(UNREAD)
+
+
+def _move(old: str, new: str) -> tuple[str, str]:
+    """Return the two addresses without the folders and the file name in which they both end."""
+    while "/" in old and old.rpartition("/")[2] == new.rpartition("/")[2]:
+        old, new = old.rpartition("/")[0], new.rpartition("/")[0]
+    return old, new
+
+
+def _shorter_names(file: VideoFile) -> Iterator[str]:
+    """Yield a file's name with one folder less each time."""
+    folders = file.name.split("/")
+    return ("/".join(folders[start:]) for start in range(1, len(folders)))
 
 
 def _longer_names(file: VideoFile) -> Iterator[str]:
@@ -132,7 +165,8 @@ def _names(
 
     Where different files would share a name, the new ones are told apart by their parent folders.
     """
-    names = {file: at_address[file.uri].name for file in files if file.uri in at_address}
+    stand_ins = set(filter(_is_unread, overwritten))
+    names = {file: e.name for file in files if (e := at_address.get(file.uri)) and e not in stand_ins}
     given = set(names.values())
     for file, entry in same.items():
         if file not in names and entry.name not in given and entry.name in _longer_names(file):
@@ -174,7 +208,7 @@ def _key_finder(
         if file in same and read == inputs(contents[file], same[file]):
             return same[file].key
         if not contents[file]:
-            return short_hash(*file[1:])
+            return UNREAD + short_hash(*file[1:])
         return keys.get(read) or (short_hash(*read) if table else contents[file])
 
     return key_of

@@ -50,7 +50,7 @@ def score_videos(
         waiting = () if sources.only else run.catalog.waiting.values()
         if missing := [video.name for video in waiting if not video.location.exists()]:
             log.warning(
-                "These videos wait, but their files are gone: %s. `dualvad drop %s --missing` forgets them.",
+                "These videos wait, but their files are gone: %s. `dualvad drop %s VIDEO` forgets one.",
                 some(missing),
                 folder,
             )
@@ -66,14 +66,23 @@ def publish_stored_work(run: OpenRun) -> None:
             run.publisher.withdraw(shard)
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
-    run.publisher.to_rebuild = []
+    _rebuild(run)
     add_finished(run, run.catalog.waiting.values())
+
+
+def _rebuild(run: OpenRun) -> None:
+    """Put back the rows of withdrawn videos. Of a file that has been replaced, those are its old rows."""
+    videos, run.publisher.to_rebuild = run.publisher.to_rebuild, []
+    _add(run, [video for video in videos if video.first_name not in run.catalog.published])
 
 
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
     """Put in the rows of those of the videos that still wait, and are done or have failed."""
     waiting = [video for video in dict.fromkeys(videos) if run.catalog.waiting.get(video.first_name) == video]
+    _add(run, waiting, added)
 
+
+def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) -> None:
     def outcome(video: CatalogEntry) -> Outcome | None:
         work = run.work(video)
         if failure := failure_of(work):
@@ -87,10 +96,9 @@ def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | N
             return None
 
     def outcomes() -> Iterable[Outcome]:
-        for found in filter(None, run.each(outcome, waiting)):
-            replaced = run.catalog.published.get(found.video.first_name)
+        for found in filter(None, run.each(outcome, videos)):
             if isinstance(found.result, Result):  # A failure is no replacement for a model's answers.
-                run.release([replaced] if replaced else [])
+                run.release_published(found.video.first_name)
                 if added is not None:
                     added.add_video(found.result.duration)
             yield found
@@ -101,9 +109,8 @@ def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | N
 def commit_whole(run: OpenRun) -> None:
     """Commit the run, and rebuild any shard that was found damaged on the way."""
     run.commit()
-    while videos := run.publisher.to_rebuild:
-        run.publisher.to_rebuild = []
-        add_finished(run, videos)
+    while run.publisher.to_rebuild:
+        _rebuild(run)
         run.commit()
 
 

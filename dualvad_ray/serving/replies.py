@@ -21,7 +21,7 @@ class Event(BaseModel):
     peak_time: float
     peak_score: float
     kind: str
-    open: bool  # whether it lasts to the end of the video
+    open: bool  # whether it is so near the video's end that more footage could change it
 
 
 class VideoReply(BaseModel):
