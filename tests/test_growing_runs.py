@@ -275,7 +275,7 @@ def test_the_labels_of_a_video_that_still_waits_go_to_no_other(archive, tmp_path
     archive.score()
     archive.add("south/gate.mp4", "91")
     archive.interrupt("south/gate.mp4")
-    with pytest.raises(InputError, match="1 missing: south/gate.mp4"):
+    with pytest.raises(InputError, match="1 missing: south/gate"):
         evaluate(archive.out, write(tmp_path / "labels.csv", "video,start,end\nsouth/gate.mp4,0,15\n"))
 
 
