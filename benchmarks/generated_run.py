@@ -86,7 +86,7 @@ def _tables(entries, random):
     shown = (centres[:, None] + STRIDE * np.arange(-9, 11, 2)).clip(0, FRAMES - STRIDE)
     thirds = scores.reshape(count, PEAKS_A_VIDEO, -1)
     peak = frames[thirds.argmax(axis=2) + np.arange(0, STEPS, STEPS // PEAKS_A_VIDEO)]
-    costs = {"failed": False, "duration": duration, "clips": len(centres)}
+    costs = {"failed": False, "camera": None, "start": None, "span": duration, "clips": len(centres)}
     costs |= {
         "frames_encoded": 30,
         "model_seconds": 100.0,
@@ -109,6 +109,9 @@ def _tables(entries, random):
             error=pa.nulls(count),
             score=scores.max(axis=1, keepdims=True),
             allocated_score=0.6,
+            camera=pa.nulls(count),
+            start_time=pa.nulls(count),
+            gaps=pa.nulls(count),
         ),
         PEAKS: table(
             "events",
@@ -121,6 +124,7 @@ def _tables(entries, random):
             kind="peak",
             id=pa.array([random.bytes(8).hex() for _ in range(peak.size)]),
             open=False,
+            **dict.fromkeys(("camera", "start_time", "end_time"), pa.nulls(peak.size)),
         ).sort_by(HIGHEST_FIRST),
         "clips": table(
             "clips",

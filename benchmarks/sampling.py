@@ -14,6 +14,7 @@ from dualvad_ray.config.schema import AllocationSettings
 from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.sampling import coarse_centres, make_plan
+from dualvad_ray.core.timing import Timing
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.measures import ScoredStretches, pooled_counts
 from dualvad_ray.evaluation.scores import run_scores
@@ -26,7 +27,9 @@ SEEDS = 20
 def replay(case, segments, settings, allocation):
     """Return the raw timeline that a strategy would give, and its clips."""
     duration, stride = case.scores.times[-1], settings.clips.stride
-    grid = ClipGrid(np.arange(case.frames) * duration / case.frames, duration, settings.clips)
+    grid = ClipGrid(
+        Timing(times=np.arange(case.frames) * duration / case.frames, end=duration), settings.clips
+    )
     steps = np.array(grid.centres)
     coarse = coarse_centres(grid, segments, steps)
     already_probed = (

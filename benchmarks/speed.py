@@ -79,8 +79,8 @@ def measure(options):
     }
     family = load_model(settings["paper"].model)
     paper, fast = (dualvad_ray.Scorer(settings[preset], family) for preset in ("paper", "fast"))
-    video = open_video(Location.of(options.video), paper.settings.video)
-    grid = ClipGrid(video.index.times, video.index.duration, paper.settings.clips)
+    video = open_video(Location.of(options.video), paper.settings)
+    grid = ClipGrid(video.index, paper.settings.clips)
     duration = video.index.duration
     steps = len(grid.centres)
     paper.score_clip(list(video.read([0])))  # Warms the kernels up.

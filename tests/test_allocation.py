@@ -10,6 +10,7 @@ from dualvad_ray.core.allocation import allocate, choose
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.sampling import coarse_centres, make_plan, representative_clips
 from dualvad_ray.core.segments import tile
+from dualvad_ray.core.timing import Timing
 
 segments = st.lists(
     st.tuples(st.integers(0, 10).map(lambda n: n / 10), st.integers(1, 6)), min_size=1, max_size=12
@@ -63,7 +64,10 @@ def test_the_baselines_ignore_the_scores():
 
 @given(st.integers(1, 4000), st.sampled_from(["focused", "uniform", "random"]), st.integers(0, 99))
 def test_a_plan_spends_its_budget_and_never_probes_a_clip_twice(frames, strategy, seed):
-    grid, spans = ClipGrid(np.arange(frames) / 30, frames / 30, ClipSettings()), tile(frames, [], 60, 300)
+    grid, spans = (
+        ClipGrid(Timing(times=np.arange(frames) / 30, end=frames / 30), ClipSettings()),
+        tile(frames, [], 60, 300),
+    )
     original, scores = representative_clips(grid), np.random.default_rng(seed).random(len(spans))
     already_probed = set(coarse_centres(grid, spans, original))
     plan = make_plan(

@@ -11,7 +11,9 @@ from dualvad_ray.config.schema import ClipSettings
 from dualvad_ray.core import events, ordinal, timeline
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.metrics import Counts, CountsByVideo
-from dualvad_ray.core.segments import changed_frames, tile
+from dualvad_ray.core.segments import tile
+from dualvad_ray.core.stillness import changed_frames
+from dualvad_ray.core.timing import Timing
 
 shares = st.integers(0, 20).map(lambda n: n / 20)
 lines = st.lists(shares, min_size=1, max_size=40).map(np.array)
@@ -19,7 +21,9 @@ lines = st.lists(shares, min_size=1, max_size=40).map(np.array)
 
 @given(st.integers(1, 900), st.sampled_from([5, 24, 30]), st.integers(1, 40), st.integers(1, 12))
 def test_clips_take_frames_from_one_grid_near_their_centre(frames, fps, stride, most):
-    grid = ClipGrid(np.arange(frames) / fps, frames / fps, ClipSettings(stride=stride, frames=most))
+    grid = ClipGrid(
+        Timing(times=np.arange(frames) / fps, end=frames / fps), ClipSettings(stride=stride, frames=most)
+    )
     assert list(grid.centres) == list(range(0, frames, stride))
     for clip in map(grid.clip, grid.centres[::7]):
         assert 1 <= len(clip.frames) <= most
@@ -30,7 +34,7 @@ def test_clips_take_frames_from_one_grid_near_their_centre(frames, fps, stride, 
 
 
 def test_the_papers_clip_spans_its_window():
-    clip = ClipGrid(np.arange(900) / 30, 30, ClipSettings()).clip(448)
+    clip = ClipGrid(Timing(times=np.arange(900) / 30, end=30), ClipSettings()).clip(448)
     assert (len(clip.frames), clip.frames[0], clip.frames[-1]) == (10, 304, 576)
 
 
@@ -57,7 +61,15 @@ def test_smoothing_keeps_its_width_in_frames():
         frames = np.arange(0, 6400, stride)
         weights = timeline.smooth((frames == 3200).astype(float), 160, stride)
         assert np.sqrt(weights @ (frames - 3200) ** 2) == pytest.approx(160, rel=0.01)
-    assert timeline.at_frames(np.array([1, 2]), 3, np.arange(7)).tolist() == [1, 1, 1, 2, 2, 2, 2]
+    assert timeline.at_frames(np.array([1, 2]), np.array([0, 3]), np.arange(7)).tolist() == [
+        1,
+        1,
+        1,
+        2,
+        2,
+        2,
+        2,
+    ]
 
 
 @given(

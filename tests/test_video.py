@@ -8,6 +8,7 @@ import pytest
 from support import ROOT, write
 
 from benchmarks.footage import repeated, shots
+from dualvad_ray import load_settings
 from dualvad_ray.config.schema import VideoSettings
 from dualvad_ray.errors import LimitError, VideoError
 from dualvad_ray.io.readers import open_video
@@ -63,7 +64,8 @@ def test_decord_gives_the_same_frames(tmp_path):
     pytest.importorskip("decord")
     file = Location.of(shots(tmp_path / "v.mp4", [40, 40]))
     ours, theirs = (
-        np.array(list(open_video(file, VideoSettings(reader=r)).read([3, 70]))) for r in ("pyav", "decord")
+        np.array(list(open_video(file, load_settings("cpu", overrides={"video.reader": r})).read([3, 70])))
+        for r in ("pyav", "decord")
     )
     assert np.abs(ours.astype(int) - theirs).mean() < 2
 

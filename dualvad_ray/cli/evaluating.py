@@ -7,7 +7,17 @@ from typer import Argument, Option
 
 from dualvad_ray.cli import output
 from dualvad_ray.cli.metrics import print_evaluation
-from dualvad_ray.cli.options import AsJson, Configs, Only, Overrides, RunFolder, settings_from
+from dualvad_ray.cli.options import (
+    AsJson,
+    Cameras,
+    Configs,
+    Only,
+    Overrides,
+    RunFolder,
+    Since,
+    Until,
+    settings_from,
+)
 from dualvad_ray.errors import InputError, counted, some
 
 EVALUATE_READS = {"evaluation.dataset", "evaluation.protocol", "timeline.sigma", "events.threshold"}
@@ -105,11 +115,14 @@ def report(
         str | None, Option(metavar="FILE", help="Shade the ground truth and draw curves.")
     ] = None,
     only: Only = None,
+    cameras: Cameras = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Write RUN/report.html, one page that works offline."""
     from dualvad_ray.reporting.report import write_report
 
-    output.stdout(str(write_report(run, annotations, only)))
+    output.stdout(str(write_report(run, annotations, only, cameras=cameras or (), since=since, until=until)))
 
 
 def export(
@@ -119,14 +132,19 @@ def export(
         Option("--format", help="A JSON file a video, or a CSV of events.", case_sensitive=False),
     ],
     out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad, a file for csv.")],
+    cameras: Cameras = None,
+    since: Since = None,
+    until: Until = None,
 ) -> None:
     """Write scores for other tools."""
     from dualvad_ray.io.run import Run
     from dualvad_ray.io.storage import Location
     from dualvad_ray.reporting.export import export_events, export_probe_vad
+    from dualvad_ray.reporting.selection import Selection
 
     write, what = (export_events, "event") if form == "csv" else (export_probe_vad, "video")
-    output.stdout(f"Wrote {counted(write(Run(run), Location.of(out)), what)} to {out}")
+    written = write(Selection.of(Run(run), cameras or (), since, until), Location.of(out))
+    output.stdout(f"Wrote {counted(written, what)} to {out}")
 
 
 def calibrate(

@@ -14,11 +14,24 @@ Sources = Annotated[
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
 Configs = Annotated[
     list[str] | None,
-    Option("--config", metavar="NAME", help="A preset (cpu, gpu, paper, fast) or a YAML file. Repeatable."),
+    Option(
+        "--config",
+        metavar="NAME",
+        help="A preset (cpu, gpu, paper, fast, recorder) or a YAML file. Repeatable.",
+    ),
 ]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
 Only = Annotated[
     str | None, Option("--list", metavar="FILE", help="Keep only the videos that this file names.")
+]
+Cameras = Annotated[
+    list[str] | None, Option("--camera", metavar="NAME", help="Only this camera. Repeatable.")
+]
+Since = Annotated[
+    str | None, Option("--from", metavar="TIME", help="Only from this time on, like '2026-01-05 22:00'.")
+]
+Until = Annotated[
+    str | None, Option("--to", metavar="TIME", help="Only until this time, or to the end of this date.")
 ]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]

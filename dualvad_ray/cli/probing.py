@@ -49,7 +49,7 @@ def probe(
         )
         settings = settings_from(configs, overrides, on_gpu)
         found = survey(listed.Sources(sources, only), folder, settings, retry_failed)
-        summaries.print_survey(found, settings.segments.enabled, as_json)
+        summaries.print_survey(found, settings, as_json)
         return
     from dualvad_ray.distributed.probe import probe_dataset
 

@@ -2,24 +2,27 @@
 
 import dataclasses
 import json
-from datetime import timedelta
-from typing import TYPE_CHECKING
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
 
 from dualvad_ray.cli import output
 from dualvad_ray.errors import counted
 
 if TYPE_CHECKING:
+    from dualvad_ray.config import Settings
     from dualvad_ray.io.run import Run
     from dualvad_ray.runs.survey import Survey
 
 TOP_EVENTS = 10
 
 
-def print_survey(survey: "Survey", clips_are_estimated: bool, as_json: bool) -> None:
+def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
+    from dualvad_ray.reporting.pages import local_time
+
     if as_json:
-        print(json.dumps(dataclasses.asdict(survey), indent=2))
+        _print_json(dataclasses.asdict(survey), settings)
         return
-    output.stdout(survey.left.in_words(clips_are_estimated and survey.left.videos > 0))
+    output.stdout(survey.left.in_words(settings.segments.enabled and survey.left.videos > 0))
     if survey.done:
         output.stdout(
             f"That is what is left. The run has {counted(survey.done, 'video')} of these sources already."
@@ -28,11 +31,50 @@ def print_survey(survey: "Survey", clips_are_estimated: bool, as_json: bool) -> 
         output.stdout(
             f"At the run's measured rate, that takes about {timedelta(seconds=round(survey.seconds))}."
         )
+    if any(each.camera or each.start_time for each in survey.cameras):
+        output.heading(f"Cameras and times of day ({settings.cameras.timezone or 'UTC, or as written'}):")
+
+        def when(moment: datetime | None) -> str:
+            return local_time(moment, settings) if moment else "-"
+
+        rows = (
+            (
+                c.camera or "(none)",
+                c.videos,
+                f"{c.hours:.3f}",
+                when(c.start_time),
+                when(c.end_time),
+                c.videos_without_time,
+            )
+            for c in survey.cameras
+        )
+        output.table(("camera", "videos", "hours", "from", "to", "without a time"), rows)
     output.reasons("Unreadable", survey.unreadable)
 
 
+def _print_json(value: object, settings: "Settings") -> None:
+    from dualvad_ray.reporting.pages import iso_time
+
+    print(json.dumps(value, indent=2, default=lambda moment: iso_time(moment, settings)))
+
+
+def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
+    """Cameras and times of day get columns only if some event has one."""
+    from dualvad_ray.reporting.pages import clock, local_time
+
+    columns = {
+        "score": [f"{event['peak_score']:.3f}" for event in events],
+        "camera": [event["camera"] for event in events],
+        "time": [event["start_time"] and local_time(event["start_time"], settings) for event in events],
+        "from": [clock(event["start"]) for event in events],
+        "to": [clock(event["end"]) for event in events],
+        "video": [event["video"] for event in events],
+    }
+    shown = {name: [cell or "-" for cell in cells] for name, cells in columns.items() if any(cells)}
+    output.table(list(shown), zip(*shown.values(), strict=True))
+
+
 def print_run(run: "Run", as_json: bool = False) -> None:
-    from dualvad_ray.reporting.pages import clock
     from dualvad_ray.runs.amount import Amount
 
     counts, coverage, new_events = run.info["counts"], run.coverage, run.info["new_events"]
@@ -51,15 +93,14 @@ def print_run(run: "Run", as_json: bool = False) -> None:
             "damaged": run.errors("damaged"),
             "failed": run.failed,
         }
-        print(json.dumps(summary, indent=2))
+        _print_json(summary, run.settings)
         return
     known, clips = counted(coverage.known, "video"), counted(counts["clips_probed"], "clip")
     output.stdout(f"Scored {scored} of {known} ({clips}) into {run.folder}")
     if events:
         calibrated = run.settings.events.threshold is not None
         output.heading("Top alarms:" if calibrated else "Highest-ranked peaks (no alarm threshold is set):")
-        rows = ((f"{e['peak_score']:.3f}", clock(e["start"]), clock(e["end"]), e["video"]) for e in events)
-        output.table(("score", "from", "to", "video"), rows)
+        _print_events(events, run.settings)
     else:
         output.heading("No events.")
     output.reasons("Damaged, and scored as far as readable", run.errors("damaged"))

@@ -13,12 +13,12 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from dualvad_ray.config.schema import Settings
+from dualvad_ray.config.schema import BY_PATH, Settings
 from dualvad_ray.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
-PRESETS = ("cpu", "gpu", "paper", "fast")
+PRESETS = ("cpu", "gpu", "paper", "fast", "recorder")
 MAX_YAML_VALUES = 10_000
 
 
@@ -48,9 +48,9 @@ def load_settings(
     """
     values: dict[str, Any] = {}
     for config in configs:
-        values |= _known(_read_config(os.fspath(config)), f" in {config}")
+        _update(values, _read_config(os.fspath(config)), f" in {config}")
     pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
-    values |= _known(flatten(pairs), "")
+    _update(values, flatten(pairs), "")
     settings = _validate(values)
     if count_gpus is None or {"cpu", "gpu"} & set(configs):
         return settings
@@ -66,7 +66,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested mappings into one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in BY_PATH:
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
@@ -144,19 +144,22 @@ def _defaults() -> dict[str, Any]:
     return flatten(Settings().model_dump())
 
 
-def _known(values: Mapping[str, Any], where: str) -> dict[str, Any]:
-    """Return the values under their settings' own spelling, and refuse a key that is no setting."""
+def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> None:
+    """Put in the values under their settings' own spelling, and refuse a key that is no setting."""
     valid = _defaults()
-    known = {}
     for written, value in values.items():
         key = written.strip().lower()
-        if key in valid:
-            known[key] = value
+        if setting := next((name for name in BY_PATH if key.startswith(f"{name}.")), None):
+            key, value = setting, {written.strip()[len(setting) + 1 :]: value}
+        if key in BY_PATH and isinstance(value, Mapping):  # Each path adds to those given before.
+            earlier = known.get(key) or {}
+            known[key] = (earlier if isinstance(earlier, dict) else {"*": earlier}) | dict(value)
+        elif key in valid:
+            known[key] = valid[key] if key in BY_PATH and value is None else value
         elif value is not None or key not in Settings.model_fields:  # An empty section is harmless.
             same_ending = [name for name in valid if name.endswith(f".{key}")]
             nearest = same_ending or difflib.get_close_matches(key, valid, n=1, cutoff=0)
             raise SettingsError(f"unknown setting {written!r}{where}; the nearest valid name is {nearest[0]}")
-    return known
 
 
 def _validate(values: Mapping[str, Any]) -> Settings:
@@ -165,11 +168,15 @@ def _validate(values: Mapping[str, Any]) -> Settings:
         return Settings.model_validate(nest(values))
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        key = ".".join(
+            part for part in problem["loc"] if isinstance(part, str) and part not in ("", "by path")
+        )
         # An address may hold a password.
         got = (
             ""
             if isinstance(problem["input"], dict) or key == "teacher.base_url"
             else f" (got {problem['input']!r})"
         )
-        raise SettingsError(f"{key}: {problem['msg'].removeprefix('Value error, ')}{got}") from error
+        raise SettingsError(
+            f"{key or 'settings'}: {problem['msg'].removeprefix('Value error, ')}{got}"
+        ) from error

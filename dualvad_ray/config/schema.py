@@ -1,17 +1,22 @@
 """Every setting, with its default and its bounds. docs/settings.md explains them."""
 
+import re
+import zoneinfo
 from itertools import pairwise
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    Tag,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -37,6 +42,33 @@ Text = Annotated[str, Field(min_length=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 # A list may also be written a,b,c, which needs no quotes in a shell.
 CommaList = BeforeValidator(lambda v: [part.strip() for part in v.split(",")] if isinstance(v, str) else v)
+Rate = Annotated[float, Field(ge=1e-5, le=1000)]  # frames a second
+
+
+def _is_a_shape(corners: tuple[float, ...]) -> tuple[float, ...]:
+    is_box = len(corners) == 4 and corners[0] < corners[2] and corners[1] < corners[3]
+    if not is_box and (len(corners) < 6 or len(corners) % 2):
+        raise ValueError("a mask is left,top,right,bottom, or x,y for each of three or more corners")
+    return corners
+
+
+def _as_shapes(written: Any) -> Any:
+    """Take one mask as well as a list of them, which may also be written with semicolons between."""
+    if isinstance(written, str):
+        return written.split(";")
+    is_one = (
+        isinstance(written, list | tuple)
+        and written
+        and all(
+            isinstance(item, int | float) or (isinstance(item, str) and "," not in item) for item in written
+        )
+    )
+    return [written] if is_one else written or ()
+
+
+Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
+# These settings map paths or cameras to values, so the keys below them are the user's own.
+BY_PATH = ("video.fps", "cameras.masks")
 
 
 class Section(BaseModel):
@@ -112,6 +144,7 @@ class ClipSettings(Section):
     fps: Annotated[float, Field(gt=0, le=120)] = 2.0
     frames: Annotated[int, Field(ge=1, le=64)] = 10
     grid: Annotated[int, Field(ge=1, le=1000)] = 1
+    by_time: bool = False
 
 
 class VideoSettings(Section):
@@ -120,6 +153,40 @@ class VideoSettings(Section):
     reader: Literal["pyav", "decord"] = "pyav"
     threads: PositiveInt = 1
     max_pixels: PositiveInt = 7680 * 4320
+    fps: Annotated[
+        Annotated[Rate | None, Tag("")] | Annotated[dict[Text, Rate | None], Tag("by path")],
+        Discriminator(lambda value: "by path" if isinstance(value, dict) else ""),
+    ] = None
+
+
+class CameraSettings(Section):
+    """How cameras and times are read from paths, and what is done with a camera's files."""
+
+    pattern: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    timezone: Text | None = None
+    join: bool = False
+    masks: dict[Text, Annotated[tuple[Mask, ...], BeforeValidator(_as_shapes)]] = {}
+
+    @field_validator("pattern")
+    @classmethod
+    def _readable(cls, pattern: str | None) -> str | None:
+        codes = set(re.findall("%(.?)", pattern or "")) - {"%"}
+        if unknown := codes - set("YymdHIpMSfzs"):
+            raise ValueError(f"%{min(unknown)} is not one of %Y %y %m %d %H %I %p %M %S %f %z %s")
+        has_date = codes & {"Y", "y"} and codes >= {"m", "d"}
+        has_time = "M" in codes and ("H" in codes or codes >= {"I", "p"})
+        if pattern and not ("s" in codes or (has_date and has_time) or (not codes and "{camera}" in pattern)):
+            raise ValueError("the pattern needs a whole date with hour and minute, or %s, or {camera} alone")
+        return pattern
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        if not (known := [zone for zone in zoneinfo.available_timezones() if zone.lower() == name.lower()]):
+            raise ValueError("this is not the name of a time zone, such as Europe/Berlin or UTC")
+        return known[0]
 
 
 class TimelineSettings(Section):
@@ -145,6 +212,7 @@ class SegmentSettings(Section):
     min_seconds: PositiveFloat = 2.0
     max_seconds: PositiveFloat = 10.0
     still_threshold: Annotated[float, Field(ge=0, le=255)] = 0.0
+    ignore_camera_effects: bool = False
     scorer: Literal["probe", "stead", "table", "none"] = "probe"
     table: Text | None = None
     stead_weights: Text | None = None
@@ -304,6 +372,7 @@ class Settings(Section):
     probe: ProbeSettings = ProbeSettings()
     clips: ClipSettings = ClipSettings()
     video: VideoSettings = VideoSettings()
+    cameras: CameraSettings = CameraSettings()
     timeline: TimelineSettings = TimelineSettings()
     events: EventSettings = EventSettings()
     segments: SegmentSettings = SegmentSettings()
@@ -315,6 +384,12 @@ class Settings(Section):
     teacher: TeacherSettings = TeacherSettings()
     train: TrainSettings = TrainSettings()
     serve: ServeSettings = ServeSettings()
+
+    @model_validator(mode="after")
+    def _joins_by_time(self) -> Self:
+        if self.cameras.join and not self.clips.by_time:
+            raise ValueError("cameras.join needs clips.by_time, since joined files may differ in rate")
+        return self
 
     def replace(self, section: str, **values: object) -> Self:
         """Return a copy with some values of one section changed."""

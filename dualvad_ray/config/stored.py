@@ -22,7 +22,9 @@ def stored_settings(stored: Mapping[str, Any], where: object) -> Settings:
             return Settings.model_validate(nest(values))
         except ValidationError as error:
             place = ".".join(part for part in error.errors()[0]["loc"] if isinstance(part, str))
-            invalid = [key for key in values if f"{key}.".startswith(f"{place}.")]
+            invalid = [
+                key for key in values if f"{key}.".startswith(f"{place}.") or place.startswith(f"{key}.")
+            ]
             log.warning("%s has a value of %s that is not valid here: the default stands in.", where, place)
             values = {key: value for key, value in values.items() if invalid and key not in invalid}
 

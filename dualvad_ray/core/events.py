@@ -61,16 +61,21 @@ def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
     return found
 
 
-def alarm_threshold(timelines: Iterable[np.ndarray], steps: int, allowed: int) -> tuple[float, int]:
+def alarm_threshold(
+    timelines: Iterable[np.ndarray], steps: int, allowed: int, joints: Iterable[np.ndarray] = ()
+) -> tuple[float, int]:
     """Return the lowest threshold at and above which at most `allowed` alarms are raised, and their number.
 
     `steps` is the timelines' length in all. Only the highest tenth of their scores is held in memory.
+    Where one timeline goes on in another, `joints` has the lower of the scores that meet. It is read last.
     """
     # The lowest of this many scores is too low whatever the alarms, so no lower one needs to be tried.
     scores, pairs = (_Highest(math.floor(MAX_ALARM_SHARE * steps) + 1) for _ in range(2))
     for line in timelines:
         scores.add(line)
         pairs.add(np.minimum(line[1:], line[:-1]))
+    for lower_scores in joints:
+        pairs.add(lower_scores)
     levels, pair_levels = scores.ascending(), pairs.ascending()
     flagged = len(levels) - np.searchsorted(levels, levels)
     # An alarm is a run of steps, so alarms = steps over the threshold - neighbouring pairs over it.

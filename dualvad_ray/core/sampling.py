@@ -27,7 +27,7 @@ def representative_clips(grid: ClipGrid) -> np.ndarray:
     Neighbouring clips that show the very same frames, as in a still scene, are one clip: the middle one.
     """
     result = np.array(grid.centres)
-    start, shown = 0, grid.clip(0).frames
+    start, shown = 0, grid.clip(grid.centres[0]).frames
     for step in range(1, len(result) + 1):
         frames = grid.clip(grid.centres[step]).frames if step < len(result) else ()
         # A still clip is cut short at the video's ends, and is still the same picture.
@@ -39,8 +39,7 @@ def representative_clips(grid: ClipGrid) -> np.ndarray:
 
 def coarse_centres(grid: ClipGrid, segments: Iterable[Segment], representative_clip: np.ndarray) -> list[int]:
     """Return the clip that stands for each segment: the one at its middle."""
-    steps = (round((start + end - 1) / 2 / grid.settings.stride) for start, end in segments)
-    return [int(representative_clip[min(step, len(representative_clip) - 1)]) for step in steps]
+    return [int(representative_clip[grid.middle_step(start, end)]) for start, end in segments]
 
 
 def make_plan(
@@ -52,18 +51,14 @@ def make_plan(
     settings: AllocationSettings,
 ) -> Plan:
     """Spend the budget of clips. Those that are already probed count towards it."""
-    stride = grid.settings.stride
     spans = [grid.centres_between(*segment) for segment in segments]
-    candidates = [
-        [centre for centre in span if representative_clip[centre // stride] == centre] for span in spans
-    ]
+    distinct = set(representative_clip.tolist())
+    candidates = [[centre for centre in span if centre in distinct] for span in spans]
     # Only footage in which something changes earns budget.
-    ends = np.append(grid.times, grid.duration)
-    moving = [
-        np.ptp(representative_clip[start // stride : (end - 1) // stride + 1]) > 0 for start, end in segments
-    ]
     seconds = sum(
-        ends[end] - ends[start] for (start, end), moves in zip(segments, moving, strict=True) if moves
+        grid.timing.seconds_between(start, end)
+        for start, end in segments
+        if np.ptp(representative_clip[grid.step_of(start) : grid.step_of(end - 1) + 1]) > 0
     )
     budget = math.ceil(seconds / 60 * settings.clips_per_minute)
     total = max(budget, sum(map(bool, candidates)))  # No segment goes unseen.

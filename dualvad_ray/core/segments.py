@@ -1,10 +1,13 @@
-"""From cuts to segments, and from thumbnails to the frames where something changed."""
+"""From cuts to segments."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
+
+from dualvad_ray.config.schema import SegmentSettings
+from dualvad_ray.core.timing import NOMINAL_FPS, Timing, unbroken
 
 Segment = tuple[int, int]  # first frame, exclusive end
 
@@ -26,15 +29,25 @@ def tile(frames: int, cuts: Iterable[int], shortest: int, longest: int) -> list[
     return list(pairwise(bounds))
 
 
-def changed_frames(thumbnails: Iterable[tuple[int, np.ndarray]], threshold: float) -> list[int]:
-    """Return the frames in which some cell is over `threshold` grey levels from the last one returned.
+def segments_of(
+    timing: Timing, cuts: Sequence[int], settings: SegmentSettings, by_time: bool
+) -> list[Segment]:
+    """Tile the frames that are scored. No segment spans a gap.
 
-    Comparing with the last frame kept, and not with the neighbour, lets a slow change add up.
+    `by_time` tiles the seconds and not the frames, so the bounds are the same at any rate.
     """
-    kept: list[int] = []
-    anchor = None
-    for frame, thumbnail in thumbnails:
-        if anchor is None or np.abs(thumbnail - anchor).max() > threshold:
-            kept.append(frame)
-            anchor = thumbnail.astype(np.int16)
-    return kept
+    fps = NOMINAL_FPS if by_time else timing.fps
+    shortest = max(round(settings.min_seconds * fps), 1)
+    longest, segments = max(round(settings.max_seconds * fps), 2 * shortest - 1), list[Segment]()
+    for frames in unbroken(timing.times, timing.gaps):
+        first, stop = max(frames.start, timing.scored.start), min(frames.stop, timing.scored.stop)
+        if first >= stop:
+            continue
+        places, length = np.arange(stop - first), stop - first
+        if by_time:
+            places = ((timing.times[first:stop] - timing.times[first]) * fps).round().astype(int)
+            length = max(round(timing.seconds_between(first, stop) * fps), places[-1] + 1)
+        inside = (int(places[cut - first]) for cut in cuts if first < cut < stop)
+        starts = np.searchsorted(places, [start for start, _ in tile(length, inside, shortest, longest)])
+        segments += pairwise(np.unique([*(first + starts), stop]).tolist())
+    return segments

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
+from dualvad_ray.core.timing import NOMINAL_FPS
+
 
 def fill(source_clip: np.ndarray, centres: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Give each step the score of its source clip, and interpolate where that is -1.
@@ -19,14 +21,29 @@ def smooth(raw: np.ndarray, sigma: float, stride: int) -> np.ndarray:
     return gaussian_filter1d(raw, steps) if steps >= 0.125 else raw  # Below that the kernel has one tap.
 
 
+def smooth_by_time(raw: np.ndarray, times: np.ndarray, sigma: float) -> np.ndarray:
+    """Smooth scores at uneven times with a Gaussian whose `sigma` is in frames of the nominal rate."""
+    total, weights = raw.copy(), np.ones(len(raw))
+    for apart in range(1, len(raw) if sigma else 0):
+        distances = (times[apart:] - times[:-apart]) * NOMINAL_FPS / sigma
+        if not (near := distances < 4 - 1e-6).any():
+            break
+        weight = np.exp(-0.5 * distances**2) * near
+        for side, other in ((slice(apart, None), slice(-apart)), (slice(-apart), slice(apart, None))):
+            total[side] += weight * raw[other]
+            weights[side] += weight
+    # Rounded, a level stretch stays level, and no score depends on where the times are counted from.
+    return (total / weights).round(12)
+
+
 def smoothing_reach(sigma: float, stride: int) -> int:
     """Return how many steps to each side have a say in a smoothed score."""
     return int(4 * sigma / stride + 0.5)
 
 
-def at_frames(scores: np.ndarray, stride: int, frames: np.ndarray) -> np.ndarray:
-    """Return the score of each of these frames: that of its step. The last step covers any frames beyond."""
-    return scores[np.minimum(frames // stride, len(scores) - 1)]
+def at_frames(scores: np.ndarray, step_frames: np.ndarray, frames: np.ndarray) -> np.ndarray:
+    """Return the score of each of these frames: that of its step. The end steps cover any frames beyond."""
+    return scores[(np.searchsorted(step_frames, frames, side="right") - 1).clip(0)]
 
 
 def vera_smooth(scores: np.ndarray) -> np.ndarray:

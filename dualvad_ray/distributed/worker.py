@@ -16,9 +16,10 @@ from dualvad_ray.distributed.watchdog import Watchdog
 from dualvad_ray.errors import DualVadError, StoppedError, counted, first_line
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline, Step
 from dualvad_ray.pipeline.stage import Signals, Stage, Unit, VideoWork
-from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors, stored_work
+from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors
 
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
 
@@ -95,7 +96,7 @@ class Worker:
     def _work(self, video: CatalogEntry) -> VideoWork:
         """Keep the last video's work, with its index and features, since its next unit often follows."""
         if self._last is None or self._last[0] != video:
-            self._last = video, stored_work(self.folder, video, self.pipeline.settings, self.signals)
+            self._last = video, work_of(self.folder, video, self.pipeline.settings, self.signals)
         return self._last[1]
 
     def _end(self, video: CatalogEntry) -> list[Task]:

@@ -33,6 +33,11 @@ def analyse(
     names = {case.name for case in cases}
     clips = {name: rows.sort_by("frame") for name, rows in run.each_video("clips", videos=names)}
     steps = dict(run.each_video("timeline", ["clip"], names))
+    for name, rows in steps.items():
+        if name not in clips or not np.isin(rows["clip"].drop_null(), clips[name]["frame"]).all():
+            raise InputError(
+                f"--analyses goes by each file's own clips, and {name} shares some with its neighbours"
+            )
     raw = {case.name: preferences(clips[case.name], run.settings.probe) for case in cases}
     profiles = {name: severity_profile(preference) for name, preference in raw.items()}
 
@@ -42,7 +47,7 @@ def analyse(
             if of is not None:
                 source_clip = steps[case.name]["clip"].fill_null(-1).to_numpy()
                 filled = timeline.fill(source_clip, clips[case.name]["frame"].to_numpy(), of(case.name))
-                case = replace(case, scores=replace(case.scores, raw=filled))
+                case = replace(case, scores=replace(case.scores, raw=filled, smoothed=None))
             scores.append(frame_scores(case, width))
         counts = pooled_counts(scores)
         values = {"frame_auc": counts.auc(), "frame_ap": counts.average_precision()}

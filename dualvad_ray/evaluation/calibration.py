@@ -1,13 +1,18 @@
 """Set the alarm threshold from a run over normal footage."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import pyarrow.compute as pc
 from scipy.special import gammaincinv
 
 from dualvad_ray.core.events import alarm_threshold
+from dualvad_ray.core.timing import unbroken
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.recordings import Timetable, recordings
 from dualvad_ray.io.run import Run
 
 # With no alarm in H hours, the rate is below 3 / H with 95% confidence.
@@ -54,9 +59,32 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
             f"it lasts {hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} "
             f"({ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} to be confident)"
         )
-    steps = np.ceil(run.videos["frames"].drop_null().to_numpy() / run.settings.clips.stride).sum()
-    timelines = (rows["score"].to_numpy() for _, rows in run.each_video("timeline", ["score"]))
-    threshold, raised = alarm_threshold(timelines, int(steps), allowed)
+    stride, frames = run.settings.clips.stride, run.videos["frames"].drop_null().to_numpy()
+    steps = sum(shard.steps for shard in run.shards) or int(np.ceil(frames / stride).sum())
+    ends: dict[str, tuple[float, float]] = {}
+    threshold, raised = alarm_threshold(_timelines(run, ends), steps, allowed, _joints(run, ends))
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
     return Calibration(threshold, false_alarms_per_hour, hours, raised)
+
+
+def _timelines(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.ndarray]:
+    """Yield the scores between gaps. Where files are joined, note each one's first and last in `ends`."""
+    with_gaps = run.videos.filter(pc.list_value_length(pc.field("gaps")) > 0).to_pylist()
+    gaps = {row["video"]: np.array([(gap["start"], gap["end"]) for gap in row["gaps"]]) for row in with_gaps}
+    for name, rows in run.each_video("timeline", ["score", "time"] if gaps else ["score"]):
+        scores = rows["score"].to_numpy()
+        if run.settings.cameras.join:
+            ends[name] = float(scores[0]), float(scores[-1])
+        if name in gaps:
+            yield from (scores[steps] for steps in unbroken(rows["time"].to_numpy(), gaps[name]))
+        else:
+            yield scores
+
+
+def _joints(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.ndarray]:
+    """Yield the lower score at each cut in a recording, so that an alarm across the cut counts once."""
+    timetable = Timetable.of_videos(run.videos, run.settings.cameras)
+    for camera in timetable.cameras if ends else ():
+        for files in recordings(timetable.between(camera), run.settings.cameras):
+            yield np.array([min(ends[a.name][1], ends[b.name][0]) for a, b in pairwise(files)])

@@ -53,15 +53,16 @@ class Options:
 
     def frame_scores(self, case: Case, sigma: float) -> ScoredStretches:
         """Return a video's scores after smoothing and any of VERA's steps."""
-        steps, stride = case.scores.raw, case.scores.stride
+        steps = case.scores.step_frames
         if self.vera_smoothing:  # Its taps are 16 frames apart, whatever the stride of the scores.
-            sampled = timeline.at_frames(steps, stride, np.arange(0, case.scores.covered, VERA_STRIDE))
-            steps, stride = timeline.vera_smooth(sampled), VERA_STRIDE
+            taps = np.arange(0, case.scores.covered, VERA_STRIDE)
+            smoothed, steps = timeline.vera_smooth(timeline.at_frames(case.scores.raw, steps, taps)), taps
         else:
-            steps = timeline.smooth(steps, sigma, stride)
+            smoothed = case.scores.smooth(sigma)
         # Position weights give every frame a score of its own.
-        starts = np.arange(0, case.frames, 1 if self.vera_position_weights else stride)
-        scores = timeline.at_frames(steps.round(1) if self.vera_rounding else steps, stride, starts)
+        starts = np.arange(case.frames) if self.vera_position_weights else np.append(0, steps[1:])
+        starts = starts[starts < case.frames]
+        scores = timeline.at_frames(smoothed.round(1) if self.vera_rounding else smoothed, steps, starts)
         weights = timeline.position_weights(case.frames) if self.vera_position_weights else 1
         return ScoredStretches(case, starts, scores * weights)
 
@@ -195,7 +196,5 @@ def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
 def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:
     """Return each video's length in hours, or None if a frame rate is not known."""
     fps = options.fps or DATASET_FPS.get(annotations.dataset, np.nan)
-    seconds = np.array(
-        [case.frames / fps if case.scores.times is None else case.scores.times[-1] for case in cases]
-    )
+    seconds = np.array([case.scores.seconds or case.frames / fps for case in cases])
     return seconds / 3600 if np.isfinite(seconds).all() else None

@@ -145,6 +145,4 @@ def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | N
     """Return when each frame is shown, if the annotations are in seconds and the scores say."""
     if not annotations.in_seconds or video.times is None or video.frames is None:
         return None
-    return np.interp(
-        np.arange(video.frames), [*range(0, video.frames, video.stride), video.frames], video.times
-    )
+    return np.interp(np.arange(video.frames), [*video.step_frames, video.frames], video.times)

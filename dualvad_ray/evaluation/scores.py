@@ -3,12 +3,13 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.core import timeline
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.parquet import is_parquet, read_parquet
 from dualvad_ray.io.run import MANIFEST, Run
@@ -30,6 +31,24 @@ class VideoScores:
     frames: int | None = None  # None where only the clip centres are known
     times: np.ndarray | None = None  # of each step, and of the video's end
     allocated: float | None = None
+    seconds: float | None = None  # of footage, without gaps
+    # A run that samples by time has steps that are only about `stride` frames apart.
+    steps: np.ndarray | None = None
+    smoothed: tuple[float, np.ndarray] | None = (
+        None  # its sigma, and the scores that it smoothed across files
+    )
+
+    @property
+    def step_frames(self) -> np.ndarray:
+        return np.arange(len(self.raw)) * self.stride if self.steps is None else self.steps
+
+    def smooth(self, sigma: float) -> np.ndarray:
+        """Return the score of each step, smoothed as the scores' own pipeline would."""
+        if self.smoothed and self.smoothed[0] == sigma:
+            return self.smoothed[1]
+        if self.steps is None or self.times is None:
+            return timeline.smooth(self.raw, sigma, self.stride)
+        return timeline.smooth_by_time(self.raw, self.times[:-1], sigma)
 
     @property
     def covered(self) -> int:
@@ -72,15 +91,24 @@ def read_scores(source: Where) -> Scores:
 
 def run_scores(run: Run) -> Scores:
     scored, stride = run.videos.filter(pc.field("status") != "failed"), run.settings.clips.stride
+    by_time = run.settings.clips.by_time
 
     def load(names: Collection[str]) -> dict[str, VideoScores]:
         wanted = scored.filter(pc.field("video").isin(pa.array(names, pa.string())))
         check_frames(pc.sum(wanted["frames"], min_count=0).as_py())
         rows, videos = {row["video"]: row for row in wanted.to_pylist()}, {}
-        for name, steps in run.each_video("timeline", ["time", "raw"], names):
+        for name, steps in run.each_video(
+            "timeline", ["time", "raw", *(["frame", "score"] * by_time)], names
+        ):
             row, raw = rows[name], np.array(steps["raw"])
-            times = np.append(steps["time"].to_numpy(), row["duration"])
-            videos[name] = VideoScores(raw, stride, row["frames"], times, row["allocated_score"])
+            end = row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())
+            times = np.append(steps["time"].to_numpy(), end)
+            videos[name] = VideoScores(
+                raw, stride, row["frames"], times, row["allocated_score"], row["duration"]
+            )
+            if by_time:
+                smoothed = run.settings.timeline.sigma, np.array(steps["score"])
+                videos[name] = replace(videos[name], steps=np.array(steps["frame"]), smoothed=smoothed)
         return videos
 
     run.warn_if_unfinished()

@@ -18,6 +18,10 @@ class CatalogEntry(NamedTuple):
     content: str  # the file's fingerprint; empty if it has not been read
     key: str  # names the folder of its stored work, which identical files share
     first_name: str  # unique in the run, and kept when the file is renamed or replaced
+    stream: int = 0  # among the file's video streams
+    # With `cameras.join`, the key of the joined video that it is scored in, or its own if it stays by itself.
+    joined: str = ""
+    place: int = 0  # among that video's files; -1 once it has dropped out of it
 
     @property
     def location(self) -> Location:
@@ -25,7 +29,10 @@ class CatalogEntry(NamedTuple):
 
 
 ENTRY_SCHEMA = pa.schema(
-    {name: pa.int64() if name in ("size", "modified") else pa.string() for name in CatalogEntry._fields}
+    {
+        name: pa.int64() if name in ("size", "modified", "stream", "place") else pa.string()
+        for name in CatalogEntry._fields
+    }
 )
 
 

@@ -2,13 +2,29 @@
 
 import hashlib
 
+from dualvad_ray.io.frame_folders import frames_in
 from dualvad_ray.io.storage import Location
 
 SAMPLES, SAMPLE_BYTES = 8, 1 << 15
 
 
+def size_and_date(video: Location) -> tuple[int, int] | None:
+    """Return the bytes and the date of a file, or of all of a folder's frames; None if it is gone."""
+    info = video.info()
+    files = [info] if info.is_file else list(frames_in(video).values()) if video.is_folder() else []
+    return (sum(file.size for file in files), max(file.mtime_ns for file in files)) if files else None
+
+
 def fingerprint(file: Location) -> str:
-    """Hash a file's size and 256 kB of it: its start, its end and evenly spread samples between them."""
+    """Hash a file's size and 256 kB of it: its start, its end and evenly spread samples between them.
+
+    A folder of frames is known by their sizes and by the first, the middle and the last one.
+    """
+    if file.is_folder():
+        frames = frames_in(file)
+        names = list(frames)
+        samples = names[:1] + names[len(names) // 2 :][:1] + names[-1:]
+        return short_hash(*(info.size for info in frames.values()), *(fingerprint(file / n) for n in samples))
     with file.open() as stream:
         size = stream.size()
         if size <= SAMPLES * SAMPLE_BYTES:

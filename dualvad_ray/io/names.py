@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from dualvad_ray.errors import InputError, some
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.content import fingerprint, size_and_date
 from dualvad_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,11 @@ def without_suffix(name: str) -> str:
 
 def looks_like_a_file(name: str) -> bool:
     return without_suffix(name) != name
+
+
+def stream_name(name: str, stream: int) -> str:
+    """Return the name of one of a file's video streams. The first has the file's own."""
+    return f"{name}#{stream + 1}" if stream else name
 
 
 def _parts(name: str) -> list[str]:
@@ -87,7 +92,7 @@ def names_another_file(written: str, uri: str) -> bool:
     folder = video.parent
     with contextlib.suppress(OSError, ValueError):  # What people write may be no valid path at all.
         while folder.path not in ("", "/") and not (video.scheme and path.startswith("/")):
-            if (other := folder / path).info().is_file:
+            if size_and_date(other := folder / path):
                 return not video.exists() or fingerprint(other) != fingerprint(video)
             folder = folder.parent
     return False

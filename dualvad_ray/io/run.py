@@ -15,7 +15,7 @@ from dualvad_ray.errors import InputError, counted, first_line
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import CatalogEntry, entries_of
 from dualvad_ray.io.manifest import read_manifest
-from dualvad_ray.io.shards import CATALOG, WAITING, Shard, TableFile
+from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id
 
@@ -97,6 +97,18 @@ class Run:
             rate = {"clips": counts.get("clips_probed"), "seconds": timings.get("model_seconds")}
         return rate["clips"] / rate["seconds"] if rate["clips"] and rate["seconds"] else None
 
+    def all_events(self, where: Any) -> pa.Table:
+        """Return the events that an expression selects, highest first, as if the run held no others.
+
+        Peaks are chosen among all that were found, and not only the run's highest.
+        """
+        if self.settings.events.threshold is not None or self.info["format_version"] == 1:
+            return self.table("events", where).sort_by(HIGHEST_FIRST)
+        self._catch_up()
+        top, most = SCHEMAS["events"].empty_table(), self.settings.events.max_peaks
+        found = (pa.table(batch).filter(where)[:most] for batch in self._batches(PEAKS, None, None))
+        return pa.concat_tables([top, *found]).sort_by(HIGHEST_FIRST)[:most]
+
     def errors(self, status: str) -> dict[str, str]:
         """Return what is wrong with each video that is `failed`, or with each that is `damaged`."""
         rows = self.videos.filter(pc.field("status") == status)
@@ -175,8 +187,8 @@ class Run:
         for file in self._files(table, videos):
             with self._reading(file):
                 for batch in file.open(self.folder).iter_batches(BATCH_ROWS, columns=columns):
-                    if table == "events" and self.info["format_version"] == 1:
-                        batch = self._with_ids(batch)
+                    if table in ("events", "videos") and self.info["format_version"] == 1:
+                        batch = _with_nulls(self._with_ids(batch) if table == "events" else batch, table)
                     yield batch if wanted is None else batch.filter(pc.is_in(batch["video"], wanted))
 
     def _files(self, table: str, videos: Collection[str] | None) -> Iterator[TableFile]:
@@ -223,3 +235,10 @@ class Run:
                 f"cannot read {file.published(self.folder)}: {first_line(error).rstrip('.')}. "
                 "If it is damaged, running the run's probe command again rebuilds it."
             ) from error
+
+
+def _with_nulls(rows: pa.RecordBatch, table: str) -> pa.RecordBatch:
+    """Add the columns that a version 1 run knows nothing of."""
+    for column in list(SCHEMAS[table])[rows.num_columns :]:
+        rows = rows.append_column(column, pa.nulls(len(rows), column.type))
+    return rows

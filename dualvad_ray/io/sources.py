@@ -2,15 +2,18 @@
 
 import logging
 import os
-from collections import Counter
+import posixpath
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dualvad_ray.errors import InputError, first_line, some
 from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.frame_folders import IMAGE_SUFFIXES, frames_among, frames_in
 from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.names import VIDEO_SUFFIXES, Names, names_another_file
+from dualvad_ray.io.names import VIDEO_SUFFIXES, Names, names_another_file, without_suffix
 from dualvad_ray.io.storage import Location, Where, is_usable
 
 log = logging.getLogger(__name__)
@@ -57,7 +60,9 @@ class Sources:
         if self.only is not None:
             _keep_listed(listing, self.only)
         if not listing.videos:
-            raise InputError(f"no videos found; a folder is searched for {' '.join(VIDEO_SUFFIXES)}")
+            raise InputError(
+                f"no videos found; a folder is searched for numbered frames and {' '.join(VIDEO_SUFFIXES)}"
+            )
         if listing.skipped:
             reasons = ", ".join(f"{count} {reason}" for reason, count in listing.skipped.items())
             log.info("Skipped %d files or folders: %s.", listing.skipped.total(), reasons)
@@ -66,10 +71,11 @@ class Sources:
 
 def holds_videos(folder: Location) -> bool:
     """Say whether a video lies directly in the folder. One whose disk is no longer mounted holds none."""
-    return folder.is_folder() and any(
-        name.lower().endswith(VIDEO_SUFFIXES)
-        for name in (folder.files(recursive=False) if folder.scheme else os.listdir(folder.path))
-    )
+    if not folder.is_folder():
+        return False
+    names = folder.files(recursive=False) if folder.scheme else os.listdir(folder.path)
+    has_files = any(name.lower().endswith(VIDEO_SUFFIXES) for name in names)
+    return has_files or any(frames_in(folder / name) for name in folder.folders())
 
 
 def _list_source(source: Location, skipped: Counter[str]) -> Iterator[tuple[VideoFile, str]]:
@@ -86,16 +92,51 @@ def _list_source(source: Location, skipped: Counter[str]) -> Iterator[tuple[Vide
         )
     else:
         files = _walk(real, "", {real}, skipped)
-    folder = str(source).rstrip("/")
+    folder, videos = str(source).rstrip("/"), list[str]()
+    images: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)  # sizes and dates, by folder and name
     for name, size, modified, real_path in files:
         if name.startswith(".") or "/." in name:
             skipped["hidden"] += 1
+        elif name.lower().endswith(IMAGE_SUFFIXES) and is_usable(name):
+            images[posixpath.dirname(name)][posixpath.basename(name)] = size, modified
         elif not name.lower().endswith(VIDEO_SUFFIXES):
             skipped["not video"] += 1
         elif not is_usable(name):
             skipped["with a name that is not UTF-8"] += 1
         else:
+            videos.append(name)
             yield VideoFile(name, f"{folder}/{name}", size, modified), real_path
+    taken = _folders_that_videos_stand_for(videos) if images else set()
+    for name, in_folder in images.items():
+        uri = f"{folder}/{name}".rstrip("/")
+        frames = [] if _is_no_video(name, taken) else [in_folder[frame] for frame in frames_among(in_folder)]
+        skipped.update({"not video": len(in_folder) - len(frames)} if len(in_folder) > len(frames) else {})
+        if frames:
+            sizes, dates = zip(*frames, strict=True)
+            real_path = uri if source.scheme else os.path.realpath(uri)
+            yield VideoFile(name or source.name, uri, sum(sizes), max(dates)), real_path
+
+
+def _folders_that_videos_stand_for(videos: Iterable[str]) -> set[str]:
+    """Return where pictures are snapshots among recordings, or the frames of one of these videos."""
+    folders = set()
+    for video in videos:
+        parent, name = posixpath.split(without_suffix(video))
+        folders |= {parent, without_suffix(video), video, _under_frames(posixpath.dirname(parent), name)}
+        folders.add(_under_frames(parent, name))
+    return folders
+
+
+def _under_frames(parent: str, name: str) -> str:
+    return posixpath.join(parent, "frames", name)
+
+
+def _is_no_video(folder: str, taken: set[str]) -> bool:
+    """`frames/01` is taken by `videos/01.avi`. UCSD's `Test001_gt` holds masks of the anomalies."""
+    parent, name = posixpath.split(folder)
+    holds_frames = re.search("frame|image|img", posixpath.basename(parent), re.IGNORECASE)
+    beside = holds_frames and _under_frames(posixpath.dirname(parent), name) in taken
+    return bool(folder in taken or beside or name.lower().endswith("_gt"))
 
 
 def _walk(

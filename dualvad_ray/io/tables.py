@@ -1,6 +1,7 @@
 """The columns of a run's tables, and the scores that a table of clips stands for."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from dualvad_ray.core import ordinal
 from dualvad_ray.io.content import short_hash
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
+_TIME = pa.timestamp("ms", "UTC")
 
 SCHEMAS = {
     "videos": pa.schema(
@@ -24,6 +26,9 @@ SCHEMAS = {
             "error": _TEXT,
             "score": _REAL,
             "allocated_score": _REAL,
+            "camera": _TEXT,
+            "start_time": _TIME,
+            "gaps": pa.list_(pa.struct({"start": _REAL, "end": _REAL})),
         }
     ),
     "clips": pa.schema(
@@ -56,6 +61,9 @@ SCHEMAS = {
             "kind": _TEXT,
             "id": _TEXT,
             "open": pa.bool_(),
+            "camera": _TEXT,
+            "start_time": _TIME,
+            "end_time": _TIME,
         }
     ),
     "segments": pa.schema(
@@ -68,6 +76,11 @@ HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start",
 def event_id(video: str, key: str, start: float) -> str:
     """Return the id of an event when it is first found. The same footage gets the same in any run."""
     return short_hash(video, key, f"{start:.3f}")[:16]
+
+
+def time_of_day(unix_start: float | None, seconds: float = 0) -> datetime | None:
+    """Return the moment some seconds into a video as the tables hold it, if its start is known."""
+    return None if unix_start is None else datetime.fromtimestamp(round(unix_start + seconds, 3), UTC)
 
 
 def matrix(clips: pa.Table, column: str) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import Protocol
 
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline, Step
 from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.pipeline.stored_work import sorting_out_errors, stored_work
+from dualvad_ray.pipeline.stored_work import sorting_out_errors
 
 
 @dataclass
@@ -55,7 +56,7 @@ class PlainExecutor:
         signals = Signals(count=lambda counter, amount: report(News(Counter({counter: amount}))))
         report(News(Counter(workers=1)))
         for video, _ in videos:
-            work = stored_work(folder, video, pipeline.settings, signals)
+            work = work_of(folder, video, pipeline.settings, signals)
             with sorting_out_errors(work):
                 pipeline.run(work)
             work.shelf.clear()

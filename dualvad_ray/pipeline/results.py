@@ -1,20 +1,26 @@
-"""From a video's stored likelihoods to its timeline and its events. No model is needed."""
+"""From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
-from dualvad_ray.core import events, timeline
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id
+from dualvad_ray.core import timeline
+from dualvad_ray.core.clips import step_frames
+from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, time_of_day
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION
 from dualvad_ray.pipeline.stages.dense_probe import WHOLE_VIDEO
 from dualvad_ray.pipeline.stages.probing import ProbedClips, ProbeStage
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
+
+Event = dict[str, Any]  # a row of `events/`
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,12 @@ class Result:
     video: str
     frames: int
     fps: float
-    duration: float
+    duration: float  # of its footage, without gaps
+    gaps: list[dict[str, float]]
+    camera: str | None
+    unix_start: float | None
     status: str
     error: str | None
-    score: float  # the timeline's highest point
     allocated_score: float | None
     clips: pa.Table
     timeline: pa.Table
@@ -36,37 +44,39 @@ class Result:
     key: str  # stands for the file's content in the ids of its events
     frames_encoded: int
     model_seconds: float
+    found: tuple[Event, ...] = ()  # the events that start in it, without their names, ids and times of day
+
+    @property
+    def score(self) -> float:
+        """The timeline's highest point."""
+        return pc.max(self.timeline["score"]).as_py()
+
+    @property
+    def start_time(self) -> datetime | None:
+        return time_of_day(self.unix_start)
+
+    @property
+    def span(self) -> float:
+        """The seconds from the first frame to the end of the last."""
+        return self.duration + sum(gap["end"] - gap["start"] for gap in self.gaps)
 
     @property
     def events(self) -> pa.Table:
         """The video's alarms, or else its `events.max_peaks` highest peaks, highest first."""
-        found = pa.Table.from_pylist(self.find_events(self.video), SCHEMAS["events"]).sort_by(HIGHEST_FIRST)
+        found = pa.Table.from_pylist(self.event_rows(self.video), SCHEMAS["events"]).sort_by(HIGHEST_FIRST)
         return found[: self.settings.events.max_peaks] if self.settings.events.threshold is None else found
 
-    def find_events(self, name_in_ids: str) -> list[dict[str, Any]]:
-        """Return all of the video's alarms or peaks in order of time. No other video has a say in them."""
-        scores, frames, times = (self.timeline[column].to_numpy() for column in ("score", "frame", "time"))
-        if (threshold := self.settings.events.threshold) is None:
-            kind, found = "peak", events.peaks(scores, times)
-        else:
-            kind, found = "alarm", events.alarms(scores, threshold)
-        times = np.append(times, self.duration)
-        settled = len(scores) - timeline.smoothing_reach(
-            self.settings.timeline.sigma, self.settings.clips.stride
-        )
+    def event_rows(self, name_in_ids: str) -> list[Event]:
+        """Return all of the video's alarms or peaks in order of time."""
         return [
-            {
+            event
+            | {
                 "video": self.video,
-                "start": times[start],
-                "end": times[end],
-                "peak_time": times[peak],
-                "peak_score": scores[peak],
-                "peak_frame": frames[peak],
-                "kind": kind,
-                "id": event_id(name_in_ids, self.key, times[start]),
-                "open": rests_on >= settled,
+                "id": event_id(name_in_ids, self.key, event["start"]),
+                "camera": self.camera,
             }
-            for start, end, peak, rests_on in found
+            | {f"{side}_time": time_of_day(self.unix_start, event[side]) for side in ("start", "end")}
+            for event in self.found
         ]
 
     def summary(self) -> dict[str, Any]:
@@ -74,54 +84,111 @@ class Result:
         return {name: getattr(self, name) for name in SCHEMAS["videos"].names if name != "uri"}
 
 
-def read_result(pipeline: Pipeline, work: VideoWork, key: str) -> Result:
-    """Derive the result of a video that has been through the whole pipeline."""
-    settings, index, name = pipeline.settings, work.index, work.name
-    probed: dict[str, ProbedClips] = {
-        part.name: work.parts.read(part)
-        for stage in pipeline.stages
-        if isinstance(stage, ProbeStage)
-        for part in map(stage.writes.of, stage.units(work))
-    }
-    clips = pa.concat_tables(part.rows for file, part in probed.items() if file != WHOLE_VIDEO.name)
-    # Identical files share their parts, and a file may have been renamed since it was probed.
-    clips = clips.sort_by("frame").set_column(0, "video", pa.repeat(name, len(clips)))
-    steps = representative_clip = np.arange(0, index.frames, settings.clips.stride)
-    damage, segments, allocated_score = [index.damage], SCHEMAS["segments"].empty_table(), None
-    if settings.segments.enabled:
-        segmentation, allocation = work.parts.read(SEGMENTATION), work.parts.read(ALLOCATION)
-        representative_clip, spans = segmentation.representative_clip, segmentation.segments
-        damage.append(segmentation.damage)
-        segments = pa.table(
-            [[name] * len(spans), *spans.T.copy(), allocation.scores, allocation.plan.allocated],
-            schema=SCHEMAS["segments"],
-        )
-    if whole_video := probed.get(WHOLE_VIDEO.name):
-        allocated_score = float(clip_scores(whole_video.rows, settings.probe)[0])
+class StoredScores:
+    """The unsmoothed scores of a video, or of joined files, that has been through the whole pipeline."""
 
-    centres = clips["frame"].to_numpy()
-    source_clip = np.where(np.isin(representative_clip, centres), representative_clip, -1)
-    raw = timeline.fill(source_clip, centres, clip_scores(clips, settings.probe))
-    smoothed = timeline.smooth(raw, settings.timeline.sigma, settings.clips.stride)
-    columns = [
-        *(pa.repeat(name, len(steps)), steps, index.times[steps], raw, smoothed),
-        *(source_clip == steps, pa.array(source_clip, mask=source_clip < 0)),
-    ]
-    error = next(filter(None, damage + [part.damage for part in probed.values()]), None)
-    return Result(
-        video=name,
-        frames=index.frames,
-        fps=index.fps,
-        duration=index.duration,
-        status="damaged" if error else "ok",
-        error=error,
-        score=float(smoothed.max()),
-        allocated_score=allocated_score,
-        clips=clips,
-        timeline=pa.table(columns, schema=SCHEMAS["timeline"]),
-        segments=segments,
-        settings=settings,
-        key=key,
-        frames_encoded=sum(part.frames_encoded for part in probed.values()),
-        model_seconds=sum(part.seconds for part in probed.values()),
-    )
+    def __init__(self, pipeline: Pipeline, work: VideoWork) -> None:
+        self.settings, self.index = pipeline.settings, work.index
+        self.probed: dict[str, ProbedClips] = {
+            part.name: work.parts.read(part)
+            for stage in pipeline.stages
+            if isinstance(stage, ProbeStage)
+            for part in map(stage.writes.of, stage.units(work))
+        }
+        clips = (part.rows for name, part in self.probed.items() if name != WHOLE_VIDEO.name)
+        self.clips = pa.concat_tables(clips).sort_by("frame")
+        self.steps = representative_clip = step_frames(self.index, self.settings.clips)
+        self.segments, self.segment_scores, self.allocated = (
+            np.empty((0, 2), int),
+            np.empty(0),
+            np.empty(0, int),
+        )
+        damage = [part.damage for part in self.probed.values()]
+        if self.settings.segments.enabled:
+            segmentation, allocation = work.parts.read(SEGMENTATION), work.parts.read(ALLOCATION)
+            representative_clip, self.segments = segmentation.representative_clip, segmentation.segments
+            self.segment_scores, self.allocated = (
+                np.array(allocation.scores),
+                np.array(allocation.plan.allocated),
+            )
+            damage.insert(0, segmentation.damage)
+        self.damage = next(filter(None, damage), "")
+        self.centres = self.clips["frame"].to_numpy()
+        self.source_clip = np.where(np.isin(representative_clip, self.centres), representative_clip, -1)
+        self.raw = timeline.fill(self.source_clip, self.centres, clip_scores(self.clips, self.settings.probe))
+
+    def result(
+        self,
+        name: str,
+        key: str,
+        index: VideoIndex,
+        origin: tuple[str | None, float | None],
+        first: int = 0,
+        damage: str = "",
+    ) -> Result:
+        """Return the rows of one file, which has this `index` and starts at the frame `first`.
+
+        Its timeline is still unsmoothed, and it has no events yet: `with_events` adds both.
+        """
+        frames, error = range(first, first + index.frames), index.damage or damage or self.damage or None
+        whole_video = self.probed.get(WHOLE_VIDEO.name)
+        costs = self.probed.values() if first == self.index.frames_before else ()  # They are counted once.
+        return Result(
+            video=name,
+            frames=index.frames,
+            fps=index.fps,
+            duration=index.duration,
+            gaps=[{"start": start, "end": end} for start, end in index.gaps.tolist()],
+            camera=origin[0],
+            unix_start=origin[1],
+            status="damaged" if error else "ok",
+            error=error,
+            allocated_score=float(clip_scores(whole_video.rows, self.settings.probe)[0])
+            if whole_video
+            else None,
+            clips=self._clips(name, frames),
+            timeline=self._timeline(name, frames, index),
+            segments=self._segments(name, frames),
+            settings=self.settings,
+            key=key,
+            frames_encoded=sum(part.frames_encoded for part in costs),
+            model_seconds=sum(part.seconds for part in costs),
+        )
+
+    def _clips(self, name: str, frames: range) -> pa.Table:
+        first, stop = np.searchsorted(self.centres, [frames.start, frames.stop])
+        clips = self.clips[first:stop]
+        # Identical files share their parts, and a file may have been renamed since it was probed.
+        columns = [pa.repeat(name, len(clips)), *clips.columns[1:]]
+        if frames.start:
+            columns[1] = pc.subtract(clips["frame"], frames.start)
+            columns[2] = [
+                [frame - frames.start for frame in shown] for shown in clips["frame_indices"].to_pylist()
+            ]
+        return pa.table(columns, schema=SCHEMAS["clips"])
+
+    def _timeline(self, name: str, frames: range, index: VideoIndex) -> pa.Table:
+        first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])
+        own = slice(min(first, stop - 1), stop)  # A file that falls between two steps repeats the earlier.
+        steps, raw, source_clip = (
+            (self.steps[own] - frames.start).clip(0),
+            self.raw[own],
+            self.source_clip[own],
+        )
+        columns = [
+            *(pa.repeat(name, len(steps)), steps, index.times[steps], raw, raw),
+            *(
+                source_clip == steps + frames.start,
+                pa.array(source_clip - frames.start, mask=source_clip < 0),
+            ),
+        ]
+        return pa.table(columns, schema=SCHEMAS["timeline"])
+
+    def _segments(self, name: str, frames: range) -> pa.Table:
+        """A segment that crosses a cut has a row in each file, and its clips count in the first."""
+        starts, ends = self.segments.T
+        own = (starts < frames.stop) & (ends > frames.start)
+        bounds = (self.segments[own] - frames.start).clip(0, len(frames))
+        allocated = np.where(starts[own] >= frames.start, self.allocated[own], 0)
+        columns = [pa.repeat(name, len(bounds)), *bounds.T.copy(), self.segment_scores[own], allocated]
+        return pa.table(columns, schema=SCHEMAS["segments"])

@@ -10,14 +10,18 @@ from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.footage import Footage
+from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.parts import MemoryStore
 from dualvad_ray.io.readers import open_video
+from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import clip_scores, preferences
-from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.features import FeatureShelf, MemoryShelf
+from dualvad_ray.pipeline.notes import FootageNotes
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import Result, read_result
+from dualvad_ray.pipeline.recording import with_events
+from dualvad_ray.pipeline.results import Result, StoredScores
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 from dualvad_ray.probing.prober import ClipProber, Progress
 from dualvad_ray.probing.weights import identify, with_absolute_paths
@@ -47,12 +51,20 @@ class Scorer:
         for stage in self._pipeline.stages:
             self._pipeline.prepare(stage)
 
-    def score(self, path: Where, progress: Progress = lambda clips: None) -> Result:
-        """Score a video file. `progress` is told each number of clips just probed."""
-        location = Location.of(path)
-        return self.score_video(open_video(location, self.settings.video), location.name, progress)
+    def score(
+        self, path: Where, progress: Progress = lambda clips: None, stream: int | None = None
+    ) -> Result:
+        """Score a video file or a folder of frames. `progress` is told each number of clips just probed.
 
-    def score_video(self, video: Video, name: str, progress: Progress = lambda clips: None) -> Result:
+        `stream` counts a file's video streams from 0. Without it, the first is scored, with a note.
+        """
+        location, notes = Location.of(path), FootageNotes(self.settings, every_stream=stream is not None)
+        video = open_video(location, self.settings, stream=stream or 0)
+        notes.add(name := stream_name(location.name, stream or 0), str(location), video.index)
+        notes.log()
+        return self.score_video(video, name, progress)
+
+    def score_video(self, video: Footage, name: str, progress: Progress = lambda clips: None) -> Result:
         """Score a video that is open already. Nothing is written to a disk."""
 
         def count(counter: str, amount: int) -> None:
@@ -62,8 +74,11 @@ class Scorer:
         shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
         work = VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count))
         self._pipeline.run(work)
-        key = fingerprint(video.source) if isinstance(video.source, Location) else ""
-        result = read_result(self._pipeline, work, key)
+        uri, key = (
+            (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
+        )
+        origin = camera_and_start(uri, video.reading.stream, video.index, self.settings.cameras)
+        (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
         self.frames_encoded += result.frames_encoded
         return result
 

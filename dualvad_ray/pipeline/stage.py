@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualvad_ray.config import Settings
+from dualvad_ray.io.footage import Footage, VideoIndex
 from dualvad_ray.io.parts import Part, PartStore
 from dualvad_ray.io.readers import INDEX
-from dualvad_ray.io.video import Video, VideoIndex
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.pipeline.features import FeatureShelf
 
@@ -36,7 +36,7 @@ class VideoWork:
 
     name: str
     parts: PartStore
-    open: Callable[[VideoIndex | None], Video]  # Given no index, it makes one.
+    open: Callable[[VideoIndex | None], Footage]  # Given no index, it makes one.
     shelf: FeatureShelf
     signals: Signals = Signals()
     check_source: Callable[[], None] = lambda: None  # It raises if the file is no longer the same.
@@ -50,7 +50,7 @@ class VideoWork:
         """The visual features that a unit leaves for the next, so that a frame is encoded once."""
         return FeatureCache(self.shelf.load, self.shelf.save)
 
-    def video(self) -> Video:
+    def video(self) -> Footage:
         return self.open(self.index)
 
 

@@ -16,7 +16,7 @@ from dualvad_ray.errors import (
     is_machine_fault,
 )
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.content import fingerprint, size_and_date
 from dualvad_ray.io.parts import FolderStore, Part, PartStore, as_json
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.sources import holds_videos
@@ -46,17 +46,21 @@ def stored_work(
     signals: Signals = Signals(),
     parts: PartStore | None = None,
 ) -> VideoWork:
-    """Return a video's work, with its parts in the run unless others are given."""
-    # On a CPU a frame takes a second to encode, and on a GPU less than it takes to store.
-    shares_features = settings.segments.enabled and settings.model.device == "cpu"
+    """Return the work of one file, with its parts in the run unless others are given."""
     return VideoWork(
         video.name,
         parts or FolderStore(run, video.key),
-        lambda index: open_video(video.location, settings.video, index=index, beat=signals.beat),
-        FolderShelf(run, video.key) if shares_features else FeatureShelf(),
+        lambda index: open_video(video.location, settings, index, signals.beat, video.stream),
+        shelf_for(run, video.key, settings),
         signals,
         lambda: _check_source(video),
     )
+
+
+def shelf_for(run: Location, key: str, settings: Settings) -> FeatureShelf:
+    """On a CPU a frame takes a second to encode, and on a GPU less than it takes to store."""
+    shares_features = settings.segments.enabled and settings.model.device == "cpu"
+    return FolderShelf(run, key) if shares_features else FeatureShelf()
 
 
 def failure_of(work: VideoWork) -> str | None:
@@ -109,14 +113,15 @@ def _is_storage_fault(error: BaseException) -> bool:
 def _check_source(video: CatalogEntry) -> None:
     """Raise if the file is no longer the one that was listed, or if its whole folder has gone."""
     file = video.location
-    info = file.info()
-    if not info.is_file:
+    if (found := size_and_date(file)) is None:
         if holds_videos(file.parent):
             raise FileChangedError
         raise StoppedError(
             f"the videos in {file.parent} are gone. If a disk was unmounted, or a node cannot see it, put "
             "that right and run the same command again."
         )
-    same_date = file.same_date(info.mtime_ns, video.modified)
-    if info.size != video.size or not (same_date or fingerprint(file) == video.content):
+    size, modified = found
+    if size != video.size or not (
+        file.same_date(modified, video.modified) or fingerprint(file) == video.content
+    ):
         raise FileChangedError

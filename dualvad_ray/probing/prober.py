@@ -12,9 +12,9 @@ import torch
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import Clip
 from dualvad_ray.errors import VideoError
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.readers import ahead
 from dualvad_ray.io.tables import SCHEMAS, answer_mass
-from dualvad_ray.io.video import Video
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.features import FeatureCache
@@ -39,7 +39,7 @@ class ClipProber:
 
     def probe(
         self,
-        video: Video,
+        video: Footage,
         name: str,
         clips: Sequence[Clip],
         cache: FeatureCache,
@@ -68,7 +68,7 @@ class ClipProber:
         return self._model_thread.submit(self.engine.likelihoods, batch, self.questions, cache).result()
 
     def _batches(
-        self, video: Video, clips: Sequence[Clip], first_needed: Sequence[int]
+        self, video: Footage, clips: Sequence[Clip], first_needed: Sequence[int]
     ) -> Iterator[list[Frames]]:
         """Decode each frame once, and hold it only until no clip that is left starts at or before it."""
         wanted = sorted({frame for clip in clips for frame in clip.frames})

@@ -9,10 +9,10 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import nearest
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.readers import ahead
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.models.identity import weights_file
 
 X3D_CLIP_SECONDS, X3D_CLIP_FRAMES = 80 / 30, 16
@@ -21,7 +21,7 @@ X3D_CLIP_SECONDS, X3D_CLIP_FRAMES = 80 / 30, 16
 class SegmentScoreSource(Protocol):
     """What `segments.scorer` chooses: a way to give each segment the score that allocation goes by."""
 
-    def __call__(self, video: Video, name: str, segments: np.ndarray) -> list[float]:
+    def __call__(self, video: Footage, name: str, segments: np.ndarray) -> list[float]:
         """Return a score for each (first frame, exclusive end) of the video."""
 
 
@@ -34,7 +34,7 @@ class SteadScores:
         head, x3d = settings.segments.stead_weights, settings.segments.x3d_weights
         self.model = Stead(weights_file(str(head)), weights_file(x3d) if x3d else None, settings.model.device)
 
-    def __call__(self, video: Video, name: str, segments: np.ndarray) -> list[float]:
+    def __call__(self, video: Footage, name: str, segments: np.ndarray) -> list[float]:
         by_segment = [self._clips(video.index.times, start, end) for start, end in segments]
         frames = video.read(np.concatenate(by_segment).ravel().tolist())
         with contextlib.closing(ahead(frames, X3D_CLIP_FRAMES)) as pixels:
@@ -62,7 +62,7 @@ class TableScores:
     def __init__(self, settings: Settings) -> None:
         self.table = SegmentTable(str(settings.segments.table))
 
-    def __call__(self, video: Video, name: str, segments: np.ndarray) -> list[float]:
+    def __call__(self, video: Footage, name: str, segments: np.ndarray) -> list[float]:
         return self.table.scores(
             name, segments, str(video.source) if isinstance(video.source, Location) else None
         )
@@ -74,7 +74,7 @@ class EqualScores:
     def __init__(self, settings: Settings) -> None:
         pass
 
-    def __call__(self, video: Video, name: str, segments: np.ndarray) -> list[float]:
+    def __call__(self, video: Footage, name: str, segments: np.ndarray) -> list[float]:
         return [0.0] * len(segments)
 
 

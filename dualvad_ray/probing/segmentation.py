@@ -9,16 +9,18 @@ import numpy as np
 from PIL import Image
 
 from dualvad_ray.config import Settings
-from dualvad_ray.core.clips import ClipGrid
+from dualvad_ray.core.clips import ClipGrid, grid_frames
 from dualvad_ray.core.sampling import coarse_centres, representative_clips
-from dualvad_ray.core.segments import changed_frames, tile
-from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.core.segments import segments_of
+from dualvad_ray.core.stillness import changed_frames, find_clock, scene_changes
+from dualvad_ray.io.footage import Footage, VideoIndex
 from dualvad_ray.models.identity import weights_file
 
 DETECTION_SIZE = (192, 108)
 THUMBNAIL_SIZE = (48, 27)  # also TransNetV2's input; a cell averages enough pixels to drown sensor noise
 TRANSNET_STEP, TRANSNET_MARGIN = 50, 25
 STRETCH_FACTOR = 8  # a stretch is this many probe units long
+TIME_LAPSE_FPS = 0.5  # A slower video has so few frames that none is skipped.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Segmentation:
 
     def grid(self, index: VideoIndex, settings: Settings) -> ClipGrid:
         """Return the video's clips, in which a frame that shows nothing new repeats the last that did."""
-        return ClipGrid(index.times, index.duration, settings.clips, self.changes)
+        return ClipGrid(index, settings.clips, self.changes)
 
 
 def stretches(frames: int, settings: Settings) -> list[range]:
@@ -62,14 +64,14 @@ class CutDetector:
 
             self.transnet = load_transnet(weights_file(str(settings.segments.transnet_weights)), device)
 
-    def detect(self, video: Video, stretch: range) -> Detections:
+    def detect(self, video: Footage, stretch: range) -> Detections:
         """Decode a stretch of frames once, for its cuts and for the thumbnails that show stillness."""
-        spacing = self.settings.clips.stride * self.settings.clips.grid
-        thumbnails = {}
+        grid, thumbnails = grid_frames(video.index, self.settings.clips), {}
+        wanted = set(grid[(grid >= stretch.start) & (grid < stretch.stop)].tolist())
 
         def read(numbers: list[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
             for number, pixels in zip(numbers, video.read(numbers, size), strict=True):
-                if number % spacing == 0 and number in stretch:
+                if number in wanted:
                     thumbnails[number] = np.array(
                         Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX)
                     )
@@ -112,23 +114,28 @@ class CutDetector:
         return list(first + 1 + np.flatnonzero(ending[:-1] & ~ending[1:]))
 
 
-def segment(detections: Iterable[Detections], index: VideoIndex, settings: Settings) -> Segmentation:
-    """Join a video's detections, which must come in order. Only one is held at a time."""
-    cuts: list[int] = []
-    damage: list[str] = []
+def segment(
+    detections: Callable[[], Iterable[Detections]], index: VideoIndex, settings: Settings
+) -> Segmentation:
+    """Join a video's detections, which `detections` must give in order. Only one is held at a time."""
+    cuts: set[int] = set()
+    damage: set[str] = set()
 
     def thumbnails() -> Iterator[tuple[int, np.ndarray]]:
-        for found in detections:
-            cuts.extend(found.cuts.tolist())
-            damage.append(found.damage)
+        for found in detections():
+            cuts.update(found.cuts.tolist())
+            damage.add(found.damage)
             yield from zip(found.frames.tolist(), found.thumbnails, strict=True)
 
-    # A threshold of 0 turns skipping off: even equal thumbnails then count as a change.
-    changes = np.array(changed_frames(thumbnails(), settings.segments.still_threshold or -1))
-    shortest = max(round(settings.segments.min_seconds * index.fps), 1)
-    longest = max(round(settings.segments.max_seconds * index.fps), 2 * shortest - 1)
-    segments = tile(index.frames, cuts, shortest, longest)
-    grid = ClipGrid(index.times, index.duration, settings.clips, changes)
+    threshold, by_time = settings.segments.still_threshold, settings.clips.by_time
+    if not threshold or (by_time and index.fps < TIME_LAPSE_FPS):
+        changes = np.array([frame for frame, _ in thumbnails()])
+    elif settings.segments.ignore_camera_effects:
+        changes = np.array(scene_changes(thumbnails(), threshold, find_clock(thumbnails(), threshold)))
+    else:
+        changes = np.array(changed_frames(thumbnails(), threshold))
+    segments = segments_of(index, sorted(cuts), settings.segments, by_time)
+    grid = ClipGrid(index, settings.clips, changes)
     representative_clip = representative_clips(grid)
     coarse = np.array(coarse_centres(grid, segments, representative_clip))
     return Segmentation(np.array(segments), changes, representative_clip, coarse, max(damage))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.video import Video
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
@@ -16,7 +16,7 @@ from dualvad_ray.qa.questions import SYSTEM, Question, prompt
 MAX_ANSWER_TOKENS = 48
 
 
-def frames_of(video: Video, numbers: Sequence[int]) -> Frames:
+def frames_of(video: Footage, numbers: Sequence[int]) -> Frames:
     return Frames(numbers, list(video.read(numbers)), video.index.since_first(numbers))
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from dualvad_ray.config.schema import VideoSettings
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, VideoError
+from dualvad_ray.io.footage import Footage, VideoIndex
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video, VideoIndex
 from dualvad_ray.qa.records import LabelledSegment, Record
 
 
@@ -19,9 +19,7 @@ def last_frame_of(lines: Iterable[Record | LabelledSegment]) -> dict[str, int]:
     return last
 
 
-def open_checked(
-    uri: str, last_frame: int, settings: VideoSettings, index: VideoIndex | None = None
-) -> Video:
+def open_checked(uri: str, last_frame: int, settings: Settings, index: VideoIndex | None = None) -> Footage:
     """Open a video that a QA set names, and refuse it if it ends before `last_frame`."""
     try:
         video = open_video(Location.of(uri), settings, index=index)

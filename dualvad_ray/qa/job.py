@@ -35,7 +35,7 @@ def build_qa_set(
     retry_failed: bool,
 ) -> dict[str, Any]:
     """Build a QA set from the listed videos, or resume one, and return its summary."""
-    settings = with_absolute_paths(settings).replace("segments", enabled=True)
+    settings = with_absolute_paths(settings).replace("segments", enabled=True).replace("cameras", join=False)
     held_out = list(read_list(test_list)) if test_list else []
     labels = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
     _check_teacher(settings)
@@ -66,7 +66,7 @@ def build_qa_set(
 
 def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bool) -> list[CatalogEntry]:
     """Take the videos through all stages, and return those that did not get to the end."""
-    job.index(videos)
+    job.take_in(videos, every_stream=False)
     for labelled, stages, bar in (
         (True, SEGMENTING, ProgressBar("Segmenting")),
         (False, SCORING, ProgressBar("Scoring segments", "clips")),

@@ -32,9 +32,9 @@ def write_samples_page(
 
 def _pictures(record: Record, settings: Settings) -> list[tuple[int, str]]:
     try:
-        pixels = open_video(Location.of(record.uri), settings.video).read(record.frames)
+        pictures = open_video(Location.of(record.uri), settings).pictures(record.frames)
         return [
-            (number, jpeg_address(frame, 320)) for number, frame in zip(record.frames, pixels, strict=True)
+            (number, jpeg_address(frame, 320)) for number, frame in zip(record.frames, pictures, strict=True)
         ]
     except VideoError:  # It has moved since the teacher saw it.
         return []

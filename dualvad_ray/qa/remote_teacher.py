@@ -11,7 +11,7 @@ import openai
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError, StoppedError
-from dualvad_ray.io.video import Video
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.qa.questions import SCORES, pick
 from dualvad_ray.qa.samples import Sample
@@ -53,8 +53,8 @@ class RemoteTeacher:
             max_retries=0,  # Every attempt has to pass the shared rate limit.
         )
 
-    def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
-        pictures = [jpeg_address(pixels, LONGEST_SIDE, QUALITY) for pixels in video.read(sample.frames)]
+    def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
+        pictures = [jpeg_address(picture, LONGEST_SIDE, QUALITY) for picture in video.pictures(sample.frames)]
         content = [{"type": "image_url", "image_url": {"url": picture}} for picture in pictures]
         reply = self._send([*content, {"type": "text", "text": instructions(sample, types)}])
         return read_reply(reply, types, seed)

@@ -32,7 +32,7 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
         for done, group in enumerate(groups, 1):
             if video is None or uri != group[0].uri:
                 uri = group[0].uri
-                video = open_checked(uri, last_frames[uri], settings.video)
+                video = open_checked(uri, last_frames[uri], settings)
             questions = [Question(r.type, r.question, _options(r)) for r in group]
             answers = answerer.answer(frames_of(video, group[0].frames), questions)
             for record, answer in zip(group, answers, strict=True):

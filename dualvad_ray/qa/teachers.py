@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.video import Video
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.qa.questions import class_question, pick
 from dualvad_ray.qa.records import Pair
 from dualvad_ray.qa.samples import Sample
@@ -32,7 +32,7 @@ class Lesson:
 class Teacher(Protocol):
     """Writes a question and its answer of each type about a sample."""
 
-    def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson: ...
+    def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson: ...
 
 
 class LocalTeacher:
@@ -43,7 +43,7 @@ class LocalTeacher:
 
         self.answerer = Answerer(settings)
 
-    def __call__(self, video: Video, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
+    def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
         from dualvad_ray.qa.answering import frames_of
 
         lesson, questions = Lesson(), [pick(kind, seed) for kind in types]

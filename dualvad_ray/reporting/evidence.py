@@ -1,6 +1,7 @@
 """What the model saw and said at an event's peak."""
 
-from collections import defaultdict
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,58 +11,106 @@ from dualvad_ray.core.clips import nearest
 from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.errors import DamagedFileError, VideoError
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint
+from dualvad_ray.io.content import fingerprint, size_and_date
+from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.parts import WORK, FolderStore
 from dualvad_ray.io.readers import INDEX, open_video
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.tables import preferences
-from dualvad_ray.io.video import Video
-from dualvad_ray.reporting.pages import jpeg_address
+from dualvad_ray.io.tables import preferences, time_of_day
+from dualvad_ray.reporting.joined_rows import JoinedRows, Row, recording_around, rows_by_name
+from dualvad_ray.reporting.pages import clock, jpeg_address, local_time
+from dualvad_ray.reporting.selection import Selection
 
 PICTURE_SIDE = 240
+# A still stretch is probed at its middle and shown by its first frame, which may both be this far off.
+FURTHEST_SECONDS = 3700
+NEAR_SECONDS = 30  # A peak that was interpolated has a probed clip within this.
+
+Frames = list[tuple[Row, int]]  # videos, each with the number of one of its frames
 
 
-def add_evidence(run: Run, events: list[dict[str, Any]], picture_bytes: int) -> None:
+def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_bytes: int) -> None:
     """Give each event the severity profile and the frames of its peak's clip, while bytes for frames last."""
-    by_video = defaultdict(list)
-    for event in events:
-        by_video[event["video"]].append(event)
-    for name, steps in run.each_video("timeline", ["frame", "clip"], by_video):
-        # A still stretch is probed at its middle, which may be far off. An interpolated step has no clip.
-        known = steps.drop_null()
-        for event in by_video[name]:
-            (step,) = nearest(known["frame"].to_numpy(), np.array([event["peak_frame"]]))
-            event["clip"] = known["clip"][step]
-    ordinal = run.settings.probe.scorer == "ordinal"
-    for name, clips in run.each_video("clips", videos=by_video):
-        for event in by_video[name]:
-            clip = clips.filter(pc.field("frame") == event["clip"])
-            event["profile"] = (
-                severity_profile(preferences(clip, run.settings.probe))[0].tolist() if ordinal else []
-            )
-            event["shown"] = sorted(set(clip["frame_indices"][0].as_py()))
-    entries = run.entries(by_video)
-    for event in events:
+    run, shown = selection.run, _peak_clips(selection, events)
+    entries = run.entries({row["video"] for frames in shown for row, _ in frames})
+    for event, frames in zip(events, shown, strict=True):
         try:
             if picture_bytes <= 0:
                 raise VideoError("the page holds as many pictures as it may")
-            video, numbers = _open(run, entries.get(event["video"])), event["shown"]
-            pictures = [jpeg_address(pixels, PICTURE_SIDE) for pixels in video.read(numbers)]
-            event["frames"] = list(zip(video.index.times[numbers], pictures, strict=True))
-            picture_bytes -= sum(map(len, pictures))
+            if not frames:
+                raise VideoError("the file that holds them is no longer in the run")
+            event["frames"] = list(_pictures(run, entries, frames))
+            picture_bytes -= sum(len(picture) for _, picture in event["frames"])
         except (VideoError, OSError) as error:
             event["frames"], event["no_frames"] = [], str(error)
 
 
-def _open(run: Run, entry: CatalogEntry | None) -> Video:
+def _peak_clips(selection: Selection, events: list[dict[str, Any]]) -> list[Frames]:
+    """Give each event the profile of the clip that answers for its peak, and return those clips' frames."""
+    run, probe = selection.run, selection.run.settings.probe
+    starts = rows_by_name(run.videos, [event["video"] for event in events])
+    files = [
+        recording_around(
+            selection,
+            starts[e["video"]],
+            min(e["peak_time"] - FURTHEST_SECONDS, 0),
+            e["peak_time"] + FURTHEST_SECONDS,
+        )
+        for e in events
+    ]
+    rows = rows_by_name(run.videos, list({file.name for each in files for file in each}))
+    recordings = [JoinedRows([rows[file.name] for file in each]) for each in files]
+    peaks = [
+        each.first_frame(e["video"]) + e["peak_frame"] for each, e in zip(recordings, events, strict=True)
+    ]
+    near = set()
+    for recording, peak in zip(recordings, peaks, strict=True):
+        reach = round(NEAR_SECONDS * recording.frames / recording.duration)
+        first, last = (
+            recording.locate(int(np.clip(peak + way, 0, recording.frames - 1))) for way in (-reach, reach)
+        )
+        assert first and last
+        near.update(
+            recording.names[
+                recording.names.index(first[0]["video"]) : recording.names.index(last[0]["video"]) + 1
+            ]
+        )
+    steps, centres = dict(run.each_video("timeline", ["frame", "clip"], near)), list[tuple[Row, int] | None]()
+    for recording, peak in zip(recordings, peaks, strict=True):
+        known = (table := recording.table(steps)) and table.drop_null()  # An interpolated step has no clip.
+        step = nearest(known["frame"].to_numpy(), np.array([peak]))[0] if known else None
+        centres.append(recording.locate(known["clip"][step].as_py()) if known else None)
+    clips, shown = dict(run.each_video("clips", videos={c[0]["video"] for c in centres if c})), list[Frames]()
+    for event, recording, centre in zip(events, recordings, centres, strict=True):
+        name = centre[0]["video"] if centre else ""
+        clip = clips[name].filter(pc.field("frame") == centre[1]) if centre and name in clips else None
+        is_ordinal = clip and probe.scorer == "ordinal"
+        event["profile"] = severity_profile(preferences(clip, probe))[0].tolist() if is_ordinal else []
+        numbers = sorted(set(clip["frame_indices"][0].as_py())) if clip else []
+        shown.append([found for n in numbers if (found := recording.locate(recording.first_frame(name) + n))])
+    return shown
+
+
+def _pictures(run: Run, entries: Mapping[str, CatalogEntry], frames: Frames) -> Iterator[tuple[str, str]]:
+    """Yield each frame's time in words, and its picture as a data: address."""
+    for row, group in itertools.groupby(frames, key=lambda frame: frame[0]):
+        video, numbers = _open(run, entries.get(row["video"])), [number for _, number in group]
+        start = row["start_time"] and row["start_time"].timestamp()
+        for seconds, picture in zip(video.index.times[numbers], video.pictures(numbers), strict=True):
+            moment = time_of_day(start, seconds)
+            when = local_time(moment, run.settings, date=False) if moment else clock(seconds)
+            yield when, jpeg_address(picture, PICTURE_SIDE)
+
+
+def _open(run: Run, entry: CatalogEntry | None) -> Footage:
     """Open a run's video, unless the file is no longer the one that was scored."""
     if entry is None:
         raise VideoError(f"the run has no {WORK if run.info['format_version'] == 1 else '_catalog'} folder")
     file = entry.location
-    if file.info().size != entry.size or entry.content not in ("", fingerprint(file)):
+    if (size_and_date(file) or [None])[0] != entry.size or entry.content not in ("", fingerprint(file)):
         raise VideoError("the file has moved or changed since it was scored")
     try:
         index = FolderStore(run.folder, entry.key).read(INDEX)
     except DamagedFileError:
         index = None
-    return open_video(file, run.settings.video, index=index)
+    return open_video(file, run.settings, index, stream=entry.stream)

@@ -6,19 +6,23 @@ import io
 import json
 from collections import Counter
 from collections.abc import Iterable
+from datetime import datetime
 
 import pyarrow.compute as pc
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.names import without_suffix
-from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location
+from dualvad_ray.reporting.pages import iso_time
+from dualvad_ray.reporting.selection import Selection
 
 
-def export_probe_vad(run: Run, folder: Location) -> int:
+def export_probe_vad(selection: Selection, folder: Location) -> int:
     """Write one `<video>.json` each, from centre frame to unsmoothed score. Return how many."""
+    run = selection.run
     run.warn_if_unfinished()
-    videos = run.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
+    videos = selection.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}
     uses = Counter(name.casefold() for name in short.values())
@@ -28,23 +32,30 @@ def export_probe_vad(run: Run, folder: Location) -> int:
     }
     if folder.exists() and (not folder.is_folder() or folder.files().keys() - set(files.values())):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
-    for name, steps in run.each_video("timeline", ["frame", "raw"]):
+    for name, steps in run.each_video(
+        "timeline", ["frame", "raw"], None if selection.is_everything else videos
+    ):
         scores = dict(zip(steps["frame"].to_pylist(), steps["raw"].to_pylist(), strict=True))
         (folder / files[name]).write(json.dumps(scores).encode())
     return len(videos)
 
 
-def export_events(run: Run, file: Location) -> int:
+def export_events(selection: Selection, file: Location) -> int:
     """Write the events as CSV, highest first. Return how many."""
     if file.is_folder():
         raise InputError(f"{file} is a folder; the CSV needs a file name")
-    run.warn_if_unfinished()
+    events, settings = selection.events, selection.run.settings
+    selection.run.warn_if_unfinished()
     with file.writing() as stream:
         stream.write(codecs.BOM_UTF8)  # Excel needs it to read accents.
-        stream.write(_csv_lines([run.events.column_names]))
-        for batch in run.events.to_batches(max_chunksize=10_000):
-            stream.write(_csv_lines(map(_cell, event.values()) for event in batch.to_pylist()))
-    return len(run.events)
+        stream.write(_csv_lines([events.column_names]))
+        for batch in events.to_batches(max_chunksize=10_000):
+            stream.write(
+                _csv_lines(
+                    [_cell(value, settings) for value in event.values()] for event in batch.to_pylist()
+                )
+            )
+    return len(events)
 
 
 def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
@@ -56,8 +67,10 @@ def _relative(name: str) -> str:
     return "/".join(part for part in name.split("/") if part not in ("", ".", ".."))
 
 
-def _cell(value: object) -> object:
+def _cell(value: object, settings: Settings) -> object:
     """Keep a spreadsheet from running a file name as a formula."""
+    if isinstance(value, datetime):
+        return iso_time(value, settings)
     if isinstance(value, bool):  # Unquoted cells are all numbers.
         return str(value).lower()
     if isinstance(value, str):

@@ -1,6 +1,6 @@
 """One self-contained page that shows what a run found. It stays small however large the run is."""
 
-from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,37 +15,49 @@ from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.evidence import add_evidence
+from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
+from dualvad_ray.reporting.selection import Moment, Selection
+from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 
 LISTED = 1000  # the most events, timelines and failures on the page
 PICTURED_EVENTS, PICTURE_BYTES = 50, 3_500_000
-TIMELINE_POINTS, POINTS_IN_ALL = 300, 150_000  # Many timelines each get fewer points.
 
 
-def write_report(run: Run | Where, annotations: Where | None = None, only: Where | None = None) -> Location:
-    """Write `report.html` into the run and return its location. Videos without labels are still shown."""
+def write_report(
+    run: Run | Where,
+    annotations: Where | None = None,
+    only: Where | None = None,
+    *,
+    cameras: str | Iterable[str] = (),
+    since: Moment = None,
+    until: Moment = None,
+) -> Location:
+    """Write `report.html` into the run and return its location. Videos without labels are still shown.
+
+    `cameras`, `since` and `until` limit the page to some cameras and a period.
+    """
     run = run if isinstance(run, Run) else Run(run)
+    selection = Selection.of(run, cameras, since, until)
     cases, quality = _evaluate(run, annotations, only) if annotations else ({}, None)
-    events, scored = run.events[:LISTED].to_pylist(), run.videos.filter(pc.field("status") != "failed")
-    # The videos of listed events go first, so that every event has a timeline to link to.
-    has_event = pc.is_in(scored["video"], run.events["video"][:LISTED].combine_chunks())
-    ranked = scored.append_column("has_event", has_event).sort_by(
-        [("has_event", "descending"), ("score", "descending")]
+    events, chosen = selection.events[:LISTED].to_pylist(), selection.videos
+    scored, failed = (
+        chosen.filter(pc.field("status").isin(kinds)) for kinds in (["ok", "damaged"], ["failed"])
     )
-    videos = ranked[:LISTED].sort_by([("score", "descending")]).to_pylist()
-    anchors = {video["video"]: at for at, video in enumerate(videos)}
-    for event in events:
-        event["anchor"] = anchors[event["video"]]
-    add_evidence(run, events[:PICTURED_EVENTS], PICTURE_BYTES)
-    low, high = _add_timelines(run, videos, events, cases)
-    threshold, failed = run.settings.events.threshold, run.videos.filter(pc.field("status") == "failed")
+    add_evidence(selection, events[:PICTURED_EVENTS], PICTURE_BYTES)
+    timelines = choose_timelines(selection, events, LISTED)
+    cards, low, high = draw_timelines(selection, timelines, events, cases)
+    threshold = run.settings.events.threshold
     page = render(
         "report.html",
         run=run,
         scored=len(scored),
         seconds=pc.sum(scored["duration"], min_count=0).as_py(),
-        clips_probed=run.info.get("counts", {}).get("clips_probed"),
-        videos=videos,
+        clips_probed=run.info.get("counts", {}).get("clips_probed") if selection.is_everything else None,
+        selection=selection,
+        videos=cards,
+        drawn=sum(len(joined.rows) for joined in timelines),
+        footage=footage_by_camera(selection, events),
         events=events,
         pictured=PICTURED_EVENTS,
         failed=len(failed),
@@ -62,25 +74,6 @@ def write_report(run: Run | Where, annotations: Where | None = None, only: Where
     file = run.folder / "report.html"
     file.write(page.encode())
     return file
-
-
-def _add_timelines(
-    run: Run, videos: list[dict[str, Any]], events: list[dict[str, Any]], cases: dict[str, Case]
-) -> tuple[float, float]:
-    """Give each video its drawing, and return the lowest and highest score of the scale that they share."""
-    if not videos:
-        return 0, 0
-    by_name, events_of = {video["video"]: video for video in videos}, defaultdict(list)
-    for event in events:
-        events_of[event["video"]].append(event)
-    low = min(pc.min(steps["score"]).as_py() for _, steps in run.each_video("timeline", ["score"], by_name))
-    limits, points = (low, videos[0]["score"]), min(TIMELINE_POINTS, POINTS_IN_ALL // len(videos))
-    segments = dict(run.each_video("segments", ["start_frame", "allocated"], by_name))
-    for name, steps in run.each_video("timeline", ["frame", "time", "score", "probed"], by_name):
-        by_name[name]["plot"] = drawing.timeline_shapes(
-            by_name[name], steps, segments.get(name), events_of[name], cases.get(name), limits, points
-        )
-    return limits
 
 
 def _evaluate(run: Run, annotations: Where, only: Where | None) -> tuple[dict[str, Case], dict[str, Any]]:

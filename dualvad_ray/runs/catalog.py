@@ -1,14 +1,17 @@
 """Which videos a run knows: those that are published, and those that wait for work. This only reads."""
 
 import logging
-from collections.abc import Container
+from collections.abc import Container, Iterable
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
+from dualvad_ray.io.recordings import TIMED_FILES, TimedFile, Timetable
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.shards import CATALOG, WAITING, Shard
 from dualvad_ray.io.storage import Location, for_each
@@ -26,7 +29,8 @@ COSTS = {
 ROW_SCHEMA = pa.schema(
     [
         *ENTRY_SCHEMA,
-        *{"failed": pa.bool_(), "duration": pa.float64(), **COSTS}.items(),
+        *{"failed": pa.bool_(), "camera": pa.string(), "start": pa.float64(), "span": pa.float64()}.items(),
+        *COSTS.items(),
         ("earlier", pa.string()),  # of a failed video, the events that it had before
     ]
 )
@@ -57,16 +61,31 @@ class Catalog:
         """Return each video as it was last seen."""
         return self.published | self.waiting
 
+    def entry(self, first_name: str) -> CatalogEntry | None:
+        """Return a video as it was last seen, if the run knows it."""
+        return self.waiting.get(first_name) or self.published.get(first_name)
+
+    def row(self, first_name: str) -> dict[str, Any]:
+        """Return a published video's row of the catalog."""
+        rows = self.rows[self.shard_of[first_name]]
+        return rows.slice(rows["first_name"].index(first_name).as_py(), 1).to_pylist()[0]
+
+    def timetable(self, settings: Settings, newer: Iterable[TimedFile] = ()) -> Timetable:
+        """Return the scored videos under their first names, with `newer` ones added or in their places."""
+        added = pa.Table.from_pylist([file._asdict() for file in newer], TIMED_FILES)
+        rows = (
+            self.all_rows().select(["first_name", *TimedFile._fields[1:]]).rename_columns(TimedFile._fields)
+        )
+        kept = rows.filter(pc.invert(pc.is_in(rows["name"], added["name"].combine_chunks())))
+        return Timetable(pa.concat_tables([kept, added]), settings.cameras)
+
     def failed(self) -> set[str]:
         """Return the first names of the videos that are published as failed."""
         return set(self.all_rows().filter(pc.field("failed"))["first_name"].to_pylist())
 
     def before_failing(self, first_name: str) -> EarlierEvents | None:
         """Return what was published of a video before its file was replaced by one that failed."""
-        rows = self.rows[self.shard_of[first_name]]
-        if rows["earlier"].null_count == len(rows):
-            return None
-        stored = rows["earlier"][rows["first_name"].index(first_name).as_py()].as_py()
+        stored = self.row(first_name)["earlier"]
         return EarlierEvents.from_json(stored) if stored else None
 
     def all_rows(self) -> pa.Table:
@@ -113,7 +132,7 @@ class Catalog:
             for name, uri in zip(videos["video"].to_pylist(), videos["uri"].to_pylist(), strict=True)
         ]
         rows = table_of(entries).append_column("failed", pc.equal(videos["status"], "failed"))
-        rows = rows.append_column("duration", videos["duration"])
+        rows = rows.append_column("span", videos["duration"])
         return pa.concat_tables([ROW_SCHEMA.empty_table(), rows], promote_options="default")
 
     def _from_version_1(self, but: Container[str]) -> list[CatalogEntry]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from dualvad_ray.io.parts import FolderStore
 from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import event_id
-from dualvad_ray.pipeline.results import Result
+from dualvad_ray.pipeline.results import Event, Result
 
-Event = dict[str, Any]  # a row of `events/`
 KEPT = ("id", "start", "end", "peak_score", "open")  # all that passing on an id needs
 SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
 
@@ -23,7 +22,7 @@ class EarlierEvents(NamedTuple):
     """The events that were published for a video, and which footage they were found in."""
 
     key: str  # empty if that is not known
-    duration: float
+    span: float
     read: Callable[[], list[Event]]
 
     def still_apply_to(self, result: Result, run: Location) -> bool:
@@ -35,22 +34,22 @@ class EarlierEvents(NamedTuple):
         except DamagedFileError:
             old = new = np.empty(0)
         looks_new = old.size and new.size and np.abs(old.astype(int) - new).max() > SAME_PICTURE
-        return result.duration > self.duration and not looks_new
+        return result.span > self.span and not looks_new
 
     def to_json(self) -> str:
         events = [{name: event[name] for name in KEPT} for event in self.read()]
-        return json.dumps([self.key, self.duration, events])
+        return json.dumps([self.key, self.span, events])
 
     @classmethod
     def from_json(cls, stored: str) -> "EarlierEvents":
-        key, duration, events = json.loads(stored)
-        return cls(key, duration, lambda: events)
+        key, span, events = json.loads(stored)
+        return cls(key, span, lambda: events)
 
 
 def inherit_ids(events: Sequence[Event], earlier: Sequence[Event]) -> None:
     """Pass each earlier event's id to the event that it overlaps most, the highest event first.
 
-    `events` are one video's, in order of time. An open event that overlaps none was the foot of a higher
+    `events` are one recording's, in order of time. An open event that overlaps none was the foot of a higher
     peak, so it passes its id to the event that soon follows.
     """
     starts, ends = (np.array([event[side] for event in events]) for side in ("start", "end"))

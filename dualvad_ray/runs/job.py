@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError, InputError, StoppedError, some
 from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.content import size_and_date
 from dualvad_ray.io.sources import Listing, Sources, VideoFile
 from dualvad_ray.pipeline.executor import Executor, News, Report
 from dualvad_ray.pipeline.features import FEATURES
@@ -15,6 +16,8 @@ from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.runs.intake import Intake
+from dualvad_ray.runs.keys import warn_of_unused_keys
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.registration import Registration, register
 
@@ -51,10 +54,12 @@ class Job:
             for video in left:
                 if run.catalog.waiting.get(video.first_name) == video and not video.location.exists():
                     videos += run.give_up(video)
-            if retry_failed and round_number == 0:
-                run.retry(videos)
+            if round_number == 0:
+                warn_of_unused_keys(run.catalog, run.settings)
+                if retry_failed:
+                    run.retry(videos)
             run.commit()
-            if not (left := work_on([video for video in videos if video.first_name in run.catalog.waiting])):
+            if not (left := work_on(self._waiting(videos))):
                 break
         (run.folder / FEATURES).delete()
         if any(_as_listed(video) == VideoFile(*video[:4]) for video in left):
@@ -63,6 +68,20 @@ class Job:
             log.warning(
                 "These files keep changing, so they wait for the next job: %s", some(v.name for v in left)
             )
+
+    def take_in(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
+        """Index and join the videos, and return their entries as they then are, with their other streams'."""
+        intake = Intake(self.run.catalog, self.run.settings, self.run.work, self._index)
+        admitted = intake.admit(videos, every_stream)
+        self.run.remove(intake.vanished_streams)
+        if admitted != list(videos):
+            self.run.release(videos)
+            self.run.commit()
+        return admitted
+
+    def _waiting(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
+        names = dict.fromkeys(video.first_name for video in videos)
+        return [self.run.catalog.waiting[name] for name in names if name in self.run.catalog.waiting]
 
     def unfinished(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
         """Return the next step of each video that has not failed or finished; of identical files, one."""
@@ -80,7 +99,7 @@ class Job:
         """Like `unfinished`, but a video that could not be indexed just now waits for the next round."""
         return [(video, step) for video, step in self.unfinished(pipeline, videos) if step.stage]
 
-    def index(self, videos: Sequence[CatalogEntry]) -> None:
+    def _index(self, videos: Sequence[CatalogEntry]) -> None:
         """Index the videos first and by themselves, so that the amount of other work is known."""
         pipeline = self.run.pipeline.with_stages([IndexStage])
         unindexed = self.unfinished(pipeline, videos)
@@ -122,18 +141,22 @@ def register_job(
     yield (listed := register(catalog, listing.videos, settings))
     if catalog.waiting and not sources.only:
         settled = {video.first_name for video in (*listed.found, *listed.overwritten)}
-        others = (_as_listed(video) for name, video in catalog.waiting.items() if name not in settled)
+        # A file is registered by its first video stream, which brings the others with it.
+        names = (
+            n.rpartition("#")[0] if v.stream else n for n, v in catalog.waiting.items() if n not in settled
+        )
+        others = map(_as_listed, filter(None, map(catalog.entry, dict.fromkeys(names))))
         if files := list(filter(None, others)):
             yield register(catalog, files, settings)
 
 
 def _as_listed(video: CatalogEntry) -> VideoFile | None:
     """Return a known video's file as a listing would show it now, or None if it is gone."""
-    info = video.location.info()
-    if not info.is_file:
+    if (found := size_and_date(video.location)) is None:
         return None
-    same = info.size == video.size and video.location.same_date(info.mtime_ns, video.modified)
-    return VideoFile(video.name, video.uri, info.size, video.modified if same else info.mtime_ns)
+    size, modified = found
+    same = size == video.size and video.location.same_date(modified, video.modified)
+    return VideoFile(video.name, video.uri, size, video.modified if same else modified)
 
 
 def _list_again(sources: Sources) -> Listing:

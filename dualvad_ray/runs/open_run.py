@@ -14,18 +14,22 @@ from dualvad_ray import __version__
 from dualvad_ray.config.stored import warn_of_unknown_settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.io import version_1
+from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry, entries_of
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.parts import WORK, FolderStore
+from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile
 from dualvad_ray.io.storage import Location, for_each
 from dualvad_ray.io.tables import by_video
+from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.pipeline.stored_work import FAILURE, Failure, stored_work
+from dualvad_ray.pipeline.stored_work import FAILURE, Failure
 from dualvad_ray.runs import settings_check
 from dualvad_ray.runs.catalog import COSTS, Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
+from dualvad_ray.runs.keys import read_differently
 from dualvad_ray.runs.publisher import Publisher
 from dualvad_ray.runs.registration import Registration
 from dualvad_ray.runs.shard_files import damaged_files
@@ -56,6 +60,7 @@ class OpenRun:
         stored = self.catalog.stored.info if self.catalog.stored else {}
         self.publisher = Publisher(self.catalog, self.settings, claim)
         self.identities: dict[str, str] = stored.get("identities", {})
+        read_again = read_differently(self.catalog, self.settings)
         if catalog is None:
             settings_check.stale_stages(self.catalog, pipeline)  # Refuse before the hub is asked.
             self.identities = settings_check.identities_for(self.catalog, self.settings)
@@ -77,9 +82,10 @@ class OpenRun:
         if self.catalog.is_version_1:
             self._upgrade()
         self._withdraw_damaged_shards()
+        self.apply(Registration(changed=read_again))
 
     def work(self, video: CatalogEntry) -> VideoWork:
-        return stored_work(self.folder, video, self.settings)
+        return work_of(self.folder, video, self.settings)
 
     def each(self, read: Callable[[CatalogEntry], T], videos: Iterable[CatalogEntry]) -> Iterator[T]:
         """Read something from the run for each video, in order."""
@@ -94,12 +100,31 @@ class OpenRun:
             waiting = catalog.waiting.pop(entry.first_name, None)
             self.release([waiting] if waiting else [])
             if published and published.key == entry.key:
-                relabelled[entry.first_name] = entry
+                relabelled[entry.first_name] = entry._replace(joined=published.joined, place=published.place)
                 continue
             catalog.waiting[entry.first_name] = entry
             if published and (published.name, published.uri) != (entry.name, entry.uri):
                 relabelled[entry.first_name] = published._replace(name=entry.name, uri=entry.uri)
+
+        def origin(video: CatalogEntry) -> tuple[str | None, float | None]:
+            return origin_of(video.uri, self.settings.cameras, video.stream)[:2]
+
+        retimed = [
+            video for name, video in relabelled.items() if origin(video) != origin(catalog.published[name])
+        ]
+        self.renew_neighbours([video.first_name for video in retimed])
         self.publisher.revise(relabelled)
+        self.publisher.renew(video.first_name for video in retimed)
+
+    def renew_neighbours(self, first_names: Sequence[str]) -> None:
+        """Have the files beside these published videos in their recordings published anew."""
+        known = [name for name in first_names if name in self.catalog.published]
+        if self.settings.cameras.join and known:
+            timetable = self.catalog.timetable(self.settings)
+            for row in timetable.files.filter(pc.field("name").isin(known)).to_pylist():
+                file = TimedFile(**row)
+                near = timetable.between(file.camera, file.start - SLACK_SECONDS, file.end + SLACK_SECONDS)
+                self.publisher.renew(other.name for other in near if other.name != file.name)
 
     def retry(self, videos: Sequence[CatalogEntry]) -> None:
         """Forget that any of these videos has failed. Its row stays until there is a new one."""
@@ -113,7 +138,9 @@ class OpenRun:
         if video.first_name in self.catalog.published:
             del self.catalog.waiting[video.first_name]
             return []
-        gone = video._replace(size=-1, content="", key=short_hash("gone", video.first_name))
+        gone = video._replace(
+            size=-1, content="", key=short_hash("gone", video.first_name), joined="", place=0
+        )
         FolderStore(self.folder, gone.key).write(FAILURE, Failure(GONE))
         self.catalog.waiting[video.first_name] = gone
         return [gone]
@@ -124,13 +151,14 @@ class OpenRun:
         self.release(videos)
         for name in names:
             self.release_published(name)
+        self.renew_neighbours(names)
         self.publisher.revise(dict.fromkeys(names))
         for name in names:
             self.catalog.waiting.pop(name, None)
 
     def release(self, videos: Iterable[CatalogEntry]) -> None:
         """Have these entries' work deleted after the next commit, unless a video still uses it."""
-        self._released.update(video.key for video in videos if video.key)
+        self._released.update(key for video in videos for key in (video.key, video.joined))
 
     def release_published(self, first_name: str) -> None:
         """Release the work behind a video's published rows, and any that a failure had left in place."""
@@ -150,7 +178,7 @@ class OpenRun:
         """Publish all changes, with the run's totals, and then delete the work that no video uses."""
         rows, catalog = self.catalog.all_rows(), self.catalog
         # Identical files share their work, which is counted once.
-        costs = rows.group_by("key").aggregate([(name, "max") for name in COSTS])
+        costs = rows.group_by(["key", "joined", "place"]).aggregate([(name, "max") for name in COSTS])
         total = {name: pc.sum(costs[f"{name}_max"], min_count=0).as_py() for name in COSTS}
         self.publisher.commit(
             {
@@ -174,7 +202,10 @@ class OpenRun:
         )
         if self._released:
             self._released -= {""} | {
-                entry.key for each in (catalog.published, catalog.waiting) for entry in each.values()
+                key
+                for each in (catalog.published, catalog.waiting)
+                for entry in each.values()
+                for key in (entry.key, entry.joined)
             }
             while self._released:
                 FolderStore(self.folder, self._released.pop()).folder.delete()

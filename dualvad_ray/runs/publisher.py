@@ -13,12 +13,14 @@ from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry, entries_of, table_of
 from dualvad_ray.io.lock import Claim
+from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.run import FORMAT_VERSION, MANIFEST
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, answer_mass, by_video
-from dualvad_ray.pipeline.results import Result
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, answer_mass, by_video, time_of_day
+from dualvad_ray.pipeline.recording import offsets_of
+from dualvad_ray.pipeline.results import Event, Result
 from dualvad_ray.runs.catalog import ROW_SCHEMA, Catalog
-from dualvad_ray.runs.event_ids import EarlierEvents, Event, inherit_ids
+from dualvad_ray.runs.event_ids import EarlierEvents, inherit_ids
 from dualvad_ray.runs.shard_files import put_in_place, write_shard
 
 log = logging.getLogger(__name__)
@@ -33,6 +35,8 @@ class Outcome(NamedTuple):
 
     video: CatalogEntry
     result: Result | str  # or why it failed
+    events: Sequence[Event] = ()  # The publisher fills these in: its rows of `events/`,
+    earlier: EarlierEvents | None = None  # or if it failed, those that it had before.
 
 
 class Publisher:
@@ -41,7 +45,8 @@ class Publisher:
     def __init__(self, catalog: Catalog, settings: Settings, claim: Claim) -> None:
         self.catalog, self.settings, self.claim, self.folder = catalog, settings, claim, catalog.folder
         self.earlier_events: dict[str, EarlierEvents] = {}  # of withdrawn videos, by first name
-        self.to_rebuild: list[CatalogEntry] = []  # the videos of withdrawn shards
+        self.withdrawn: dict[str, CatalogEntry] = {}  # by first name
+        self.to_rebuild: list[str] = []  # the first names of videos that were withdrawn, or are to be renewed
         self._events_by_video = lru_cache(2)(lambda file: by_video(file.read(self.folder)))
         self._new_ids: set[str] = set()
         self._top_peaks: pa.Table | None = None
@@ -54,15 +59,19 @@ class Publisher:
             return len(self._new_ids)
         return len(self._new_ids.intersection(self._top_peaks["id"].to_pylist()))
 
-    def add(self, outcomes: Iterable[Outcome]) -> None:
-        """Put in the rows of waiting videos, in place of any that they had. One shard is held at a time."""
+    def add(self, groups: Iterable[Sequence[Outcome]]) -> None:
+        """Put in the rows of videos, in place of any that they had. One shard is held at a time.
+
+        The videos of a group follow each other in a recording, so an event's id may pass between them.
+        """
         batch, steps = list[Outcome](), 0
-        for outcome in outcomes:
-            batch.append(outcome)
-            steps += len(outcome.result.timeline) if isinstance(outcome.result, Result) else 0
-            if _fullness(len(batch), steps) >= 1:
-                self._add_shard(batch, steps)
-                batch, steps = [], 0
+        for group in groups:
+            for outcome in self._with_ids(group):
+                batch.append(outcome)
+                steps += len(outcome.result.timeline) if isinstance(outcome.result, Result) else 0
+                if _fullness(len(batch), steps) >= 1:
+                    self._add_shard(batch, steps)
+                    batch, steps = [], 0
         if batch:
             self._add_shard(batch, steps)
 
@@ -71,7 +80,6 @@ class Publisher:
         for shard in {self.catalog.shard_of[name] for name in changes if name in self.catalog.shard_of}:
             before = entries_of(self.catalog.rows[shard])
             after = [changes.get(entry.first_name, entry) for entry in before]
-            self._remember_events(shard, [old for old, new in zip(before, after, strict=True) if not new])
             try:
                 self._rewrite(shard, before, after)
             except DamagedFileError as error:
@@ -82,13 +90,30 @@ class Publisher:
     ) -> None:
         """Make a shard's videos wait again, to be published anew from their stored work."""
         published = entries_of(self.catalog.rows[shard])
-        self._remember_events(shard, published)
+        for row in (
+            self.catalog.rows[shard].select(["first_name", "name", "key", "span", "earlier"]).to_pylist()
+        ):
+            self.earlier_events[row["first_name"]] = self._published_events(shard, row)
         self.catalog.remove_shard(shard)
         for entry in published if entries is None else entries:
             self.catalog.waiting.setdefault(entry.first_name, entry)
-            self.to_rebuild.append(entry)
+            self.withdrawn[entry.first_name] = entry
+            self.to_rebuild.append(entry.first_name)
         if damaged:
             log.warning("%s is damaged, so it is rebuilt from the stored work.", damaged)
+
+    def take_rebuilds(self) -> list[CatalogEntry]:
+        """Return the videos whose rows are to be made again. Of a replaced file, those are its old rows."""
+        names, self.to_rebuild = dict.fromkeys(self.to_rebuild), []
+        withdrawn, self.withdrawn = self.withdrawn, {}
+        entries = (self.catalog.published.get(name) or withdrawn.get(name) for name in names)
+        return [entry for entry in entries if entry and entry.first_name in self.catalog.waiting]
+
+    def renew(self, first_names: Iterable[str]) -> None:
+        """Have videos published anew from their stored work. Their rows stand until then."""
+        for entry in map(self.catalog.published.__getitem__, first_names):
+            self.catalog.waiting.setdefault(entry.first_name, entry)
+            self.to_rebuild.append(entry.first_name)
 
     def renew_overall_files(self) -> None:
         """Have the next commit write the files that belong to the whole run, even if no video has changed."""
@@ -141,27 +166,31 @@ class Publisher:
             joined.append(shard)
             fullness += other
         self._replace(joined, {table: _in_order(table, rows) for table, rows in tables.items()})
-        for video, _ in batch:
+        for video, *_ in batch:
             if self.catalog.waiting.get(video.first_name) == video:
                 del self.catalog.waiting[video.first_name]
 
     def _tables(self, batch: Sequence[Outcome]) -> dict[str, pa.Table]:
         """Return the videos' rows of each table."""
-        videos, rows, events, results = [], [], [], []
-        for video, result in batch:
+        videos, rows, events, results = [], [], list[Event](), []
+        for video, result, own_events, earlier in batch:
             if isinstance(result, str):
-                videos.append({"video": video.name, "uri": video.uri, "status": "failed", "error": result})
-                earlier = self.earlier_events.pop(video.first_name, None)
+                camera, start = camera_and_start(video.uri, video.stream, None, self.settings.cameras)
+                videos.append(
+                    {"video": video.name, "uri": video.uri, "status": "failed", "error": result}
+                    | {"camera": camera, "start_time": time_of_day(start)}
+                )
                 rows.append(video._asdict() | {"failed": True, "earlier": earlier and earlier.to_json()})
                 continue
             results.append(result)
             videos.append({"uri": video.uri, **result.summary()})
-            events += self._events(video, result)
+            events += own_events
             rows.append(
                 video._asdict()
-                | {"failed": False, "duration": result.duration, "clips": len(result.clips)}
+                | {"failed": False, "camera": result.camera, "start": result.unix_start, "span": result.span}
+                | {"clips": len(result.clips)}
                 | {"frames_encoded": result.frames_encoded, "model_seconds": result.model_seconds}
-                | {"answer_mass": answer_mass(result.clips, self.settings.probe).sum()}
+                | {"answer_mass": answer_mass(result.clips, self.settings.probe).sum() if result.clips else 0}
             )
         events_table = PEAKS if self.settings.events.threshold is None else "events"
         tables = {
@@ -174,31 +203,43 @@ class Publisher:
             tables[table] = pa.concat_tables(pieces).combine_chunks()
         return tables
 
-    def _events(self, video: CatalogEntry, result: Result) -> list[Event]:
-        """Return a video's events, with the ids that they had when it was last published."""
-        events = result.find_events(video.first_name)
-        earlier = self.earlier_events.pop(video.first_name, None)
-        old = earlier.read() if earlier and earlier.still_apply_to(result, self.folder) else []
+    def _with_ids(self, group: Sequence[Outcome]) -> list[Outcome]:
+        """Give the videos' events the ids that they had when they were last published."""
+        earlier = [self._take_earlier_events(outcome.video.first_name) for outcome in group]
+        results = [outcome.result for outcome in group if isinstance(outcome.result, Result)]
+        if not results:
+            return [group[0]._replace(earlier=earlier[0])]
+        rows = [result.event_rows(o.video.first_name) for o, result in zip(group, results, strict=True)]
+        old, new = list[Event](), list[Event]()
+        for result, own, before, offset in zip(results, rows, earlier, offsets_of(results), strict=False):
+            applying = before.read() if before and before.still_apply_to(result, self.folder) else []
+            for events, in_recording in ((applying, old), (own, new)):
+                in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
         if old:
-            inherit_ids(events, old)
-        self._new_ids |= {event["id"] for event in events} - {event["id"] for event in old}
-        return events
+            inherit_ids(new, old)
+        self._new_ids |= {event["id"] for event in new} - {event["id"] for event in old}
+        ids = (event["id"] for event in new)
+        return [
+            o._replace(events=[e | {"id": next(ids)} for e in own])
+            for o, own in zip(group, rows, strict=True)
+        ]
 
-    def _remember_events(self, shard: Shard, videos: Sequence[CatalogEntry]) -> None:
-        """Note where these videos' events are, so that their ids pass to those that take their place."""
-        rows = self.catalog.rows[shard]
+    def _take_earlier_events(self, first_name: str) -> EarlierEvents | None:
+        if first_name not in self.catalog.published:
+            return self.earlier_events.pop(first_name, None)
+        return self._published_events(self.catalog.shard_of[first_name], self.catalog.row(first_name))
+
+    def _published_events(self, shard: Shard, row: Mapping[str, Any]) -> EarlierEvents:
+        """Note where a video's events are, so that their ids can pass to those that take their place."""
+        if row["earlier"]:
+            return EarlierEvents.from_json(row["earlier"])
         holders = (
             shard.files.get(PEAKS),
             shard.files.get("events"),
             self.catalog.overall.files.get("events"),
         )
-        files = list(filter(None, holders))
-        durations = dict(zip(rows["name"].to_pylist(), rows["duration"].to_pylist(), strict=True))
-        for video in videos:
-            read = partial(self._events_of, files, video.name)
-            self.earlier_events[video.first_name] = self.catalog.before_failing(
-                video.first_name
-            ) or EarlierEvents(video.key, durations[video.name] or 0, read)
+        read = partial(self._events_of, list(filter(None, holders)), row["name"])
+        return EarlierEvents(row["key"], row["span"] or 0, read)
 
     def _events_of(self, files: Sequence[TableFile], video: str) -> list[Event]:
         """Read a video's events from the first file that is whole. With none, ids start afresh."""

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from dualvad_ray.config import Settings
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import fingerprint, short_hash
-from dualvad_ray.io.names import assign
+from dualvad_ray.io.names import assign, stream_name
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.io.storage import Location, for_each
 from dualvad_ray.runs.catalog import Catalog, unused_name
+from dualvad_ray.runs.keys import inputs_of, key_for, other_stream
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Registration:
 def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -> Registration:
     """Give each file its entry. Only a file whose address, size or date is new is read."""
     known = catalog.current()
+    streams = {name: known.pop(name) for name in [name for name, entry in known.items() if entry.stream]}
     at_address, result, unsure = {entry.uri: entry for entry in known.values()}, Registration(), []
     for file in files:
         entry = at_address.get(file.uri)
@@ -47,12 +49,14 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         unchanged = {entry.first_name for entry in result.found}
         same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
         names = _names(unsure, same | replaced, at_address, result.overwritten)
-        key_of, taken = _key_finder(catalog, contents, same, table), set(known)
+        key_of, taken = _key_finder(catalog, contents, same, table, settings), set(known)
         for file, content in contents.items():
             before = same.get(file) or replaced.get(file)
             first_name = before.first_name if before else unused_name(names[file], taken)
             taken.add(first_name)
             entry = CatalogEntry(names[file], *file[1:], content, key_of(file), first_name)
+            if file in same and entry.key == same[file].key:
+                entry = entry._replace(joined=same[file].joined, place=same[file].place)
             if file in same and not content:  # It cannot be read just now, which changes nothing known.
                 entry = entry._replace(content=same[file].content, modified=same[file].modified)
             result.found.append(entry)
@@ -61,7 +65,29 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         ]
     if table is not None:
         assign(table.rows, result.found, table.file)  # It refuses a name that fits two videos.
+    if streams:
+        _bring_other_streams(result, streams, settings)
     return result
+
+
+def _bring_other_streams(
+    result: Registration, streams: Mapping[str, CatalogEntry], settings: Settings
+) -> None:
+    """Do to a file's other video streams what has been done to its first."""
+
+    def of(video: CatalogEntry) -> Iterator[CatalogEntry]:
+        known = (streams.get(stream_name(video.first_name, number)) for number in range(1, most + 1))
+        return filter(None, known)
+
+    most, changed = max(entry.stream for entry in streams.values()), set(result.changed)
+    result.overwritten += [stream for video in result.overwritten for stream in of(video)]
+    for video in list(result.found):
+        for before in of(video):
+            now = other_stream(video, before.stream, settings) if video in changed else before
+            if now.key == before.key:
+                now = now._replace(joined=before.joined, place=before.place)
+            result.found.append(now)
+            result.changed += [now] if now != before else []
 
 
 def _scores_by_name(settings: Settings) -> bool:
@@ -190,16 +216,28 @@ def _key_finder(
     contents: Mapping[VideoFile, str],
     same: Mapping[VideoFile, CatalogEntry],
     table: SegmentTable | None,
+    settings: Settings,
 ) -> Callable[[VideoFile], str]:
     """Return what gives a file the key of its work: that of any video with the same inputs."""
 
     def inputs(content: str, video: VideoFile | CatalogEntry) -> tuple[str, ...]:
-        """All that the stages read of a video. A table of segment scores goes by its name."""
-        return (content, *(table.names_for(video.name, video.uri) if table else ()))
+        return inputs_of(
+            content, video.uri, 0, settings, table.names_for(video.name, video.uri) if table else ()
+        )
 
     wanted = set(contents.values()) - {""}
-    known = (*catalog.published.values(), *catalog.waiting.values())
-    keys = {inputs(entry.content, entry): entry.key for entry in known if entry.content in wanted}
+    # A file may be put back. But where only its settings have changed, its published key is out of date.
+    replaced = (
+        e
+        for n, e in catalog.published.items()
+        if n in catalog.waiting and catalog.waiting[n].content != e.content
+    )
+    known = (*replaced, *catalog.current().values())
+    keys = {
+        inputs(entry.content, entry): entry.key
+        for entry in known
+        if entry.content in wanted and not entry.stream
+    }
     for file, entry in same.items():
         keys.setdefault(inputs(contents[file], entry), entry.key)
 
@@ -209,6 +247,6 @@ def _key_finder(
             return same[file].key
         if not contents[file]:
             return UNREAD + short_hash(*file[1:])
-        return keys.get(read) or (short_hash(*read) if table else contents[file])
+        return keys.get(read) or key_for(read)
 
     return key_of

@@ -5,22 +5,23 @@ import dataclasses
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from dualvad_ray.errors import DamagedFileError, StoppedError, some
+from dualvad_ray.errors import StoppedError, some
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.sources import Listing, Sources
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor, News
+from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import Result, read_result
-from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.pipeline.results import Result
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.publisher import Outcome
 from dualvad_ray.runs.settings_check import changes_published_rows
 
@@ -66,14 +67,8 @@ def publish_stored_work(run: OpenRun) -> None:
             run.publisher.withdraw(shard)
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
-    _rebuild(run)
+    _add(run, run.publisher.take_rebuilds())
     add_finished(run, run.catalog.waiting.values())
-
-
-def _rebuild(run: OpenRun) -> None:
-    """Put back the rows of withdrawn videos. Of a file that has been replaced, those are its old rows."""
-    videos, run.publisher.to_rebuild = run.publisher.to_rebuild, []
-    _add(run, [video for video in videos if video.first_name not in run.catalog.published])
 
 
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
@@ -82,36 +77,31 @@ def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | N
     _add(run, waiting, added)
 
 
-def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) -> None:
-    def outcome(video: CatalogEntry) -> Outcome | None:
-        work = run.work(video)
-        if failure := failure_of(work):
-            return Outcome(video, failure)
-        try:
-            if run.pipeline.next_step(work):
-                return None
-            return Outcome(video, read_result(run.pipeline, work, video.key))
-        except DamagedFileError as error:
-            work.parts.discard_damaged(error.name, video.name)
-            return None
-
-    def outcomes() -> Iterable[Outcome]:
-        for found in filter(None, run.each(outcome, videos)):
-            if isinstance(found.result, Result):  # A failure is no replacement for a model's answers.
-                run.release_published(found.video.first_name)
-                if added is not None:
-                    added.add_video(found.result.duration)
-            yield found
-
-    run.publisher.add(outcomes())
-
-
 def commit_whole(run: OpenRun) -> None:
-    """Commit the run, and rebuild any shard that was found damaged on the way."""
+    """Commit the run, and make again any rows that were found damaged or out of date on the way."""
     run.commit()
-    while run.publisher.to_rebuild:
-        _rebuild(run)
+    while videos := run.publisher.take_rebuilds():
+        _add(run, videos)
         run.commit()
+
+
+def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) -> None:
+    def groups() -> Iterator[list[Outcome]]:
+        for group in Outcomes(run).of(videos):
+            for video, result, *_ in group:
+                before = run.catalog.published.get(video.first_name)
+                if before and before.key != video.key:
+                    run.renew_neighbours([video.first_name])
+                # A failure is no replacement for a model's answers.
+                if isinstance(result, Result) and (
+                    before != video or run.catalog.row(video.first_name)["failed"]
+                ):
+                    run.release_published(video.first_name)
+                    if added is not None:
+                        added.add_video(result.duration)
+            yield group
+
+    run.publisher.add(groups())
 
 
 class Scoring:
@@ -128,13 +118,14 @@ class Scoring:
     def work_on(self, videos: list[CatalogEntry]) -> list[CatalogEntry]:
         """Score the videos, and return those that still wait."""
         job, pipeline = self.job, self.run.pipeline
-        job.index(videos)
-        unfinished = job.ready(pipeline, videos)
+        videos = job.take_in(videos)
+        wholes = [scored_as(video, pipeline.settings) for video in videos]
+        unfinished = job.ready(pipeline, wholes)
         self._by_key, self._last_news = defaultdict(list), None
-        for video in videos:
-            self._by_key[video.key].append(video)
+        for video, whole in zip(videos, wholes, strict=True):
+            self._by_key[whole.key].append(video)
         running = {video.key for video, _ in unfinished}
-        self._ended = [video for video in videos if video.key not in running]
+        self._ended = [video for key in self._by_key.keys() - running for video in self._by_key[key]]
         bar = ProgressBar("Probing", "clips", job.clips_left(pipeline, unfinished))
         try:
             job.advance(pipeline, unfinished, bar, self._follow)

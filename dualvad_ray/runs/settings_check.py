@@ -19,7 +19,13 @@ FREE_SETTINGS = (
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
 )
 # What turns parts into published rows. A change costs no model time.
-PUBLISHED_SETTINGS = ("probe.temperature", "timeline.", "events.threshold")
+PUBLISHED_SETTINGS = (
+    "probe.temperature",
+    "timeline.",
+    "events.threshold",
+    "cameras.pattern",
+    "cameras.timezone",
+)
 
 
 def stale_stages(

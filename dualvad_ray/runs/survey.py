@@ -1,21 +1,48 @@
 """A dry run: how much of a job is left, from the videos and the run alone. Nothing is written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.parts import FolderStore, MemoryStore
+from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.tables import time_of_day
+from dualvad_ray.pipeline.joined_work import scored_as, work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.pipeline.stored_work import FAILURE, failure_of, sorting_out_errors, stored_work
+from dualvad_ray.pipeline.stored_work import FAILURE, failure_of, sorting_out_errors
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
+from dualvad_ray.runs.keys import read_differently, warn_of_unused_keys
 from dualvad_ray.runs.settings_check import stale_stages
+
+
+@dataclass
+class CameraFootage:
+    """What was recognised of one camera, or of the videos that have none."""
+
+    camera: str | None
+    videos: int = 0
+    hours: float = 0.0
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    videos_without_time: int = 0
+
+    def add(self, start: float | None, index: VideoIndex) -> None:
+        self.videos, self.hours = self.videos + 1, self.hours + index.duration / 3600
+        self.videos_without_time += start is None
+        self.start_time = min(filter(None, (self.start_time, time_of_day(start))), default=None)
+        self.end_time = max(filter(None, (self.end_time, time_of_day(start, index.end))), default=None)
 
 
 @dataclass
@@ -26,52 +53,82 @@ class Survey:
     done: int = 0  # the job's videos that the run has scored, or failed, already
     seconds: float | None = None  # for what is left, if the run has measured a rate
     unreadable: dict[str, str] = field(default_factory=dict)
+    cameras: list[CameraFootage] = field(default_factory=list)  # of what is left
+
+
+class _Rehearsal:
+    """A run's stored work as a job would find it, with every change to it kept in memory."""
+
+    def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
+        self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
+        self.forgets_failures = retry_failed or bool(self.stale)
+        self._clip_parts = version_1.clip_parts(self.folder) if catalog.is_version_1 else {}
+        self._stores: dict[str, MemoryStore] = {}
+
+    def work(self, video: CatalogEntry) -> VideoWork:
+        if video.key not in self._stores:
+            store = FolderStore(self.folder, video.key)
+            files = {name: store.folder / name for name in store.names()} | self._clip_parts.get(
+                video.key, {}
+            )
+            gone = [stage.writes for stage in self.stale] + [FAILURE] * self.forgets_failures
+            kept = {
+                name: file for name, file in files.items() if not any(part.matches(name) for part in gone)
+            }
+            self._stores.setdefault(video.key, MemoryStore(kept))
+        return work_of(self.folder, video, self.pipeline.settings, parts=self._stores[video.key])
+
+    def is_done(self, video: CatalogEntry) -> bool:
+        whole = scored_as(video, self.pipeline.settings)
+        return bool(failure_of(self.work(video)) or not self.pipeline.next_step(self.work(whole)))
+
+    def index(self, videos: Sequence[CatalogEntry]) -> None:
+        indexing = self.pipeline.with_stages([IndexStage])
+
+        def run(video: CatalogEntry) -> None:
+            work = self.work(video)
+            self.pipeline.next_step(work)  # This discards an index that is damaged.
+            if not failure_of(work):
+                with sorting_out_errors(work):
+                    indexing.run(work)
+
+        list(for_each(run, {video.key: video for video in videos}.values(), parallel=True))
+
+    def clips_left(self, whole: CatalogEntry) -> int:
+        work = self.work(whole)
+        return self.pipeline.clips_left(work) if self.pipeline.next_step(work) else 0
 
 
 def survey(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Survey:
-    listing, catalog, pipeline = sources.list(), Catalog(folder), Pipeline(settings)
-    stale, indexing = stale_stages(catalog, pipeline), pipeline.with_stages([IndexStage])
-    clip_parts = version_1.clip_parts(folder) if catalog.is_version_1 else {}
-    known, again = catalog.current(), catalog.failed() if retry_failed or stale else set()
+    listing, catalog = sources.list(), Catalog(folder)
+    rehearsal = _Rehearsal(catalog, Pipeline(settings), retry_failed)
+    catalog.waiting |= {video.first_name: video for video in read_differently(catalog, settings)}
+    known, again = catalog.current(), catalog.failed() if rehearsal.forgets_failures else set()
     found = [video for each in register_job(catalog, sources, listing, settings) for video in each.found]
 
-    def is_new(video: CatalogEntry) -> bool:
-        return video.first_name not in known or known[video.first_name].key != video.key
+    def is_left(video: CatalogEntry) -> bool:
+        if video.first_name not in known or known[video.first_name].key != video.key:
+            return True
+        return (video.first_name in catalog.waiting or video.first_name in again) and not rehearsal.is_done(
+            video
+        )
 
-    def look_at(video: CatalogEntry) -> tuple[float, int] | str | None:
-        """Return a video's length and its clips left, or why it cannot be read, or None if it is done."""
-        store = FolderStore(folder, video.key)
-        files = {name: store.folder / name for name in store.names()} | clip_parts.get(video.key, {})
-        files = {n: file for n, file in files.items() if not any(stage.writes.matches(n) for stage in stale)}
-        work = stored_work(folder, video, settings, parts=MemoryStore(files))
-        if retry_failed or stale:
-            work.parts.delete(FAILURE.name)
-        if not is_new(video) and (failure_of(work) or not pipeline.next_step(work)):
-            return None
-        while not (failure := failure_of(work)):
-            with sorting_out_errors(work):
-                indexing.run(work)
-            try:
-                if not failure_of(work):
-                    return work.index.duration, pipeline.clips_left(work)
-            except DamagedFileError as error:
-                if error.name not in work.parts.names():
-                    return "the file is changing"
-                work.parts.discard_damaged(error.name, video.name)
-        return failure
-
-    videos = [v for v in found if is_new(v) or v.first_name in catalog.waiting or v.first_name in again]
-    result, counted_keys = Survey(done=len(found) - len(videos)), set()
-    for video, seen in zip(videos, for_each(look_at, videos, parallel=True), strict=True):
-        if seen is None:
-            result.done += 1
-        elif isinstance(seen, str):
-            result.unreadable[video.name] = seen
-        else:
-            result.left.add_video(seen[0])
-            if video.key not in counted_keys:  # Identical files share their work.
-                counted_keys.add(video.key)
-                result.left.clips += seen[1]
+    videos = [video for video in found if is_left(video)]
+    result, cameras, wholes = Survey(done=len(found) - len(videos)), dict[str | None, CameraFootage](), {}
+    catalog.waiting |= {video.first_name: video for video in videos}
+    for video in Intake(catalog, settings, rehearsal.work, rehearsal.index).admit(videos):
+        work = rehearsal.work(video)
+        if (failure := failure_of(work)) or not work.parts.has(INDEX):
+            result.unreadable[video.name] = failure or "the file is changing"
+            continue
+        result.left.add_video(work.index.duration)
+        camera, start = camera_and_start(video.uri, video.stream, work.index, settings.cameras)
+        cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
+        whole = scored_as(video, settings)
+        wholes[whole.key] = whole  # Identical and joined files share their work.
+    warn_of_unused_keys(catalog, settings)
+    result.left.clips = sum(map(rehearsal.clips_left, wholes.values()))
+    result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
     if catalog.stored and (rate := catalog.stored.clips_per_second):
         result.seconds = result.left.clips / rate
     return result

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.readers import reading_of
+from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.scorer import Scorer
 from dualvad_ray.probing.prober import Progress
 from dualvad_ray.serving.uploads import within_limits
@@ -20,7 +22,9 @@ class Service:
 
     def video(self, data: bytes, index: VideoIndex, progress: Progress) -> dict[str, Any]:
         # Always our own reader, which opens nothing but the upload.
-        result = self.scorer.score_video(Video(data, self.scorer.settings.video, index), "upload", progress)
+        settings = self.scorer.settings
+        video = Video(data, settings.video, index, reading=reading_of("", settings))
+        result = self.scorer.score_video(video, "upload", progress)
         return result.summary() | {
             "timeline": result.timeline.to_pylist(),
             "events": result.events.to_pylist(),

@@ -15,7 +15,9 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import ServeSettings
 from dualvad_ray.errors import InputError, LimitError, VideoError
-from dualvad_ray.io.video import Video, VideoIndex
+from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.readers import reading_of
+from dualvad_ray.io.video import Video
 
 MAX_PARTS, MAX_CLIP_FRAMES, MAX_FPS = 64, 32, 120
 PEEK_BYTES = 1 << 20
@@ -95,8 +97,12 @@ def _peek(check: Callable[[bytes], object], start: bytes) -> None:
 def index_upload(data: bytes, settings: Settings) -> VideoIndex:
     """Index an uploaded video, and refuse one that is past the server's limits."""
     limit = settings.serve.max_seconds
-    video = Video(data, within_limits(settings).video, max_frames=limit * MAX_FPS)
-    if (seconds := max(video.index.duration, video.listed_seconds())) > limit:
+    video = Video(
+        data, within_limits(settings).video, reading=reading_of("", settings), max_frames=limit * MAX_FPS
+    )
+    index = video.index  # The header counts gaps too, and knows nothing of `video.fps`.
+    listed = 0 if video.reading.fps else video.listed_seconds() - (index.end - index.duration)
+    if (seconds := max(index.duration, listed)) > limit:
         raise LimitError(f"the video lasts {seconds:.1f} seconds, and the limit is {limit:g}")
     return video.index
 

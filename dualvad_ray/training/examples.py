@@ -11,7 +11,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import TrainSettings
 from dualvad_ray.core.clips import ClipGrid, spread
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.video import VideoIndex
+from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.probing.questions import threshold_questions
 from dualvad_ray.qa.questions import SYSTEM, prompt
 from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input
@@ -74,7 +74,7 @@ def make_examples(
         yield Example(first.benchmark, first.uri, first.frames, times, SYSTEM, questions, answers, weight)
 
     # The probe's own clips and prompt. An abnormal clip is at least as severe as every threshold.
-    grid, asked = ClipGrid(index.times, index.duration, settings.clips), threshold_questions(settings)
+    grid, asked = ClipGrid(index, settings.clips), threshold_questions(settings)
     for segment in (line for line in lines if isinstance(line, LabelledSegment)):
         centres = grid.centres_between(segment.start_frame, segment.end_frame)
         right = settings.prompt.yes_answers if segment.abnormal else settings.prompt.no_answers

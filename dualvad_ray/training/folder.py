@@ -11,11 +11,11 @@ from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.io import adapters
+from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.manifest import read_manifest
 from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import VideoIndex
 from dualvad_ray.probing.weights import changed_weights, identify, identify_again
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.records import LabelledSegment, Record
@@ -23,7 +23,12 @@ from dualvad_ray.training.examples import Example, Examples, gather, make_exampl
 
 FORMAT_VERSION = 1
 MANIFEST = "train.json"
-KEYS = ("model.", "train.", "video.reader")  # The examples' digest covers the prompt and the clips.
+KEYS = (
+    "model.",
+    "train.",
+    "video.reader",
+    "cameras.masks",
+)  # The examples' digest covers the prompt and the clips.
 FREE_KEYS = ("model.name", "model.batch_clips", "train.checkpoint_steps", "train.gradient_checkpointing")
 
 
@@ -104,7 +109,7 @@ class TrainingFolder:
                 cached = self.index(uri)
             except Exception:  # If it is absent or cut off, the video is indexed again.
                 cached = None
-            index = open_checked(uri, last_frames[uri], settings.video, cached).index
+            index = open_checked(uri, last_frames[uri], settings, cached).index
             self.cached(uri, INDEX.name).write(INDEX.format.encode(index))
             return list(make_examples(by_video[uri], index, settings))
 

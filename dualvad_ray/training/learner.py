@@ -72,9 +72,7 @@ class TowerOutputs:
             if f.exists()
         }
         if missing := [frame for frame in files if frame not in found]:
-            video = open_video(
-                Location.of(example.uri), self.settings.video, index=self.folder.index(example.uri)
-            )
+            video = open_video(Location.of(example.uri), self.settings, index=self.folder.index(example.uri))
             for frame, output in zip(missing, self._encode(list(video.read(missing))), strict=True):
                 found[frame] = output
                 if self.uses[example.uri, frame] > 1:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dualvad_ray.core.clips import Clip, ClipGrid
+from dualvad_ray.core.clips import Clip, ClipGrid, step_frames
 from dualvad_ray.core.sampling import whole_video_clip
 from dualvad_ray.io.parts import Part
 from dualvad_ray.pipeline.stage import Unit, VideoWork
@@ -34,13 +34,13 @@ class DenseProbeStage(ProbeStage):
         if self.settings.segments.enabled:
             grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
         else:
-            grid = ClipGrid(work.index.times, work.index.duration, self.settings.clips)
+            grid = ClipGrid(work.index, self.settings.clips)
         return [grid.clip(centre) for centre in self._share(self._centres(work), unit)]
 
     def _centres(self, work: VideoWork) -> Sequence[int]:
         if self.settings.segments.enabled:
             return work.parts.read(ALLOCATION).plan.centres
-        return range(0, work.index.frames, self.settings.clips.stride)
+        return step_frames(work.index, self.settings.clips).tolist()
 
     def _share(self, centres: Sequence[int], unit: Unit) -> Sequence[int]:
         size = self.settings.job.unit_clips

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, ClassVar
 import pyarrow as pa
 
 from dualvad_ray.config import Settings
-from dualvad_ray.core.clips import Clip
+from dualvad_ray.core.clips import Clip, step_frames
+from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.parts import Format, parquet_bytes, parquet_table
-from dualvad_ray.io.video import VideoIndex
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ PROBED_CLIPS = Format(_encode, _decode)
 
 def clips_expected(index: VideoIndex, settings: Settings) -> int:
     """Return how many clips of a video are probed: exactly for `paper`, and about the most for `fast`."""
-    steps = math.ceil(index.frames / settings.clips.stride)
+    steps = len(step_frames(index, settings.clips))
     if not settings.segments.enabled:
         return steps
     per_minute = max(settings.allocation.clips_per_minute, 60 / settings.segments.max_seconds)
@@ -63,6 +63,7 @@ class ProbeStage(Stage):
         "probe.",
         "clips.",
         "segments.enabled",
+        "cameras.join",
         "job.unit_clips",
     )
     costly = True

@@ -26,7 +26,7 @@ class CutDetectionStage(SegmentingStage):
     reads = (IndexStage,)
     depends_on = (
         *("segments.enabled", "segments.detector", "segments.cut_threshold", "segments.transnet_weights"),
-        *("clips.stride", "clips.grid", "job.unit_clips"),
+        *("clips.stride", "clips.grid", "clips.by_time", "job.unit_clips"),
     )
     writes = DETECTIONS
 
@@ -46,11 +46,17 @@ class SegmentStage(SegmentingStage):
 
     pool = "segment"
     reads = (CutDetectionStage,)
-    depends_on = ("clips.", "segments.min_seconds", "segments.max_seconds", "segments.still_threshold")
+    depends_on = (
+        "clips.",
+        "segments.min_seconds",
+        "segments.max_seconds",
+        "segments.still_threshold",
+        "segments.ignore_camera_effects",
+    )
     writes = SEGMENTATION
 
     def run(self, work: VideoWork, unit: Unit) -> Segmentation:
-        return segment(map(work.parts.read, self._detections(work)), work.index, self.settings)
+        return segment(lambda: map(work.parts.read, self._detections(work)), work.index, self.settings)
 
     def tidy(self, work: VideoWork) -> None:
         for part in self._detections(work):

@@ -1,0 +1,65 @@
+"""Smooth a recording's scores and find its events, across the cuts between its files but never a gap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dualvad_ray.core import events, timeline
+from dualvad_ray.core.timing import unbroken
+from dualvad_ray.pipeline.results import Result
+
+
+def offsets_of(files: Sequence[Result]) -> np.ndarray:
+    """Return the second of the recording at which each file starts, and then that at which the last ends."""
+    return np.cumsum([0, *(file.span for file in files)])
+
+
+def with_events(files: Sequence[Result]) -> list[Result]:
+    """Complete the results of files that follow each other. An event belongs to the file it starts in."""
+    settings, offsets = files[0].settings, offsets_of(files)
+    first_frames = np.cumsum([0, *(file.frames for file in files)])
+    file_of = np.repeat(np.arange(len(files)), [len(file.timeline) for file in files])
+    raw, frames, times = (
+        np.concatenate([file.timeline[column].to_numpy() for file in files])
+        for column in ("raw", "frame", "time")
+    )
+    frames, times = frames + first_frames[file_of], times + offsets[file_of]
+    gaps = np.reshape(
+        [
+            (gap["start"] + at, gap["end"] + at)
+            for file, at in zip(files, offsets, strict=False)
+            for gap in file.gaps
+        ],
+        (-1, 2),
+    )
+    sigma, stride, threshold = settings.timeline.sigma, settings.clips.stride, settings.events.threshold
+    scores, found = np.empty_like(raw), defaultdict(list)
+    for steps in unbroken(times, gaps):
+        part, is_last = slice(steps.start, steps.stop), steps.stop == len(times)
+        line = scores[part] = (
+            timeline.smooth_by_time(raw[part], times[part], sigma)
+            if settings.clips.by_time
+            else timeline.smooth(raw[part], sigma, stride)
+        )
+        bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
+        settled = len(line) - timeline.smoothing_reach(sigma, stride)
+        for event in events.peaks(line, times[part]) if threshold is None else events.alarms(line, threshold):
+            file = file_of[part][event.start]
+            found[file].append(
+                {
+                    "start": bounds[event.start] - offsets[file],
+                    "end": bounds[event.end] - offsets[file],
+                    "peak_time": bounds[event.peak] - offsets[file],
+                    "peak_score": line[event.peak],
+                    "peak_frame": frames[part][event.peak] - first_frames[file],
+                    "kind": "peak" if threshold is None else "alarm",
+                    "open": is_last and event.rests_on >= settled,
+                }
+            )
+    lines = np.split(scores, np.flatnonzero(np.diff(file_of)) + 1)
+    return [
+        replace(file, timeline=file.timeline.set_column(4, "score", [line]), found=tuple(found[number]))
+        for number, (file, line) in enumerate(zip(files, lines, strict=True))
+    ]

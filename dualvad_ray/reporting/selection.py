@@ -1,0 +1,101 @@
+"""The cameras and the period that a report or an export is limited to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.errors import InputError, some
+from dualvad_ray.io.cameras import zone_of
+from dualvad_ray.io.recordings import Timetable, spans_of
+from dualvad_ray.io.run import Run
+from dualvad_ray.reporting.pages import local_time
+
+Moment = str | datetime | None
+
+
+@dataclass
+class Selection:
+    """A part of a run: the videos and events of some cameras that reach into a period. By default, all."""
+
+    run: Run
+    cameras: list[str]
+    since: datetime | None
+    until: datetime | None
+
+    @classmethod
+    def of(
+        cls, run: Run, cameras: str | Iterable[str] = (), since: Moment = None, until: Moment = None
+    ) -> "Selection":
+        """A time without an offset is in `cameras.timezone`. A date alone stands for its whole day."""
+        wanted, chosen = [cameras] if isinstance(cameras, str) else cameras, []
+        known = run.videos["camera"].drop_null().unique().to_pylist()
+        for name in wanted:
+            if not (found := [camera for camera in known if camera.casefold() == name.strip().casefold()]):
+                has = (
+                    f"it has {some(known, 20)}" if known else "it has none, and cameras.pattern can name them"
+                )
+                raise InputError(f"{run.folder} has no camera {name}: {has}")
+            chosen += found
+        start, end = _moment(run, since, timedelta(0)), _moment(run, until, timedelta(days=1))
+        if start and end and end <= start:
+            raise InputError("the period must end after it starts")
+        if (start or end) and run.videos["start_time"].null_count == len(run.videos):
+            raise InputError(f"no video of {run.folder} has a time of day: cameras.pattern can give them one")
+        return cls(run, chosen, start, end)
+
+    @property
+    def is_everything(self) -> bool:
+        return not (self.cameras or self.since or self.until)
+
+    @cached_property
+    def videos(self) -> pa.Table:
+        videos = self.run.videos
+        if self.is_everything:
+            return videos
+        lengths = pc.multiply(spans_of(videos).fill_null(0), 1000).cast(pa.int64(), safe=False)
+        ends = pc.add(videos["start_time"], lengths.cast(pa.duration("ms")))
+        return videos.append_column("end_time", ends).filter(self._condition()).drop_columns("end_time")
+
+    @cached_property
+    def events(self) -> pa.Table:
+        return self.run.events if self.is_everything else self.run.all_events(self._condition())
+
+    @cached_property
+    def timetable(self) -> Timetable:
+        """All of the run's videos, since a chosen event may reach into files that are not chosen."""
+        return Timetable.of_videos(self.run.videos, self.run.settings.cameras)
+
+    def in_words(self) -> str:
+        moments = (("from", self.since), ("until", self.until))
+        period = [f"{word} {local_time(moment, self.run.settings)}" for word, moment in moments if moment]
+        return " ".join([", ".join(self.cameras) or "all cameras", *period])
+
+    def _condition(self) -> pc.Expression:
+        condition, as_stored = pc.scalar(True), self.run.videos["start_time"].type
+        if self.cameras:
+            condition &= pc.field("camera").isin(self.cameras)
+        if self.since:
+            condition &= pc.field("end_time") > pa.scalar(self.since, as_stored)
+        if self.until:
+            condition &= pc.field("start_time") < pa.scalar(self.until, as_stored)
+        return condition
+
+
+def _moment(run: Run, written: Moment, into_the_day: timedelta) -> datetime | None:
+    if isinstance(written, str):
+        try:
+            if len(text := written.strip()) <= len("2026-01-05"):
+                written = datetime.combine(date.fromisoformat(text), time()) + into_the_day
+            else:
+                written = datetime.fromisoformat(text)
+        except (ValueError, OverflowError):
+            raise InputError(f"write a time like '2026-01-05 22:30' or 2026-01-05, not {text!r}") from None
+    return (
+        written
+        if written is None or written.tzinfo
+        else written.replace(tzinfo=zone_of(run.settings.cameras))
+    )

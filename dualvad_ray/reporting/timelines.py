@@ -1,0 +1,105 @@
+"""The report's timelines: one for each video, or for each hour of a recording that lies in many files."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.errors import counted
+from dualvad_ray.evaluation.matching import Case
+from dualvad_ray.reporting import drawing
+from dualvad_ray.reporting.joined_rows import JoinedRows, Row, recording_around, rows_by_name
+from dualvad_ray.reporting.selection import Selection
+
+TIMELINE_POINTS, POINTS_IN_ALL = 300, 150_000  # Many timelines each get fewer points.
+MOST_FILES = 20_000  # in all timelines together
+HOUR = 3600
+
+
+def choose_timelines(selection: Selection, events: list[Row], most: int) -> list[JoinedRows]:
+    """Return what gets a timeline, highest first: the videos of the events, and then the highest others."""
+    scored = selection.videos.filter(pc.field("status") != "failed")
+    has_event = pc.is_in(scored["video"], pa.array([event["video"] for event in events], pa.string()))
+    order = [("has_event", "descending"), ("score", "descending")]
+    ranked, groups, covered = (
+        scored.append_column("has_event", has_event).sort_by(order),
+        list[list[str]](),
+        set[str](),
+    )
+    for row in (row for batch in ranked.to_batches(most) for row in batch.to_pylist()):
+        if len(groups) == most or len(covered) >= MOST_FILES:
+            break
+        if row["video"] not in covered:
+            groups.append(list(_same_hour(selection, row)))
+            covered.update(groups[-1])
+    rows = rows_by_name(scored, list(covered))
+    chosen = [JoinedRows([rows[name] for name in names if name in rows]) for names in groups]
+    return sorted(chosen, key=lambda joined: -max(row["score"] for row in joined.rows))
+
+
+def draw_timelines(
+    selection: Selection, chosen: list[JoinedRows], events: list[Row], cases: Mapping[str, Case]
+) -> tuple[list[dict[str, Any]], float, float]:
+    """Return each timeline's heading and shapes, and the lowest and highest score of their shared scale."""
+    if not chosen:
+        return [], 0, 0
+    run, number_of = selection.run, {name: at for at, joined in enumerate(chosen) for name in joined.names}
+    low = min(pc.min(steps["score"]).as_py() for _, steps in run.each_video("timeline", ["score"], number_of))
+    high, points = (
+        max(row["score"] for row in chosen[0].rows),
+        min(TIMELINE_POINTS, POINTS_IN_ALL // len(chosen)),
+    )
+    events_of, cards = defaultdict(list), [_heading(joined) for joined in chosen]
+    for event in events:
+        event["anchor"] = number_of.get(event["video"])
+        events_of[event["anchor"]].append(event)
+    segments = dict(run.each_video("segments", ["start_frame", "allocated"], number_of))
+    arrived: dict[int, dict[str, pa.Table]] = defaultdict(dict)
+    for name, steps in run.each_video("timeline", ["frame", "time", "score", "probed"], number_of):
+        number = number_of[name]
+        joined, arrived[number][name] = chosen[number], steps
+        if len(arrived[number]) == len(joined.rows):
+            marks = drawing.Marks(
+                events=[
+                    tuple(joined.footage_before(e["video"], e[side]) for side in ("start", "end"))
+                    for e in events_of[number]
+                ],
+                truth=[
+                    (joined.first_frame(name) + start, joined.first_frame(name) + end)
+                    for name in joined.names
+                    for start, end in (cases[name].spans if name in cases else ())
+                ],
+                gaps=[
+                    joined.footage_before(r["video"], g["start"])
+                    for r in joined.rows
+                    for g in r["gaps"] or ()
+                ],
+            )
+            whole = joined.table(arrived.pop(number))
+            cards[number]["plot"] = drawing.timeline_shapes(
+                joined.frames, joined.duration, whole, joined.table(segments), marks, (low, high), points
+            )
+    return cards, low, high
+
+
+def _same_hour(selection: Selection, row: Row) -> Iterator[str]:
+    """Yield the names of the files of a video's recording that start in the same hour as it."""
+    start = row["start_time"].timestamp() if row["start_time"] else 0
+    for file in recording_around(selection, row, -(start % HOUR), HOUR - start % HOUR):
+        if file.name == row["video"] or file.start // HOUR == start // HOUR:
+            yield file.name
+
+
+def _heading(joined: JoinedRows) -> dict[str, Any]:
+    first, more = joined.rows[0], len(joined.rows) - 1
+    gaps = [gap["end"] - gap["start"] for row in joined.rows for gap in row["gaps"] or ()]
+    return first | {
+        "title": first["video"] + (f" and {counted(more, 'more file')}" if more else ""),
+        "duration": joined.duration,
+        "score": max(row["score"] for row in joined.rows),
+        "error": next((row["error"] for row in joined.rows if row["error"]), None),
+        "gaps": len(gaps),
+        "gap_seconds": sum(gaps),
+    }

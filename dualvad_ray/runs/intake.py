@@ -1,0 +1,71 @@
+"""What a job does once its videos are indexed: add their other streams, join files, and say what it saw."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from dualvad_ray.config import Settings
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.names import stream_name
+from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.recordings import TimedFile, timed_file
+from dualvad_ray.io.storage import for_each
+from dualvad_ray.pipeline.notes import FootageNotes
+from dualvad_ray.pipeline.stage import VideoWork
+from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.runs.joining import Joiner
+from dualvad_ray.runs.keys import other_stream
+
+
+class Intake:
+    """Takes in a job's waiting videos. It changes the catalog in memory, so a dry run can use it too."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        settings: Settings,
+        work: Callable[[CatalogEntry], VideoWork],
+        index: Callable[[Sequence[CatalogEntry]], None],
+    ) -> None:
+        self.catalog, self.settings, self.work, self.index = catalog, settings, work, index
+        self.vanished_streams: list[CatalogEntry] = []  # of files that were replaced by ones with fewer
+
+    def admit(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
+        """Index the videos, and return their entries as they then are, with those of their other streams."""
+        notes, indexed = FootageNotes(self.settings, every_stream), dict[str, TimedFile | None]()
+        names, self.vanished_streams = list[str](), []
+        while videos:
+            self.index(videos)
+            names += [video.first_name for video in videos]
+            streams = []
+            indexes = for_each(self._index_of, videos, parallel=bool(self.catalog.folder.scheme))
+            for video, index in zip(videos, indexes, strict=True):
+                if index is not None:
+                    notes.add(video.name, video.uri, index)
+                    indexed[video.first_name] = timed_file(video, index, self.settings.cameras)
+                    streams += self._new_streams(video, index) if every_stream and not video.stream else []
+            videos = streams
+        notes.log()
+        if self.settings.cameras.join:
+            Joiner(self.catalog, self.settings, self.work).join(indexed)
+        vanished = {video.first_name for video in self.vanished_streams}
+        return [self.catalog.waiting[name] for name in names if name not in vanished]
+
+    def _index_of(self, video: CatalogEntry) -> VideoIndex | None:
+        work = self.work(video)
+        try:
+            return None if failure_of(work) or not work.parts.has(INDEX) else work.index
+        except DamagedFileError as error:
+            work.parts.discard_damaged(error.name, video.name)
+            return None
+
+    def _new_streams(self, video: CatalogEntry, index: VideoIndex) -> list[CatalogEntry]:
+        """Make the file's other streams wait, unless the run knows them."""
+        known = (self.catalog.entry(stream_name(video.first_name, n)) for n in itertools.count(index.streams))
+        self.vanished_streams += filter(None, itertools.takewhile(bool, known))
+        streams = (other_stream(video, number, self.settings) for number in range(1, index.streams))
+        new = [stream for stream in streams if not self.catalog.entry(stream.first_name)]
+        self.catalog.waiting |= {stream.first_name: stream for stream in new}
+        return new

@@ -1,0 +1,145 @@
+"""What came of videos: their rows from the stored work, with those of the neighbours that they change."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dualvad_ray.core.events import PEAK_REACH_SECONDS
+from dualvad_ray.core.timing import NOMINAL_FPS
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
+from dualvad_ray.io.recordings import TimedFile, camera_and_start
+from dualvad_ray.pipeline.joined_work import scored_as
+from dualvad_ray.pipeline.recording import with_events
+from dualvad_ray.pipeline.results import Result, StoredScores
+from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.runs.joining import JOINED_SECONDS
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.publisher import Outcome
+
+
+class _Finished(NamedTuple):
+    """The work of a video, or of joined files, that has been through the whole pipeline."""
+
+    scores: StoredScores
+    first_frames: np.ndarray  # by place
+    parts: set[str]
+
+
+class Outcomes:
+    """Reads the outcomes of those of some videos that are done or have failed."""
+
+    def __init__(self, run: OpenRun) -> None:
+        self.run, self.settings = run, run.settings
+        # A change at one moment can move a peak that is within reach of it, whose bounds lie as far again.
+        self.reach = 2 * PEAK_REACH_SECONDS + 5 * self.settings.timeline.sigma / NOMINAL_FPS
+        self._finished = lru_cache(4)(self._read_work)
+        self._videos: dict[str, CatalogEntry] = {}
+
+    def of(self, videos: Sequence[CatalogEntry]) -> Iterator[list[Outcome]]:
+        """Yield the outcomes in groups. Those of one group follow each other in a recording."""
+        timed = []
+        for video, found in zip(videos, self.run.each(self._look_at, videos), strict=True):
+            if isinstance(found, TimedFile):
+                timed.append(found)
+                self._videos[found.name] = video
+            elif found:
+                yield [Outcome(video, found)]
+        if timed:
+            self._videos = self.run.catalog.published | self._videos
+            yield from self._of_recordings(timed)
+
+    def _look_at(self, video: CatalogEntry) -> str | Result | TimedFile | None:
+        """Return why a video failed, or its result, or its time if its neighbours have a say in that."""
+        if failure := failure_of(self.run.work(video)):
+            return failure
+        if (result := self._result(video)) is None:
+            return None
+        if self.settings.cameras.join and result.camera and result.unix_start:
+            return TimedFile(video.first_name, video.uri, result.camera, result.unix_start, result.span)
+        return with_events([result])[0]
+
+    def _of_recordings(self, changed: list[TimedFile]) -> Iterator[list[Outcome]]:
+        """Go through the changed files an hour at a time, and give each file that they reach once."""
+        self.timetable = self.run.catalog.timetable(self.settings, changed)
+        left, given = {file.name for file in changed}, set[str]()
+        for file in sorted(changed, key=lambda file: (file.camera, file.start)):
+            if file.name in left:
+                hour = self.timetable.recording_of(file, file.start, file.start + JOINED_SECONDS)
+                end = max(other.end for other in hour if other.name in left)
+                settled, results = self._around(file, end)
+                left -= settled
+                group = [Outcome(self._videos[name], results[name]) for name in results if name not in given]
+                given.update(results)
+                if group:
+                    yield group
+
+    def _around(self, file: TimedFile, end: float) -> tuple[set[str], dict[str, Result]]:
+        """Return the results of all files that a change from this one until `end` can reach, in order.
+
+        The set names the files of which that holds too, so that they need no turn of their own.
+        """
+        threshold, widened = self.settings.events.threshold, 0.0
+        while True:
+            reach = self.reach + widened
+            reached = self.timetable.recording_of(file, file.start - reach, end + reach)
+            around = self.timetable.recording_of(file, reached[0].start - reach, reached[-1].end + reach)
+            if not (unsmoothed := self._readable_around(file, around)):
+                return set(), {}
+            complete = dict(zip(unsmoothed, with_events(list(unsmoothed.values())), strict=True))
+            names, results = list(complete), {f.name: complete[f.name] for f in reached if f.name in complete}
+            # An alarm has no longest length, so the files that it reaches are followed to its ends.
+            edges = [(list(results)[side], side) for side in (0, -1)]
+            if threshold is None or not any(
+                name != names[side] and results[name].timeline["score"][side].as_py() >= threshold
+                for name, side in edges
+            ):
+                inside = (f for f in reached if f.start >= file.start - widened and f.end <= end + widened)
+                return {other.name for other in inside if other.name in results}, results
+            widened += reach
+
+    def _readable_around(self, file: TimedFile, recording: Sequence[TimedFile]) -> dict[str, Result]:
+        """Return the unsmoothed results of a file and its neighbours, as far as their work can be read."""
+        results: dict[str, Result] = {}
+        for other in recording:
+            if result := self._result(self._videos[other.name]):
+                results[other.name] = result
+            elif file.name in results:
+                break
+            else:
+                results.clear()
+        return results if file.name in results else {}
+
+    def _result(self, video: CatalogEntry) -> Result | None:
+        """Return a video's unsmoothed result, or None if it is not done."""
+        work, whole = self.run.work(video), scored_as(video, self.settings)
+        finished = self._read_work(video) if whole is video else self._finished(whole._replace(name=""))
+        if finished is None or LOST_MEMBER.of(video.place).name in finished.parts:
+            return None
+        try:
+            index = finished.scores.index if whole is video else work.index
+        except DamagedFileError as error:
+            work.parts.discard_damaged(error.name, video.name)
+            return None
+        origin = camera_and_start(video.uri, video.stream, index, self.settings.cameras)
+        if whole is video:
+            return finished.scores.result(video.name, video.key, index, origin)
+        note, first = DAMAGED_MEMBER.of(video.place), int(finished.first_frames[video.place])
+        damage = self.run.work(whole).parts.read(note) if note.name in finished.parts else ""
+        return finished.scores.result(video.name, video.key, index, origin, first, damage)
+
+    def _read_work(self, whole: CatalogEntry) -> _Finished | None:
+        work = self.run.work(whole._replace(name=whole.name or "joined files"))
+        try:
+            if self.run.pipeline.next_step(work):
+                return None
+            scores = StoredScores(self.run.pipeline, work)
+            if whole.uri:
+                return _Finished(scores, np.zeros(1), set())
+            return _Finished(scores, first_frames(work.parts.read(MEMBERS)), work.parts.names())
+        except DamagedFileError as error:
+            work.parts.discard_damaged(error.name, work.name)
+            return None
