@@ -22,12 +22,14 @@ ANNEX_B = ["-bsf:v", "h264_mp4toannexb"]
 
 
 def write(minute, form, minutes):
-    """Repeat one minute of video without encoding it again."""
-    file, restarts = minute.with_name(f"long.{form}"), form == "ts"
-    loops = ["-stream_loop", str(0 if restarts else minutes - 1)]
+    """Repeat one minute of video without encoding it again. The MP4 file must be written first."""
+    file, mp4 = minute.with_name(f"long.{form}"), minute.with_name("long.mp4")
+    source = {"mp4": ["-stream_loop", str(minutes - 1), "-i", minute], "ts": ["-i", minute]}.get(
+        form, ["-i", mp4]
+    )
     options = ["-c", "copy", *(ANNEX_B if form != "mp4" else [])]
-    subprocess.run(["ffmpeg", "-v", "error", "-y", *loops, "-i", minute, *options, file], check=True)
-    if restarts:
+    subprocess.run(["ffmpeg", "-v", "error", "-y", *source, *options, file], check=True)
+    if form == "ts":
         file.write_bytes(file.read_bytes() * minutes)
     return file
 

@@ -79,9 +79,22 @@ def draw_timelines(
             )
             whole = joined.table(arrived.pop(number))
             cards[number]["plot"] = drawing.timeline_shapes(
-                joined.frames, joined.duration, whole, joined.table(segments), marks, (low, high), points
+                joined.frames,
+                joined.duration,
+                whole,
+                _whole_segments(joined, segments),
+                marks,
+                (low, high),
+                points,
             )
     return cards, low, high
+
+
+def _whole_segments(joined: JoinedRows, by_video: Mapping[str, pa.Table]) -> pa.Table | None:
+    """Leave out the rows in which a segment only goes on after a cut between files."""
+    cuts = pa.array([joined.first_frame(name) for name in joined.names[1:]], pa.int64())
+    goes_on = pc.field("start_frame").isin(cuts) & (pc.field("allocated") == 0)
+    return None if (segments := joined.table(by_video)) is None else segments.filter(~goes_on)
 
 
 def _same_hour(selection: Selection, row: Row) -> Iterator[str]:

@@ -51,13 +51,14 @@ def test_the_job_scores_as_one_process_does_wherever_units_are_cut(footage, tmp_
 
 
 def test_fast_on_all_pools_gives_the_plain_loops_tables(archive, tmp_path, configure):
-    archive.add("long.mp4", "11188811122299911111")
+    for second, levels in (("00", "11188"), ("10", "81112"), ("20", "2299911111")):  # They are joined.
+        archive.add(f"gate_20260105_1430{second}.mp4", levels)
     archive.add("short.mp4", "5")
     plain = Archive(tmp_path / "plain", configure)
     chosen = {"allocation__clips_per_minute": 25, "pools__probe__min_size": 2, "pools__probe__max_size": 2}
-    run = on_ray(StandIn, archive, "fast", pools__probe__cpus=0.1, **chosen)
-    assert tables(run) == tables(plain.score("fast", sources=archive.videos, **chosen))
-    assert run.info["last_job"]["clips"] == len(run.clips) > len(run.segments) > 5
+    run = on_ray(StandIn, archive, "fast", "recorder", pools__probe__cpus=0.1, **chosen)
+    assert tables(run) == tables(plain.score("fast", "recorder", sources=archive.videos, **chosen))
+    assert run.info["last_job"]["clips"] == len(run.clips) > 8
 
 
 class Troubled(StandIn):
