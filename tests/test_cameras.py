@@ -57,6 +57,15 @@ def read(path, **settings):
         ("gate/20260105T143020Z.ts", "gate", 20),
         ("gate 15.01.2026 14.30.00.avi", "gate", 10 * 86400),
         ("gate_01-15-2026_143000.avi", "gate", 10 * 86400),
+        ("gate/2026-01-05 02.30.00 PM.mp4", "gate", 0),
+        ("gate/2026-01-05_14-30-00_to_2026-01-05_14-30-10.mp4", "gate", 0),
+        ("gate/20260105_143000_motion.mp4", "gate", 0),
+        ("20260105_143000_cam 2.mp4", "cam 2", 0),
+        ("gate_20260105_143000_R.mp4", "gate", 0),
+        ("gate_2026-01-05_14-30.mp4", "gate", 0),
+        ("2026-01-05/1/143000.mp4", "1", 0),
+        ("gate/2026/01/05/14/30/00.mp4", "gate", 0),
+        ("gate/2026-01-05/14/30.00.mp4", "gate", 0),
         ("Abuse/Abuse001_x264.mp4", None, None),
         ("A.Film.2001__#01-12-25_01-13-00_label_A.mp4", None, None),
         ("v=12345678901234__#1_label_B2-0-0.mp4", None, None),
@@ -165,4 +174,4 @@ def test_only_files_of_one_camera_at_one_site_that_follow_each_other_are_a_recor
         file("c", 20),
     ]
     found = [[file.name for file in recording] for recording in recordings(files, CameraSettings())]
-    assert found == [["a0", "a11", "a20"], ["a40"], ["b10"], ["c0"], ["c10"], ["c20"]]
+    assert found == [["a0", "a11", "a20"], ["a40"], ["b10"], ["c0"], ["c10", "c20"]]

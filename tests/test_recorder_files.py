@@ -166,6 +166,7 @@ def test_folders_of_numbered_frames_are_videos_and_other_pictures_are_not(record
     pictures(root / "testing/frames/01_0014", frames)
     pictures(root / "Test001", [f"{number:03}.tif" for number in range(1, 13)])
     pictures(root / "Test001_gt", [f"{number:03}.bmp" for number in range(1, 13)])
+    pictures(root / "stills", [f"gate_20260105_1430{second:02}.jpg" for second in range(0, 60, 5)])
     pictures(root / "few", frames[:3])
     pictures(
         root / "snapshots", [f"gate_20260105_14{minute:02}{minute * 7 % 60:02}.jpg" for minute in range(20)]

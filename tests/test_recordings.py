@@ -10,6 +10,7 @@ from recorder_files import START, Recorder, moments, name_at
 from support import flags, names, write
 
 from dualvad_ray import Run, drop_videos, evaluate, write_report
+from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
@@ -171,6 +172,32 @@ def test_a_pattern_that_is_given_later_joins_the_events_and_probes_nothing(recor
     )
     run = recorder.score(**ALARMS, cameras__pattern="{camera}_%d-%m-%Y_%H%M%S")
     assert (len(moments(run)), recorder.clips) == (1, 0)
+
+
+def test_files_that_are_all_renamed_take_their_new_camera(recorder):
+    files = recorder.record(0, 60)
+    before = moments(recorder.score(**ALARMS))
+    for file in files:
+        file.rename(file.with_name(file.name.replace("gate", "yard")))
+    run = recorder.score(**ALARMS)
+    assert (moments(run), set(run.videos["camera"].to_pylist()), recorder.clips) == (before, {"yard"}, 0)
+    assert (run.events["camera"].to_pylist(), run.info["finished"]) == (["yard"], True)
+
+
+def test_an_event_ends_by_the_clock_of_its_last_file_and_an_export_among_them_parts_nothing(recorder):
+    for start in range(0, 72, 12):
+        recorder.record(start, start + 10)
+    recorder.record(29, 44, 15)
+    run = recorder.score(events__threshold=0.4, timeline__sigma=0, clips__frames=1)
+    ends = {event["video"]: f"{event['end_time']:%M:%S}" for event in run.events.to_pylist()}
+    assert ends == {name_at(24): "30:46", name_at(29): "30:44"}
+
+
+def test_a_pattern_that_would_take_a_camera_from_under_its_mask_is_refused(recorder):
+    recorder.record(0, 10)
+    recorder.score(cameras__masks={"gate": "0,0,1,0.5"})
+    with pytest.raises(SettingsError, match="no longer fits its videos"):
+        recorder.score(cameras__masks={"gate": "0,0,1,0.5"}, cameras__pattern="{camera}/*_%Y%m%d_%H%M%S")
 
 
 def test_calibrate_and_evaluate_see_one_recording(tmp_path, configure):

@@ -16,11 +16,12 @@ _DATE = _YEAR + r"[-_./]?(?P<m>[01]\d)[-_./]?(?P<d>[0-3]\d)"
 _TIME = (
     r"(?P<H>[0-2]\d)(?P<apart>[-_.:h])?(?P<M>[0-5]\d)[-_.:m]?(?P<S>[0-5]\d)(?:\.?(?P<f>\d{3})\d{0,3})?(?!\d)"
 )
+_TIME += r"(?:[ _-]?(?P<p>[ap]m)(?![a-z]))?"
 # After a time that is only digits, "-0100" is more likely a counter than an offset from UTC.
 _OFFSET = r"(?P<z>Z(?![a-z])|(?(apart)[+-]|\+)(?:0\d|1[0-4])[:._]?(?:00|30|45)(?![\d.]))?"
 _UNSURE_DATE = r"(?<![\d#])(?P<a>[0-3]?\d(?=[-_.])|[0-3]\d)[-_.]?(?P<b>[0-3]?\d(?=[-_.])|[0-3]\d)[-_.]?"
 _THEN, _BEFORE, _AFTER = r"(?:[T_ ,.-]{0,3})", r"(?P<before>[^/]*?)", r"(?P<after>[^/]*)"
-_FOLDERS_THEN_TIME = rf"/(?:(?P<camera>[^/]*[^/\d][^/]*)/)?(?:\d\d/)?{_BEFORE}(?<![\d.]){_TIME}{_OFFSET}[^/]*"
+_FOLDERS_THEN_TIME = rf"/(?:(?!\d\d/)(?P<camera>[^/]+)/)?(?:\d\d/)?{_BEFORE}(?<![\d.]){_TIME}{_OFFSET}[^/]*"
 
 LAYOUTS = {
     "Frigate": _DATE + r"/(?P<H>\d\d)/(?P<camera>[^/]+)/(?P<M>\d\d)\.(?P<S>\d\d)(?P<utc>)",
@@ -32,10 +33,16 @@ LAYOUTS = {
     "UniFi's export": _BEFORE + r"(?<!\d)(?P<m>\d\d?)-(?P<d>\d\d?)-(?P<Y>20\d\d), "
     r"(?P<I>\d\d?)\.(?P<M>\d\d)\.(?P<S>\d\d) ?(?P<p>[ap]m)(?: GMT(?P<z>[+-]\d\d?(?:[:.]\d\d)?))?[^/]*",
     "Nextbase": r"(?P<y>\d\d)(?P<m>\d\d)(?P<d>\d\d)_" + _TIME + r"_\d{3}_(?P<lens>[FRB])[HL]",
-    "BlackVue, Viofo, 70mai and Thinkware": rf"[a-z_]*{_DATE}[-_]{_TIME}[-_]\d*[NEPM]?(?P<lens>[FRBI])[SL]?",
+    "BlackVue, Viofo, 70mai and Thinkware": rf"(?:REC_|NO|EV|PA)?{_DATE}[-_]{_TIME}"
+    r"[-_]\d*[NEPM]?(?P<lens>[FRBI])[SL]?",
     # Hikvision, Reolink, Dahua's and Tesla's exports, and most others
     "a date and a time in the name": _BEFORE + _DATE + _THEN + _TIME + _OFFSET + _AFTER,
     "a date in the folders": _DATE + _FOLDERS_THEN_TIME,
+    "the hour in the folders": _DATE + r"/(?P<H>[0-2]\d)/(?P<M>[0-5]\d)[-_./](?P<S>[0-5]\d)",
+    "no seconds": _BEFORE
+    + _DATE
+    + r"[T_ -](?P<H>[0-2]\d)[-_.:h]?(?P<M>[0-5]\d)(?![-_.:]?\d|.?[ap]m)"
+    + _AFTER,
     "the year last, in the name": _BEFORE
     + _UNSURE_DATE
     + r"(?P<Y>20\d\d)"
@@ -47,10 +54,13 @@ LAYOUTS = {
     "a year of two digits": _BEFORE + _UNSURE_DATE + r"(?P<short>\d\d)[T_ -]" + _TIME + _AFTER,
 }
 _COMPILED = [re.compile(rf"(?:^|(?<=/))(?:{layout})$", re.IGNORECASE) for layout in LAYOUTS.values()]
-_HAS_A_CHANCE = re.compile(r"\d\d[-_.:hm]?\d\d[^/]*$|-video")
+_HAS_A_CHANCE = re.compile(r"\d\d[-_./:hm]?\d\d[^/]*$|-video")
 
 LENSES = {"F": "front", "R": "rear", "B": "rear", "I": "interior"}
-_NO_CAMERA = re.compile(r"(?i)(rec([ms]\w\w)?(_dst)?|record(ing)?s?|vid(eo)?|mov|no|ev|pa|mp4record)")
+_NO_CAMERA = re.compile(
+    r"(?i)rec([ms]\w\w)?(_dst)?|record(ing)?s?|vid(eo)?|mov|no|ev|pa|mp4record"
+    r"|alarm|motion|event|clip|export|manual|normal|main|sub"
+)
 _STREAM_KIND = re.compile(r"(?i)_(main|0_rotating)$")
 _DATE_FOLDERS = re.compile(r"/(19|20)\d\d([-_. /T]?\d\d){0,5}(?=/|$)")
 _CODES = {
@@ -117,7 +127,7 @@ def _camera(fields: Mapping[str, str], site: str) -> str | None:
     if "camera" in fields:
         return "_".join(fields[name] for name in ("camera", "channel") if name in fields)
     before, after = (fields.get(side, "").strip(" _.,-") for side in ("before", "after"))
-    after = after if re.fullmatch(r"[^\W\d][\w -]*", after) else ""
+    after = after if re.fullmatch(r"[^\W\d][^\W\d_]*([ _-][^\W\d_]+)*[ _-]?\d{0,2}", after) else ""
     names = (_STREAM_KIND.sub("", before), after, *reversed(site.split("/")))
     return next((name for name in names if name and not _NO_CAMERA.fullmatch(name)), None)
 
@@ -130,7 +140,9 @@ def _start(fields: Mapping[str, str], zone: tzinfo) -> tuple[float | None, str]:
         return None, ""
     if "z" in fields or "utc" in fields:
         zone = _offset(fields.get("z", "Z"))
-    hour = int(fields["H"]) if "H" in fields else int(fields["I"]) % 12 + 12 * (fields["p"].lower() == "pm")
+    hour = int(fields.get("H") or fields["I"])
+    if "p" in fields:
+        hour = hour % 12 + 12 * (fields["p"].lower() == "pm")
     clock = hour, int(fields["M"]), int(fields.get("S", 0)), int(fields.get("f", "").ljust(6, "0"))
     readings = set()
     for date in _dates(fields):

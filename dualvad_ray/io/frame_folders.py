@@ -20,9 +20,10 @@ from dualvad_ray.io.storage import Location
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 IMAGE_FORMATS = ("BMP", "JPEG", "PNG", "TIFF", "WEBP")
-# Snapshots are few, or are named by uneven times. Frames count up evenly, though some may be missing.
+# Snapshots are few, or are named by their times. Frames count up evenly, though some may be missing.
 LEAST_FRAMES, LARGEST_STEP, EVEN_SHARE = 10, 30, 0.8
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*)", re.DOTALL)
+_TIME_OF_DAY = re.compile(r"(20\d\d(\D?\d\d){5}|(?<!\d)1\d{9})\D*$")
 
 
 def frames_among(names: Iterable[str]) -> list[str]:
@@ -30,7 +31,7 @@ def frames_among(names: Iterable[str]) -> list[str]:
     series: dict[tuple[str, str], list[tuple[int, str]]] = defaultdict(list)
     for name in names:
         is_image = name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith(".")
-        if is_image and (found := _NUMBERED.fullmatch(name)):
+        if is_image and not _TIME_OF_DAY.search(name) and (found := _NUMBERED.fullmatch(name)):
             series[found[1], found[3].lower()].append((int(found[2]), name))
     frames = sorted(max(series.values(), key=lambda files: len(files), default=[]))
     if len(frames) < LEAST_FRAMES:

@@ -1,7 +1,7 @@
 """Recordings: the files of one camera that follow each other without a break."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -40,7 +40,8 @@ def camera_and_start(
 ) -> tuple[str | None, float | None]:
     """The path's time goes before the container's, which is often that of an export."""
     origin = origin_of(uri, settings, stream)
-    return origin.camera, origin.start or (index.created if index else None) or None
+    created = index.created if index and not origin.doubt else None
+    return origin.camera, origin.start or created or None
 
 
 def timed_file(video: CatalogEntry, index: VideoIndex, settings: CameraSettings) -> TimedFile | None:
@@ -52,21 +53,30 @@ def timed_file(video: CatalogEntry, index: VideoIndex, settings: CameraSettings)
 def recordings(files: Iterable[TimedFile], settings: CameraSettings) -> Iterator[list[TimedFile]]:
     """Group files into recordings, each in order of time.
 
-    Files that claim the same time cannot be one camera's, so each of those stays by itself.
+    Files that start at the same moment cannot be one camera's, so each of those stays by itself.
     """
     series = defaultdict(list)
     for file in files:
         kind = posixpath.splitext(file.uri)[1].lower()
         series[file.camera, origin_of(file.uri, settings).site, kind].append(file)
     for same_camera in series.values():
-        same_camera.sort(key=lambda file: (file.start, file.name))
-        starts, ends = np.array([(file.start, file.end) for file in same_camera]).T
-        breaks = starts[1:] - ends[:-1]
-        clashes = (breaks < -SLACK_SECONDS) | (np.diff(starts) == 0)
-        alone = np.append(clashes, False) | np.append(False, clashes)
-        bounds = np.flatnonzero((breaks > SLACK_SECONDS) | alone[:-1] | alone[1:]) + 1
-        for first, stop in zip([0, *bounds], [*bounds, len(same_camera)], strict=True):
-            yield same_camera[first:stop]
+        found, growing, starts = (
+            list[list[TimedFile]](),
+            list[list[TimedFile]](),
+            Counter(f.start for f in same_camera),
+        )
+        for file in sorted(same_camera, key=lambda file: (file.start, file.name)):
+            # More than one recording is growing only where another file, such as an export, overlaps it.
+            growing = [each for each in growing if each[-1].end >= file.start - SLACK_SECONDS]
+            ending = [each for each in growing if each[-1].end <= file.start + SLACK_SECONDS]
+            if ending and starts[file.start] == 1:
+                min(ending, key=lambda each: (round(abs(each[-1].end - file.start)), -each[-1].start)).append(
+                    file
+                )
+            else:
+                found.append([file])
+                growing += found[-1:] if starts[file.start] == 1 else []
+        yield from found
 
 
 def spans_of(videos: pa.Table) -> pa.ChunkedArray:

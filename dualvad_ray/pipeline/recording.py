@@ -8,6 +8,7 @@ import numpy as np
 
 from dualvad_ray.core import events, timeline
 from dualvad_ray.core.timing import unbroken
+from dualvad_ray.io.tables import time_of_day
 from dualvad_ray.pipeline.results import Result
 
 
@@ -46,7 +47,7 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
         settled = len(line) - timeline.smoothing_reach(sigma, stride)
         for event in events.peaks(line, times[part]) if threshold is None else events.alarms(line, threshold):
-            file = file_of[part][event.start]
+            file, last = file_of[part][[event.start, event.end - 1]]
             found[file].append(
                 {
                     "start": bounds[event.start] - offsets[file],
@@ -55,6 +56,9 @@ def with_events(files: Sequence[Result]) -> list[Result]:
                     "peak_score": line[event.peak],
                     "peak_frame": frames[part][event.peak] - first_frames[file],
                     "kind": "peak" if threshold is None else "alarm",
+                    # Files never meet exactly, so each end goes by the clock of its own file.
+                    "start_time": time_of_day(files[file].unix_start, bounds[event.start] - offsets[file]),
+                    "end_time": time_of_day(files[last].unix_start, bounds[event.end] - offsets[last]),
                     "open": is_last and event.rests_on >= settled,
                 }
             )

@@ -44,7 +44,7 @@ class Result:
     key: str  # stands for the file's content in the ids of its events
     frames_encoded: int
     model_seconds: float
-    found: tuple[Event, ...] = ()  # the events that start in it, without their names, ids and times of day
+    found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
 
     @property
     def score(self) -> float:
@@ -75,7 +75,6 @@ class Result:
                 "id": event_id(name_in_ids, self.key, event["start"]),
                 "camera": self.camera,
             }
-            | {f"{side}_time": time_of_day(self.unix_start, event[side]) for side in ("start", "end")}
             for event in self.found
         ]
 

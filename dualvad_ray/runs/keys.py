@@ -49,12 +49,22 @@ def read_differently(catalog: Catalog, settings: Settings) -> list[CatalogEntry]
     before = catalog.stored.settings
     if (before.video.fps, before.cameras) == (settings.video.fps, settings.cameras):
         return []
-    if left_out := _keys_in_use(before).keys() - _keys_in_use(settings).keys():
-        in_use = [key for key in left_out if _fits_any(_keys_in_use(before)[key], catalog, before)]
-        if in_use and len(catalog.published) > len(catalog.failed()):
+    for name in ("pattern", "timezone"):
+        if getattr(before.cameras, name) and not getattr(settings.cameras, name):
+            log.warning(
+                "%s was made with cameras.%s. Without it, its times may change.", catalog.folder, name
+            )
+    for setting, key in _keys_in_use(before).items():
+        is_null = key in settings.cameras.masks and not settings.cameras.masks[key]
+        still_applies = setting in _keys_in_use(settings) and (is_null or _fits_any(key, catalog, settings))
+        if (
+            not still_applies
+            and _fits_any(key, catalog, before)
+            and len(catalog.published) > len(catalog.failed())
+        ):
             raise SettingsError(
-                f"{catalog.folder} was made with {min(in_use)}, which is now left out. Give it again, or set "
-                "that key to null to score its videos without it."
+                f"{catalog.folder} was made with {setting}, which is now left out or no longer fits its "
+                "videos. Restore that, or set the key to null to score them without it."
             )
     changed = []
     for video in catalog.current().values():

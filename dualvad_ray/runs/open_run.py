@@ -97,8 +97,9 @@ class OpenRun:
         self.remove(registration.overwritten)
         for entry in registration.changed:
             published = catalog.published.get(entry.first_name)
-            waiting = catalog.waiting.pop(entry.first_name, None)
-            self.release([waiting] if waiting else [])
+            waiting = catalog.waiting.get(entry.first_name)
+            if waiting and waiting != published:  # Otherwise it only waits to be published anew.
+                self.release([catalog.waiting.pop(entry.first_name)])
             if published and published.key == entry.key:
                 relabelled[entry.first_name] = entry._replace(joined=published.joined, place=published.place)
                 continue
@@ -113,6 +114,8 @@ class OpenRun:
             video for name, video in relabelled.items() if origin(video) != origin(catalog.published[name])
         ]
         self.renew_neighbours([video.first_name for video in retimed])
+        renewed = [name for name in relabelled if catalog.waiting.get(name) == catalog.published[name]]
+        catalog.waiting |= {name: relabelled[name] for name in renewed}
         self.publisher.revise(relabelled)
         self.publisher.renew(video.first_name for video in retimed)
 
