@@ -51,10 +51,12 @@ def read_as_a_job_does(file):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hours", type=float, nargs="+", default=[1, 10])
+    parser.add_argument("--forms", nargs="+", default=["avi", "264", "ts"], help="to compare with MP4")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         minute = shots(Path(folder, "minute.mp4"), MINUTE, FPS, size=(160, 120))
-        for hours in parser.parse_args().hours:
-            for form in ("mp4", "avi", "264", "ts"):
+        for hours in options.hours:
+            for form in ("mp4", *options.forms):
                 file, start = write(minute, form, round(hours * 60)), time.process_time()
                 checksum, seconds = read_as_a_job_does(file), time.process_time() - start
                 if form == "mp4":

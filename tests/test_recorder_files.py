@@ -225,8 +225,9 @@ def test_the_containers_time_stands_in_where_the_path_has_none(recorder, clean, 
 
 
 @pytest.mark.parametrize("form", ["h264.avi", "mpeg4.avi", "raw.264", "restarted.ts"])
-def test_a_late_frame_of_a_file_without_timestamps_is_right_and_near(tmp_path, program, form):
-    noise = np.random.default_rng(0).integers(0, 256, (300, 16, 16, 3), np.uint8)
+def test_a_late_frame_of_a_file_without_timestamps_is_right_and_near(tmp_path, program, form, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.io.container.HEAD_BYTES", 1)  # One buffer is read even so.
+    noise = np.random.default_rng(0).integers(0, 256, (300, 96, 96, 3), np.uint8)
     source, file = write_video(tmp_path / "source.mp4", noise, 15, g="15", bf="2"), tmp_path / form
     ffmpeg(
         program,

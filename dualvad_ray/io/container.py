@@ -3,6 +3,7 @@
 import contextlib
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,17 @@ from dualvad_ray.io.footage import Beat, Source
 # Containers and streams only. Playlists and concat scripts would make FFmpeg open other files.
 FORMATS = "asf,avi,dhav,flv,h264,hevc,ivf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,ogg,rm"
 BLANK_BYTES = 1 << 16  # A file that starts with this many bytes of 0 or 255 has never been written.
+HEAD_BYTES = 1 << 23  # FFmpeg looks at up to 5 MB to learn what a stream holds.
+
+
+class _Head:
+    """A file that seems to end at `limit` when it is read."""
+
+    def __init__(self, file: Any, limit: float) -> None:
+        self.file, self.limit, self.seek, self.tell = file, limit, file.seek, file.tell
+
+    def read(self, size: int) -> bytes:
+        return self.file.read(size) if self.file.tell() < self.limit else b""
 
 
 @dataclass(frozen=True)
@@ -28,17 +40,22 @@ class Container:
     beat: Beat
 
     @contextlib.contextmanager
-    def open(self) -> Iterator[Any]:
-        """Give the stream, at its start."""
+    def open(self, from_its_head: bool = False) -> Iterator[Any]:
+        """Give the stream, at its start.
+
+        `from_its_head` keeps FFmpeg from loading the index at an AVI file's end, which grows with its length.
+        """
         with contextlib.ExitStack() as stack:
             try:
                 file = io.BytesIO(self.source) if isinstance(self.source, bytes) else self.source.open()
                 stack.enter_context(file)
                 _refuse_if_unwritten(file)
                 options = {"format_whitelist": FORMATS, "protocol_whitelist": "none"}
+                view = _Head(file, HEAD_BYTES if from_its_head else math.inf)
                 container = av.open(
-                    file, "r", container_options=options, buffer_size=1 << 19, metadata_errors="replace"
+                    view, "r", container_options=options, buffer_size=1 << 19, metadata_errors="replace"
                 )
+                view.limit = math.inf
                 stack.enter_context(container)
             except av.FFmpegError as error:
                 raise VideoError("not a video in a supported format, or cut off before its index") from error

@@ -82,7 +82,7 @@ class Video(Footage):
         """Yield numbered frames to the end of the file, starting at or before `target`."""
         near = self.index.keyframe_before(target)
         for start in dict.fromkeys([near, self.index.keyframe_before(near - 1), 0]):
-            with self.container.open() as stream:
+            with self.container.open(from_its_head=start > 0 and not self.index.seekable) as stream:
                 decoded = self.container.decode(stream, self._packets_from(stream, start))
                 if start:  # Frames shown before the key frame lack their references.
                     decoded = itertools.dropwhile(lambda frame: not frame.key_frame, decoded)
