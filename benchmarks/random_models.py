@@ -163,13 +163,21 @@ def video_llama_3() -> tuple[Any, Any]:
     return hf.VideoLlama3ForConditionalGeneration(config), processor
 
 
+def siglip() -> tuple[Any, Any]:
+    tokenizer = make_tokenizer()
+    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    vision = {**TINY_VISION, "image_size": 64, "patch_size": 16}
+    return hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision)), tokenizer
+
+
 BUILDERS = {builder.__name__: builder for builder in (internvl, smolvlm, qwen3_vl, video_llama_3)}
+ENCODER_BUILDERS = {"siglip": siglip}
 
 
 def save_tiny(model_type: str, folder: Path, seed: int = 0) -> str:
     """Write a tiny model where `model.name` can point to it."""
     torch.manual_seed(seed)
-    model, processor = BUILDERS[model_type]()
+    model, processor = (BUILDERS | ENCODER_BUILDERS)[model_type]()
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)

@@ -26,7 +26,7 @@ from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.pipeline.stages.probing import PROBED_CLIPS
-from dualvad_ray.probing.questions import likelihood_columns
+from dualvad_ray.probing.questions import likelihood_columns, probe_questions
 from dualvad_ray.probing.weights import load_model
 
 
@@ -36,7 +36,9 @@ def time_reference(scorer, video, clips):
     start, logprobs = now(family.model.device), []
     for clip in clips:
         frames = Frames(clip.frames, list(video.read(clip.frames)), clip.times)
-        logprobs.append(reference_likelihoods(family, frames, scorer.prober.questions).double().numpy())
+        logprobs.append(
+            reference_likelihoods(family, frames, probe_questions(scorer.settings)).double().numpy()
+        )
     seconds = (now(family.model.device) - start) / len(clips)
     columns = likelihood_columns(np.array(logprobs), scorer.settings)
     return seconds, expit(np.subtract(columns["yes_logprob"], columns["no_logprob"]))

@@ -43,6 +43,11 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("on_ray" if "on_ray" in item.path.parts else item.path.stem))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    os.environ["DUALVAD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("DUALVAD_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -82,7 +87,9 @@ def configure(tiny):
 
     def settings(*configs, **overrides):
         values = {name.replace("__", "."): value for name, value in overrides.items()}
-        return dualvad_ray.load_settings("cpu", *configs, overrides={"model.name": tiny(), **values})
+        screens = "scan" in configs or values.get("segments.scorer") == "screen"
+        models = {"model.name": tiny()} | ({"screen.model": tiny("siglip")} if screens else {})
+        return dualvad_ray.load_settings("cpu", *configs, overrides=models | values)
 
     return settings
 

@@ -100,6 +100,7 @@ def test_figures_by_hand_from_tables_as_people_save_them(small, save):
         "frame_auc": 0.5,
         "frame_ap": 0.25,
         "frame_pr_auc_trapezoid": 0.625,
+        "abnormal_only_auc": 0.5,
     }
 
 

@@ -33,7 +33,7 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("RAY_") and "proxy" not in name.lower()
+        if not name.startswith("RAY_") and "proxy" not in name.lower() and name != "DUALVAD_CACHE"
     }
     environment |= {
         "PYTHONPATH": str(tmp_path / "guard"),
@@ -41,13 +41,15 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
         "HOME": str(tmp_path / "home"),
     }
     command = [*PROGRAM, "demo", f"--out={tmp_path / 'run'}", *flags(model__name=tiny())]
+    command += flags(screen__model=tiny("siglip"), allocation__clips_per_minute=0)
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert (
         "dashboard.py" in (tmp_path / "log.loaded").read_text()
     )  # the process that would ask for cloud metadata
     assert not (tmp_path / "log").exists(), (tmp_path / "log").read_text()
-    assert [file.name for file in (tmp_path / "home").rglob("*") if file.is_file()] == ["synthetic_crash.mp4"]
+    left = [file for file in (tmp_path / "home").rglob("*") if file.is_file()]
+    assert left and all(file.is_relative_to(tmp_path / "home" / ".cache" / "dualvad") for file in left)
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()
 
 

@@ -19,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(probing.demo, probing.probe, probing.drop),
+    *(probing.demo, probing.scan, probing.incidents, probing.probe, probing.drop),
     *(evaluating.evaluate, evaluating.report, evaluating.export, evaluating.calibrate),
     *(training.build_qa, training.train, training.score_qa, serving.serve),
 ):

@@ -1,7 +1,7 @@
 """The commands that read scores: `evaluate`, `report`, `export` and `calibrate`."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -19,6 +19,9 @@ from dualvad_ray.cli.options import (
     settings_from,
 )
 from dualvad_ray.errors import InputError, counted, some
+
+if TYPE_CHECKING:
+    from dualvad_ray.io.run import Run
 
 EVALUATE_READS = {"evaluation.dataset", "evaluation.protocol", "timeline.sigma", "events.threshold"}
 
@@ -122,7 +125,9 @@ def report(
     """Write RUN/report.html, one page that works offline."""
     from dualvad_ray.reporting.report import write_report
 
-    output.stdout(str(write_report(run, annotations, only, cameras=cameras or (), since=since, until=until)))
+    output.stdout(
+        str(write_report(_open(run), annotations, only, cameras=cameras or (), since=since, until=until))
+    )
 
 
 def export(
@@ -137,13 +142,12 @@ def export(
     until: Until = None,
 ) -> None:
     """Write scores for other tools."""
-    from dualvad_ray.io.run import Run
     from dualvad_ray.io.storage import Location
     from dualvad_ray.reporting.export import export_events, export_probe_vad
     from dualvad_ray.reporting.selection import Selection
 
     write, what = (export_events, "event") if form == "csv" else (export_probe_vad, "video")
-    written = write(Selection.of(Run(run), cameras or (), since, until), Location.of(out))
+    written = write(Selection.of(_open(run), cameras or (), since, until), Location.of(out))
     output.stdout(f"Wrote {counted(written, what)} to {out}")
 
 
@@ -154,13 +158,12 @@ def calibrate(
 ) -> None:
     """Set the alarm threshold from a run over normal footage."""
     from dualvad_ray.evaluation import calibration
-    from dualvad_ray.io.run import Run
     from dualvad_ray.io.storage import Location
 
     file = Location.of(out)
     if file.is_folder():
         raise InputError(f"{out} is a folder; --out takes a file name")
-    result = calibration.calibrate(Run(run), false_alarms_per_hour)
+    result = calibration.calibrate(_open(run), false_alarms_per_hour)
     file.write(result.as_config().encode())
     alarms = counted(result.alarms, "alarm")
     output.stdout(f"Threshold {result.threshold:.6f} raises {alarms} in {result.hours:.3g} hours.")
@@ -171,3 +174,12 @@ def calibrate(
             "Warning: the footage is too short to confirm that rate; "
             f"it takes {result.hours_for_confidence:.3g} hours."
         )
+
+
+def _open(folder: str) -> "Run":
+    from dualvad_ray.config.reliability import warn_of_small_model
+    from dualvad_ray.io.run import Run
+
+    run = Run(folder)
+    warn_of_small_model(run.settings)
+    return run

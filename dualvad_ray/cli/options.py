@@ -17,7 +17,7 @@ Configs = Annotated[
     Option(
         "--config",
         metavar="NAME",
-        help="A preset (cpu, gpu, paper, fast, recorder) or a YAML file. Repeatable.",
+        help="A preset (cpu, gpu, paper, fast, recorder, scan) or a YAML file. Repeatable.",
     ),
 ]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
@@ -34,15 +34,30 @@ Until = Annotated[
     str | None, Option("--to", metavar="TIME", help="Only until this time, or to the end of this date.")
 ]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
+Out = Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is added to.")]
+DryRun = Annotated[
+    bool, Option("--dry-run", help="Count the videos, hours and clips that are left, and load no model.")
+]
+LookFor = Annotated[
+    list[str] | None,
+    Option(
+        "--look-for", metavar="TEXT", help="A phrase to look for, in place of the built-in list. Repeatable."
+    ),
+]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 
 def settings_from(
-    configs: list[str] | None, overrides: list[str] | None, count_gpus: Callable[[], float] | None
+    configs: list[str] | None,
+    overrides: list[str] | None,
+    count_gpus: Callable[[], float] | None,
+    look_for: list[str] | None = None,
 ) -> "Settings":
     from dualvad_ray.config import load_settings
 
-    return load_settings(*configs or (), overrides=overrides or (), count_gpus=count_gpus)
+    return load_settings(
+        *configs or (), overrides=overrides or (), count_gpus=count_gpus, look_for=look_for or ()
+    )
 
 
 def cluster_gpus() -> bool:

@@ -1,6 +1,8 @@
-"""`dualvad probe`, `dualvad drop` and `dualvad demo`."""
+"""The commands that make and change a run: `scan`, `probe`, `drop` and `demo`."""
 
-from typing import Annotated
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -8,7 +10,10 @@ from dualvad_ray.cli import output, summaries
 from dualvad_ray.cli.options import (
     AsJson,
     Configs,
+    DryRun,
+    LookFor,
     Only,
+    Out,
     Overrides,
     RetryFailed,
     RunFolder,
@@ -18,46 +23,52 @@ from dualvad_ray.cli.options import (
 )
 from dualvad_ray.errors import counted, some
 
-# Short clips and light smoothing suit a short video. With this window every clip has all three frames,
-# which matters because the small model scores a clip with fewer frames higher.
-DEMO_SETTINGS = ["clips.window=5", "clips.frames=3", "timeline.sigma=16"]
+if TYPE_CHECKING:
+    from dualvad_ray.config import Settings
+
+
+def scan(
+    sources: Sources,
+    out: Out,
+    look_for: LookFor = None,
+    only: Only = None,
+    configs: Configs = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+    retry_failed: RetryFailed = False,
+    as_json: AsJson = False,
+) -> None:
+    """Find and name the incidents in videos, and write a report."""
+    settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for)
+    if dry_run:
+        _survey(sources, out, only, settings, retry_failed, as_json)
+    else:
+        _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json, with_report=True)
 
 
 def probe(
     sources: Sources,
-    out: Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is added to.")],
+    out: Out,
     only: Only = None,
     configs: Configs = None,
     overrides: Overrides = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Count the videos, hours and clips that are left, and load no model.")
-    ] = False,
+    dry_run: DryRun = False,
     retry_failed: RetryFailed = False,
     as_json: AsJson = False,
 ) -> None:
     """Score videos."""
+    settings = partial(settings_from, configs, overrides)
     if dry_run:
-        from dualvad_ray.io import sources as listed
-        from dualvad_ray.io.run import MANIFEST, Run
-        from dualvad_ray.io.storage import Location
-        from dualvad_ray.runs.survey import survey
+        _survey(sources, out, only, settings, retry_failed, as_json)
+    else:
+        _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json)
 
-        # It may be run on another machine than the job, so the run says whether that has a GPU.
-        folder = Location.of(out)
-        on_gpu = (
-            (lambda: Run(folder).settings.model.device == "cuda") if (folder / MANIFEST).exists() else None
-        )
-        settings = settings_from(configs, overrides, on_gpu)
-        found = survey(listed.Sources(sources, only), folder, settings, retry_failed)
-        summaries.print_survey(found, settings, as_json)
-        return
-    from dualvad_ray.distributed.probe import probe_dataset
 
-    settings = settings_from(configs, overrides, cluster_gpus)
-    with output.only_results():
-        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
-    summaries.print_run(run, as_json)
-    raise Exit(1 if run.info["counts"]["failed"] else 0)
+def incidents() -> None:
+    """Print the built-in list of things that scan looks for, to copy and edit."""
+    from dualvad_ray.config.loading import BUILT_IN_LIST
+
+    print(BUILT_IN_LIST.read_text("utf-8"), end="")
 
 
 def drop(
@@ -83,24 +94,63 @@ def demo(
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
-    """Score a short synthetic video and write its report."""
-    from pathlib import Path
-
-    from dualvad_ray.distributed.probe import probe_dataset
+    """Scan a short synthetic video and write its report."""
     from dualvad_ray.io import synthetic
-    from dualvad_ray.reporting.report import write_report
+    from dualvad_ray.io.run import MANIFEST, Run
+    from dualvad_ray.io.storage import Location, cache_folder
 
-    settings = settings_from(["cpu", *(configs or ())], [*DEMO_SETTINGS, *(overrides or ())], None)
+    sampling = [] if {"paper", "fast"} & set(configs or ()) else ["scan"]
+    settings = settings_from([*sampling, "cpu", *(configs or ())], overrides, None)
+    if (Location.of(out) / MANIFEST).exists() and settings.scans and not Run(out).settings.scans:
+        output.stderr(f"{out} holds a run that is no scan, so this one goes beside it.")
+        out = f"{out.rstrip('/')}-scan"
     # Outside the run, and kept, so that the report can show its frames and a second demo resumes.
-    video = Path.home() / ".cache" / "dualvad" / "synthetic_crash.mp4"
+    video = cache_folder() / "synthetic_crash.mp4"
     if not video.exists():
         synthetic.write_video(video.with_stem("draft"), synthetic.demo_frames(), synthetic.DEMO_FPS).rename(
             video
         )
     output.stderr(
-        f"Scoring a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}."
+        f"Scanning a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}."
     )
-    run = probe_dataset(video, out, settings)
-    summaries.print_run(run)
-    output.heading(f"Report: {write_report(run)}")
-    raise Exit(1 if run.failed else 0)
+    _score([str(video)], out, None, settings, retry_failed=False, as_json=False, with_report=True)
+
+
+def _score(
+    sources: list[str],
+    out: str,
+    only: str | None,
+    settings: "Settings",
+    retry_failed: bool,
+    as_json: bool,
+    with_report: bool = False,
+) -> None:
+    from dualvad_ray.distributed.probe import probe_dataset
+    from dualvad_ray.reporting.report import write_report
+
+    with output.only_results():
+        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
+    summaries.print_run(run, as_json, write_report(run) if with_report else None)
+    raise Exit(1 if run.info["counts"]["failed"] else 0)
+
+
+def _survey(
+    sources: list[str],
+    out: str,
+    only: str | None,
+    settings_for: Callable[[Callable[[], float] | None], "Settings"],
+    retry_failed: bool,
+    as_json: bool,
+) -> None:
+    from dualvad_ray.io import sources as listed
+    from dualvad_ray.io.run import MANIFEST, Run
+    from dualvad_ray.io.storage import Location
+    from dualvad_ray.runs.survey import survey
+
+    # It may be run on another machine than the job, so the run says whether that has a GPU.
+    folder = Location.of(out)
+    on_gpu = (lambda: Run(folder).settings.model.device == "cuda") if (folder / MANIFEST).exists() else None
+    settings = settings_for(on_gpu)
+    summaries.print_survey(
+        survey(listed.Sources(sources, only), folder, settings, retry_failed), settings, as_json
+    )

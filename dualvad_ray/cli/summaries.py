@@ -1,4 +1,4 @@
-"""What `probe` prints: before a job what is left, and after it what was found."""
+"""What `probe` and `scan` print: before a job what is left, and after it what was found."""
 
 import dataclasses
 import json
@@ -22,7 +22,7 @@ def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
     if as_json:
         _print_json(dataclasses.asdict(survey), settings)
         return
-    output.stdout(survey.left.in_words(settings.segments.enabled and survey.left.videos > 0))
+    output.stdout(survey.left.in_words(settings, is_forecast=True))
     if survey.done:
         output.stdout(
             f"That is what is left. The run has {counted(survey.done, 'video')} of these sources already."
@@ -59,11 +59,12 @@ def _print_json(value: object, settings: "Settings") -> None:
 
 
 def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
-    """Cameras and times of day get columns only if some event has one."""
+    """Labels, cameras and times of day get columns only if some event has one."""
     from dualvad_ray.reporting.pages import clock, local_time
 
     columns = {
         "score": [f"{event['peak_score']:.3f}" for event in events],
+        "label": [event["label"] for event in events],
         "camera": [event["camera"] for event in events],
         "time": [event["start_time"] and local_time(event["start_time"], settings) for event in events],
         "from": [clock(event["start"]) for event in events],
@@ -74,7 +75,8 @@ def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
     output.table(list(shown), zip(*shown.values(), strict=True))
 
 
-def print_run(run: "Run", as_json: bool = False) -> None:
+def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:
+    """`report` is where the run's report has been written, if it has."""
     from dualvad_ray.runs.amount import Amount
 
     counts, coverage, new_events = run.info["counts"], run.coverage, run.info["new_events"]
@@ -93,18 +95,26 @@ def print_run(run: "Run", as_json: bool = False) -> None:
             "damaged": run.errors("damaged"),
             "failed": run.failed,
         }
-        _print_json(summary, run.settings)
+        _print_json(summary | ({"report": str(report)} if report else {}), run.settings)
         return
     known, clips = counted(coverage.known, "video"), counted(counts["clips_probed"], "clip")
-    output.stdout(f"Scored {scored} of {known} ({clips}) into {run.folder}")
+    settings = run.settings
+    done = f"Scanned {scored} of {known}" if settings.scans else f"Scored {scored} of {known} ({clips})"
+    output.stdout(f"{done} into {run.folder}")
     if events:
-        calibrated = run.settings.events.threshold is not None
-        output.heading("Top alarms:" if calibrated else "Highest-ranked peaks (no alarm threshold is set):")
-        _print_events(events, run.settings)
+        peaks = "Highest-ranked peaks (no alarm threshold is set):"
+        output.heading("Top alarms:" if settings.raises_alarms else peaks)
+        _print_events(events, settings)
+    elif settings.scans and settings.raises_alarms:
+        output.heading(
+            f"Nothing reaches the alarm level of {settings.events.threshold:.3g}. "
+            "--set events.threshold=0 lists every candidate."
+        )
     else:
         output.heading("No events.")
     output.reasons("Damaged, and scored as far as readable", run.errors("damaged"))
     output.reasons("Failed; --retry-failed tries them again", run.failed)
-    output.heading(
-        f"This job added {Amount(**run.info['last_job']).in_words()}, and {counted(new_events, 'new event')}."
-    )
+    added = Amount(**run.info["last_job"]).in_words(settings)
+    output.heading(f"This job added {added}, and {counted(new_events, 'new event')}.")
+    if report:
+        output.stdout(f"Report: {report}")

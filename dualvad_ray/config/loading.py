@@ -18,7 +18,9 @@ from dualvad_ray.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
-PRESETS = ("cpu", "gpu", "paper", "fast", "recorder")
+PRESETS = ("cpu", "gpu", "paper", "fast", "recorder", "scan")
+INCLUDED = {"scan": ("recorder",)}  # the presets that a preset starts from
+BUILT_IN_LIST = files(__package__) / "incidents.yaml"
 MAX_YAML_VALUES = 10_000
 
 
@@ -40,17 +42,24 @@ def load_settings(
     *configs: str | os.PathLike[str],
     overrides: Mapping[str, Any] | Iterable[str] = (),
     count_gpus: Callable[[], float] | None = local_gpus,
+    look_for: str | Iterable[str] = (),
 ) -> Settings:
     """Apply each config (a preset's name or a YAML file) and then each override to the defaults.
 
     Overrides are `{"clips.stride": 32}` or `["clips.stride=32"]`. Where nothing names a device,
-    `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out.
+    `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out. The phrases in
+    `look_for` replace `screen.incidents`.
     """
     values: dict[str, Any] = {}
-    for config in configs:
-        _update(values, _read_config(os.fspath(config)), f" in {config}")
+    for config in (os.fspath(each) for each in configs):
+        for each in (*INCLUDED.get(config, ()), config):
+            _update(values, _read_config(each), f" in {each}")
     pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
     _update(values, flatten(pairs), "")
+    if phrases := [look_for] if isinstance(look_for, str) else list(dict.fromkeys(look_for)):
+        values["screen.incidents"] = phrases
+    if values.get("segments.scorer") == "screen":
+        values = _read_config(str(BUILT_IN_LIST)) | values
     settings = _validate(values)
     if count_gpus is None or {"cpu", "gpu"} & set(configs):
         return settings
@@ -171,10 +180,13 @@ def _validate(values: Mapping[str, Any]) -> Settings:
         key = ".".join(
             part for part in problem["loc"] if isinstance(part, str) and part not in ("", "by path")
         )
+        if key.startswith("screen.") and (places := [at for at in problem["loc"] if isinstance(at, int)]):
+            key += f" (entry {places[0] + 1})"
         # An address may hold a password.
         got = (
             ""
-            if isinstance(problem["input"], dict) or key == "teacher.base_url"
+            if isinstance(problem["input"], dict)
+            or key in ("teacher.base_url", "screen.incidents", "screen.calm")
             else f" (got {problem['input']!r})"
         )
         raise SettingsError(

@@ -16,6 +16,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StringConstraints,
     Tag,
     ValidationInfo,
     field_validator,
@@ -39,6 +40,8 @@ Dataset = Literal["ucf_crime", "xd_violence", "msad", "custom"]
 Protocol = Literal["lavad", "official", "vera"]
 
 Text = Annotated[str, Field(min_length=1)]
+Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+MAX_INCIDENTS, MAX_SENTENCES, MAX_CALM = 64, 32, 500
 Share = Annotated[float, Field(ge=0, le=1)]
 # A list may also be written a,b,c, which needs no quotes in a shell.
 CommaList = BeforeValidator(lambda v: [part.strip() for part in v.split(",")] if isinstance(v, str) else v)
@@ -108,6 +111,7 @@ class PromptSettings(Section):
     yes_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("YES", "Yes")
     no_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("NO", "No")
     digit_question: Text = "Rate the severity of this clip with one digit, from 0 (safe) to 9 (most severe)."
+    questions_system: Text = "You review camera footage. Judge only what can be seen. Answer Yes or No."
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
@@ -122,7 +126,7 @@ class PromptSettings(Section):
 class ProbeSettings(Section):
     """How the likelihoods of the model's answers become a clip's score."""
 
-    scorer: Literal["ordinal", "flat", "generated"] = "ordinal"
+    scorer: Literal["ordinal", "flat", "generated", "questions"] = "ordinal"
     thresholds: Annotated[tuple[float, ...], CommaList, Field(min_length=1, max_length=100)] = tuple(
         step / 10 for step in range(1, 11)
     )
@@ -202,18 +206,52 @@ class EventSettings(Section):
     max_peaks: PositiveInt = 100
 
 
+class Incident(Section):
+    """One kind of thing to look for. A plain phrase stands for an incident with only a label."""
+
+    label: Sentence
+    sentences: Annotated[tuple[Sentence, ...], Field(max_length=MAX_SENTENCES)] = ()
+    question: Sentence | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_spelling(cls, written: Any) -> Any:
+        if isinstance(written, str):
+            return {"label": written}
+        return (
+            {key.lower(): value for key, value in written.items()} if isinstance(written, dict) else written
+        )
+
+
+class ScreenSettings(Section):
+    """The image-text encoder that looks at every step, and what it looks for."""
+
+    model: Text = "google/siglip-base-patch16-224"
+    revision: Text | None = None
+    incidents: Annotated[tuple[Incident, ...], Field(max_length=MAX_INCIDENTS)] = ()
+    calm: Annotated[tuple[Sentence, ...], Field(max_length=MAX_CALM)] = ()
+
+    @field_validator("incidents")
+    @classmethod
+    def _told_apart(cls, incidents: tuple[Incident, ...]) -> tuple[Incident, ...]:
+        labels = [incident.label.casefold() for incident in incidents]
+        if repeated := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"the label {repeated[0]!r} is there twice")
+        return incidents
+
+
 class SegmentSettings(Section):
     """Whether and how a video is cut into segments, and what scores them."""
 
     enabled: bool = False
-    detector: Literal["pyscenedetect", "transnetv2"] = "pyscenedetect"
+    detector: Literal["pyscenedetect", "transnetv2", "screen"] = "pyscenedetect"
     cut_threshold: PositiveFloat | None = None
     transnet_weights: Text | None = None
     min_seconds: PositiveFloat = 2.0
     max_seconds: PositiveFloat = 10.0
     still_threshold: Annotated[float, Field(ge=0, le=255)] = 0.0
     ignore_camera_effects: bool = False
-    scorer: Literal["probe", "stead", "table", "none"] = "probe"
+    scorer: Literal["probe", "screen", "stead", "table", "none"] = "probe"
     table: Text | None = None
     stead_weights: Text | None = None
     x3d_weights: Text | None = None
@@ -222,6 +260,8 @@ class SegmentSettings(Section):
     def _complete(self) -> Self:
         if self.max_seconds < 2 * self.min_seconds:
             raise ValueError("max_seconds must be at least twice min_seconds, or no split could meet both")
+        if self.detector == "screen" and self.scorer != "screen":
+            raise ValueError("detector=screen needs scorer=screen")
         for chosen, needed in (
             (self.detector == "transnetv2", "transnet_weights"),
             (self.scorer == "stead", "stead_weights"),
@@ -236,7 +276,7 @@ class AllocationSettings(Section):
     """How many clips a segmented video gets, and how they are shared among its segments."""
 
     strategy: Literal["focused", "uniform", "random"] = "focused"
-    clips_per_minute: PositiveFloat = 12.0
+    clips_per_minute: NonNegativeFloat = 12.0
     temperature: PositiveFloat = 0.25
     min_spread: PositiveFloat = 0.05
     video_frames: Annotated[int, Field(ge=0, le=64)] = 12
@@ -273,6 +313,7 @@ class Pools(Section):
     """The pools of workers, each named by the stages that it runs."""
 
     index: PoolSettings = PoolSettings()
+    screen: PoolSettings = PoolSettings()
     segment: PoolSettings = PoolSettings()
     score: PoolSettings = PoolSettings()
     allocate: PoolSettings = PoolSettings()
@@ -376,6 +417,7 @@ class Settings(Section):
     timeline: TimelineSettings = TimelineSettings()
     events: EventSettings = EventSettings()
     segments: SegmentSettings = SegmentSettings()
+    screen: ScreenSettings = ScreenSettings()
     allocation: AllocationSettings = AllocationSettings()
     job: JobSettings = JobSettings()
     pools: Pools = Pools()
@@ -390,6 +432,34 @@ class Settings(Section):
         if self.cameras.join and not self.clips.by_time:
             raise ValueError("cameras.join needs clips.by_time, since joined files may differ in rate")
         return self
+
+    @model_validator(mode="after")
+    def _asks_about_candidates(self) -> Self:
+        if self.scans and not self.screens:
+            raise ValueError(
+                "probe.scorer=questions asks about what the screen finds, so it needs segments.enabled and "
+                "segments.scorer=screen, as in the scan preset"
+            )
+        if self.screens and not (self.screen.incidents and self.screen.calm):
+            raise ValueError(
+                "the screen needs screen.incidents and screen.calm, which load_settings fills in"
+            )
+        return self
+
+    @property
+    def screens(self) -> bool:
+        """Whether the image-text encoder scores the segments."""
+        return self.segments.enabled and self.segments.scorer == "screen"
+
+    @property
+    def scans(self) -> bool:
+        """Whether the timeline is the screen's, which the model's answers to plain questions correct."""
+        return self.probe.scorer == "questions"
+
+    @property
+    def raises_alarms(self) -> bool:
+        """Whether events are what passes a threshold, and not peaks of any height."""
+        return bool(self.events.threshold) if self.scans else self.events.threshold is not None
 
     def replace(self, section: str, **values: object) -> Self:
         """Return a copy with some values of one section changed."""

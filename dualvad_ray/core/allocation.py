@@ -18,10 +18,12 @@ def allocate(scores: np.ndarray, capacities: np.ndarray, total: int, temperature
     counts = np.zeros(len(scores), int)
     ranked = np.argsort(-scores, kind="stable")
     ranked = ranked[capacities[ranked] > 0]
+    if not total:
+        return counts
     if capacities.sum() <= total:
         return capacities.astype(int)
     if len(ranked) >= total:
-        cut_off = scores[ranked[max(total - 1, 0)]]
+        cut_off = scores[ranked[total - 1]]
         above, tied = ranked[scores[ranked] > cut_off], ranked[scores[ranked] == cut_off]
         counts[above] = counts[tied[spread(total - len(above), len(tied))]] = 1
         return counts
@@ -56,7 +58,7 @@ def choose(
     """Pick `total` of the candidate frames, which are listed by segment."""
     capacities = np.array([len(frames) for frames in candidates])
     if settings.strategy == "uniform":
-        everywhere = np.concatenate(candidates)
+        everywhere = np.array([frame for frames in candidates for frame in frames], int)
         picked = set(everywhere[spread(min(total, len(everywhere)), len(everywhere))].tolist())
         return [[frame for frame in frames if frame in picked] for frames in candidates]
     if settings.strategy == "random":

@@ -10,6 +10,8 @@ import numpy as np
 # that never ends would meet any rate.
 MAX_ALARM_SHARE = 0.1
 PEAK_REACH_SECONDS = 300  # Footage further than this from a peak has no say in its bounds.
+# An incident lasts while its score is at least this share of the threshold, and across shorter pauses.
+LASTING_SHARE, PAUSE_SECONDS = 0.85, 3
 LEAST_RISE = 1e-9  # Anything less is rounding.
 
 
@@ -30,6 +32,26 @@ def runs(flags: np.ndarray) -> np.ndarray:
 def alarms(scores: np.ndarray, threshold: float) -> list[Stretch]:
     """Return the stretches that score at least the threshold."""
     return [Stretch(a, b, a + int(scores[a:b].argmax()), b) for a, b in runs(scores >= threshold).tolist()]
+
+
+def incidents(scores: np.ndarray, times: np.ndarray, threshold: float) -> list[Stretch]:
+    """Return a scan's events. A score that wavers around the threshold is one incident, and not many.
+
+    With a threshold of 0 every peak is listed, or the whole of a level timeline.
+    """
+    if not threshold:
+        return peaks(scores, times) or alarms(scores, 0)
+    lasting = runs(scores >= LASTING_SHARE * threshold)
+    if not len(lasting):
+        return []
+    after_a_pause = np.flatnonzero(times[lasting[1:, 0]] - times[lasting[:-1, 1]] > PAUSE_SECONDS) + 1
+    found = []
+    for together in np.split(lasting, after_a_pause):
+        start, end = int(together[0, 0]), int(together[-1, 1])
+        if scores[peak := start + int(scores[start:end].argmax())] >= threshold:
+            pause_ends = np.searchsorted(times, times[min(end, len(times) - 1)] + PAUSE_SECONDS, "right")
+            found.append(Stretch(start, end, peak, int(pause_ends)))
+    return found
 
 
 def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:

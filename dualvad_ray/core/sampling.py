@@ -9,6 +9,7 @@ import numpy as np
 from dualvad_ray.config.schema import AllocationSettings
 from dualvad_ray.core.allocation import choose
 from dualvad_ray.core.clips import Clip, ClipGrid
+from dualvad_ray.core.findings import CANDIDATE_POINTS, Findings
 from dualvad_ray.core.segments import Segment
 
 
@@ -74,6 +75,33 @@ def make_plan(
         centres=sorted(centre for picked in picks for centre in picked if centre not in already_probed),
         whole_video=[frame for frames in whole for frame in frames],
     )
+
+
+def plan_questions(
+    grid: ClipGrid,
+    segments: Sequence[Segment],
+    scores: np.ndarray,
+    findings: Findings,
+    settings: AllocationSettings,
+) -> Plan:
+    """Spend a scan's budget on candidates: the new frames that fit some incident better than calm scenes."""
+    points = dict(zip(grid.centres.tolist(), findings.points.tolist(), strict=True))
+    new = set(grid.centres[findings.is_new].tolist())
+    candidates = [
+        [
+            centre
+            for centre in grid.centres_between(*segment)
+            if centre in new and points[centre] > CANDIDATE_POINTS
+        ]
+        for segment in segments
+    ]
+    # Only footage in which something changes earns budget.
+    seconds = grid.timing.duration * findings.is_new.mean()
+    picks = choose(candidates, scores, math.ceil(seconds / 60 * settings.clips_per_minute), settings)
+    if settings.strategy == "focused":  # Unlike the probe, the screen knows each segment's best frames.
+        best_first = (sorted(centres, key=lambda centre: -points[centre]) for centres in candidates)
+        picks = [best[: len(picked)] for best, picked in zip(best_first, picks, strict=True)]
+    return Plan([len(picked) for picked in picks], sorted(c for picked in picks for c in picked), [])
 
 
 def whole_video_clip(grid: ClipGrid, plan: Plan) -> Clip:

@@ -29,6 +29,7 @@ class PoolDefaults:
 
 POOL_DEFAULTS = {
     "index": PoolDefaults(cpus=1, grows_with_cluster=True, queued_tasks=8),
+    "screen": PoolDefaults(),
     "segment": PoolDefaults(cpus=1, node_share=0.25, grows_with_cluster=True),
     "score": PoolDefaults(),
     "allocate": PoolDefaults(most_actors=1),

@@ -15,6 +15,7 @@ from ray.serve import metrics
 from ray.serve.exceptions import RayServeException
 
 from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.ray_internals import bind_replica_to_loopback, quiet
 from dualvad_ray.distributed.resources import size_replicas
@@ -28,7 +29,7 @@ from dualvad_ray.errors import (
     first_line,
     is_machine_fault,
 )
-from dualvad_ray.probing.weights import identify, with_absolute_paths
+from dualvad_ray.probing.weights import identify, pinned_to, with_absolute_paths
 from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest
 from dualvad_ray.serving.api import Unavailable, create_api
 
@@ -105,6 +106,7 @@ class Gateway:
 def application(settings: Settings) -> Any:
     settings, limits = with_absolute_paths(settings), settings.serve
     identities, pool = identify(settings), size_replicas(settings, capacity())
+    warn_of_small_model(settings)
     model = serve.deployment(
         Model,
         ray_actor_options={"num_cpus": pool.cpus, "num_gpus": pool.gpus},
@@ -119,7 +121,7 @@ def application(settings: Settings) -> Any:
             "upscale_delay_s": limits.upscale_seconds,
             "downscale_delay_s": limits.downscale_seconds,
         },
-    ).bind(settings.replace("model", revision=identities["model.name"]), pool.threads)
+    ).bind(pinned_to(settings, identities), pool.threads)
     # The gateway keeps its own count of the queue, so that it can always refuse in JSON and answer /healthz.
     gateway = serve.deployment(
         Gateway,

@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol
 from dualvad_ray.core import timeline
 from dualvad_ray.core.metrics import resample_weights
@@ -79,7 +80,7 @@ class Evaluation:
         self.pooled = pooled = Pooled([options.frame_scores(case, self.sigma) for case in cases], weights)
 
         self.threshold, self.threshold_from = options.threshold, "given"
-        if self.threshold is None and scores.run and scores.run.settings.events.threshold is not None:
+        if self.threshold is None and scores.run and scores.run.settings.raises_alarms:
             self.threshold = scores.run.settings.events.threshold
             self.threshold_from = "the run's events.threshold"
         if self.threshold is None:
@@ -101,6 +102,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Return the metrics as `dualvad evaluate --json` prints them. `options` are the fields of `Options`."""
     chosen, first = Options(**options), read_scores(scores)
+    if first.run:
+        warn_of_small_model(first.run.settings)
     stored = first.run.settings.evaluation if first.run else EvaluationSettings()
     truth = read_annotations(annotations, chosen.dataset or stored.dataset)
     protocol, listed = chosen.protocol or stored.protocol, read_list(only) if only else None

@@ -116,6 +116,15 @@ class Timetable:
         rows = files.take(np.flatnonzero((starts <= end) & (ends >= start)))
         return list(map(TimedFile._make, zip(*(column.to_pylist() for column in rows.columns), strict=True)))
 
+    def before(self, file: TimedFile) -> Iterator[TimedFile]:
+        """Yield the files of this one's camera that had ended when it began, the latest first."""
+        files, starts, ends = self._camera(file.camera)
+        site = origin_of(file.uri, self.settings).site
+        for at in np.flatnonzero((starts < file.start) & (ends <= file.start + SLACK_SECONDS))[::-1]:
+            earlier = TimedFile(**files.slice(at, 1).to_pylist()[0])
+            if origin_of(earlier.uri, self.settings).site == site:
+                yield earlier
+
     def recording_of(self, file: TimedFile, start: float, end: float) -> list[TimedFile]:
         """Return the files of this one's recording that reach into a period, of which it must be one."""
         if not self.settings.join:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -175,6 +176,11 @@ class Location:
 
 
 Where = str | os.PathLike[str] | Location
+
+
+def cache_folder() -> Path:
+    """Return where this machine keeps what can be made again."""
+    return Path(os.environ.get("DUALVAD_CACHE") or Path.home() / ".cache" / "dualvad")
 
 
 def for_each(read: Callable[[T], R], items: Iterable[T], parallel: bool) -> Iterator[R]:

@@ -64,6 +64,7 @@ SCHEMAS = {
             "camera": _TEXT,
             "start_time": _TIME,
             "end_time": _TIME,
+            **dict.fromkeys(("label", "description", "reason"), _TEXT),
         }
     ),
     "segments": pa.schema(
@@ -84,7 +85,7 @@ def time_of_day(unix_start: float | None, seconds: float = 0) -> datetime | None
 
 
 def matrix(clips: pa.Table, column: str) -> np.ndarray:
-    """Return a column of equally long lists as a (clips, entries) array."""
+    """Return a column of equally long lists as a (clips, entries) array, in which a null is NaN."""
     return np.asarray(clips[column].combine_chunks().flatten()).reshape(len(clips), -1)
 
 
@@ -99,6 +100,8 @@ def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
     """Return each clip's score from 0 to 1, by the rule that `probe.scorer` names."""
     if settings.scorer == "ordinal":
         return ordinal.ordinal_score(preferences(clips, settings), settings.thresholds)
+    if settings.scorer == "questions":
+        return np.nanmax(preferences(clips, settings), axis=1)
     digits = matrix(clips, "digit_logprob")
     flat = settings.scorer == "flat"
     return ordinal.flat_score(digits, settings.temperature) if flat else ordinal.generated_score(digits)
@@ -106,8 +109,8 @@ def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
 
 def answer_mass(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
     """Return the share of the model's probability that each clip's allowed answers hold."""
-    if settings.scorer == "ordinal":
-        return (np.exp(matrix(clips, "yes_logprob")) + np.exp(matrix(clips, "no_logprob"))).mean(axis=1)
+    if settings.scorer in ("ordinal", "questions"):
+        return np.nanmean(np.exp(matrix(clips, "yes_logprob")) + np.exp(matrix(clips, "no_logprob")), axis=1)
     return np.exp(matrix(clips, "digit_logprob")).sum(axis=1)
 
 

@@ -41,22 +41,28 @@ class Engine:
         self._opening = lru_cache(16)(self._run_opening)
 
     @torch.inference_mode()
-    def likelihoods(self, clips: Sequence[Frames], asked: QuestionSet, cache: FeatureCache) -> Tensor:
-        """Return (clips, answers) log-likelihoods on the model's device, without waiting for it."""
+    def likelihoods(
+        self, clips: Sequence[Frames], asked: QuestionSet | Sequence[QuestionSet], cache: FeatureCache
+    ) -> Tensor:
+        """Return (clips, answers) log-likelihoods on the model's device, without waiting for it.
+
+        `asked` holds for all clips, or lists each one's own questions, which have equally many answers.
+        """
         layouts = [self.family.lay_out(clip) for clip in clips]
+        each_asked = [asked] * len(clips) if isinstance(asked, QuestionSet) else asked
         self._encode(layouts, cache)
 
-        def answer(batch: Sequence[Layout]) -> Sequence[Tensor]:
-            trees = [self.tree(layout.text, asked) for layout in batch]
+        def answer(batch: Sequence[tuple[Layout, QuestionSet]]) -> Sequence[Tensor]:
+            trees = [self.tree(layout.text, questions) for layout, questions in batch]
             rows = [
                 self.row(tree, layout, [cache[key] for key in layout.keys], reuse_opening=True)
-                for tree, layout in zip(trees, batch, strict=True)
+                for tree, (layout, _) in zip(trees, batch, strict=True)
             ]
             logprobs = self.logprobs(run_layers(self.family.language, rows))
             by_row = logprobs.split([len(tree.reads) for tree in trees])
             return [self.answer_logprobs(tree, row) for tree, row in zip(trees, by_row, strict=True)]
 
-        return torch.stack(self._in_batches("clips", answer, layouts))
+        return torch.stack(self._in_batches("clips", answer, list(zip(layouts, each_asked, strict=True))))
 
     @torch.inference_mode()
     def generate(self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int) -> str:

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from dualvad_ray.errors import ModelError, first_line
 
-MODEL_TYPES = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
+MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
+ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 
-def model_revision(name: str, revision: str | None = None) -> str:
+def model_revision(name: str, revision: str | None = None, types: tuple[str, ...] = MODEL_TYPES) -> str:
     """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
     folder = Path(name)
     local = folder.is_dir()
@@ -22,10 +23,11 @@ def model_revision(name: str, revision: str | None = None) -> str:
         model_type = json.loads(config.read_bytes()).get("model_type")
     except (OSError, ValueError) as error:
         raise ModelError(f"{name} is not a model folder: cannot read its config.json") from error
-    if model_type not in MODEL_TYPES:
+    if model_type not in types:
+        hint = " (for InternVL, the repositories ending in -hf)" if "internvl" in types else ""
         raise ModelError(
-            f"{name} has model type {model_type!r}; supported are {', '.join(MODEL_TYPES)}, in "
-            "transformers' own format (for InternVL, the repositories ending in -hf)"
+            f"{name} has model type {model_type!r}; supported are {', '.join(types)}, in "
+            f"transformers' own format{hint}"
         )
     if not local:
         return config.parent.name

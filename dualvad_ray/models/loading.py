@@ -1,33 +1,53 @@
-"""Load a vision-language model through transformers' own classes. No remote code is run."""
+"""Load models through transformers' own classes. No remote code is run."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 
 from dualvad_ray.errors import ModelError, first_line
-from dualvad_ray.models.families import FAMILIES, Family
 from dualvad_ray.models.kernels import keep_freed_memory
+
+if TYPE_CHECKING:
+    from dualvad_ray.models.families import Family
 
 
 def load_family(
     name: str, revision: str | None = None, device: str = "cpu", dtype: str = "float32"
-) -> Family:
-    """Load a model from a folder or the hub, frozen and ready to answer."""
+) -> "Family":
+    """Load a vision-language model from a folder or the hub, frozen and ready to answer."""
+    from dualvad_ray.models.families import FAMILIES
+
+    model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
+    with loading(name, revision) as options:
+        processor = transformers.AutoProcessor.from_pretrained(name, **options)
+    return FAMILIES[model.config.model_type](model, processor)
+
+
+def load_weights(model_class: Any, name: str, revision: str | None, device: str, dtype: str) -> Any:
+    """Return a frozen model of one of transformers' classes, with every one of its weights loaded."""
     if device == "cuda" and not torch.cuda.is_available():
         raise ModelError("model.device is cuda, but torch finds no GPU here: use --config cpu")
     keep_freed_memory()
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    options = {"revision": None if Path(name).is_dir() else revision, "trust_remote_code": False}
-    try:
-        processor = transformers.AutoProcessor.from_pretrained(name, **options)
-        model, report = transformers.AutoModelForImageTextToText.from_pretrained(
+    with loading(name, revision) as options:
+        model, report = model_class.from_pretrained(
             name, dtype=getattr(torch, dtype), attn_implementation="sdpa", output_loading_info=True, **options
         )
         model.to(device)
-    except Exception as error:  # The hub client, safetensors and transformers each have their own errors.
-        raise ModelError(f"cannot load the model {name}: {first_line(error)}") from error
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ModelError(f"the weights of {name} lack {min(report['missing_keys'])}")
-    return FAMILIES[model.config.model_type](model.eval().requires_grad_(False), processor)
+    return model.eval().requires_grad_(False)
+
+
+@contextlib.contextmanager
+def loading(name: str, revision: str | None) -> Iterator[dict[str, Any]]:
+    """Give the options for `from_pretrained`, keep it quiet, and turn its errors into a `ModelError`."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        yield {"revision": None if Path(name).is_dir() else revision, "trust_remote_code": False}
+    except Exception as error:  # The hub client, safetensors and transformers each have their own errors.
+        raise ModelError(f"cannot load the model {name}: {first_line(error)}") from error

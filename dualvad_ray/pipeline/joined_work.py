@@ -12,6 +12,7 @@ from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVi
 from dualvad_ray.io.parts import FolderStore, MemoryStore, PartStore
 from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.list_parts import for_the_list
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 from dualvad_ray.pipeline.stored_work import FileChangedError, shelf_for, sorting_out_errors, stored_work
 
@@ -33,7 +34,7 @@ def work_of(
     """Return the work of a file, or of joined files, with its parts in the run unless others are given."""
     if video.uri:
         return stored_work(run, video, settings, signals, parts)
-    store = parts or FolderStore(run, video.key)
+    store = for_the_list(parts or FolderStore(run, video.key), settings)
 
     def open_joined(index: VideoIndex | None) -> JoinedVideo:
         if index is None:  # The job makes it, when it next looks at the files.

@@ -58,10 +58,10 @@ class Pipeline:
         """Count the clips that an indexed video still needs. Until they are allocated, it is an estimate."""
         done = left = 0
         for step, finished in self._progress(work):
-            done += self.stages[step.stage].clips(work, finished)
-            left += self.stages[step.stage].clips(work, step.units)
+            if (stage := self.stages[step.stage]).shows_progress:
+                done, left = done + stage.clips(work, finished), left + stage.clips(work, step.units)
             if step.units:
-                more_follow = any(stage.probes_clips for stage in self.stages[step.stage + 1 :])
+                more_follow = any(later.shows_progress for later in self.stages[step.stage + 1 :])
                 return max(clips_expected(work.index, self.settings) - done, 0) if more_follow else left
         return 0
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dualvad_ray.config import Settings
 from dualvad_ray.core import events, timeline
 from dualvad_ray.core.timing import unbroken
 from dualvad_ray.io.tables import time_of_day
@@ -15,6 +16,12 @@ from dualvad_ray.pipeline.results import Result
 def offsets_of(files: Sequence[Result]) -> np.ndarray:
     """Return the second of the recording at which each file starts, and then that at which the last ends."""
     return np.cumsum([0, *(file.span for file in files)])
+
+
+def _find(scores: np.ndarray, times: np.ndarray, settings: Settings) -> list[events.Stretch]:
+    if (threshold := settings.events.threshold) is None:
+        return events.peaks(scores, times)
+    return events.incidents(scores, times, threshold) if settings.scans else events.alarms(scores, threshold)
 
 
 def with_events(files: Sequence[Result]) -> list[Result]:
@@ -35,7 +42,7 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         ],
         (-1, 2),
     )
-    sigma, stride, threshold = settings.timeline.sigma, settings.clips.stride, settings.events.threshold
+    sigma, stride = settings.timeline.sigma, settings.clips.stride
     scores, found = np.empty_like(raw), defaultdict(list)
     for steps in unbroken(times, gaps):
         part, is_last = slice(steps.start, steps.stop), steps.stop == len(times)
@@ -46,8 +53,12 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         )
         bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
         settled = len(line) - timeline.smoothing_reach(sigma, stride)
-        for event in events.peaks(line, times[part]) if threshold is None else events.alarms(line, threshold):
-            file, last = file_of[part][[event.start, event.end - 1]]
+        for event in _find(line, times[part], settings):
+            file, at_peak, last = file_of[part][[event.start, event.peak, event.end - 1]]
+            explain, peak_step = (
+                files[at_peak].explain,
+                steps.start + event.peak - file_of.searchsorted(at_peak),
+            )
             found[file].append(
                 {
                     "start": bounds[event.start] - offsets[file],
@@ -55,15 +66,21 @@ def with_events(files: Sequence[Result]) -> list[Result]:
                     "peak_time": bounds[event.peak] - offsets[file],
                     "peak_score": line[event.peak],
                     "peak_frame": frames[part][event.peak] - first_frames[file],
-                    "kind": "peak" if threshold is None else "alarm",
+                    "kind": "alarm" if settings.raises_alarms else "peak",
                     # Files never meet exactly, so each end goes by the clock of its own file.
                     "start_time": time_of_day(files[file].unix_start, bounds[event.start] - offsets[file]),
                     "end_time": time_of_day(files[last].unix_start, bounds[event.end] - offsets[last]),
                     "open": is_last and event.rests_on >= settled,
+                    **(explain(peak_step) if explain else {}),
                 }
             )
     lines = np.split(scores, np.flatnonzero(np.diff(file_of)) + 1)
     return [
-        replace(file, timeline=file.timeline.set_column(4, "score", [line]), found=tuple(found[number]))
+        replace(
+            file,
+            timeline=file.timeline.set_column(4, "score", [line]),
+            found=tuple(found[number]),
+            explain=None,
+        )
         for number, (file, line) in enumerate(zip(files, lines, strict=True))
     ]

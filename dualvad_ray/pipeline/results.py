@@ -1,7 +1,9 @@
 """From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,13 +13,16 @@ import pyarrow.compute as pc
 from dualvad_ray.config import Settings
 from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import step_frames
+from dualvad_ray.core.findings import Findings
 from dualvad_ray.io.footage import VideoIndex
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, time_of_day
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, matrix, time_of_day
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.reasons import label_and_reason
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION
 from dualvad_ray.pipeline.stages.dense_probe import WHOLE_VIDEO
 from dualvad_ray.pipeline.stages.probing import ProbedClips, ProbeStage
+from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
 
 Event = dict[str, Any]  # a row of `events/`
@@ -45,6 +50,8 @@ class Result:
     frames_encoded: int
     model_seconds: float
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
+    # In a scan, until the events are found: gives the label and the reason for a peak at a step.
+    explain: Callable[[int], dict[str, str]] | None = None
 
     @property
     def score(self) -> float:
@@ -95,7 +102,7 @@ class StoredScores:
             for part in map(stage.writes.of, stage.units(work))
         }
         clips = (part.rows for name, part in self.probed.items() if name != WHOLE_VIDEO.name)
-        self.clips = pa.concat_tables(clips).sort_by("frame")
+        self.clips = pa.concat_tables([SCHEMAS["clips"].empty_table(), *clips]).sort_by("frame")
         self.steps = representative_clip = step_frames(self.index, self.settings.clips)
         self.segments, self.segment_scores, self.allocated = (
             np.empty((0, 2), int),
@@ -113,8 +120,14 @@ class StoredScores:
             damage.insert(0, segmentation.damage)
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
-        self.source_clip = np.where(np.isin(representative_clip, self.centres), representative_clip, -1)
-        self.raw = timeline.fill(self.source_clip, self.centres, clip_scores(self.clips, self.settings.probe))
+        self.findings = self._findings(work) if self.settings.scans else None
+        if self.findings:
+            self.source_clip = np.where(np.isin(self.steps, self.centres), self.steps, -1)
+            self.raw = self.findings.scores
+        else:
+            self.source_clip = np.where(np.isin(representative_clip, self.centres), representative_clip, -1)
+            scores = clip_scores(self.clips, self.settings.probe)
+            self.raw = timeline.fill(self.source_clip, self.centres, scores)
 
     def result(
         self,
@@ -152,7 +165,27 @@ class StoredScores:
             key=key,
             frames_encoded=sum(part.frames_encoded for part in costs),
             model_seconds=sum(part.seconds for part in costs),
+            explain=partial(
+                label_and_reason, self.findings, self.settings.screen, self._steps_of(frames).start
+            )
+            if self.findings
+            else None,
         )
+
+    def _findings(self, work: VideoWork) -> Findings:
+        """Return the screen's findings against the camera's past, with the model's answers added."""
+        baseline = work.parts.read(BASELINE) if work.parts.has(BASELINE) else NO_PAST
+        findings, _ = read_findings(work, self.settings, baseline)
+        if not self.clips:
+            return findings
+        odds = matrix(self.clips, "yes_logprob") - matrix(self.clips, "no_logprob")
+        return findings.with_answers(
+            self.steps.searchsorted(self.centres), odds / self.settings.probe.temperature
+        )
+
+    def _steps_of(self, frames: range) -> slice:
+        first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])
+        return slice(min(first, stop - 1), stop)  # A file that falls between two steps repeats the earlier.
 
     def _clips(self, name: str, frames: range) -> pa.Table:
         first, stop = np.searchsorted(self.centres, [frames.start, frames.stop])
@@ -167,8 +200,7 @@ class StoredScores:
         return pa.table(columns, schema=SCHEMAS["clips"])
 
     def _timeline(self, name: str, frames: range, index: VideoIndex) -> pa.Table:
-        first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])
-        own = slice(min(first, stop - 1), stop)  # A file that falls between two steps repeats the earlier.
+        own = self._steps_of(frames)
         steps, raw, source_clip = (
             (self.steps[own] - frames.start).clip(0),
             self.raw[own],

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.core.ordinal import severity_profile
+from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.parts import MemoryStore
+from dualvad_ray.io.pictures import Pictures
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.storage import Location, Where
@@ -45,6 +48,7 @@ class Scorer:
     def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
         self.settings = with_absolute_paths(settings or load_settings())
         self.identities = {} if family else identify(self.settings)
+        warn_of_small_model(self.settings)
         self.prober = ClipProber(self.settings, family)
         self.frames_encoded = 0
         self._pipeline = Pipeline(self.settings, load_prober=lambda settings: self.prober)
@@ -54,7 +58,7 @@ class Scorer:
     def score(
         self, path: Where, progress: Progress = lambda clips: None, stream: int | None = None
     ) -> Result:
-        """Score a video file or a folder of frames. `progress` is told each number of clips just probed.
+        """Score a video file or a folder of frames. `progress` is told each number of clips just scored.
 
         `stream` counts a file's video streams from 0. Without it, the first is scored, with a note.
         """
@@ -68,7 +72,7 @@ class Scorer:
         """Score a video that is open already. Nothing is written to a disk."""
 
         def count(counter: str, amount: int) -> None:
-            if counter in ("clips", "whole videos"):
+            if counter in ("frames", "clips", "other inputs"):
                 progress(amount)
 
         shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
@@ -86,6 +90,9 @@ class Scorer:
         """Score one clip of RGB frames, each (height, width, 3) bytes, by default `clips.fps` apart."""
         if not len(frames) or (times is not None and len(times) != len(frames)):
             raise InputError("a clip needs at least one frame, and a time for each if any are given")
+        if self.settings.scans:  # Each picture is one step of a short video.
+            steps = Pictures(frames, self.settings.clips.stride / NOMINAL_FPS)
+            return ClipResult(self.score_video(steps, "clip").score, (), [])
         times = [at / self.settings.clips.fps for at in range(len(frames))] if times is None else times
         row, probe = self.prober.probe_frames(frames, times), self.settings.probe
         score = float(clip_scores(row, probe)[0])

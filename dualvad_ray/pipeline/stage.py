@@ -60,12 +60,11 @@ class Stage(ABC):
     What is left to do, and what a changed setting makes stale, both follow from what a stage declares.
     """
 
-    pool: ClassVar[str]  # the `pools.*` section that sizes its workers
+    pool: str  # the `pools.*` section that sizes its workers
     reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose parts it uses, where they apply
     depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
     writes: ClassVar[Part[Any]]
     costly: ClassVar[bool] = False  # A change of settings that would discard its output is refused.
-    probes_clips: ClassVar[bool] = False  # whether its units count in the job's progress
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -80,12 +79,17 @@ class Stage(ABC):
         """Whether its workers load large weights, and so need a GPU or many cores."""
         return False
 
+    @property
+    def shows_progress(self) -> bool:
+        """Whether its clips are what the job's progress is counted in."""
+        return False
+
     def units(self, work: VideoWork) -> Sequence[Unit]:
         """Return all of a video's units. The stages before this one are done when it is called."""
         return [0]
 
     def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
-        """Return how many clips these units probe."""
+        """Return how many clips these units score."""
         return 0
 
     def prepare(self, load_prober: Callable[[], "ClipProber"]) -> None:  # noqa: B027

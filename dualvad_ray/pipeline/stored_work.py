@@ -22,6 +22,7 @@ from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.sources import holds_videos
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.features import FeatureShelf, FolderShelf
+from dualvad_ray.pipeline.list_parts import for_the_list
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 
 
@@ -49,7 +50,7 @@ def stored_work(
     """Return the work of one file, with its parts in the run unless others are given."""
     return VideoWork(
         video.name,
-        parts or FolderStore(run, video.key),
+        for_the_list(parts or FolderStore(run, video.key), settings),
         lambda index: open_video(video.location, settings, index, signals.beat, video.stream),
         shelf_for(run, video.key, settings),
         signals,
@@ -59,7 +60,7 @@ def stored_work(
 
 def shelf_for(run: Location, key: str, settings: Settings) -> FeatureShelf:
     """On a CPU a frame takes a second to encode, and on a GPU less than it takes to store."""
-    shares_features = settings.segments.enabled and settings.model.device == "cpu"
+    shares_features = settings.segments.enabled and not settings.scans and settings.model.device == "cpu"
     return FolderShelf(run, key) if shares_features else FeatureShelf()
 
 

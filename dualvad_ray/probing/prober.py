@@ -31,7 +31,7 @@ class ClipProber:
     """A loaded vision-language model, with the questions that the settings ask about each clip."""
 
     def __init__(self, settings: Settings, family: Family | None = None) -> None:
-        self.settings, self.questions = settings, probe_questions(settings)
+        self.settings = settings
         self.engine = Engine(family or load_model(settings.model), settings.model.batch_clips)
         # Callers on several threads queue here a batch at a time, so a long video holds up no short one.
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
@@ -52,20 +52,23 @@ class ClipProber:
         last_needed = max((clip.frames[-1] for clip in clips), default=0)
         with contextlib.closing(ahead(self._batches(video, clips, first_needed), depth=2)) as batches:
             for batch in batches:
-                cache.keep_only(first_needed[sum(map(len, results))], last_needed)
-                results.append(self._likelihoods(batch, cache))
+                done = sum(map(len, results))
+                cache.keep_only(first_needed[done], last_needed)
+                results.append(self._likelihoods(clips[done : done + len(batch)], batch, cache))
                 progress(len(batch))
         return self._table(name, clips, results)
 
     def probe_frames(self, pixels: Sequence[np.ndarray], times: Sequence[float]) -> pa.Table:
         """Return the row of one clip that is given as pictures."""
         clip = Clip(0, tuple(range(len(pixels))), tuple(times))
-        return self._table(
-            "", [clip], [self._likelihoods([Frames(clip.frames, pixels, times)], FeatureCache())]
-        )
+        frames = Frames(clip.frames, pixels, times)
+        return self._table("", [clip], [self._likelihoods([clip], [frames], FeatureCache())])
 
-    def _likelihoods(self, batch: Sequence[Frames], cache: FeatureCache) -> torch.Tensor:
-        return self._model_thread.submit(self.engine.likelihoods, batch, self.questions, cache).result()
+    def _likelihoods(
+        self, clips: Sequence[Clip], batch: Sequence[Frames], cache: FeatureCache
+    ) -> torch.Tensor:
+        asked = [probe_questions(self.settings, clip.incidents) for clip in clips]
+        return self._model_thread.submit(self.engine.likelihoods, batch, asked, cache).result()
 
     def _batches(
         self, video: Footage, clips: Sequence[Clip], first_needed: Sequence[int]
@@ -96,7 +99,7 @@ class ClipProber:
             "frame": [clip.centre for clip in clips],
             "frame_indices": [clip.frames for clip in clips],
         }
-        table = pa.table(columns | likelihood_columns(logprobs, self.settings), SCHEMAS["clips"])
+        table = pa.table(columns | likelihood_columns(logprobs, self.settings, clips), SCHEMAS["clips"])
         if not self._warned and answer_mass(table, self.settings.probe).mean() < LOW_ANSWER_MASS:
             self._warned = True
             log.warning(

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import ClipGrid, grid_frames
 from dualvad_ray.core.sampling import coarse_centres, representative_clips
 from dualvad_ray.core.segments import segments_of
-from dualvad_ray.core.stillness import changed_frames, find_clock, scene_changes
+from dualvad_ray.core.stillness import Thumbnails, changed_frames, find_clock, scene_changes
 from dualvad_ray.io.footage import Footage, VideoIndex
 from dualvad_ray.models.identity import weights_file
 
@@ -54,6 +54,20 @@ def stretches(frames: int, settings: Settings) -> list[range]:
     return [range(start, min(start + length, frames)) for start in range(0, frames, length)]
 
 
+def thumbnail_of(pixels: np.ndarray) -> np.ndarray:
+    return np.array(Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX))
+
+
+def new_frames(thumbnails: Callable[[], Thumbnails], index: VideoIndex, settings: Settings) -> np.ndarray:
+    """Return the numbers of the first thumbnail, and of those that show something new."""
+    threshold = settings.segments.still_threshold
+    if not threshold or (settings.clips.by_time and index.fps < TIME_LAPSE_FPS):
+        return np.array([frame for frame, _ in thumbnails()])
+    if settings.segments.ignore_camera_effects:
+        return np.array(scene_changes(thumbnails(), threshold, find_clock(thumbnails(), threshold)))
+    return np.array(changed_frames(thumbnails(), threshold))
+
+
 class CutDetector:
     """Finds cuts. It reads enough around a stretch to find those that it would in the whole video."""
 
@@ -72,9 +86,7 @@ class CutDetector:
         def read(numbers: list[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
             for number, pixels in zip(numbers, video.read(numbers, size), strict=True):
                 if number in wanted:
-                    thumbnails[number] = np.array(
-                        Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX)
-                    )
+                    thumbnails[number] = thumbnail_of(pixels)
                 yield pixels
 
         cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, stretch, video.index)
@@ -127,15 +139,16 @@ def segment(
             damage.add(found.damage)
             yield from zip(found.frames.tolist(), found.thumbnails, strict=True)
 
-    threshold, by_time = settings.segments.still_threshold, settings.clips.by_time
-    if not threshold or (by_time and index.fps < TIME_LAPSE_FPS):
-        changes = np.array([frame for frame, _ in thumbnails()])
-    elif settings.segments.ignore_camera_effects:
-        changes = np.array(scene_changes(thumbnails(), threshold, find_clock(thumbnails(), threshold)))
-    else:
-        changes = np.array(changed_frames(thumbnails(), threshold))
-    segments = segments_of(index, sorted(cuts), settings.segments, by_time)
+    changes = new_frames(thumbnails, index, settings)
+    return segmentation_at(sorted(cuts), changes, max(damage), index, settings)
+
+
+def segmentation_at(
+    cuts: Sequence[int], changes: np.ndarray, damage: str, index: VideoIndex, settings: Settings
+) -> Segmentation:
+    """Return the segments that follow from a video's cuts, and the clips that follow from its changes."""
+    segments = segments_of(index, cuts, settings.segments, settings.clips.by_time)
     grid = ClipGrid(index, settings.clips, changes)
     representative_clip = representative_clips(grid)
     coarse = np.array(coarse_centres(grid, segments, representative_clip))
-    return Segmentation(np.array(segments), changes, representative_clip, coarse, max(damage))
+    return Segmentation(np.array(segments), changes, representative_clip, coarse, damage)

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,7 @@ from dualvad_ray.errors import ModelError, require_extra
 from dualvad_ray.io.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.storage import Location
-from dualvad_ray.models.identity import digest, model_revision, weights_file
+from dualvad_ray.models.identity import ENCODER_TYPES, MODEL_TYPES, digest, model_revision, weights_file
 
 if TYPE_CHECKING:
     from dualvad_ray.models.families import Family
@@ -24,6 +25,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
     """Make local paths absolute, since a worker has another working directory."""
     for section, names in (
         ("model", ("name", "adapter")),
+        ("screen", ("model",)),
         ("segments", ("transnet_weights", "stead_weights", "x3d_weights", "table")),
     ):
         for name in names:
@@ -33,17 +35,21 @@ def with_absolute_paths(settings: Settings) -> Settings:
     return settings
 
 
-def identify(settings: Settings, pinned: str | None = None) -> dict[str, str]:
+def identify(settings: Settings, pinned: Mapping[str, str] | None = None) -> dict[str, str]:
     """Return what identifies the content behind each setting that names weights or scores.
 
-    `pinned` is the hub commit that stored work was made with: it is kept, and the hub is not asked.
+    `pinned` has the hub commits that stored work was made with: they are kept, and the hub is not asked.
     """
     model, segments = settings.model, settings.segments
     if settings.video.reader == "decord":
         require_extra("decord", "decord")
-    revision = _adapter_revision(settings) or model.revision
-    on_hub = not Path(model.name).is_dir()
-    found = {"model.name": pinned if pinned and on_hub else model_revision(model.name, revision)}
+    models = {"model.name": (model.name, _adapter_revision(settings) or model.revision, MODEL_TYPES)}
+    if settings.screens:
+        models["screen.model"] = settings.screen.model, settings.screen.revision, ENCODER_TYPES
+    found = {
+        key: (pinned and not Path(name).is_dir() and pinned.get(key)) or model_revision(name, revision, types)
+        for key, (name, revision, types) in models.items()
+    }
     if model.adapter:
         with adapter_on_disk(model.adapter) as folder:
             if missing := [name for name in PEFT_FILES if not (folder / name).exists()]:
@@ -66,11 +72,14 @@ def identify(settings: Settings, pinned: str | None = None) -> dict[str, str]:
 
 def identify_again(settings: Settings, before: Settings, stored: dict[str, str]) -> dict[str, str]:
     """Identify the weights for stored work, whose hub model stays at the commit that it started with."""
-    same_model = (before.model.name, before.model.revision) == (
-        settings.model.name,
-        settings.model.revision,
-    )
-    return identify(settings, pinned=stored.get("model.name") if same_model else None)
+    then, now = _named_models(before), _named_models(settings)
+    return identify(settings, {key: stored[key] for key in now if key in stored and then[key] == now[key]})
+
+
+def pinned_to(settings: Settings, identities: Mapping[str, str]) -> Settings:
+    """Hold the models to the commits that were identified, so that every worker loads the same weights."""
+    settings = settings.replace("model", revision=identities.get("model.name"))
+    return settings.replace("screen", revision=identities.get("screen.model"))
 
 
 def changed_weights(
@@ -80,9 +89,13 @@ def changed_weights(
 
     A folder may move. Without `identities`, only the names of hub models are compared.
     """
-    names = (before.model.name, now.model.name)
-    if names[0] != names[1] and not all(name.startswith("/") for name in names):
-        return {"model.name": f"model.name was {names[0]!r} and is now {names[1]!r}"}
+    changed = {}
+    for key, (name, _) in _named_models(now).items():
+        earlier = _named_models(before)[key][0]
+        if name != earlier and not (name.startswith("/") and earlier.startswith("/")):
+            changed[key] = f"{key} was {earlier!r} and is now {name!r}"
+    if changed:
+        return changed
     if identities is None:
         return {}
     differing = [
@@ -107,6 +120,12 @@ def load_model(settings: ModelSettings) -> "Family":
     with adapter_on_disk(settings.adapter) as folder:
         merge_adapter(family, folder)
     return family
+
+
+def _named_models(settings: Settings) -> dict[str, tuple[str, str | None]]:
+    """Return the name and the revision behind each setting that names a model."""
+    model, screen = settings.model, settings.screen
+    return {"model.name": (model.name, model.revision), "screen.model": (screen.model, screen.revision)}
 
 
 def _adapter_revision(settings: Settings) -> str | None:

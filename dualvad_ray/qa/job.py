@@ -3,6 +3,7 @@
 from typing import Any
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.errors import SettingsError, require_extra
 from dualvad_ray.io.annotations import read_annotations
 from dualvad_ray.io.catalog import CatalogEntry
@@ -14,7 +15,7 @@ from dualvad_ray.pipeline.executor import Executor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.qa.builder import QASetWriter
-from dualvad_ray.qa.lessons import SCORING, SEGMENTING, TEACHING, LessonPlan
+from dualvad_ray.qa.lessons import SCORING, TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import open_manifest, write_manifest
 from dualvad_ray.qa.records import MANIFEST
 from dualvad_ray.qa.splits import split_videos
@@ -51,6 +52,12 @@ def build_qa_set(
             # Videos whose files have gone stay in the set, unless a list says which it holds.
             in_set = sorted(videos if sources.only else job.run.catalog.waiting.values())
             plans.append(LessonPlan(job.run, in_set, labels))
+            if (
+                len(plans) == 1
+                and settings.segments.scorer == "probe"
+                and not all(map(plans[0].is_labelled, in_set))
+            ):
+                warn_of_small_model(settings)
             splits.update(
                 split_videos(sorted(job.run.catalog.waiting.values()), held_out, splits, settings.qa)
             )
@@ -68,7 +75,7 @@ def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bo
     """Take the videos through all stages, and return those that did not get to the end."""
     job.take_in(videos, every_stream=False)
     for labelled, stages, bar in (
-        (True, SEGMENTING, ProgressBar("Segmenting")),
+        (True, segmenting_stages(job.run.settings), ProgressBar("Segmenting")),
         (False, SCORING, ProgressBar("Scoring segments", "clips")),
     ):
         pipeline = job.run.pipeline.with_stages(stages)

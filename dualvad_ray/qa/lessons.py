@@ -6,12 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.annotations import Annotations
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.pipeline.stages.coarse_probe import CoarseProbeStage
+from dualvad_ray.pipeline.stage import Stage, VideoWork
+from dualvad_ray.pipeline.stages import STAGES
 from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.screen import EmbeddingStage
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_segment_scores
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION, CutDetectionStage, SegmentStage
 from dualvad_ray.pipeline.stored_work import failure_of
@@ -22,10 +24,17 @@ from dualvad_ray.runs.open_run import OpenRun
 
 T = TypeVar("T")
 
-# With annotations, segments follow the labelled events and no scorer runs.
-SEGMENTING = (IndexStage, CutDetectionStage, SegmentStage)
-SCORING = (*SEGMENTING, CoarseProbeStage, SegmentScoreStage)
+SCORING = STAGES[: STAGES.index(SegmentScoreStage) + 1]
 TEACHING = (IndexStage, TeacherStage)
+
+
+def segmenting_stages(settings: Settings) -> tuple[type[Stage], ...]:
+    """With annotations, segments follow the labelled events and no scorer runs."""
+    return (
+        IndexStage,
+        EmbeddingStage if settings.segments.detector == "screen" else CutDetectionStage,
+        SegmentStage,
+    )
 
 
 class LessonPlan:

@@ -12,7 +12,7 @@ from dualvad_ray.core.allocation import choose
 from dualvad_ray.core.clips import spread
 from dualvad_ray.errors import SettingsError
 
-STEAD_THRESHOLD = 0.5
+STEAD_THRESHOLD, SCREEN_THRESHOLD = 0.5, 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
 DEFAULT_VIDEO_FRAMES = 12
 
@@ -54,6 +54,10 @@ def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tupl
         return settings.qa.abnormal_threshold, "qa.abnormal_threshold"
     if settings.segments.scorer == "stead":
         return STEAD_THRESHOLD, "STEAD's own"
+    if settings.screens:
+        if settings.scans and settings.events.threshold:
+            return settings.events.threshold, "events.threshold"
+        return SCREEN_THRESHOLD, "the screen's own"
     if settings.segments.scorer == "probe" and settings.events.threshold is not None:
         if settings.probe.temperature != 1:
             raise SettingsError(

@@ -1,4 +1,4 @@
-"""What the model saw and said at an event's peak."""
+"""The frames that show an event, and what the model said at its peak."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -26,12 +26,18 @@ PICTURE_SIDE = 240
 FURTHEST_SECONDS = 3700
 NEAR_SECONDS = 30  # A peak that was interpolated has a probed clip within this.
 
+SCAN_FRAMES, LEAD_SECONDS = 6, 1  # A scan's event is shown in this many frames, from this long before it.
+
 Frames = list[tuple[Row, int]]  # videos, each with the number of one of its frames
 
 
 def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_bytes: int) -> None:
-    """Give each event the severity profile and the frames of its peak's clip, while bytes for frames last."""
-    run, shown = selection.run, _peak_clips(selection, events)
+    """Give each event its frames, while bytes for them last, and the severity profile if there is one."""
+    run, (recordings, peaks) = selection.run, _locate_peaks(selection, events)
+    if run.settings.scans:
+        shown = list(map(_frames_through, events, recordings, peaks))
+    else:
+        shown = _peak_clips(run, events, recordings, peaks)
     entries = run.entries({row["video"] for frames in shown for row, _ in frames})
     for event, frames in zip(events, shown, strict=True):
         try:
@@ -45,9 +51,9 @@ def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_byt
             event["frames"], event["no_frames"] = [], str(error)
 
 
-def _peak_clips(selection: Selection, events: list[dict[str, Any]]) -> list[Frames]:
-    """Give each event the profile of the clip that answers for its peak, and return those clips' frames."""
-    run, probe = selection.run, selection.run.settings.probe
+def _locate_peaks(selection: Selection, events: list[dict[str, Any]]) -> tuple[list[JoinedRows], list[int]]:
+    """Return the files around each event, and the frame of its peak as counted through them."""
+    run = selection.run
     starts = rows_by_name(run.videos, [event["video"] for event in events])
     files = [
         recording_around(
@@ -63,7 +69,24 @@ def _peak_clips(selection: Selection, events: list[dict[str, Any]]) -> list[Fram
     peaks = [
         each.first_frame(e["video"]) + e["peak_frame"] for each, e in zip(recordings, events, strict=True)
     ]
-    near = set()
+    return recordings, peaks
+
+
+def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> Frames:
+    """Return frames from just before an event to its end, and note in the event which of them is the peak."""
+    seconds = np.linspace(event["start"] - LEAD_SECONDS, event["end"], SCAN_FRAMES) - event["peak_time"]
+    numbers = peak + (seconds * recording.frames / recording.duration).round().astype(int)
+    numbers[np.abs(seconds).argmin()] = peak
+    distinct = np.unique(numbers.clip(0, recording.frames - 1)).tolist()
+    event["peak_picture"] = distinct.index(min(peak, recording.frames - 1))
+    return list(filter(None, map(recording.locate, distinct)))
+
+
+def _peak_clips(
+    run: Run, events: list[dict[str, Any]], recordings: list[JoinedRows], peaks: list[int]
+) -> list[Frames]:
+    """Give each event the profile of the clip that answers for its peak, and return those clips' frames."""
+    probe, near = run.settings.probe, set()
     for recording, peak in zip(recordings, peaks, strict=True):
         reach = round(NEAR_SECONDS * recording.frames / recording.duration)
         first, last = (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
 from dualvad_ray.evaluation.evaluate import Evaluation, Options
 from dualvad_ray.evaluation.matching import Case, match
 from dualvad_ray.evaluation.scores import run_scores
@@ -51,6 +52,7 @@ def write_report(
     page = render(
         "report.html",
         run=run,
+        unreliable=rests_on_small_model(run.settings) and UNRELIABLE,
         scored=len(scored),
         seconds=pc.sum(scored["duration"], min_count=0).as_py(),
         clips_probed=run.info.get("counts", {}).get("clips_probed") if selection.is_everything else None,

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import counted
 
 
 @dataclass
 class Amount:
-    """Some videos, their length, and their clips to probe, which the progress bar counts too."""
+    """Some videos, their length, and their clips to score, which the progress bar counts too."""
 
     videos: int = 0
     hours: float = 0.0
@@ -17,8 +18,12 @@ class Amount:
         self.videos += 1
         self.hours += seconds / 3600
 
-    def in_words(self, clips_are_estimated: bool = False) -> str:
-        about = "about " if clips_are_estimated else ""
-        return (
-            f"{counted(self.videos, 'video')}, {self.hours:.3f} hours, {about}{counted(self.clips, 'clip')}"
-        )
+    def in_words(self, settings: Settings, is_forecast: bool = False) -> str:
+        is_estimate = is_forecast and self.videos and settings.segments.enabled and not settings.scans
+        clips = ("about " if is_estimate else "") + counted(self.clips, progress_noun(settings))
+        return f"{counted(self.videos, 'video')}, {self.hours:.3f} hours, {clips}"
+
+
+def progress_noun(settings: Settings) -> str:
+    """In a scan, each step's clip is the one frame that the screen looks at."""
+    return "frame" if settings.scans else "clip"

@@ -26,6 +26,7 @@ from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stored_work import FAILURE, Failure
+from dualvad_ray.probing.weights import pinned_to
 from dualvad_ray.runs import settings_check
 from dualvad_ray.runs.catalog import COSTS, Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
@@ -69,10 +70,7 @@ class OpenRun:
                 for shard in list(self.catalog.rows):  # They hold only failed videos.
                     self.publisher.withdraw(shard)
         warn_of_unknown_settings(stored.get("settings", {}), folder)
-        # Held to the model's commit, so that every worker loads the same weights.
-        self.pipeline = pipeline.with_settings(
-            self.settings.replace("model", revision=self.identities.get("model.name"))
-        )
+        self.pipeline = pipeline.with_settings(pinned_to(self.settings, self.identities))
         self.skipped_files = stored.get("counts", {}).get("skipped_files", 0)
         self.details: dict[str, Any] = {"rate": stored["rate"]} if "rate" in stored else {}
         if catalog is not None:  # Settings of another release stay as they are.

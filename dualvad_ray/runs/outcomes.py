@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.core.events import PEAK_REACH_SECONDS
+from dualvad_ray.core.events import LASTING_SHARE, PEAK_REACH_SECONDS
 from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry
@@ -15,6 +15,7 @@ from dualvad_ray.io.recordings import TimedFile, camera_and_start
 from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import Result, StoredScores
+from dualvad_ray.pipeline.stages.screen import BASELINE
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
@@ -82,7 +83,7 @@ class Outcomes:
 
         The set names the files of which that holds too, so that they need no turn of their own.
         """
-        threshold, widened = self.settings.events.threshold, 0.0
+        widened = 0.0
         while True:
             reach = self.reach + widened
             reached = self.timetable.recording_of(file, file.start - reach, end + reach)
@@ -93,13 +94,20 @@ class Outcomes:
             names, results = list(complete), {f.name: complete[f.name] for f in reached if f.name in complete}
             # An alarm has no longest length, so the files that it reaches are followed to its ends.
             edges = [(list(results)[side], side) for side in (0, -1)]
-            if threshold is None or not any(
-                name != names[side] and results[name].timeline["score"][side].as_py() >= threshold
-                for name, side in edges
-            ):
+            if not any(name != names[side] and self._may_go_on(results[name], side) for name, side in edges):
                 inside = (f for f in reached if f.start >= file.start - widened and f.end <= end + widened)
                 return {other.name for other in inside if other.name in results}, results
             widened += reach
+
+    def _may_go_on(self, file: Result, side: int) -> bool:
+        """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
+        if (threshold := self.settings.events.threshold) is None:
+            return False
+        if (
+            self.settings.scans
+        ):  # An incident outlasts a pause, and with a threshold of 0 there are only peaks.
+            return file.score >= LASTING_SHARE * threshold > 0
+        return file.timeline["score"][side].as_py() >= threshold
 
     def _readable_around(self, file: TimedFile, recording: Sequence[TimedFile]) -> dict[str, Result]:
         """Return the unsmoothed results of a file and its neighbours, as far as their work can be read."""
@@ -134,7 +142,7 @@ class Outcomes:
     def _read_work(self, whole: CatalogEntry) -> _Finished | None:
         work = self.run.work(whole._replace(name=whole.name or "joined files"))
         try:
-            if self.run.pipeline.next_step(work):
+            if self.run.pipeline.next_step(work) or (self.settings.scans and not work.parts.has(BASELINE)):
                 return None
             scores = StoredScores(self.run.pipeline, work)
             if whole.uri:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.errors import StoppedError, some
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lock import claim
@@ -18,12 +19,13 @@ from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import Result
 from dualvad_ray.reporting.progress import ProgressBar
-from dualvad_ray.runs.amount import Amount
+from dualvad_ray.runs.amount import Amount, progress_noun
+from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.publisher import Outcome
-from dualvad_ray.runs.settings_check import changes_published_rows
+from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def score_videos(
     executor.check(pipeline)
     with claim(folder, MANIFEST) as held:
         run = OpenRun(folder, pipeline, held)
+        warn_of_small_model(run.settings)
         publish_stored_work(run)
         job = Job(run, executor)
         scoring = Scoring(job)
@@ -65,6 +68,9 @@ def publish_stored_work(run: OpenRun) -> None:
         log.info("Rebuilding the tables from the stored likelihoods.")
         for shard in list(run.catalog.rows):
             run.publisher.withdraw(shard)
+    if looks_for_other_things(run.catalog, run.settings):
+        log.info("The things to look for have changed, so the stored embeddings are matched again.")
+        run.publisher.renew(run.catalog.published)
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
     _add(run, run.publisher.take_rebuilds())
@@ -110,6 +116,7 @@ class Scoring:
     def __init__(self, job: Job) -> None:
         self.job, self.run, self.added = job, job.run, Amount()
         self.rate = self.run.details.setdefault("rate", {"clips": 0, "seconds": 0.0})
+        self._counted = progress_noun(self.run.settings) + "s"
         self._by_key: dict[str, list[CatalogEntry]] = {}
         self._ended: list[CatalogEntry] = []
         self._last_news: float | None = None  # None until the model has started on its first unit
@@ -126,7 +133,9 @@ class Scoring:
             self._by_key[whole.key].append(video)
         running = {video.key for video, _ in unfinished}
         self._ended = [video for key in self._by_key.keys() - running for video in self._by_key[key]]
-        bar = ProgressBar("Probing", "clips", job.clips_left(pipeline, unfinished))
+        self._baselines = CameraBaselines(self.run, videos)
+        action = "Scanning" if pipeline.settings.scans else "Probing"
+        bar = ProgressBar(action, self._counted, job.clips_left(pipeline, unfinished))
         try:
             job.advance(pipeline, unfinished, bar, self._follow)
         except StoppedError:
@@ -139,8 +148,8 @@ class Scoring:
     def _follow(self, news: News) -> None:
         """Count what the workers report, and publish when it is time to."""
         now = time.monotonic()
-        self.added.clips += news.counts["clips"]
-        self.rate["clips"] += news.counts["clips"]
+        self.added.clips += news.counts[self._counted]
+        self.rate["clips"] += news.counts[self._counted]
         if self._last_news is not None or news.counts["probe units"]:
             self.rate["seconds"] += now - (self._last_news or now)
             self._last_news = now
@@ -150,8 +159,9 @@ class Scoring:
 
     def _publish(self, videos: list[CatalogEntry]) -> None:
         started = time.monotonic()
+        held_back = self._baselines.hand_down(videos)
         add_finished(self.run, videos, self.added)
         self.run.details["last_job"] = dataclasses.asdict(self.added)
         commit_whole(self.run)
-        self._ended, self._published_at = [], time.monotonic()
+        self._ended, self._published_at = held_back, time.monotonic()
         self._pause = max(PUBLISH_SECONDS, (self._published_at - started) / PUBLISH_SHARE)

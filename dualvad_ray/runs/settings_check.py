@@ -9,6 +9,7 @@ from dualvad_ray.io.parts import WORK, FolderStore
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
+from dualvad_ray.pipeline.stages.screen import LOOKED_FOR
 from dualvad_ray.pipeline.stored_work import FAILURE
 from dualvad_ray.probing.weights import changed_weights, identify, identify_again
 from dualvad_ray.runs.catalog import Catalog
@@ -17,6 +18,7 @@ from dualvad_ray.runs.catalog import Catalog
 FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
+    *("screen.model", *LOOKED_FOR),  # Each list's parts are kept apart.
 )
 # What turns parts into published rows. A change costs no model time.
 PUBLISHED_SETTINGS = (
@@ -57,8 +59,11 @@ def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
 
 
 def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
-    changes = changed_settings(catalog.stored.info["settings"], settings) if catalog.stored else {}
-    return any(key.startswith(PUBLISHED_SETTINGS) for key in changes)
+    return _changes(catalog, settings, PUBLISHED_SETTINGS)
+
+
+def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
+    return settings.screens and _changes(catalog, settings, LOOKED_FOR)
 
 
 def discard_parts(folder: Location, stale: list[Stage]) -> None:
@@ -67,6 +72,11 @@ def discard_parts(folder: Location, stale: list[Stage]) -> None:
         for name in store.names():
             if name == FAILURE.name or any(stage.writes.matches(name) for stage in stale):
                 store.delete(name)
+
+
+def _changes(catalog: Catalog, settings: Settings, prefixes: tuple[str, ...]) -> bool:
+    changes = changed_settings(catalog.stored.info["settings"], settings) if catalog.stored else {}
+    return any(key.startswith(prefixes) for key in changes)
 
 
 def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:

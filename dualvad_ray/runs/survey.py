@@ -24,7 +24,7 @@ from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.keys import read_differently, warn_of_unused_keys
-from dualvad_ray.runs.settings_check import stale_stages
+from dualvad_ray.runs.settings_check import looks_for_other_things, stale_stages
 
 
 @dataclass
@@ -103,6 +103,8 @@ def survey(sources: Sources, folder: Location, settings: Settings, retry_failed:
     listing, catalog = sources.list(), Catalog(folder)
     rehearsal = _Rehearsal(catalog, Pipeline(settings), retry_failed)
     catalog.waiting |= {video.first_name: video for video in read_differently(catalog, settings)}
+    if looks_for_other_things(catalog, settings):
+        catalog.waiting = catalog.current()
     known, again = catalog.current(), catalog.failed() if rehearsal.forgets_failures else set()
     found = [video for each in register_job(catalog, sources, listing, settings) for video in each.found]
 

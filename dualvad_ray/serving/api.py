@@ -80,7 +80,7 @@ def create_api(
     async def model() -> dict[str, Any]:
         """The model, the settings that shape its scores, and the limits."""
         shown = settings.model_dump(
-            mode="json", include={"model", "prompt", "probe", "clips", "timeline", "events"}
+            mode="json", include={"model", "prompt", "probe", "clips", "timeline", "events", "screen"}
         )
         return shown | {
             "identities": identities,

@@ -22,6 +22,8 @@ class Event(BaseModel):
     peak_score: float
     kind: str
     open: bool  # whether it is so near the video's end that more footage could change it
+    label: str | None = None  # With the scan preset: what was found,
+    reason: str | None = None  # and why it scored as it did.
 
 
 class VideoReply(BaseModel):

@@ -5,11 +5,14 @@ from dualvad_ray.pipeline.stages.allocation import AllocationStage
 from dualvad_ray.pipeline.stages.coarse_probe import CoarseProbeStage
 from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage, WholeVideoStage
 from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.screen import EmbeddingStage, MatchingStage
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
 from dualvad_ray.pipeline.stages.segments import CutDetectionStage, SegmentStage
 
 STAGES: tuple[type[Stage], ...] = (
     IndexStage,
+    EmbeddingStage,
+    MatchingStage,
     CutDetectionStage,
     SegmentStage,
     CoarseProbeStage,

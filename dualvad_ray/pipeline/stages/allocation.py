@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from dualvad_ray.core.sampling import Plan, make_plan
+from dualvad_ray.core.sampling import Plan, make_plan, plan_questions
 from dualvad_ray.io.parts import Part, as_json
 from dualvad_ray.pipeline.stage import Unit, VideoWork
 from dualvad_ray.pipeline.stages.probing import clips_expected
+from dualvad_ray.pipeline.stages.screen import read_findings
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_segment_scores
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION, SegmentingStage
 
@@ -32,14 +33,12 @@ class AllocationStage(SegmentingStage):
     def run(self, work: VideoWork, unit: Unit) -> Allocation:
         segmentation = work.parts.read(SEGMENTATION)
         scores, already_probed = read_segment_scores(work, self.settings)
-        plan = make_plan(
-            segmentation.grid(work.index, self.settings),
-            segmentation.segments.tolist(),
-            segmentation.representative_clip,
-            scores,
-            already_probed,
-            self.settings.allocation,
-        )
+        grid, segments = segmentation.grid(work.index, self.settings), segmentation.segments.tolist()
+        settings = self.settings.allocation
+        if self.settings.scans:
+            findings, _ = read_findings(work, self.settings)
+            return Allocation(scores.tolist(), plan_questions(grid, segments, scores, findings, settings))
+        plan = make_plan(grid, segments, segmentation.representative_clip, scores, already_probed, settings)
         planned = len(already_probed) + len(plan.centres)
         work.signals.count("unexpected clips", planned - clips_expected(work.index, self.settings))
         return Allocation(scores.tolist(), plan)

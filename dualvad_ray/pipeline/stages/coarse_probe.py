@@ -18,6 +18,8 @@ COARSE_CLIP_COST = 4  # Coarse clips share few frames, so each costs about as mu
 def segment_units(segmentation: Segmentation, settings: Settings) -> list[range]:
     """Split a video's segments, by number, into the units in which they are scored."""
     size, segments = math.ceil(settings.job.unit_clips / COARSE_CLIP_COST), range(len(segmentation.segments))
+    if settings.screens:  # Its scores are only looked up.
+        return [segments]
     return [segments[start : start + size] for start in segments[::size]]
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dualvad_ray.core.clips import Clip, ClipGrid, step_frames
 from dualvad_ray.core.sampling import whole_video_clip
@@ -10,6 +11,7 @@ from dualvad_ray.pipeline.stage import Unit, VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION, AllocationStage
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stages.probing import PROBED_CLIPS, ProbeStage
+from dualvad_ray.pipeline.stages.screen import read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
 
 CLIPS = Part("clips-{:05}.parquet", PROBED_CLIPS)
@@ -35,7 +37,11 @@ class DenseProbeStage(ProbeStage):
             grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
         else:
             grid = ClipGrid(work.index, self.settings.clips)
-        return [grid.clip(centre) for centre in self._share(self._centres(work), unit)]
+        clips = [grid.clip(centre) for centre in self._share(self._centres(work), unit)]
+        if not self.settings.scans:
+            return clips
+        findings, _ = read_findings(work, self.settings)
+        return [replace(clip, incidents=findings.likeliest(grid.step_of(clip.centre))) for clip in clips]
 
     def _centres(self, work: VideoWork) -> Sequence[int]:
         if self.settings.segments.enabled:
@@ -53,11 +59,15 @@ class WholeVideoStage(ProbeStage):
     pool = "probe"
     reads = (AllocationStage,)
     writes = WHOLE_VIDEO
-    probes_clips = False
 
     @property
     def applies(self) -> bool:
-        return self.settings.segments.enabled and self.settings.allocation.video_frames > 0
+        settings = self.settings
+        return settings.segments.enabled and settings.allocation.video_frames > 0 and not settings.scans
+
+    @property
+    def shows_progress(self) -> bool:
+        return False
 
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
         grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)

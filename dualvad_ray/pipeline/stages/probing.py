@@ -46,9 +46,9 @@ PROBED_CLIPS = Format(_encode, _decode)
 
 
 def clips_expected(index: VideoIndex, settings: Settings) -> int:
-    """Return how many clips of a video are probed: exactly for `paper`, and about the most for `fast`."""
+    """Return how many clips of a video are scored. For `fast`, that is about the most."""
     steps = len(step_frames(index, settings.clips))
-    if not settings.segments.enabled:
+    if settings.scans or not settings.segments.enabled:
         return steps
     per_minute = max(settings.allocation.clips_per_minute, 60 / settings.segments.max_seconds)
     return min(math.ceil(index.duration / 60 * per_minute), steps)
@@ -67,11 +67,14 @@ class ProbeStage(Stage):
         "job.unit_clips",
     )
     costly = True
-    probes_clips = True
 
     @property
     def holds_model(self) -> bool:
         return True
+
+    @property
+    def shows_progress(self) -> bool:
+        return not self.settings.scans
 
     @abstractmethod
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
@@ -83,7 +86,7 @@ class ProbeStage(Stage):
     def run(self, work: VideoWork, unit: Unit) -> ProbedClips:
         def progress(clips: int) -> None:
             work.signals.beat()
-            work.signals.count("clips" if self.probes_clips else "whole videos", clips)
+            work.signals.count("clips" if self.shows_progress else "other inputs", clips)
 
         work.signals.count("probe units", 1)
         video, clips = work.video(), self.clips_of(work, unit)

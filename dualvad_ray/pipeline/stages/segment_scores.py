@@ -15,6 +15,7 @@ from dualvad_ray.pipeline.stages.coarse_probe import (
     segment_units,
     segments_to_probe,
 )
+from dualvad_ray.pipeline.stages.screen import MatchingStage, read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION, SegmentingStage, SegmentStage
 from dualvad_ray.probing.segment_scores import SOURCES
 
@@ -42,10 +43,10 @@ def read_segment_scores(work: VideoWork, settings: Settings) -> tuple[np.ndarray
 
 
 class SegmentScoreStage(SegmentingStage):
-    """Some segments in, a score for each out: its coarse clip's, or that of another `segments.scorer`."""
+    """Some segments in, a score for each out: its coarse clip's, its best step's, or another scorer's."""
 
     pool = "score"
-    reads = (SegmentStage, CoarseProbeStage)
+    reads = (SegmentStage, CoarseProbeStage, MatchingStage)
     depends_on = ("segments.scorer", "segments.table", "segments.stead_weights", "segments.x3d_weights")
     writes = SEGMENT_SCORES
     costly = True
@@ -59,11 +60,20 @@ class SegmentScoreStage(SegmentingStage):
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         scorer = self.settings.segments.scorer
-        self.source = None if scorer == "probe" else SOURCES[scorer](self.settings)
+        self.source = SOURCES[scorer](self.settings) if scorer in SOURCES else None
 
     def run(self, work: VideoWork, unit: Unit) -> SegmentScores:
         segmentation = work.parts.read(SEGMENTATION)
         segments = segment_units(segmentation, self.settings)[unit]
+        if self.settings.screens:
+            grid, scores = (
+                segmentation.grid(work.index, self.settings),
+                read_findings(work, self.settings)[0].scores,
+            )
+            steps = (
+                slice(grid.step_of(start), grid.step_of(end - 1) + 1) for start, end in segmentation.segments
+            )
+            return SegmentScores([float(scores[each].max()) for each in steps], [])
         if self.source is not None:
             return SegmentScores(self.source(work.video(), work.name, segmentation.segments[segments]), [])
         if not (probed := segments_to_probe(segmentation, segments)):

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
+from dualvad_ray.config import Settings
 from dualvad_ray.io.parts import Part, as_arrays
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.screen import EmbeddingStage, read_embeddings
+from dualvad_ray.probing.screen import screen_segmentation
 from dualvad_ray.probing.segmentation import CutDetector, Detections, Segmentation, segment, stretches
 
 DETECTIONS = Part("scan-{:05}.npz", as_arrays(Detections))
@@ -13,6 +16,11 @@ SEGMENTATION = Part("segmentation.npz", as_arrays(Segmentation, {"representative
 
 class SegmentingStage(Stage):
     """A stage that runs only where videos are segmented."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if settings.segments.detector == "screen":  # Then it is a little arithmetic, not worth other actors.
+            self.pool = EmbeddingStage.pool
 
     @property
     def applies(self) -> bool:
@@ -30,6 +38,10 @@ class CutDetectionStage(SegmentingStage):
     )
     writes = DETECTIONS
 
+    @property
+    def applies(self) -> bool:
+        return super().applies and self.settings.segments.detector != "screen"
+
     def units(self, work: VideoWork) -> Sequence[Unit]:
         joined = work.parts.has(SEGMENTATION)  # Detections are deleted once they are joined.
         return [] if joined else range(len(stretches(work.index.frames, self.settings)))
@@ -45,9 +57,10 @@ class SegmentStage(SegmentingStage):
     """All of a video's detections in, its segments out."""
 
     pool = "segment"
-    reads = (CutDetectionStage,)
+    reads = (CutDetectionStage, EmbeddingStage)
     depends_on = (
         "clips.",
+        "segments.cut_threshold",
         "segments.min_seconds",
         "segments.max_seconds",
         "segments.still_threshold",
@@ -56,10 +69,12 @@ class SegmentStage(SegmentingStage):
     writes = SEGMENTATION
 
     def run(self, work: VideoWork, unit: Unit) -> Segmentation:
+        if self.settings.segments.detector == "screen":
+            return screen_segmentation(read_embeddings(work, self.settings), work.index, self.settings)
         return segment(lambda: map(work.parts.read, self._detections(work)), work.index, self.settings)
 
     def tidy(self, work: VideoWork) -> None:
-        for part in self._detections(work):
+        for part in self._detections(work) if self.settings.segments.detector != "screen" else ():
             work.parts.delete(part.name)
 
     def _detections(self, work: VideoWork) -> list[Part[Detections]]:

@@ -1,0 +1,236 @@
+"""Measure `scan` on the development videos, whole and with each of its parts left out.
+
+The variants are worked out from the run's stored work, so the model is asked about the same frames in each.
+"""
+
+import argparse
+import csv
+import dataclasses
+import sys
+import tempfile
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
+import numpy as np
+from scipy.special import gammaincinv, logit
+
+from benchmarks.scan_speed import measure as measure_cost
+from dualvad_ray.cli import output
+from dualvad_ray.core.clips import ClipGrid
+from dualvad_ray.core.timeline import at_frames
+from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.tables import clip_scores, matrix
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.pipeline.joined_work import work_of
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.recording import with_events
+from dualvad_ray.pipeline.results import StoredScores
+from dualvad_ray.pipeline.stages.screen import NO_PAST, read_findings
+from dualvad_ray.runs.catalog import Catalog
+
+ANNOTATIONS = {
+    "ucf_crime": "annotations/ucf_crime/official/Temporal_Anomaly_Annotation.txt",
+    "xd_violence": "annotations/xd_violence/official/annotations.txt",
+    "falls": "annotations/falls.csv",
+}
+# The class that a file's name gives. Every other development video is normal.
+CLASSES = {
+    "fall-": "fall",
+    "Assault": "assault",
+    "Burglary": "burglary",
+    "Explosion": "explosion",
+    **dict.fromkeys(("Crash", "RoadAccidents"), "traffic accident"),
+    **dict.fromkeys(("Fighting", "xd_site_fighting", "Deadpool"), "fight"),
+}
+PHRASE = "a person falls"
+
+
+class Video:
+    """One video of a run, with its stored work."""
+
+    def __init__(self, run, entry):
+        self.entry, self.name, self.settings = entry, entry.name.rpartition("/")[2], run.settings
+        self.work = work_of(run.folder, entry, run.settings)
+        self.stored = StoredScores(Pipeline(run.settings), self.work)
+        self.label = next((label for start, label in CLASSES.items() if self.name.startswith(start)), None)
+        self.group = entry.name.rpartition("/")[0]
+
+    def screened(self, baseline=NO_PAST):
+        return read_findings(self.work, self.settings, baseline)[0]
+
+    def answered(self, findings, odds=None):
+        """Add the model's stored answers, or other log-odds in their place."""
+        if not (clips := self.stored.clips):
+            return findings
+        own = matrix(clips, "yes_logprob") - matrix(clips, "no_logprob")
+        steps = self.stored.steps.searchsorted(self.stored.centres)
+        return findings.with_answers(steps, own if odds is None else own * 0 + odds[:, None])
+
+    def results(self, findings):
+        """Return the video's result with the run's alarm level, and with every candidate listed."""
+        self.stored.findings, self.stored.raw = findings, findings.scores
+        result = self.stored.result(self.entry.name, self.entry.key, self.work.index, (None, None))
+        listing_all = dataclasses.replace(result, settings=self.settings.replace("events", threshold=0))
+        return with_events([result])[0], with_events([listing_all])[0]
+
+
+def leaving_out(part):
+    def findings(video):
+        screened = video.screened()
+        replaced = screened.likeness.max(axis=1) if part == "picture" else 0 * screened.motion
+        return video.answered(dataclasses.replace(screened, **{part: replaced}))
+
+    return findings
+
+
+def with_severity(settings):
+    """Put the ordinal score of the same frames in the place of the plain questions."""
+    from dualvad_ray.probing.prober import ClipProber
+
+    settings = settings.replace("probe", scorer="ordinal")
+    prober = ClipProber(settings)
+
+    def findings(video):
+        grid = ClipGrid(video.work.index, settings.clips)
+        if not (clips := [grid.clip(centre) for centre in video.stored.centres]):
+            return video.screened()
+        rows = prober.probe(video.work.video(), video.name, clips, FeatureCache())
+        return video.answered(video.screened(), logit(clip_scores(rows, settings.probe)))
+
+    return findings
+
+
+def evaluated(results, annotations):
+    with tempfile.NamedTemporaryFile("w", suffix=".csv") as file:
+        (table := csv.writer(file)).writerow(["video", "frame", "score"])
+        for result in results:
+            steps, scores = (result.timeline[column].to_numpy() for column in ("frame", "score"))
+            for frame, score in enumerate(at_frames(scores, steps, np.arange(result.frames))):
+                table.writerow([result.video, frame, score])
+        file.flush()
+        return dualvad_ray.evaluate(file.name, annotations, allow_missing=True, sigma=0)
+
+
+def spans_of(data, videos):
+    """Return the labelled (first frame, exclusive end) spans of each abnormal video that has any."""
+    spans = {}
+    for file in ANNOTATIONS.values():
+        truth = read_annotations(data / file, None)
+        known = truth.labels_for([video.entry for video in videos])
+        for video in (video for video in videos if video.entry.name in known):
+            index = video.work.index
+            spans[video] = truth.spans(known[video.entry.name], "lavad", index.frames, index.times)
+    return {video: found for video, found in spans.items() if found}
+
+
+def share(flags):
+    flags = list(flags)
+    return f"{sum(flags)}/{len(flags)}"
+
+
+def row(data, videos, findings_of):
+    """Return the figures of one variant."""
+    alarms, top = {}, {}
+    for video in videos:
+        alarms[video], candidates = video.results(findings_of(video))
+        top[video] = candidates.events[:1].to_pylist()[0]
+    falls, others = ([v for v in videos if (v.group == "falls") == side] for side in (True, False))
+    ucf = evaluated(
+        [alarms[v] for v in videos if v.group == "ucf_crime/test"], data / ANNOTATIONS["ucf_crime"]
+    )
+    fell = evaluated([alarms[video] for video in falls], data / ANNOTATIONS["falls"])
+    inside = {
+        v: any(a <= top[v]["peak_frame"] < b for a, b in spans) for v, spans in spans_of(data, videos).items()
+    }
+    figures = {
+        "UCF AUC": f"{ucf['frame_auc']:.3f}",
+        "abnormal only": f"{ucf['abnormal_only_auc']:.3f}",
+        "falls AUC": f"{fell['frame_auc']:.3f}",
+    }
+    for name, group in (("falls", falls), ("others", others)):
+        figures[f"peak, {name}"] = share(inside[v] for v in group if v in inside)
+        figures[f"label, {name}"] = share(top[v]["label"] == v.label for v in group if v.label)
+        figures[f"alarm, {name}"] = share(len(alarms[v].events) > 0 for v in group if v.label)
+    figures["false alarms"] = sum(len(alarms[video].events) for video in videos if not video.label)
+    return figures, ucf, fell, alarms
+
+
+def with_a_past(data, falls):
+    """Take the falls for one camera's, which has shown every other daily activity for an hour before."""
+    past, baseline = [video for video in falls if not video.label][::2], NO_PAST
+    for video in past * round(3600 / sum(video.work.index.duration for video in past)):
+        baseline = read_findings(video.work, video.settings, baseline)[1]
+    for name, before in (("with no past", NO_PAST), ("after an hour of the other half", baseline)):
+        results = {v: v.results(v.answered(v.screened(before)))[0] for v in falls if v not in past}
+        found = share(len(result.events) > 0 for video, result in results.items() if video.label)
+        false = sum(len(result.events) for video, result in results.items() if not video.label)
+        auc = evaluated(results.values(), data / ANNOTATIONS["falls"])["frame_auc"]
+        print(f"Falls and half the activities, {name}: AUC {auc:.3f}, alarms {found}, false alarms {false}")
+
+
+def scan(sources, out, options, look_for=()):
+    settings = dualvad_ray.load_settings("scan", *options.config, overrides=options.set, look_for=look_for)
+    run = dualvad_ray.probe_dataset(sources, out, settings)
+    return [Video(run, entry) for entry in Catalog(Location.of(out)).published.values()]
+
+
+def main(options):
+    data = Path(options.data)
+    videos = scan(data / "videos", options.out, options)
+    variants = {
+        "scan": lambda video: video.answered(video.screened()),
+        "without the model's answers": Video.screened,
+        "without motion": leaving_out("motion"),
+        "without the camera's baseline": leaving_out("usual"),
+        "without playing down the scene": leaving_out("picture"),
+    }
+    if options.severity:
+        variants["with severity in place of questions"] = with_severity(videos[0].settings)
+    rows = {name: row(data, videos, findings_of) for name, findings_of in variants.items()}
+    figures, ucf, fell, alarms = rows["scan"]
+    output.table(("", *figures), [(name, *found[0].values()) for name, found in rows.items()])
+    for name, result in (("UCF-Crime", ucf), ("Falls", fell)):
+        low, high = result["intervals"]["frame_auc"]
+        blind = result["baselines"]["position"]
+        print(
+            f"{name}: 95% interval {low:.2f} to {high:.2f}. Position alone has {blind['frame_auc']:.3f}, "
+            f"and {blind['abnormal_only_auc']:.3f} within abnormal videos."
+        )
+    for name, are_falls in (("daily activities", True), ("other normal videos", False)):
+        normal = [alarms[v] for v in videos if not v.label and (v.group == "falls") == are_falls]
+        count, minutes = sum(len(r.events) for r in normal), sum(r.duration for r in normal) / 60
+        bound = gammaincinv(count + 1, 0.95) * 60 / minutes
+        print(
+            f"False alarms in {minutes:.1f} minutes of {name}: {count}, so under {bound:.0f} an hour (95%)."
+        )
+    with_a_past(data, [video for video in videos if video.group == "falls"])
+    if options.phrase:
+        falls = [v for v in scan(data / "videos", options.out, options, options.phrase) if v.group == "falls"]
+        results = [video.results(video.answered(video.screened()))[0] for video in falls]
+        auc = evaluated(results, data / ANNOTATIONS["falls"])["frame_auc"]
+        found = share(len(r.events) > 0 for video, r in zip(falls, results, strict=True) if video.label)
+        false = sum(len(r.events) for video, r in zip(falls, results, strict=True) if not video.label)
+        print(
+            f"Falls with --look-for {options.phrase!r}: AUC {auc:.3f}, alarms {found}, false alarms {false}"
+        )
+    if options.cost:
+        print(measure_cost(data, options))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", help="the folder with videos/ and annotations/")
+    parser.add_argument("--out", required=True, help="the run, which a second call reuses")
+    parser.add_argument("--config", action="append", default=[])
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument(
+        "--phrase", default=PHRASE, help="what to look for among the falls; empty to skip that"
+    )
+    parser.add_argument("--no-severity", dest="severity", action="store_false", help="skip the ordinal score")
+    parser.add_argument(
+        "--no-cost", dest="cost", action="store_false", help="skip timing ten minutes of footage"
+    )
+    main(parser.parse_args())

@@ -1,0 +1,36 @@
+"""What a camera usually shows: running means over its earlier footage, which later footage never changes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.signal import lfilter
+
+
+@dataclass(frozen=True)
+class RunningMean:
+    """A mean that starts at a typical camera's value, and in which old footage fades."""
+
+    typical: float
+    typical_seconds: float  # The typical value weighs as much as this much footage.
+    fading_seconds: float  # Footage this far back weighs 1/e.
+
+    def before_each(
+        self, values: np.ndarray, sums: list[float], seconds: float
+    ) -> tuple[np.ndarray, list[float]]:
+        """Return the mean before each row of `values`, which are `seconds` apart, and the sums after all.
+
+        `sums` has earlier footage's weight and then its weighted sum for each column, or is empty.
+        """
+        kept = np.exp(-seconds / self.fading_seconds)
+        weighted = seconds * np.column_stack([np.ones(len(values)), values - self.typical])
+        start = np.array([sums]) if sums else np.zeros((1, weighted.shape[1]))
+        before, after = lfilter([0, 1], [1, -kept], weighted, axis=0, zi=start)
+        return self.typical + before[:, 1:] / (before[:, :1] + self.typical_seconds), after[0].tolist()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The sums of a camera's running means at one moment. A camera with no past has none."""
+
+    margins: list[float]
+    motion: list[float]

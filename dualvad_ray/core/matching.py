@@ -1,0 +1,49 @@
+"""How well frames fit each kind of incident, from the embeddings of frames and of sentences."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+POINTS = 100  # Cosines are given in hundredths, which is near the scale of the encoder's own logits.
+BEST_SENTENCES = 3  # A list of sentences fits a frame as well as this many of its best do on average.
+# Along a direction in which calm sentences have this variance, a difference counts half.
+SCENE_VARIANCE = 0.012
+
+
+class Matches(NamedTuple):
+    """For each frame and each incident: by how many points the incident fits better than calm scenes do."""
+
+    margin: np.ndarray  # with the kind of scene played down, which says whether something is happening
+    likeness: np.ndarray  # with the kind of scene, which helps to say what it is
+    sentence: np.ndarray  # the place of the incident's sentence that fits best
+
+
+class Matcher:
+    """Compares frames with the sentences for each incident, and with those for calm scenes.
+
+    Much of a cosine is the kind of place and the look of the picture: any CCTV frame is somewhat like a
+    robbery. The directions in which calm sentences differ from each other stand for just that.
+    """
+
+    def __init__(self, incidents: Sequence[np.ndarray], calm: np.ndarray, restyled_calm: np.ndarray) -> None:
+        """Each argument holds embeddings. `restyled_calm` has the calm scenes as a camera would show them."""
+        self.incidents, self.calm = incidents, calm
+        scenes = np.concatenate([calm, restyled_calm])
+        _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
+        variances = lengths**2 / len(scenes)
+        self._played_down = variances / (variances + SCENE_VARIANCE)
+
+    def match(self, frames: np.ndarray) -> Matches:
+        frames = frames.astype(np.float32)
+        without_scene = frames - (frames @ self._directions.T * self._played_down) @ self._directions
+        best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
+        return Matches(self._over_calm(without_scene), self._over_calm(frames), best.astype(np.uint8))
+
+    def _over_calm(self, frames: np.ndarray) -> np.ndarray:
+        fits = np.column_stack([_fit(frames, sentences) for sentences in self.incidents])
+        return POINTS * (fits - _fit(frames, self.calm)[:, None])
+
+
+def _fit(frames: np.ndarray, sentences: np.ndarray) -> np.ndarray:
+    return np.sort(frames @ sentences.T, axis=1)[:, -BEST_SENTENCES:].mean(axis=1)

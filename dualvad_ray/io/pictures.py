@@ -1,0 +1,20 @@
+"""Pictures that are already in memory, read like the frames of a video."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from PIL import Image
+
+from dualvad_ray.io.footage import Footage, Size, VideoIndex
+
+
+class Pictures(Footage):
+    """RGB pictures, each shown for the same time."""
+
+    def __init__(self, pixels: Sequence[np.ndarray], seconds_each: float) -> None:
+        self.pixels = pixels
+        self.index = VideoIndex(times=np.arange(len(pixels)) * seconds_each, end=len(pixels) * seconds_each)
+
+    def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
+        for pixels in map(self.pixels.__getitem__, frames):
+            yield np.array(Image.fromarray(pixels).resize(size)) if size else pixels

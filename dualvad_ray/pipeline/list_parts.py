@@ -1,0 +1,48 @@
+"""Keep the parts that rest on one list of things to look for apart from those of any other.
+
+A new list then discards nothing, and going back to an earlier one costs no model time.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dualvad_ray.config import Settings
+from dualvad_ray.io.content import short_hash
+from dualvad_ray.io.parts import Part, PartStore
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stages.screen import BASELINE, LOOKED_FOR
+
+
+def for_the_list(store: PartStore, settings: Settings) -> PartStore:
+    """Return a video's parts as they are for these settings' list."""
+    if not settings.screens:
+        return store
+    resting_on_it = [stage.writes for stage in Pipeline(settings).stale_stages(LOOKED_FOR)]
+    listed = settings.screen.model_dump_json(include={"incidents", "calm"})
+    return _ListParts(store, [*resting_on_it, BASELINE], short_hash(listed)[:12])
+
+
+class _ListParts(PartStore):
+    """Stores some kinds of part under names that end in the list's hash, and hides those of other lists."""
+
+    def __init__(self, store: PartStore, kinds: Sequence[Part[Any]], list_hash: str) -> None:
+        self.store, self.kinds, self.ending = store, kinds, f"@{list_hash}"
+
+    def names(self) -> set[str]:
+        own = (name.removesuffix(self.ending) for name in self.store.names())
+        return {name for name in own if "@" not in name}
+
+    def has(self, part: Part[Any]) -> bool:
+        return self.store.has(Part(self._stored(part.name), part.format))
+
+    def delete(self, name: str) -> None:
+        self.store.delete(self._stored(name))
+
+    def load(self, name: str) -> bytes:
+        return self.store.load(self._stored(name))
+
+    def save(self, name: str, data: bytes) -> None:
+        self.store.save(self._stored(name), data)
+
+    def _stored(self, name: str) -> str:
+        return name + self.ending if any(kind.matches(name) for kind in self.kinds) else name

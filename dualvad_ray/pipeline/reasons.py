@@ -1,0 +1,31 @@
+"""Name an event of a scan, and say in words why it scored as it did."""
+
+import numpy as np
+from scipy.special import expit
+
+from dualvad_ray.config.schema import ScreenSettings
+from dualvad_ray.core.findings import Findings
+from dualvad_ray.probing.questions import question_about
+
+LEAST_POINTS = 0.05  # A smaller part of the score is left unsaid.
+
+
+def label_and_reason(findings: Findings, screen: ScreenSettings, first: int, step: int) -> dict[str, str]:
+    """Return those columns for an event that peaks at a step of the file which starts at step `first`."""
+    step += first
+    number = findings.incident_at(step)
+    incident, motion = screen.incidents[number], findings.motion[step]
+    shown = incident.sentences[findings.sentence[step, number]] if incident.sentences else incident.label
+    reasons = [f"The picture is like “{shown}” ({findings.picture[step]:+.1f})."]
+    if findings.usual[step] <= -LEAST_POINTS:
+        reasons.append(f"This camera often looks somewhat like that ({findings.usual[step]:+.1f}).")
+    if abs(motion) >= LEAST_POINTS:
+        reasons.append(f"There is {'more' if motion > 0 else 'less'} motion than usual ({motion:+.1f}).")
+    if np.isfinite(odds := findings.yes_odds[step, number]):
+        asked = f"Asked “{question_about(incident)}”, the model says yes at {expit(odds):.0%}"
+        reasons.append(f"{asked} ({findings.answer[step]:+.1f}).")
+    elif abs(findings.answer[step]) >= LEAST_POINTS:
+        reasons.append(f"The model was asked about a frame near by ({findings.answer[step]:+.1f}).")
+    else:
+        reasons.append("The model was not asked about it.")
+    return {"label": incident.label, "reason": " ".join(reasons)}

@@ -1,0 +1,106 @@
+"""The stages of the screen: embed a video's frames once, and match them with what is looked for."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.core.baseline import Baseline
+from dualvad_ray.core.clips import step_frames
+from dualvad_ray.core.findings import Findings, Screening
+from dualvad_ray.core.timing import NOMINAL_FPS
+from dualvad_ray.io.parts import Part, as_arrays, as_json
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.probing.screen import Embeddings, FrameEmbedder, screen_stretches
+from dualvad_ray.probing.sentences import load_matcher
+
+EMBEDDINGS = Part("embeddings-{:05}.npz", as_arrays(Embeddings))
+SCREENING = Part("screening.npz", as_arrays(Screening))
+# The camera's baseline at a video's start. The job writes it, since it comes from other videos.
+BASELINE = Part("baseline.json", as_json(Baseline))
+LOOKED_FOR = ("screen.incidents", "screen.calm")
+NO_PAST = Baseline([], [])
+
+
+def read_embeddings(work: VideoWork, settings: Settings) -> Iterator[Embeddings]:
+    """Yield a video's stretches in order, one at a time."""
+    for unit in range(len(screen_stretches(work.index, settings))):
+        yield work.parts.read(EMBEDDINGS.of(unit))
+
+
+def read_findings(
+    work: VideoWork, settings: Settings, before: Baseline = NO_PAST
+) -> tuple[Findings, Baseline]:
+    """Return the screen's findings at each of a video's steps, and the camera's baseline after them."""
+    index, clips = work.index, settings.clips
+    steps = step_frames(index, clips)
+    step_seconds = clips.stride / (NOMINAL_FPS if clips.by_time else index.fps)
+    return work.parts.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
+
+
+class EmbeddingStage(Stage):
+    """A stretch of a video in, its motion and the embeddings of its new frames out."""
+
+    pool = "screen"
+    reads = (IndexStage,)
+    depends_on = (
+        *("segments.enabled", "segments.scorer", "screen.model", "screen.revision", "model.dtype"),
+        *("clips.stride", "clips.by_time", "cameras.join"),
+        *("segments.still_threshold", "segments.ignore_camera_effects"),
+    )
+    writes = EMBEDDINGS
+    costly = True
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.screens
+
+    @property
+    def holds_model(self) -> bool:
+        return True
+
+    @property
+    def shows_progress(self) -> bool:
+        return self.settings.scans
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        return range(len(screen_stretches(work.index, self.settings)))
+
+    def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
+        stretches = screen_stretches(work.index, self.settings)
+        return sum(len(stretches[unit]) for unit in units)
+
+    def prepare(self, load_prober: Callable[[], object]) -> None:
+        self.embedder = FrameEmbedder(self.settings)
+
+    def run(self, work: VideoWork, unit: Unit) -> Embeddings:
+        def progress(steps: int) -> None:
+            work.signals.beat()
+            work.signals.count("frames", steps)
+
+        work.signals.count("probe units", 1)
+        return self.embedder.embed(work.video(), screen_stretches(work.index, self.settings)[unit], progress)
+
+
+class MatchingStage(Stage):
+    """All of a video's embeddings in, how well each frame fits each incident out."""
+
+    pool = "screen"
+    reads = (EmbeddingStage,)
+    depends_on = LOOKED_FOR
+    writes = SCREENING
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.screens
+
+    def prepare(self, load_prober: Callable[[], object]) -> None:
+        self.matcher = load_matcher(self.settings)
+
+    def run(self, work: VideoWork, unit: Unit) -> Screening:
+        stretches = [
+            (stretch.frames, stretch.moved, *self.matcher.match(stretch.vectors))
+            for stretch in read_embeddings(work, self.settings)
+        ]
+        return Screening(*map(np.concatenate, zip(*stretches, strict=True)))

@@ -1,0 +1,70 @@
+"""Pass each camera's baseline on from one of its videos to the next, in order of time.
+
+A video's baseline is stored before its rows are first published, and stands. So neither later footage nor
+earlier footage that arrives late changes a published score.
+"""
+
+import contextlib
+import itertools
+from collections.abc import Collection, Sequence
+
+from dualvad_ray.core.baseline import Baseline
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.cameras import origin_of
+from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.recordings import TimedFile, timed_file
+from dualvad_ray.pipeline.joined_work import scored_as
+from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_findings
+from dualvad_ray.runs.open_run import OpenRun
+
+FILES_TRIED = 20  # After this many earlier files whose work cannot be read, a camera starts afresh.
+
+
+class CameraBaselines:
+    """Gives a job's videos their baselines as they end. One waits for the camera's video before it."""
+
+    def __init__(self, run: OpenRun, videos: Sequence[CatalogEntry]) -> None:
+        self.run, self.settings = run, run.settings
+        videos = videos if self.settings.scans else ()
+        timed = sorted(filter(None, run.each(self._timed, videos)), key=lambda file: file.start)
+        self._timetable = run.catalog.timetable(self.settings, timed) if timed else None
+        # These two go by the key of a video's work, which joined files share.
+        self._first_file = {self._whole(file).key: file for file in reversed(timed)}
+        self._owed = {scored_as(video, self.settings).key for video in videos}
+
+    def hand_down(self, ended: Collection[CatalogEntry]) -> list[CatalogEntry]:
+        """Store the baselines of the videos that have ended, and return those that must wait for theirs."""
+        wholes = {whole.key: whole for whole in (scored_as(video, self.settings) for video in ended)}
+        starts = {key: self._first_file[key].start if key in self._first_file else 0 for key in wholes}
+        for key in sorted(wholes.keys() & self._owed, key=starts.__getitem__):
+            parts = self.run.work(wholes[key]).parts
+            if not parts.has(BASELINE):
+                if (baseline := self._baseline_before(key)) is None:
+                    continue
+                parts.write(BASELINE, baseline)
+            self._owed.remove(key)
+        return [video for video in ended if scored_as(video, self.settings).key in self._owed]
+
+    def _baseline_before(self, key: str) -> Baseline | None:
+        """Return the baseline after the camera's last earlier video, or None if that has yet to end."""
+        if self._timetable is None or key not in self._first_file:
+            return NO_PAST
+        first = self._first_file[key]
+        for whole in map(self._whole, itertools.islice(self._timetable.before(first), FILES_TRIED)):
+            # Identical files share their work, so two videos could otherwise wait for each other.
+            if whole.key in self._owed and self._first_file.get(whole.key, first).start < first.start:
+                return None
+            with contextlib.suppress(DamagedFileError):  # It has failed, or its work is gone.
+                work = self.run.work(whole)
+                return read_findings(work, self.settings, work.parts.read(BASELINE))[1]
+        return NO_PAST
+
+    def _whole(self, file: TimedFile) -> CatalogEntry:
+        catalog = self.run.catalog
+        return scored_as(catalog.waiting.get(file.name) or catalog.published[file.name], self.settings)
+
+    def _timed(self, video: CatalogEntry) -> TimedFile | None:
+        if origin_of(video.uri, self.settings.cameras, video.stream).camera:
+            with contextlib.suppress(DamagedFileError):  # It could not be indexed.
+                return timed_file(video, self.run.work(video).index, self.settings.cameras)
+        return None

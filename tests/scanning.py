@@ -1,0 +1,118 @@
+"""Footage in which colours stand for incidents, and stand-ins for the two models that know what they mean."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import log_expit
+
+from benchmarks.stand_in import score_with
+from dualvad_ray.io.synthetic import write_video
+from dualvad_ray.io.tables import SCHEMAS
+from dualvad_ray.probing.questions import likelihood_columns
+
+FPS = 4
+COLOURS = {".": (90, 90, 90), "f": (190, 90, 90), "e": (135, 90, 90), "w": (90, 90, 190)}
+RED_WORDS, BLUE_WORDS = ("on fire", "flames", "burning", "red"), ("flood", "blue")
+LIST = {
+    "screen__incidents": [
+        {"label": "fire", "sentences": ["flames", "a burning car"], "question": "Fire?"},
+        {"label": "flood", "sentences": ["a flood"], "question": "Flood?"},
+        "a fight",
+        "a theft",
+    ],
+    "screen__calm": ["a calm street", "a calm room"],
+}
+
+
+def film(file, seconds, still=False):
+    """Write a second for each letter: . is calm, f is fire, e is embers, w is water. A small bar moves."""
+
+    def frames():
+        for number in range(FPS * len(seconds)):
+            pixels = np.full((54, 96, 3), COLOURS[seconds[number // FPS]], np.uint8)
+            pixels[24:30, 0 if still else 12 * (number % 8) :][:, :12] = 250
+            yield pixels
+
+    return write_video(file, frames(), FPS, qp="0")
+
+
+class ColourTower:
+    """Takes the place of `ImageTower`. Full red or blue is 8 points more like an incident than like calm."""
+
+    side, batch, embedded = 48, 4, 0
+
+    @classmethod
+    def load(cls, *arguments):
+        return cls()
+
+    def embed(self, frames):
+        ColourTower.embedded += len(frames)
+        red, green, blue = np.median(frames, axis=(1, 2)).T
+        return np.column_stack([(red - green) / 1000, (blue - green) / 1000, 0.02 + 0 * red, -0.01 + 0 * red])
+
+
+class WordTower:
+    """Takes the place of `TextTower`."""
+
+    embedded = 0
+
+    def __init__(self, *arguments):
+        pass
+
+    def embed(self, sentences):
+        WordTower.embedded += len(sentences)
+        kinds = (RED_WORDS, BLUE_WORDS, ("calm",), ("",))
+        places = [next(at for at, words in enumerate(kinds) if any(w in s for w in words)) for s in sentences]
+        return np.eye(4, dtype=np.float32)[places]
+
+
+class Site:
+    """A folder of videos and its scan. `odds(label)` gives the log-odds of the model's YES."""
+
+    def __init__(self, folder, configure):
+        self.videos, self.out, self.configure = folder / "videos", folder / "run", configure
+        self.odds, self.asked = lambda label: 0.0, []
+
+    def add(self, name, seconds, still=False):
+        return film(self.videos / name, seconds, still)
+
+    def record(self, start, seconds, camera="gate"):
+        """Add a camera's file, which starts so many seconds after noon."""
+        return self.add(
+            f"{camera}_{datetime(2026, 1, 5, 12) + timedelta(seconds=start):%Y%m%d_%H%M%S}.mp4", seconds
+        )
+
+    def settings(self, **overrides):
+        return self.configure("scan", **LIST | overrides)
+
+    def scan(self, executor=None, **overrides):
+        self.asked, ColourTower.embedded, WordTower.embedded = [], 0, 0
+        return score_with(self.prober, self.videos, self.out, self.settings(**overrides), executor)
+
+    def prober(self, settings):
+        site = self
+
+        class Answering:
+            def probe(self, video, name, clips, cache, progress):
+                site.asked += clips
+                odds = np.array(
+                    [[site.odds(settings.screen.incidents[at].label) for at in c.incidents] for c in clips]
+                )
+                # Each answer has two spellings, of which the first takes all of its probability.
+                never = np.full(odds.shape, -50.0)
+                logprobs = np.stack([log_expit(odds), never, log_expit(-odds), never], axis=2)
+                columns = {
+                    "video": [name] * len(clips),
+                    "frame": [clip.centre for clip in clips],
+                    "frame_indices": [clip.frames for clip in clips],
+                }
+                answers = likelihood_columns(logprobs.reshape(len(clips), -1), settings, clips)
+                return pa.table(columns | answers, SCHEMAS["clips"])
+
+        return Answering()
+
+
+def found(run):
+    """Return each event's label and its bounds in whole seconds, highest first."""
+    return [(event["label"], round(event["start"]), round(event["end"])) for event in run.events.to_pylist()]
