@@ -9,6 +9,7 @@ import dataclasses
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -21,6 +22,8 @@ from dualvad_ray.cli import output
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.timeline import at_frames
 from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.parts import MemoryStore
+from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import clip_scores, matrix
 from dualvad_ray.models.features import FeatureCache
@@ -28,7 +31,7 @@ from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import StoredScores
-from dualvad_ray.pipeline.stages.screen import NO_PAST, read_findings
+from dualvad_ray.pipeline.stages.screen import NO_PAST, SCREENING, MatchingStage, read_findings
 from dualvad_ray.runs.catalog import Catalog
 
 ANNOTATIONS = {
@@ -80,8 +83,21 @@ class Video:
 def leaving_out(part):
     def findings(video):
         screened = video.screened()
-        replaced = screened.likeness.max(axis=1) if part == "picture" else 0 * screened.motion
-        return video.answered(dataclasses.replace(screened, **{part: replaced}))
+        return video.answered(dataclasses.replace(screened, **{part: np.zeros(len(screened.times))}))
+
+    return findings
+
+
+def with_the_scene(settings):
+    """Match the stored embeddings again, with nothing played down."""
+    with mock.patch("dualvad_ray.core.matching.SCENE_VARIANCE", np.inf):
+        (stage := MatchingStage(settings)).prepare(None)
+
+    def findings(video):
+        parts = MemoryStore()
+        parts.write(INDEX, video.work.index)
+        parts.write(SCREENING, stage.run(video.work, 0))
+        return video.answered(read_findings(dataclasses.replace(video.work, parts=parts), settings)[0])
 
     return findings
 
@@ -185,7 +201,7 @@ def main(options):
         "without the model's answers": Video.screened,
         "without motion": leaving_out("motion"),
         "without the camera's baseline": leaving_out("usual"),
-        "without playing down the scene": leaving_out("picture"),
+        "without playing down the scene": with_the_scene(videos[0].settings),
     }
     if options.severity:
         variants["with severity in place of questions"] = with_severity(videos[0].settings)

@@ -130,7 +130,7 @@ def test_the_old_rows_stand_until_a_new_list_is_through(site):
     site.add("day.mp4", FIRE_THEN_FLOOD)
     before, site.odds = found(site.scan()), mock.Mock(side_effect=KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
-        site.scan(screen__incidents=["something blue"])
+        site.scan(screen__incidents=["something blue"], events__threshold=0)
     assert found(Run(site.out)) == before and not Run(site.out).info["finished"]
     assert found(site.scan()) == before
 
@@ -235,3 +235,53 @@ def test_the_command_prints_labels_and_writes_the_report(site, no_ray, cli, tiny
     )
     assert "events.threshold=0 lists every candidate" in cli(*command, "--look-for", "a red one").out
     assert cli(*command, "--look-for", " ").code == 2
+
+
+@pytest.mark.parametrize("between", ["......", ""])
+@pytest.mark.parametrize("truthful", [True, False])
+def test_an_answer_says_nothing_about_another_incident_near_by(site, between, truthful):
+    site.add("day.mp4", f"..www{between}fff.")
+
+    def odds(label):
+        shown = "flood" if site.asked[0].centre < 5 * 4 else "fire"
+        return 9 if truthful and label == shown else -9
+
+    site.odds = odds
+    run = site.scan()
+    asked_about, other = (3.5, 6.5 + len(between))[:: 1 if site.asked[0].centre < 5 * 4 else -1]
+    at = dict(
+        zip(
+            (asked_about, other),
+            np.interp([asked_about, other], run.timeline["time"], run.timeline["raw"]),
+            strict=True,
+        )
+    )
+    assert len(site.asked) == 1 and 0.7 < at[other] < 0.95
+    assert at[asked_about] > 0.95 if truthful else at[asked_about] < 0.3
+
+
+@pytest.mark.parametrize("odds", [-0.5, -4])
+def test_a_no_gives_the_label_to_no_incident_that_was_not_asked_about(site, odds):
+    site.add("day.mp4", "..fff...")
+    site.odds, phrases = lambda label: odds, [f"red {thing}" for thing in ("car", "van", "bus", "hat")]
+    assert found(site.scan(screen__incidents=phrases, events__threshold=0))[0][0] == "red car"
+
+
+def test_a_blaze_that_passes_for_a_switch_from_infrared_is_still_seen(site):
+    site.add("night.mp4", "." * 5 + "f" * 20 + "." * 5, still=True)
+    assert_near(found(site.scan()), [("fire", 5, 25)])
+    assert ColourTower.embedded == 3
+
+
+def test_a_new_list_reaches_videos_whose_files_are_gone(site):
+    gone = [site.add("day.mp4", "...www...."), site.record(0, "...www..f.")]
+    site.record(10, "...www....")
+    site.add("kept.mp4", "...")
+    before = tables(site.scan())[:3]
+    for file in gone:
+        file.unlink()
+    run = site.scan(screen__incidents=["something blue"], events__threshold=0.6)
+    assert_near(found(run), [("something blue", 3, 6)] * 3)
+    assert run.info["finished"] and run.info["new_events"] == 3 and not ColourTower.embedded
+    assert set(run.clips["video"].to_pylist()) == {"gate_20260105_120010.mp4"}
+    assert tables(site.scan())[:3] == before

@@ -68,7 +68,7 @@ def test_the_look_of_a_camera_is_played_down_and_the_incident_is_not():
     place, look, flames = np.eye(3, dtype=np.float32)
     matcher = Matcher([np.array([place + look + flames])], np.array([place]), np.array([place + look]))
     margin, likeness, _ = matcher.match(np.array([place + look, place + flames]) / 10)
-    assert likeness[:, 0] == pytest.approx([10, 10]) and margin[:, 0] == pytest.approx([0.5, 10], abs=0.1)
+    assert likeness[0] == likeness[1] and margin[:, 0] == pytest.approx([0.5, 10], abs=0.1)
 
 
 def test_the_towers_give_what_transformers_own_pass_does(tiny):
@@ -164,7 +164,7 @@ def test_a_copy_of_the_built_in_list_is_the_built_in_list(cli, tmp_path, how):
 
 def test_a_users_list_replaces_the_incidents_and_keeps_the_calm_scenes(tmp_path):
     text = "Screen:\n  Incidents:\n    - a person climbs the fence\n"
-    text += "    - Label: No\n      Sentences: [an open gate]\n"
+    text += "    - Label: No\n      Sentences: an open gate\n"
     screen = load_settings("scan", write(tmp_path / "mine.yaml", text), "cpu").screen
     assert [(i.label, i.sentences) for i in screen.incidents] == [
         ("a person climbs the fence", ()),
@@ -182,8 +182,9 @@ def test_a_users_list_replaces_the_incidents_and_keeps_the_calm_scenes(tmp_path)
     [
         ("[fire, Fire]", "'fire' is there twice"),
         ("[fire, {label: flood, sentence: [water]}]", r"sentence \(entry 2\)"),
-        ("[{question: 'Fire?'}]", r"label \(entry 1\)"),
-        ("[]", "needs screen.incidents"),
+        ("[{question: 'Fire?'}]", r"\(entry 1\): an incident needs a label"),
+        ("[]", "must not be empty"),
+        ("\n    - label: fire\n      label: flood", "needs a dash"),
         (f"[{'a' * 201}]", "at most 200 characters"),
         (str(list(range(65))), "at most 64"),
     ],

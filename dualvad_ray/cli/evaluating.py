@@ -163,9 +163,9 @@ def calibrate(
     file = Location.of(out)
     if file.is_folder():
         raise InputError(f"{out} is a folder; --out takes a file name")
-    result = calibration.calibrate(_open(run), false_alarms_per_hour)
+    result = calibration.calibrate(normal := _open(run), false_alarms_per_hour)
     file.write(result.as_config().encode())
-    alarms = counted(result.alarms, "alarm")
+    alarms = ("at most " if normal.settings.scans else "") + counted(result.alarms, "alarm")
     output.stdout(f"Threshold {result.threshold:.6f} raises {alarms} in {result.hours:.3g} hours.")
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
     output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")

@@ -105,7 +105,7 @@ def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:
         peaks = "Highest-ranked peaks (no alarm threshold is set):"
         output.heading("Top alarms:" if settings.raises_alarms else peaks)
         _print_events(events, settings)
-    elif settings.scans and settings.raises_alarms:
+    elif scored and settings.scans and settings.raises_alarms:
         output.heading(
             f"Nothing reaches the alarm level of {settings.events.threshold:.3g}. "
             "--set events.threshold=0 lists every candidate."

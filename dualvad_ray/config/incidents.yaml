@@ -19,9 +19,9 @@ screen:
       sentences:
         - police officers pin a suspect to the ground
         - an officer handcuffs a man
-        - police drag a struggling person out of a car
+        - police officers lead a struggling person away
         - armed police surround a man with his hands up
-        - officers wrestle a suspect against a police car
+        - two officers wrestle with a suspect
         - police chase and tackle a running man
     - label: assault
       question: Is someone attacking another person?
@@ -224,3 +224,6 @@ screen:
     - a dog or a cat walks by
     - a dark picture in which nothing can be seen
     - a title screen with text and a logo
+    - the logo of a police force
+    - the logo of a news channel
+    - a caption on a plain background

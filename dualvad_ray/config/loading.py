@@ -22,6 +22,7 @@ PRESETS = ("cpu", "gpu", "paper", "fast", "recorder", "scan")
 INCLUDED = {"scan": ("recorder",)}  # the presets that a preset starts from
 BUILT_IN_LIST = files(__package__) / "incidents.yaml"
 MAX_YAML_VALUES = 10_000
+FEW_CALM_SCENES = 10
 
 
 def local_gpus() -> int:
@@ -61,6 +62,11 @@ def load_settings(
     if values.get("segments.scorer") == "screen":
         values = _read_config(str(BUILT_IN_LIST)) | values
     settings = _validate(values)
+    if settings.screens and len(settings.screen.calm) < FEW_CALM_SCENES:
+        log.warning(
+            "screen.calm replaces the built-in calm scenes, and with so few, ordinary footage raises alarms. "
+            "To add to them, edit the copy that `dualvad incidents` prints."
+        )
     if count_gpus is None or {"cpu", "gpu"} & set(configs):
         return settings
     if "model.device" in values:
@@ -115,6 +121,8 @@ class _Loader(yaml.BaseLoader):
         """Use dotted keys at once, so that a section written twice keeps both its parts."""
         flat: dict[str, Any] = {}
         for key, value in self.construct_pairs(node, deep):
+            if key == "label" and key in flat:
+                raise yaml.YAMLError(f"the label {value!r} needs a dash before it, to start a new incident")
             flat |= flatten({str(key): value})
         return flat
 

@@ -41,6 +41,9 @@ Protocol = Literal["lavad", "official", "vera"]
 
 Text = Annotated[str, Field(min_length=1)]
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+OneOrMore = BeforeValidator(
+    lambda written: [written] if written and isinstance(written, str) else written or ()
+)
 MAX_INCIDENTS, MAX_SENTENCES, MAX_CALM = 64, 32, 500
 Share = Annotated[float, Field(ge=0, le=1)]
 # A list may also be written a,b,c, which needs no quotes in a shell.
@@ -210,7 +213,7 @@ class Incident(Section):
     """One kind of thing to look for. A plain phrase stands for an incident with only a label."""
 
     label: Sentence
-    sentences: Annotated[tuple[Sentence, ...], Field(max_length=MAX_SENTENCES)] = ()
+    sentences: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_SENTENCES)] = ()
     question: Sentence | None = None
 
     @model_validator(mode="before")
@@ -218,9 +221,12 @@ class Incident(Section):
     def _from_any_spelling(cls, written: Any) -> Any:
         if isinstance(written, str):
             return {"label": written}
-        return (
-            {key.lower(): value for key, value in written.items()} if isinstance(written, dict) else written
-        )
+        if not isinstance(written, dict):
+            return written
+        fields = {key.lower(): value for key, value in written.items()}
+        if "label" not in fields:
+            raise ValueError("an incident needs a label:, or is one phrase, in quotes if it holds a colon")
+        return fields
 
 
 class ScreenSettings(Section):
@@ -228,8 +234,8 @@ class ScreenSettings(Section):
 
     model: Text = "google/siglip-base-patch16-224"
     revision: Text | None = None
-    incidents: Annotated[tuple[Incident, ...], Field(max_length=MAX_INCIDENTS)] = ()
-    calm: Annotated[tuple[Sentence, ...], Field(max_length=MAX_CALM)] = ()
+    incidents: Annotated[tuple[Incident, ...], OneOrMore, Field(max_length=MAX_INCIDENTS)] = ()
+    calm: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_CALM)] = ()
 
     @field_validator("incidents")
     @classmethod
@@ -437,12 +443,12 @@ class Settings(Section):
     def _asks_about_candidates(self) -> Self:
         if self.scans and not self.screens:
             raise ValueError(
-                "probe.scorer=questions asks about what the screen finds, so it needs segments.enabled and "
-                "segments.scorer=screen, as in the scan preset"
+                "a scan (probe.scorer=questions) needs segments.enabled and segments.scorer=screen, "
+                "so it does not go with the paper preset or another scorer: use `dualvad probe` for those"
             )
         if self.screens and not (self.screen.incidents and self.screen.calm):
             raise ValueError(
-                "the screen needs screen.incidents and screen.calm, which load_settings fills in"
+                "screen.incidents and screen.calm must not be empty: leave one out to get the built-in list"
             )
         return self
 

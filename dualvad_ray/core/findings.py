@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from dualvad_ray.core.baseline import Baseline, RunningMean
 from dualvad_ray.core.clips import nearest
@@ -13,7 +13,11 @@ from dualvad_ray.core.clips import nearest
 MIDDLE_POINTS, POINTS_A_LOGIT = 3.0, 2.0
 CANDIDATE_POINTS = 0.0  # With fewer, a step fits calm scenes best, and the model is not asked about it.
 LIKELIEST = 3  # the incidents that the model is asked about in a frame
-ANSWER_REACH_SECONDS = 20  # Still footage does not count in it.
+UNSURE_ODDS = 2.5  # A small model's log-odds reach this from a question's wording alone.
+NAMING_SECONDS = 5  # A step is named by the footage this far to either side.
+# An answer holds for this much changing footage, but not across this much calm, and only for steps in
+# which its incident is within this many points of the best.
+ANSWER_REACH_SECONDS, CALM_SECONDS, ALIKE_POINTS = 20, 2, 3
 NEXT_FRAME_SECONDS = 3  # A frame that comes later, as after a gap or in a time-lapse, is no part of a step.
 
 # Motion is the logarithm of the share of the picture that changes, between these two shares.
@@ -49,32 +53,49 @@ class Findings:
 
     def likeliest(self, step: int) -> tuple[int, ...]:
         """Return the incidents that the model is asked about at a step."""
-        return tuple(sorted(np.argsort(-self.likeness[step], kind="stable")[:LIKELIEST].tolist()))
+        return tuple(sorted(np.argsort(-self._likeness_around(step), kind="stable")[:LIKELIEST].tolist()))
 
     def incident_at(self, step: int) -> int:
-        """Return which incident a peak at this step is, going by it and by the steps on either side."""
-        near = slice(max(step - 1, 0), step + 2)
-        return int((self.likeness[near].mean(axis=0) + np.nan_to_num(self.yes_odds[step])).argmax())
+        """Return which incident a peak at this step is. The model has a say only as far as it is sure."""
+        odds = self.yes_odds[step]
+        beyond_doubt = odds - odds.clip(-UNSURE_ODDS, UNSURE_ODDS)
+        not_asked = np.nan_to_num(beyond_doubt).min(initial=0)  # A NO to the others is no YES to these.
+        return int((self._likeness_around(step) + np.nan_to_num(beyond_doubt, nan=not_asked)).argmax())
 
     def with_answers(self, steps: np.ndarray, yes_odds: np.ndarray) -> Self:
         """Add what the model answered about the frames of these steps.
 
         An answer's log-odds count as points, so a model that hesitates changes little and one that is sure
-        overrules the screen. Steps near by share in them as far as they share in the step's own points.
+        overrules the screen. Like steps near by share in them as far as they share in the step's own points.
         """
         if not len(steps):
             return self
-        likeness = self.likeness[steps]
+        likeness = np.stack([self._likeness_around(step) for step in steps])
         # A YES to a less likely incident must first make up for that.
         points = np.nanmax(yes_odds + likeness - likeness.max(axis=1, keepdims=True), axis=1)
-        elapsed = np.cumsum(np.diff(self.times, prepend=self.times[0]) * self.is_new)
-        asked = nearest(elapsed[steps], elapsed)
-        in_reach = np.abs(elapsed - elapsed[steps][asked]) <= ANSWER_REACH_SECONDS
+        asked, in_reach = self._answering(steps)
+        # Where another incident fits much better, something else is going on than the model saw.
+        fit = self.likeness[np.arange(len(asked)), self.likeness.argmax(axis=1)[steps[asked]]]
+        in_reach &= fit >= self.likeness.max(axis=1) - ALIKE_POINTS
         height = self.points - CANDIDATE_POINTS
         share = (height / np.maximum(height[steps][asked], 1)).clip(0, 1) * in_reach
         return replace(
             self, answer=share * points[asked], yes_odds=np.where(share[:, None] > 0, yes_odds[asked], np.nan)
         )
+
+    def _answering(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each step, the nearest of `steps` and whether no long time or calm lies between."""
+        last_candidate = np.maximum.accumulate(np.where(self.points > CANDIDATE_POINTS, self.times, 0))
+        is_calm = self.times - last_candidate > CALM_SECONDS
+        seconds = np.diff(self.times, prepend=self.times[0]) * self.is_new
+        distance = np.cumsum(seconds + is_calm * 2 * ANSWER_REACH_SECONDS)
+        asked = nearest(distance[steps], distance)
+        return asked, np.abs(distance - distance[steps][asked]) <= ANSWER_REACH_SECONDS
+
+    def _likeness_around(self, step: int) -> np.ndarray:
+        """Average the steps near by, the most alarming most. One frame alone often fits a wrong incident."""
+        near = slice(*np.searchsorted(self.times, self.times[step] + [-NAMING_SECONDS, NAMING_SECONDS]))
+        return softmax(self.picture[near] / POINTS_A_LOGIT) @ self.likeness[near]
 
 
 @dataclass(frozen=True)

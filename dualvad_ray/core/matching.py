@@ -12,10 +12,10 @@ SCENE_VARIANCE = 0.012
 
 
 class Matches(NamedTuple):
-    """For each frame and each incident: by how many points the incident fits better than calm scenes do."""
+    """Each field has a row for each frame and a column for each incident."""
 
-    margin: np.ndarray  # with the kind of scene played down, which says whether something is happening
-    likeness: np.ndarray  # with the kind of scene, which helps to say what it is
+    margin: np.ndarray  # the points by which it fits better than calm scenes, with the kind of scene played down
+    likeness: np.ndarray  # its plain fit, in points. The kind of scene helps to say what is happening.
     sentence: np.ndarray  # the place of the incident's sentence that fits best
 
 
@@ -33,16 +33,20 @@ class Matcher:
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
         self._played_down = variances / (variances + SCENE_VARIANCE)
+        # For naming, an incident is the mean of its sentences, as is usual in zero-shot classification.
+        means = np.stack([sentences.mean(axis=0) for sentences in incidents])
+        self._prototypes = means / np.linalg.norm(means, axis=1, keepdims=True)
 
     def match(self, frames: np.ndarray) -> Matches:
         frames = frames.astype(np.float32)
         without_scene = frames - (frames @ self._directions.T * self._played_down) @ self._directions
         best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
-        return Matches(self._over_calm(without_scene), self._over_calm(frames), best.astype(np.uint8))
-
-    def _over_calm(self, frames: np.ndarray) -> np.ndarray:
-        fits = np.column_stack([_fit(frames, sentences) for sentences in self.incidents])
-        return POINTS * (fits - _fit(frames, self.calm)[:, None])
+        fits = np.column_stack([_fit(without_scene, sentences) for sentences in self.incidents])
+        return Matches(
+            margin=POINTS * (fits - _fit(without_scene, self.calm)[:, None]),
+            likeness=POINTS * frames @ self._prototypes.T,
+            sentence=best.astype(np.uint8),
+        )
 
 
 def _fit(frames: np.ndarray, sentences: np.ndarray) -> np.ndarray:

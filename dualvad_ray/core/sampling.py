@@ -82,11 +82,14 @@ def plan_questions(
     segments: Sequence[Segment],
     scores: np.ndarray,
     findings: Findings,
+    missing_frames: Iterable[range],
     settings: AllocationSettings,
 ) -> Plan:
     """Spend a scan's budget on candidates: the new frames that fit some incident better than calm scenes."""
     points = dict(zip(grid.centres.tolist(), findings.points.tolist(), strict=True))
     new = set(grid.centres[findings.is_new].tolist())
+    for frames in missing_frames:
+        new.difference_update(grid.centres_between(frames.start, frames.stop))
     candidates = [
         [
             centre

@@ -7,10 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow.compute as pc
+from scipy.ndimage import grey_closing
 from scipy.special import gammaincinv
 
-from dualvad_ray.core.events import alarm_threshold
-from dualvad_ray.core.timing import unbroken
+from dualvad_ray.core.events import PAUSE_SECONDS, alarm_threshold
+from dualvad_ray.core.timing import NOMINAL_FPS, unbroken
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.recordings import Timetable, recordings
 from dualvad_ray.io.run import Run
@@ -26,7 +27,7 @@ class Calibration:
     threshold: float
     rate: float  # asked for, per hour
     hours: float
-    alarms: int  # that the threshold raises on this footage
+    alarms: int  # that the threshold raises on this footage. A scan may join some of them.
 
     @property
     def upper_rate(self) -> float:
@@ -74,6 +75,8 @@ def _timelines(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.nd
     gaps = {row["video"]: np.array([(gap["start"], gap["end"]) for gap in row["gaps"]]) for row in with_gaps}
     for name, rows in run.each_video("timeline", ["score", "time"] if gaps else ["score"]):
         scores = rows["score"].to_numpy()
+        if run.settings.scans:  # A short pause does not make two alarms of one.
+            scores = grey_closing(scores, 1 + int(PAUSE_SECONDS * NOMINAL_FPS / run.settings.clips.stride))
         if run.settings.cameras.join:
             ends[name] = float(scores[0]), float(scores[-1])
         if name in gaps:

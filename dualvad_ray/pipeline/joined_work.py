@@ -1,6 +1,7 @@
 """The work of joined files, which the pipeline takes for that of one video."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import size_and_date
 from dualvad_ray.io.footage import Size, VideoIndex
-from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member
+from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
 from dualvad_ray.io.parts import FolderStore, MemoryStore, PartStore
 from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
@@ -64,4 +65,9 @@ def work_of(
             return
         store.write(LOST_MEMBER.of(place), member.video.name)
 
-    return VideoWork(video.name, store, open_joined, shelf_for(run, video.key, settings), signals)
+    def missing_frames() -> list[range]:
+        spans = zip(members := store.read(MEMBERS), pairwise(first_frames(members)), strict=True)
+        return [range(*span) for member, span in spans if not member.video.location.exists()]
+
+    shelf = shelf_for(run, video.key, settings)
+    return VideoWork(video.name, store, open_joined, shelf, signals, missing_frames=missing_frames)

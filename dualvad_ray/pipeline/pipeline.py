@@ -73,9 +73,10 @@ class Pipeline:
 
     def run_unit(self, work: VideoWork, stage: Stage, unit: Unit) -> None:
         """Run a unit of a prepared stage and store its part, unless the file has changed meanwhile."""
-        work.check_source()
+        check = work.check_source if stage.reads_footage else lambda: None
+        check()
         value = stage.run(work, unit)
-        work.check_source()
+        check()
         work.parts.write(stage.writes.of(unit), value)
         stage.tidy(work)
 

@@ -40,6 +40,7 @@ class VideoWork:
     shelf: FeatureShelf
     signals: Signals = Signals()
     check_source: Callable[[], None] = lambda: None  # It raises if the file is no longer the same.
+    missing_frames: Callable[[], list[range]] = list  # It gives those whose file is gone.
 
     @cached_property
     def index(self) -> VideoIndex:
@@ -64,6 +65,7 @@ class Stage(ABC):
     reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose parts it uses, where they apply
     depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
     writes: ClassVar[Part[Any]]
+    reads_footage: bool = True  # or only parts, so that it can run when the file is gone
     costly: ClassVar[bool] = False  # A change of settings that would discard its output is refused.
 
     def __init__(self, settings: Settings) -> None:

@@ -1,6 +1,7 @@
 """A video's work in a run folder, and who is to blame when it goes wrong: the video, or the machine."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -55,6 +56,7 @@ def stored_work(
         shelf_for(run, video.key, settings),
         signals,
         lambda: _check_source(video),
+        lambda: [] if video.location.exists() else [range(sys.maxsize)],
     )
 
 

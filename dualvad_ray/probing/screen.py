@@ -64,7 +64,8 @@ class FrameEmbedder:
         pictures = list(video.read(numbers, (self.tower.side, self.tower.side)))
         thumbnails = [thumbnail_of(pixels) for pixels in pictures]
         new = new_frames(lambda: enumerate(thumbnails), video.index, self.settings)
-        kept, vectors, passed = new[new < len(stretch)], [], 0
+        kept, vectors, passed = _with_new_looks(thumbnails, new), [], 0
+        kept = kept[kept < len(stretch)]
         size = max(self.tower.batch, FRAMES_A_REPORT)
         for first in range(0, len(kept), size):
             vectors.append(self.tower.embed([pictures[at] for at in kept[first : first + size]]))
@@ -75,6 +76,24 @@ class FrameEmbedder:
         return Embeddings(
             np.array(numbers)[kept], np.concatenate(vectors).astype(np.float16), moved, video.damage
         )
+
+
+def _with_new_looks(thumbnails: Sequence[np.ndarray], new: np.ndarray) -> np.ndarray:
+    """Add to the new frames each in which the whole picture has changed, and stays so.
+
+    That passes for a switch to or from infrared, and is no motion. But smoke or a blaze may look the same.
+    """
+
+    def differ(first: int, second: int) -> bool:
+        return bool(
+            np.abs(thumbnails[first].astype(np.int16) - thumbnails[second]).mean() > MOVED_GREY_LEVELS
+        )
+
+    kept = [0]
+    for at in range(1, len(thumbnails)):
+        if at in new or (differ(kept[-1], at) and not differ(at, min(at + 1, len(thumbnails) - 1))):
+            kept.append(at)
+    return np.array(kept)
 
 
 def _moved(thumbnails: Sequence[np.ndarray], new: np.ndarray) -> np.ndarray:

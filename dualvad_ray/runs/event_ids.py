@@ -1,7 +1,7 @@
 """Keep an event's id when its video is published again: after it grew, or under other settings."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import event_id
 from dualvad_ray.pipeline.results import Event, Result
 
-KEPT = ("id", "start", "end", "peak_score", "open")  # all that passing on an id needs
+KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
 SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
 
 
@@ -46,11 +46,12 @@ class EarlierEvents(NamedTuple):
         return cls(key, span, lambda: events)
 
 
-def inherit_ids(events: Sequence[Event], earlier: Sequence[Event]) -> None:
+def inherit_ids(events: Sequence[Event], earlier: Sequence[Event], labels: Container[str | None]) -> None:
     """Pass each earlier event's id to the event that it overlaps most, the highest event first.
 
     `events` are one recording's, in order of time. An open event that overlaps none was the foot of a higher
-    peak, so it passes its id to the event that soon follows.
+    peak, so it passes its id to the event that soon follows. An event whose label is no longer among `labels`
+    was a finding of another list, and passes on nothing.
     """
     starts, ends = (np.array([event[side] for event in events]) for side in ("start", "end"))
     heirs: dict[int, str] = {}
@@ -59,7 +60,7 @@ def inherit_ids(events: Sequence[Event], earlier: Sequence[Event]) -> None:
         near = range(np.searchsorted(ends, old["start"], "right"), np.searchsorted(starts, reach))
         # For an event that starts later, this is minus the gap.
         overlap = {at: min(ends[at], old["end"]) - max(starts[at], old["start"]) for at in near}
-        if free := [at for at in near if at not in heirs]:
+        if old.get("label") in labels and (free := [at for at in near if at not in heirs]):
             heirs[max(free, key=overlap.__getitem__)] = old["id"]
     used = {old["id"] for old in earlier}
     for at, event in enumerate(events):

@@ -51,6 +51,12 @@ class Job:
             for registration in register_job(run.catalog, sources, listing, run.settings):
                 run.apply(registration)
                 videos += registration.found
+            if (
+                run.settings.scans and not sources.only
+            ):  # Embeddings serve a new list even without their file.
+                videos += [
+                    v for name, v in run.catalog.waiting.items() if run.catalog.published.get(name) == v
+                ]
             for video in left:
                 if run.catalog.waiting.get(video.first_name) == video and not video.location.exists():
                     videos += run.give_up(video)

@@ -78,6 +78,7 @@ class Joiner:
             if (
                 member.is_scored
                 and place not in by_place
+                and not (self.settings.scans and member.video.first_name in self.catalog.published)
                 and not size_and_date(members[place].video.location)
             ):
                 work.parts.write(LOST_MEMBER.of(place), member.video.name)

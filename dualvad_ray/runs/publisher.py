@@ -216,7 +216,7 @@ class Publisher:
             for events, in_recording in ((applying, old), (own, new)):
                 in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
         if old:
-            inherit_ids(new, old)
+            inherit_ids(new, old, {None, *(incident.label for incident in self.settings.screen.incidents)})
         self._new_ids |= {event["id"] for event in new} - {event["id"] for event in old}
         ids = (event["id"] for event in new)
         return [

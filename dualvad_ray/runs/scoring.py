@@ -63,18 +63,34 @@ def score_videos(
 
 def publish_stored_work(run: OpenRun) -> None:
     """Put in the rows that need no model: of finished videos, and of all after a new smoothing."""
-    if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
+    if new_list := looks_for_other_things(run.catalog, run.settings):
         run.require_work_folder()
-        log.info("Rebuilding the tables from the stored likelihoods.")
-        for shard in list(run.catalog.rows):
-            run.publisher.withdraw(shard)
-    if looks_for_other_things(run.catalog, run.settings):
         log.info("The things to look for have changed, so the stored embeddings are matched again.")
         run.publisher.renew(run.catalog.published)
+    if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
+        run.require_work_folder()
+        if not new_list:
+            log.info("Rebuilding the tables from the stored likelihoods.")
+        if _keeps_old_rows(run):
+            run.publisher.renew(run.catalog.published)
+        else:
+            for shard in list(run.catalog.rows):
+                run.publisher.withdraw(shard)
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
     _add(run, run.publisher.take_rebuilds())
     add_finished(run, run.catalog.waiting.values())
+
+
+def _keeps_old_rows(run: OpenRun) -> bool:
+    """Say whether some rows cannot be rebuilt yet, as after a new list, and can stand until they are."""
+    stored, waiting = run.catalog.stored, run.catalog.waiting
+    # With and without a threshold, events lie in different tables.
+    if stored is None or (stored.settings.events.threshold is None) != (
+        run.settings.events.threshold is None
+    ):
+        return False
+    return run.settings.screens and not waiting.keys().isdisjoint(run.catalog.published)
 
 
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:

@@ -29,6 +29,7 @@ class AllocationStage(SegmentingStage):
     reads = (SegmentScoreStage,)
     depends_on = ("allocation.",)
     writes = ALLOCATION
+    reads_footage = False
 
     def run(self, work: VideoWork, unit: Unit) -> Allocation:
         segmentation = work.parts.read(SEGMENTATION)
@@ -37,7 +38,8 @@ class AllocationStage(SegmentingStage):
         settings = self.settings.allocation
         if self.settings.scans:
             findings, _ = read_findings(work, self.settings)
-            return Allocation(scores.tolist(), plan_questions(grid, segments, scores, findings, settings))
+            plan = plan_questions(grid, segments, scores, findings, work.missing_frames(), settings)
+            return Allocation(scores.tolist(), plan)
         plan = make_plan(grid, segments, segmentation.representative_clip, scores, already_probed, settings)
         planned = len(already_probed) + len(plan.centres)
         work.signals.count("unexpected clips", planned - clips_expected(work.index, self.settings))

@@ -35,7 +35,9 @@ def read_findings(
     """Return the screen's findings at each of a video's steps, and the camera's baseline after them."""
     index, clips = work.index, settings.clips
     steps = step_frames(index, clips)
-    step_seconds = clips.stride / (NOMINAL_FPS if clips.by_time else index.fps)
+    step_seconds = (
+        max(clips.stride / NOMINAL_FPS, 1 / index.fps) if clips.by_time else clips.stride / index.fps
+    )
     return work.parts.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
 
 
@@ -90,6 +92,7 @@ class MatchingStage(Stage):
     reads = (EmbeddingStage,)
     depends_on = LOOKED_FOR
     writes = SCREENING
+    reads_footage = False
 
     @property
     def applies(self) -> bool:

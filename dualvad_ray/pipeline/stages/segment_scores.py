@@ -51,6 +51,10 @@ class SegmentScoreStage(SegmentingStage):
     writes = SEGMENT_SCORES
     costly = True
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.reads_footage = not settings.screens
+
     @property
     def holds_model(self) -> bool:
         return self.settings.segments.scorer == "stead"

@@ -67,6 +67,7 @@ class SegmentStage(SegmentingStage):
         "segments.ignore_camera_effects",
     )
     writes = SEGMENTATION
+    reads_footage = False
 
     def run(self, work: VideoWork, unit: Unit) -> Segmentation:
         if self.settings.segments.detector == "screen":
