@@ -14,7 +14,7 @@ MIDDLE_POINTS, POINTS_A_LOGIT = 3.0, 2.0
 CANDIDATE_POINTS = 0.0  # With fewer, a step fits calm scenes best, and the model is not asked about it.
 LIKELIEST = 3  # the incidents that the model is asked about in a frame
 UNSURE_ODDS = 2.5  # A small model's log-odds reach this from a question's wording alone.
-NAMING_SECONDS = 5  # A step is named by the footage this far to either side.
+NAMING_SECONDS = 1.2  # A step is named by the footage this far to either side.
 # An answer holds for this much changing footage, but not across this much calm, and only for steps in
 # which its incident is within this many points of the best.
 ANSWER_REACH_SECONDS, CALM_SECONDS, ALIKE_POINTS = 20, 2, 3
@@ -95,7 +95,7 @@ class Findings:
     def _likeness_around(self, step: int) -> np.ndarray:
         """Average the steps near by, the most alarming most. One frame alone often fits a wrong incident."""
         near = slice(*np.searchsorted(self.times, self.times[step] + [-NAMING_SECONDS, NAMING_SECONDS]))
-        return softmax(self.picture[near] / POINTS_A_LOGIT) @ self.likeness[near]
+        return softmax((self.picture[near] + self.motion[near]) / POINTS_A_LOGIT) @ self.likeness[near]
 
 
 @dataclass(frozen=True)
