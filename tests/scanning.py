@@ -38,7 +38,7 @@ def film(file, seconds, still=False):
 
 
 class ColourTower:
-    """Takes the place of `ImageTower`. Full red or blue is 8 points more like an incident than like calm."""
+    """Takes the place of `ImageTower`. Full red or blue is 7 points more like an incident than like calm."""
 
     side, batch, embedded = 48, 4, 0
 
@@ -49,7 +49,7 @@ class ColourTower:
     def embed(self, frames):
         ColourTower.embedded += len(frames)
         red, green, blue = np.median(frames, axis=(1, 2)).T
-        return np.column_stack([(red - green) / 1000, (blue - green) / 1000, 0.02 + 0 * red, -0.01 + 0 * red])
+        return np.column_stack([(red - green) / 1000, (blue - green) / 1000, 0.03 + 0 * red, -0.01 + 0 * red])
 
 
 class WordTower:

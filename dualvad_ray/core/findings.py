@@ -14,7 +14,7 @@ MIDDLE_POINTS, POINTS_A_LOGIT = 3.0, 2.0
 CANDIDATE_POINTS = 0.0  # With fewer, a step fits calm scenes best, and the model is not asked about it.
 LIKELIEST = 3  # the incidents that the model is asked about in a frame
 UNSURE_ODDS = 2.5  # A small model's log-odds reach this from a question's wording alone.
-NAMING_SECONDS = 1.2  # A step is named by the footage this far to either side.
+NAMING_SECONDS = 3  # A step is named by the footage this far to either side.
 # An answer holds for this much changing footage, but not across this much calm, and only for steps in
 # which its incident is within this many points of the best.
 ANSWER_REACH_SECONDS, CALM_SECONDS, ALIKE_POINTS = 20, 2, 3

@@ -1,5 +1,6 @@
 """How well frames fit each kind of incident, from the embeddings of frames and of sentences."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,13 +10,18 @@ POINTS = 100  # Cosines are given in hundredths, which is near the scale of the 
 BEST_SENTENCES = 3  # A list of sentences fits a frame as well as this many of its best do on average.
 # Along a direction in which calm sentences have this variance, a difference counts half.
 SCENE_VARIANCE = 0.012
+# The best of many incidents fits ordinary footage better than the best of a few. So that one alarm level
+# serves any list, one that is e times shorter than the usual gets this many points.
+HEAD_START, USUAL_INCIDENTS = 0.7, 17
 
 
 class Matches(NamedTuple):
     """Each field has a row for each frame and a column for each incident."""
 
-    margin: np.ndarray  # the points by which it fits better than calm scenes, with the kind of scene played down
-    likeness: np.ndarray  # its plain fit, in points. The kind of scene helps to say what is happening.
+    margin: (
+        np.ndarray
+    )  # the points by which it fits better than calm scenes, with the kind of scene played down
+    likeness: np.ndarray  # the same with most of the scene left in, which helps to say what is happening
     sentence: np.ndarray  # the place of the incident's sentence that fits best
 
 
@@ -33,20 +39,18 @@ class Matcher:
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
         self._played_down = variances / (variances + SCENE_VARIANCE)
-        # For naming, an incident is the mean of its sentences, as is usual in zero-shot classification.
-        means = np.stack([sentences.mean(axis=0) for sentences in incidents])
-        self._prototypes = means / np.linalg.norm(means, axis=1, keepdims=True)
 
     def match(self, frames: np.ndarray) -> Matches:
         frames = frames.astype(np.float32)
         without_scene = frames - (frames @ self._directions.T * self._played_down) @ self._directions
         best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
-        fits = np.column_stack([_fit(without_scene, sentences) for sentences in self.incidents])
-        return Matches(
-            margin=POINTS * (fits - _fit(without_scene, self.calm)[:, None]),
-            likeness=POINTS * frames @ self._prototypes.T,
-            sentence=best.astype(np.uint8),
-        )
+        plain, played_down = self._over_calm(frames), self._over_calm(without_scene)
+        head_start = HEAD_START * math.log(USUAL_INCIDENTS / len(self.incidents))
+        return Matches(played_down + head_start, (2 * plain + played_down) / 3, best.astype(np.uint8))
+
+    def _over_calm(self, frames: np.ndarray) -> np.ndarray:
+        fits = np.column_stack([_fit(frames, sentences) for sentences in self.incidents])
+        return POINTS * (fits - _fit(frames, self.calm)[:, None])
 
 
 def _fit(frames: np.ndarray, sentences: np.ndarray) -> np.ndarray:

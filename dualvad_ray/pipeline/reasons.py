@@ -5,7 +5,6 @@ from scipy.special import expit
 
 from dualvad_ray.config.schema import ScreenSettings
 from dualvad_ray.core.findings import Findings
-from dualvad_ray.probing.questions import question_about
 
 LEAST_POINTS = 0.05  # A smaller part of the score is left unsaid.
 
@@ -21,11 +20,9 @@ def label_and_reason(findings: Findings, screen: ScreenSettings, first: int, ste
         reasons.append(f"This camera often looks somewhat like that ({findings.usual[step]:+.1f}).")
     if abs(motion) >= LEAST_POINTS:
         reasons.append(f"There is {'more' if motion > 0 else 'less'} motion than usual ({motion:+.1f}).")
-    if np.isfinite(odds := findings.yes_odds[step, number]):
-        asked = f"Asked “{question_about(incident)}”, the model says yes at {expit(odds):.0%}"
-        reasons.append(f"{asked} ({findings.answer[step]:+.1f}).")
-    elif abs(findings.answer[step]) >= LEAST_POINTS:
-        reasons.append(f"The model was asked about a frame near by ({findings.answer[step]:+.1f}).")
+    if len(asked := np.flatnonzero(np.isfinite(odds := findings.yes_odds[step]))):
+        answers = ", ".join(f"{screen.incidents[at].label} {expit(odds[at]):.0%}" for at in asked)
+        reasons.append(f"Asked about each, the model says yes: {answers} ({findings.answer[step]:+.1f}).")
     else:
         reasons.append("The model was not asked about it.")
     return {"label": incident.label, "reason": " ".join(reasons)}

@@ -76,7 +76,7 @@ def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> 
     """Return frames from just before an event to its end, and note in the event which of them is the peak."""
     seconds = np.linspace(event["start"] - LEAD_SECONDS, event["end"], SCAN_FRAMES) - event["peak_time"]
     numbers = peak + (seconds * recording.frames / recording.duration).round().astype(int)
-    numbers[np.abs(seconds).argmin()] = peak
+    numbers[1 + np.abs(seconds[1:]).argmin()] = peak
     distinct = np.unique(numbers.clip(0, recording.frames - 1)).tolist()
     event["peak_picture"] = distinct.index(min(peak, recording.frames - 1))
     return list(filter(None, map(recording.locate, distinct)))
