@@ -180,14 +180,14 @@ def test_a_setting_of_another_release_stops_nothing(archive, tmp_path, caplog):
     archive.add("a.mp4", "181")
     run = archive.score()
     before, manifest = tables(run), run.info | {"weather": "fine"}
-    manifest["settings"] |= {"screen": {"model": "x"}, "events": {"describe": 3}, "qa": {"types": ["riddle"]}}
+    manifest["settings"] |= {"sound": {"model": "x"}, "events": {"colour": 3}, "qa": {"types": ["riddle"]}}
     del manifest["settings"]["serve"]
     write(archive.out / "run.json", json.dumps(manifest))
     assert (tables(Run(archive.out)), Run(archive.out).settings.job.unit_clips) == (before, 2)
     assert "qa.types that is not valid here" in caplog.text
     assert evaluate(archive.out, write(tmp_path / "a.csv", "video,start,end\na,16,31\n"))["frame_auc"] == 1
     assert tables(archive.score()) == before
-    assert "does not know, and ignores: events.describe, screen.model" in caplog.text
+    assert "does not know, and ignores: events.colour, sound.model" in caplog.text
 
 
 def test_a_stored_value_that_is_not_valid_here_is_never_added_to(archive):

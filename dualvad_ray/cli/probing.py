@@ -56,7 +56,7 @@ def probe(
     retry_failed: RetryFailed = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score videos."""
+    """Score videos by the severity that the model gives their clips, as the papers do."""
     settings = partial(settings_from, configs, overrides)
     if dry_run:
         _survey(sources, out, only, settings, retry_failed, as_json)

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 import ray
-from scanning import Site
+import scanning
 from support import Archive, flags, stamps, tables, write
 
 from benchmarks.stand_in import StandIn, score_with
@@ -15,9 +15,9 @@ from dualvad_ray import Run, Scorer
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.io.tables import by_video
-from dualvad_ray.probing.prober import ClipProber
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
+ray.cloudpickle.register_pickle_by_value(scanning)
 
 ONE_WORKER = {f"pools__{pool}__max_size": 1 for pool in ("index", "segment", "score", "probe")}
 
@@ -116,14 +116,14 @@ def test_weights_that_never_load_stop_the_job(archive):
 def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     """The long video's embeddings come from several units, and the camera's files share a baseline."""
     listed = {"screen__incidents": ["fire", "a flood"], "screen__calm": ["a street"], "clips__stride": 2}
-    site = Site(tmp_path, configure)
+    site = scanning.Site(tmp_path, None)
     site.add("long.mp4", "..ff..ww" * 10)
     site.record(0, "..ff")
     site.record(60, "..ww")
     settings = configure("scan", events__threshold=0, pools__screen__max_size=1, **listed | ONE_WORKER)
     with RayExecutor() as executor:
-        run = score_with(ClipProber, site.videos, site.out, settings, executor)
-    plain = score_with(ClipProber, site.videos, tmp_path / "plain", settings)
+        run = score_with(site.prober, site.videos, site.out, settings, executor)
+    plain = score_with(site.prober, site.videos, tmp_path / "plain", settings)
     assert np.array(run.timeline["score"]) == pytest.approx(np.array(plain.timeline["score"]), abs=1e-3)
     assert (
         len(list(site.out.rglob("embeddings-*"))) == 4 and run.clips and run.events["label"].null_count == 0
