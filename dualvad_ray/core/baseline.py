@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,8 @@ class RunningMean:
 
         `sums` has earlier footage's weight and then its weighted sum for each column, or is empty.
         """
+        from scipy.signal import lfilter  # It is slow to import, and only a scan needs it.
+
         kept = np.exp(-seconds / self.fading_seconds)
         weighted = seconds * np.column_stack([np.ones(len(values)), values - self.typical])
         start = np.array([sums]) if sums else np.zeros((1, weighted.shape[1]))

@@ -68,8 +68,6 @@ class Findings:
         An answer's log-odds count as points, so a model that hesitates changes little and one that is sure
         overrules the screen. Like steps near by share in them as far as they share in the step's own points.
         """
-        if not len(steps):
-            return self
         likeness = np.stack([self._likeness_around(step) for step in steps])
         # A YES to a less likely incident must first make up for that.
         points = np.nanmax(yes_odds + likeness - likeness.max(axis=1, keepdims=True), axis=1)

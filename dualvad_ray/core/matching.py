@@ -18,9 +18,8 @@ HEAD_START, USUAL_INCIDENTS = 0.7, 17
 class Matches(NamedTuple):
     """Each field has a row for each frame and a column for each incident."""
 
-    margin: (
-        np.ndarray
-    )  # the points by which it fits better than calm scenes, with the kind of scene played down
+    # The points by which the incident fits better than calm scenes, with the kind of scene played down.
+    margin: np.ndarray
     likeness: np.ndarray  # the same with most of the scene left in, which helps to say what is happening
     sentence: np.ndarray  # the place of the incident's sentence that fits best
 

@@ -100,8 +100,6 @@ def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
     """Return each clip's score from 0 to 1, by the rule that `probe.scorer` names."""
     if settings.scorer == "ordinal":
         return ordinal.ordinal_score(preferences(clips, settings), settings.thresholds)
-    if settings.scorer == "questions":
-        return np.nanmax(preferences(clips, settings), axis=1)
     digits = matrix(clips, "digit_logprob")
     flat = settings.scorer == "flat"
     return ordinal.flat_score(digits, settings.temperature) if flat else ordinal.generated_score(digits)

@@ -51,9 +51,8 @@ class Job:
             for registration in register_job(run.catalog, sources, listing, run.settings):
                 run.apply(registration)
                 videos += registration.found
-            if (
-                run.settings.scans and not sources.only
-            ):  # Embeddings serve a new list even without their file.
+            # Embeddings serve a new list even without their file.
+            if run.settings.scans and not sources.only:
                 videos += [
                     v for name, v in run.catalog.waiting.items() if run.catalog.published.get(name) == v
                 ]

@@ -103,9 +103,8 @@ class Outcomes:
         """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
         if (threshold := self.settings.events.threshold) is None:
             return False
-        if (
-            self.settings.scans
-        ):  # An incident outlasts a pause, and with a threshold of 0 there are only peaks.
+        if self.settings.scans:
+            # An incident outlasts a pause, and with a threshold of 0 there are only peaks.
             return file.score >= LASTING_SHARE * threshold > 0
         return file.timeline["score"][side].as_py() >= threshold
 
