@@ -13,6 +13,7 @@ from dualvad_ray.config.schema import VideoSettings
 from dualvad_ray.errors import LimitError, VideoError
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
+from dualvad_ray.io.synthetic import write_video
 from dualvad_ray.io.video import Video
 
 
@@ -58,6 +59,20 @@ def test_a_real_video_has_its_official_length_and_seeks_exactly(data):
     video = Video(Location.of(data / "videos/ucf_crime/test/Burglary018_x264.mp4"))
     assert video.index.frames == 1125
     assert np.array_equal(list(video.read(range(0, 1001, 20)))[-1], next(video.read([1000])))
+
+
+@pytest.mark.parametrize("encoding", ["bframes=3:open-gop=1", "bframes=0:intra-refresh=1"])
+def test_sparse_frames_are_exact_and_cost_about_one_pass_at_most(tmp_path, encoding):
+    texture, packets = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8), []
+    frames = (np.roll(texture, number, axis=1) for number in range(600))
+    file = Location.of(
+        write_video(tmp_path / "v.mp4", frames, 60, **{"x264-params": f"keyint=30:{encoding}"})
+    )
+    video = Video(file, beat=lambda: packets.append(1))
+    every = np.array(list(video.read(range(600))))
+    packets.clear()
+    assert np.array_equal(list(video.read(range(7, 600, 53))), every[7::53]) and not video.damage
+    assert len(packets) < 800
 
 
 def test_decord_gives_the_same_frames(tmp_path):

@@ -81,9 +81,19 @@ class Container:
                     yield packet
 
     def decode(
-        self, stream: Any, packets: Iterable[Any], on_error: Callable[[Exception], None] = lambda error: None
+        self,
+        stream: Any,
+        packets: Iterable[Any],
+        on_error: Callable[[Exception], None] = lambda error: None,
+        wanted: set[int] | None = None,
     ) -> Iterator[Any]:
+        """Yield the packets' frames. Given the `wanted` timestamps, skip others that no frame refers to."""
+        # In HEVC, a frame that FFmpeg takes for unreferenced may still be used by a higher temporal layer.
+        may_skip = stream.codec_context.name == "h264"
         for packet in itertools.chain(packets, [None]):  # None drains the decoder.
+            if may_skip and wanted and packet is not None:
+                is_needed = packet.pts is None or packet.pts in wanted
+                stream.codec_context.skip_frame = "DEFAULT" if is_needed else "NONREF"
             try:
                 frames = stream.codec_context.decode(packet)
             except av.FFmpegError as error:

@@ -5,8 +5,9 @@ seek that lands in the wrong place costs time and never gives a wrong frame.
 """
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,14 +20,16 @@ from dualvad_ray.io.container import Container, numbered
 from dualvad_ray.io.footage import OPENING_SIZE, Beat, Footage, Reading, Size, Source, VideoIndex
 from dualvad_ray.io.indexing import Indexer, listed_seconds
 
-SEEK_GAIN = 50  # frames that a seek must skip to be worth it
+SEEK_GAIN = 20  # frames that a seek must skip to be worth it
 AVI_CHUNK_HEADER = 8  # bytes before the position that FFmpeg gives for a packet
+SharedStream = Callable[[], Any]  # It opens the stream when it is first called.
 
 
 class Video(Footage):
     """One video stream of a file, or of the bytes of one."""
 
     source: Source
+    _seeks_fail = False
 
     def __init__(
         self,
@@ -45,10 +48,16 @@ class Video(Footage):
             self._add_the_first_picture()
 
     def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
-        done, last = 0, None
+        with contextlib.ExitStack() as stack:
+            # Opening a long file costs more than decoding a frame, so all seeks share one stream.
+            opening = self.container.open(from_its_head=not self.index.seekable)
+            yield from self._decode(frames, size, functools.cache(lambda: stack.enter_context(opening)))
+
+    def _decode(self, frames: Sequence[int], size: Size | None, shared: SharedStream) -> Iterator[np.ndarray]:
+        done, last, wanted = 0, None, set(self.index.tags.take(frames, mode="clip").tolist())
         while done < len(frames):
             first = done
-            for number, last in self._decode_towards(frames[done]):
+            for number, last in self._decode_towards(frames[done], wanted, shared):
                 while done < len(frames) and frames[done] <= number:
                     if frames[done] < number:
                         self.note_damage()
@@ -56,7 +65,8 @@ class Video(Footage):
                     done += 1
                 if done == len(frames):
                     return
-                if done > first and self.index.keyframe_before(frames[done]) > number + SEEK_GAIN:
+                may_seek = done > first and not self._seeks_fail
+                if may_seek and self.index.keyframe_before(frames[done]) > number + SEEK_GAIN:
                     break
             else:
                 if last is None:
@@ -78,20 +88,32 @@ class Video(Footage):
             return
         raise VideoError("no frame can be decoded")
 
-    def _decode_towards(self, target: int) -> Iterator[tuple[int, Any]]:
-        """Yield numbered frames to the end of the file, starting at or before `target`."""
+    def _decode_towards(
+        self, target: int, wanted: set[int] | None = None, shared: SharedStream | None = None
+    ) -> Iterator[tuple[int, Any]]:
+        """Yield numbered frames to the end of the file, starting at or before `target`.
+
+        Given the tags of the `wanted` frames, it may leave out others.
+        """
         near = self.index.keyframe_before(target)
         for start in dict.fromkeys([near, self.index.keyframe_before(near - 1), 0]):
-            with self.container.open(from_its_head=start > 0 and not self.index.seekable) as stream:
-                decoded = self.container.decode(stream, self._packets_from(stream, start))
+            with contextlib.nullcontext(shared()) if start and shared else self.container.open() as stream:
+                stream.codec_context.flush_buffers()
+                decoded = self.container.decode(stream, self._packets_from(stream, start), wanted=wanted)
                 if start:  # Frames shown before the key frame lack their references.
-                    decoded = itertools.dropwhile(lambda frame: not frame.key_frame, decoded)
+                    decoded = itertools.dropwhile(lambda frame: self._leads_in(frame, target), decoded)
                 found = ((n, f) for f in decoded if (n := self.index.frame_of(f.pts)) is not None)
                 first = next(found, None)
                 if first is not None and (first[0] <= target or start == 0):
+                    # Some streams, such as those with intra refresh, list key frames that are none.
+                    self._seeks_fail |= start == 0 < near
                     yield first
                     yield from found
                     return
+
+    def _leads_in(self, frame: Any, target: int) -> bool:
+        """Say whether a frame after a seek is no key frame, while one could still come before `target`."""
+        return not frame.key_frame and (self.index.frame_of(frame.pts) or 0) <= target
 
     def _packets_from(self, stream: Any, keyframe: int) -> Iterator[Any]:
         """Return the packets from a key frame on, by seeking where the file allows that."""
