@@ -64,8 +64,18 @@ def new_frames(thumbnails: Callable[[], Thumbnails], index: VideoIndex, settings
     if not threshold or (settings.clips.by_time and index.fps < TIME_LAPSE_FPS):
         return np.array([frame for frame, _ in thumbnails()])
     if settings.segments.ignore_camera_effects:
-        return np.array(scene_changes(thumbnails(), threshold, find_clock(thumbnails(), threshold)))
+        clock = find_clock(_a_second_apart(thumbnails(), index), threshold)
+        return np.array(scene_changes(thumbnails(), threshold, clock))
     return np.array(changed_frames(thumbnails(), threshold))
+
+
+def _a_second_apart(thumbnails: Thumbnails, index: VideoIndex) -> Thumbnails:
+    """Thin the thumbnails out until a clock has ticked between any two."""
+    last = -np.inf
+    for frame, thumbnail in thumbnails:
+        if index.times[frame] - last > 0.999:
+            last = index.times[frame]
+            yield frame, thumbnail
 
 
 class CutDetector:
