@@ -67,6 +67,12 @@ def test_the_model_sees_only_candidates_within_the_budget_and_the_likeliest_inci
         assert len(clip.incidents) == 3
 
 
+def test_each_spell_of_change_on_a_still_camera_earns_a_question(site):
+    site.add("v.mp4", ("." * 28 + "fe") * 3 + "." * 5, still=True)
+    site.scan()
+    assert [clip.centre // (4 * 31) for clip in site.asked] == [0, 1, 2]
+
+
 def test_with_no_budget_the_model_is_never_loaded(site):
     site.add("day.mp4", FIRE_THEN_FLOOD)
     site.prober = None

@@ -1,5 +1,6 @@
 """Which clips of a segmented video are probed: one for each segment, then the rest of the budget."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -98,9 +99,11 @@ def plan_questions(
         ]
         for segment in segments
     ]
-    # Only footage in which something changes earns budget.
-    seconds = grid.timing.duration * findings.is_new.mean()
-    picks = choose(candidates, scores, math.ceil(seconds / 60 * settings.clips_per_minute), settings)
+    # Only footage in which something changes earns budget, but each run of candidates earns a question.
+    most = grid.timing.duration / 60 * settings.clips_per_minute
+    spells = sum(has_any for has_any, _ in itertools.groupby(map(bool, candidates)))
+    budget = math.ceil(min(max(most * findings.is_new.mean(), spells), most))
+    picks = choose(candidates, scores, budget, settings)
     if settings.strategy == "focused":  # Unlike the probe, the screen knows each segment's best frames.
         best_first = (sorted(centres, key=lambda centre: -points[centre]) for centres in candidates)
         picks = [best[: len(picked)] for best, picked in zip(best_first, picks, strict=True)]
