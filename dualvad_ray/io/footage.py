@@ -40,6 +40,7 @@ class VideoIndex(Timing):
     # For each shown frame of a file, its timestamp, or its packet's number if not `seekable`.
     tags: np.ndarray = field(default_factory=_nothing)
     keyframes: np.ndarray = field(default_factory=_nothing)
+    sizes: np.ndarray = field(default_factory=_nothing)  # each frame's bytes without filler, if known
     key_packets: np.ndarray = field(default_factory=_nothing)  # if not `seekable`: (byte position, size)
     seekable: bool = True
     damage: str = ""  # empty if none was seen

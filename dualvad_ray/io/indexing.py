@@ -19,6 +19,7 @@ CHECKED_FRAMES = 16  # decoded at a file's start, to see whether its timestamps 
 RAW_FORMATS = ("h264", "hevc", "m4v", "mjpeg", "mpegvideo")  # They hold no time for any frame.
 # Indexing needs the order of the frames and not their pixels, so the decoder may skip these steps.
 ROUGH_DECODING = {"skip_loop_filter": "all", "skip_idct": "all"}
+FILLER_BYTES = b"\xff\x80\x00\x03"  # what the kinds of padding in H.264, HEVC and MPEG-2 consist of
 EARLIEST_YEAR = 1990  # A recorder whose clock was never set writes 1904 or 1970.
 
 
@@ -39,7 +40,7 @@ class Indexer:
 
     def _by_timestamps(self) -> VideoIndex | None:
         """Index without decoding. Return None where packets do not map plainly to frames."""
-        stamps, keys = array("q"), array("q")
+        stamps, keys, sizes = array("q"), array("q"), array("i")
         last_dts, packets, length = -np.inf, 0, 0
         with self.container.open() as stream:
             if _is_avi(stream):  # It stores no order of showing; FFmpeg's is a guess.
@@ -51,13 +52,14 @@ class Indexer:
                 packets += 1
                 if not packet.is_discard:  # An edit list hides those.
                     stamps.append(packet.pts)
+                    sizes.append(_content_bytes(packet))
                     length = packet.duration or length
                     if packet.is_keyframe:
                         keys.append(packet.pts)
                     self._check_length(len(stamps))
             tick, rate, listed, facts = float(stream.time_base), _rate(stream), stream.frames, _facts(stream)
             seconds_listed = listed_seconds(stream)
-        tags = np.unique(stamps)
+        tags, order = np.unique(stamps, return_index=True)
         with self.container.open() as stream:
             decoded = self.container.decode(stream, self.container.packets(stream))
             shown = [frame.pts for frame in itertools.islice(decoded, CHECKED_FRAMES)]
@@ -72,6 +74,7 @@ class Indexer:
             end=float(times[-1] + last_frame),
             tags=tags,
             keyframes=np.searchsorted(tags, np.unique(keys)),
+            sizes=np.array(sizes)[order],
             damage=f"the file is cut short: {packets} of {listed} frames are there" if cut_short else "",
             **facts,
         )
@@ -79,11 +82,11 @@ class Indexer:
     def _by_decoding(self) -> VideoIndex:
         """Index by packet numbers, in the order in which the decoder gives their frames."""
         tags, keyframes, errors = array("q"), array("q"), list[Exception]()
-        packets = array("q")  # the byte position, the size and the decoding time of each
+        packets = array("q")  # the byte position, the size, the decoding time and the content's size of each
 
         def noted(stream: Any) -> Iterator[Any]:
             for packet in self.container.packets(stream):
-                packets.extend((packet.pos or 0, packet.size, packet.dts or 0))
+                packets.extend((packet.pos or 0, packet.size, packet.dts or 0, _content_bytes(packet)))
                 yield packet
 
         with self.container.open() as stream:
@@ -106,7 +109,7 @@ class Indexer:
             )
         if not tags:
             raise VideoError("no frame can be decoded")
-        of_frames = np.reshape(packets, (-1, 3))[tags]
+        of_frames = np.reshape(packets, (-1, 4))[tags]
         # An AVI file has an empty chunk for each dropped frame, and its decoding times count those too.
         chunks = np.sort(of_frames[:, 2])
         times = (chunks - chunks[0]) * tick
@@ -117,6 +120,7 @@ class Indexer:
             end=float(times[-1] + (times[-1] - times[-2] if len(times) > 1 else 1 / rate)),
             tags=np.array(tags),
             keyframes=np.array(keyframes),
+            sizes=of_frames[:, 3].astype(np.int32),
             key_packets=of_frames[keyframes, :2],
             seekable=False,
             damage=f"{len(errors)} packets cannot be decoded" if errors else "",
@@ -137,6 +141,11 @@ def _end(index: VideoIndex, gaps: np.ndarray) -> float:
     """The last frame lasts as long as the one before it, which a gap between them must not lengthen."""
     after_a_gap = len(gaps) and gaps[-1, 1] == index.times[-1]
     return index.end - float(gaps[-1, 1] - gaps[-1, 0]) if after_a_gap else index.end
+
+
+def _content_bytes(packet: Any) -> int:
+    """Return a packet's size without the filler by which an encoder keeps up a constant bit rate."""
+    return len(bytes(packet).rstrip(FILLER_BYTES))
 
 
 def _is_avi(stream: Any) -> bool:

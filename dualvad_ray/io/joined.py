@@ -49,7 +49,14 @@ def joined_index(members: Sequence[Member], indexes: Sequence[VideoIndex]) -> Vi
         gaps.append(index.gaps[(index.gaps[:, 0] > start) & (index.gaps[:, 0] < stop)] + (end - start))
         end += stop - start
     bounds, scored = first_frames(members), np.flatnonzero([member.is_scored for member in members])
+    keyframes, sizes = [], []
+    for member, index, first in zip(members, indexes, bounds, strict=False):
+        own = index.keyframes[(index.keyframes >= member.first) & (index.keyframes < member.stop)]
+        keyframes.append(own - member.first + first)
+        sizes.append(index.sizes[member.first : member.stop])
     return VideoIndex(
+        keyframes=np.concatenate(keyframes),
+        sizes=np.concatenate(sizes if all(map(len, sizes)) else [sizes[0][:0]]),
         times=np.concatenate(times),
         end=end,
         gaps=np.concatenate(gaps),
