@@ -8,10 +8,11 @@ import torch
 import transformers
 from torch import Tensor
 
+from dualvad_ray.models.int8 import use_int8
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.models.loading import load_weights, loading
 
-CPU_BATCH, GPU_BATCH = 4, 256  # On a CPU, more frames at once only overflow the caches.
+CPU_BATCH, GPU_BATCH = 8, 128  # On a CPU, more frames at once only overflow the caches.
 SENTENCE_BATCH = 16
 
 
@@ -26,9 +27,12 @@ class ImageTower:
     def load(cls, name: str, revision: str | None, device: str, dtype: str) -> "ImageTower":
         return cls(load_weights(transformers.SiglipVisionModel, name, revision, device, dtype))
 
+    def use_int8(self) -> None:
+        use_int8(self.model, self.embed)
+
     @torch.inference_mode()
     def embed(self, frames: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (frames, width) embeddings of RGB frames that are `side` pixels wide and high."""
+        """Return (frames, width) embeddings of RGB frames of one size, at best `side` pixels square."""
         embedded = []
         for first in range(0, len(frames), self.batch):
             with fast_linear(self.model):
@@ -38,11 +42,17 @@ class ImageTower:
         return _unit_vectors(embedded)
 
     def _pixel_values(self, frames: Sequence[np.ndarray]) -> Tensor:
-        """Frames travel to the device as bytes. Every SigLIP takes values from -1 to 1."""
-        pixels = torch.from_numpy(np.stack(frames))
-        if self.model.device.type == "cuda":
-            pixels = pixels.pin_memory().to(self.model.device, non_blocking=True)
-        return (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(self.model.dtype)
+        """Frames travel to the device as bytes, and are resized there. SigLIP takes values from -1 to 1."""
+        device = self.model.device
+        # From pinned memory, the next batch is copied while the GPU works on this one.
+        pixels = torch.empty(
+            len(frames), *frames[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda"
+        )
+        np.stack(frames, out=pixels.numpy())
+        values = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) / 127.5 - 1
+        if values.shape[2:] != (self.side, self.side):
+            values = torch.nn.functional.interpolate(values, self.side, mode="bilinear", antialias=True)
+        return values.to(self.model.dtype)
 
 
 class TextTower:

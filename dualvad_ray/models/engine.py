@@ -35,6 +35,10 @@ class Engine:
         config = family.language.config
         if any(kind != "full_attention" for kind in getattr(config, "layer_types", None) or ()):
             raise ModelError("language models with sliding-window attention are not supported")
+        if getattr(family.language.rotary_emb, "rope_type", None) == "dynamic":
+            # It differs from plain RoPE only past the model's limit on tokens, which no prompt may pass.
+            # Its check of that, in every pass, would make the host wait for the GPU.
+            family.language.rotary_emb.rope_type = "default"
         self.batch = {"clips": batch_clips or self._clips_that_fit()}
         self.batch["pieces"] = 2 * self.batch["clips"] if self.device.type == "cuda" else CPU_PIECES
         self.tree = lru_cache(64)(self._tree)

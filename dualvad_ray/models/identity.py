@@ -10,15 +10,14 @@ from dualvad_ray.errors import ModelError, first_line
 
 MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
 ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
+USUAL_SIDE = 224  # transformers leaves this size out of a config.json.
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 
 def model_revision(name: str, revision: str | None = None, types: tuple[str, ...] = MODEL_TYPES) -> str:
     """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
-    folder = Path(name)
-    local = folder.is_dir()
-    config = folder / "config.json" if local else hub_file(name, "config.json", revision)
+    folder, config = Path(name), _config_file(name, revision)
     try:
         model_type = json.loads(config.read_bytes()).get("model_type")
     except (OSError, ValueError) as error:
@@ -29,9 +28,19 @@ def model_revision(name: str, revision: str | None = None, types: tuple[str, ...
             f"{name} has model type {model_type!r}; supported are {', '.join(types)}, in "
             f"transformers' own format{hint}"
         )
-    if not local:
+    if not folder.is_dir():
         return config.parent.name
     return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", *WEIGHT_SUFFIXES)))
+
+
+def encoder_side(name: str, revision: str | None) -> int:
+    """Return the width and height, in pixels, of the pictures that an image-text encoder takes."""
+    config = json.loads(_config_file(name, revision).read_bytes())
+    return int(config.get("vision_config", {}).get("image_size", USUAL_SIDE))
+
+
+def _config_file(name: str, revision: str | None) -> Path:
+    return Path(name, "config.json") if Path(name).is_dir() else hub_file(name, "config.json", revision)
 
 
 def weights_file(name: str) -> Path:

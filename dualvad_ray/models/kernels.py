@@ -23,15 +23,16 @@ class _OneDNNLinear(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def fast_linear(model: Any) -> contextlib.AbstractContextManager[Any]:
-    """Send linear layers to oneDNN, for inference only. torch's default, MKL, is slower on AMD."""
+def uses_onednn(model: Any) -> bool:
+    """Say whether a model is in float32 on an x86 CPU, for which oneDNN has kernels."""
     on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     suits = model.device.type == "cpu" and model.dtype == torch.float32
-    return (
-        _OneDNNLinear()
-        if on_x86 and suits and torch.backends.mkldnn.is_available()
-        else contextlib.nullcontext()
-    )
+    return suits and on_x86 and torch.backends.mkldnn.is_available()
+
+
+def fast_linear(model: Any) -> contextlib.AbstractContextManager[Any]:
+    """Send linear layers to oneDNN, for inference only. torch's default, MKL, is slower on AMD."""
+    return _OneDNNLinear() if uses_onednn(model) else contextlib.nullcontext()
 
 
 def keep_freed_memory() -> None:

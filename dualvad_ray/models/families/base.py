@@ -79,6 +79,9 @@ class Family(ABC):
     def processor_inputs(self, clip: Frames, prompt: str) -> dict[str, Tensor]:
         """Return what the family's own processor makes of the clip, for a plain forward pass."""
 
+    def use_int8(self) -> None:  # noqa: B027
+        """Run the vision tower with 8-bit matrix products, if this family's can be."""
+
     def positions(self, tokens: Tensor, layout: Layout) -> Tensor:
         return torch.arange(len(tokens))
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.models.families.base import Family, Frames, Layout
+from dualvad_ray.models.int8 import use_int8
+from dualvad_ray.models.kernels import fast_linear
 
 
 class Framewise(Family):
@@ -80,6 +82,10 @@ class SmolVLM(Framewise):
     @property
     def language(self) -> Any:
         return self.model.model.text_model
+
+    def use_int8(self) -> None:
+        with fast_linear(self.model):
+            use_int8(self.model.model.vision_model, self.encode)
 
     def video_text(self, clip: Frames) -> str:
         return str(self.processor.replace_video_token({"video_metadata": [clip.metadata]}, 0))

@@ -1,0 +1,141 @@
+"""Run a SigLIP-style vision tower with 8-bit matrix products, on an x86 CPU.
+
+Rounding a whole tensor on one scale ruins these towers, since a few channels and a few tokens are tens of
+times larger than the rest. So large channels are evened out against the weights (the idea of SmoothQuant,
+arXiv 2211.10438), and tokens get scales of their own. A frame's result never depends on its batch.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, scaled_dot_product_attention
+
+from dualvad_ray.models.kernels import uses_onednn
+
+SMOOTHING = 0.7  # the share of a channel's size that moves from the input to the weights
+HEADROOM = 1.5  # Real frames may go this far past the range of the sample pictures before they are clipped.
+MIDDLE_BYTE = 128  # stands for 0 in an input of either sign
+GELU_BYTE, GELU_MINIMUM = 20, -0.171  # GELU is hardly ever negative, so its 0 lies low among the bytes.
+SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
+SAMPLE_SHAPES = 400
+
+
+def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
+    """Replace the tower's layers, where that is possible. `encode` passes RGB frames through the tower."""
+    if not uses_onednn(tower) or tower.config.hidden_act != "gelu_pytorch_tanh":
+        return
+    layers, side = tower.encoder.layers, tower.config.image_size
+    outputs: dict[nn.Module, Tensor] = {}
+    for norm in (norm for layer in layers for norm in (layer.layer_norm1, layer.layer_norm2)):
+        norm.register_forward_hook(lambda norm, _, output: outputs.update({norm: output.flatten(0, 1)}))
+    count = round(SAMPLE_PATCHES / (side // tower.config.patch_size) ** 2)
+    with torch.inference_mode():
+        encode([_sample_picture(side, seed) for seed in range(min(max(count, 1), 2))])
+        for depth, layer in enumerate(layers):
+            layers[depth] = Int8Layer(layer, outputs)
+
+
+class Int8Layer(nn.Module):
+    """One transformer layer. Attention itself and the residual stream stay in float32."""
+
+    def __init__(self, layer: Any, samples: dict[nn.Module, Tensor]) -> None:
+        """`samples` has the output of each of the layer's norms for some tokens."""
+        super().__init__()
+        attention, first, second = layer.self_attn, layer.layer_norm1, layer.layer_norm2
+        self.heads = attention.num_heads
+        projections = [attention.q_proj, attention.k_proj, attention.v_proj]
+        self.queries_keys_values = _AfterNorm(first, projections, samples[first])
+        self.attention_output = _TokenByToken(attention.out_proj, after_gelu=False)
+        self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], activation="gelu")
+        self.narrow = _TokenByToken(layer.mlp.fc2, after_gelu=True)
+
+    def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
+        tokens = hidden.flatten(0, 1).contiguous()
+        heads = self.queries_keys_values(tokens).view(*hidden.shape[:2], 3, self.heads, -1)
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)
+        mixed = scaled_dot_product_attention(queries, keys, values, attention_mask)
+        tokens = self.attention_output.added_to(tokens, mixed.transpose(1, 2).reshape(tokens.shape))
+        return self.narrow.added_to(tokens, self.widen(tokens)).view(hidden.shape)
+
+
+class _Weights:
+    """A matrix in signed bytes, with a scale for each output."""
+
+    def __init__(self, weights: Tensor, limit: int | None = None) -> None:
+        self.scales = weights.abs().amax(dim=1).clamp(min=1e-12) / (limit or _largest_weight())
+        rounded = (weights / self.scales[:, None]).round_().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(rounded, None)
+        self.zeros = torch.zeros(len(weights), dtype=torch.long)
+
+    def times(
+        self, values: Tensor, zero: int, bias: Tensor | None = None, activation: str = "none"
+    ) -> Tensor:
+        """Multiply by values from 0 to 255, which are rounded down, and of which `zero` stands for 0."""
+        rounded = torch.from_numpy(values.numpy().astype(np.uint8))  # torch's own cast is four times slower.
+        return torch.ops.onednn.qlinear_pointwise(
+            *(rounded, 1.0, zero),
+            *(self.packed, self.scales, self.zeros, bias),
+            *(1.0, 0, torch.float32),
+            *(activation, [], "tanh" if activation == "gelu" else ""),
+        )
+
+
+class _AfterNorm:
+    """A layer norm and the linear layers that read it. The norm's own scale and shift map it onto bytes."""
+
+    def __init__(
+        self, norm: nn.LayerNorm, linears: Sequence[nn.Linear], sample: Tensor, activation: str = "none"
+    ) -> None:
+        weights, mean = torch.cat([linear.weight for linear in linears]), sample.mean(dim=0)
+        spread = (sample - mean).abs().amax(dim=0).clamp(min=1e-3)
+        step = spread**SMOOTHING / weights.abs().amax(dim=0).clamp(min=1e-4) ** (1 - SMOOTHING)
+        step *= HEADROOM * (spread / step).max() / (MIDDLE_BYTE - 1)
+        self.scale, self.shift = norm.weight / step, (norm.bias - mean) / step + MIDDLE_BYTE + 0.5
+        self.weights, self.activation, self.epsilon = _Weights(weights * step), activation, norm.eps
+        self.bias = torch.cat([linear.bias for linear in linears]) + weights @ mean
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        values = layer_norm(tokens, self.scale.shape, self.scale, self.shift, self.epsilon).clamp_(0, 255)
+        return self.weights.times(values, MIDDLE_BYTE, self.bias, self.activation)
+
+
+class _TokenByToken:
+    """A linear layer whose input gets a scale for each token."""
+
+    def __init__(self, linear: nn.Linear, after_gelu: bool) -> None:
+        self.weights, self.bias, self.after_gelu = _Weights(linear.weight), linear.bias.clone(), after_gelu
+
+    def added_to(self, residual: Tensor, tokens: Tensor) -> Tensor:
+        """Return the residual plus the layer's output. `tokens` is overwritten."""
+        if self.after_gelu:
+            zero, largest, least_step = GELU_BYTE, tokens.amax(dim=1, keepdim=True), -GELU_MINIMUM / GELU_BYTE
+        else:
+            zero, largest, least_step = MIDDLE_BYTE, tokens.abs().amax(dim=1, keepdim=True), 1e-12
+        step = (largest / (255 - zero)).clamp_(min=least_step)
+        values = torch.addcmul(torch.tensor(zero + 0.5), tokens, 1 / step, out=tokens)
+        output = self.weights.times(values, zero)
+        return torch.addcmul(residual, output, step, out=output).add_(self.bias)
+
+
+@functools.cache
+def _largest_weight() -> int:
+    """Without VNNI, a CPU adds pairs of products in 16 bits, which only weights of 7 bits never overflow."""
+    width = 64
+    product = _Weights(torch.ones(width, width), limit=127).times(torch.full((width, width), 255.0), 0)
+    return 127 if torch.allclose(product, torch.tensor(255.0 * width)) else 63
+
+
+def _sample_picture(side: int, seed: int) -> np.ndarray:
+    """Draw ever smaller boxes and discs over each other, which gives the statistics of a photograph."""
+    random, picture = np.random.default_rng(seed), np.zeros((side, side, 3), np.uint8)
+    rows, columns = np.ogrid[:side, :side]
+    for size in side / np.arange(1, SAMPLE_SHAPES) ** 0.7:
+        (row, column), (height, width) = random.uniform(0, side, 2), size * random.uniform(0.3, 1, 2)
+        down, across = ((rows - row) / height) ** 2, ((columns - column) / width) ** 2
+        inside = (down < 1) & (across < 1) if random.random() < 0.5 else down < 1 - across
+        picture[inside] = (random.uniform(0, 255) + random.normal(0, 30, 3)).clip(0, 255)
+    return picture
