@@ -1,5 +1,7 @@
 """The `dualvad` program. Commands import what they need when they run, so that --help is quick."""
 
+import atexit
+import gc
 import logging
 import sys
 from typing import Annotated
@@ -47,6 +49,7 @@ def main(*command: str) -> None:
     log = logging.getLogger("dualvad_ray")
     log.handlers, log.propagate = [_Notes()], False
     log.setLevel(logging.INFO)
+    atexit.register(gc.freeze)  # Collecting the libraries' objects on the way out would take half a second.
     try:
         app([*command, *sys.argv[1:]], prog_name="dualvad")
     except DualVadError as error:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.special import expit, softmax
 
 
@@ -14,6 +13,10 @@ def preferences(yes_logprob: np.ndarray, no_logprob: np.ndarray, temperature: fl
 
 def severity_profile(preference: np.ndarray) -> np.ndarray:
     """Project each row of (clips, thresholds) onto the non-increasing sequences."""
+    from scipy.optimize import (
+        isotonic_regression,
+    )  # It would add a quarter of a second to each worker's start.
+
     return np.array([isotonic_regression(row, increasing=False).x for row in preference])
 
 

@@ -3,10 +3,14 @@
 import contextlib
 import functools
 import logging
+import uuid
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import ray
+import ray._private.node
 
 BY_VALUE = "dualvad_arguments_by_value"
 RAY_LOG_HANDLERS = ("PlainRayHandler", "StreamHandler")
@@ -37,6 +41,64 @@ def rereading_the_environment() -> Iterator[None]:
     finally:
         constants.ENABLE_RAY_CLUSTER = was_cluster
         tokens.reset_cache()
+
+
+@contextlib.contextmanager
+def without_monitors() -> Iterator[None]:
+    """Start a Ray inside without what serves a dashboard, an autoscaler or forwarded logs.
+
+    An embedded Ray has none of those. They take seconds to start, and `ray.init` has no way to omit them.
+    """
+    with (
+        mock.patch.multiple(
+            ray._private.node.Node,
+            start_api_server=_do_nothing,
+            start_monitor=_do_nothing,
+            start_log_monitor=_do_nothing,
+        ),
+        # The node's agent then starts as it does in an installation without the dashboard.
+        mock.patch.object(ray._private.utils, "get_dashboard_dependency_error", ImportError),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def without_helper_actors() -> Iterator[None]:
+    """Run datasets inside without Ray Data's three helper actors, each of which takes two seconds to start.
+
+    They feed the dashboard, ask for more nodes and track which node an actor is on. One machine needs none.
+    """
+    from ray.data._internal import stats
+    from ray.data._internal.execution import streaming_executor
+    from ray.data._internal.execution.operators import actor_pool_map_operator
+
+    everything = ray.data.ExecutionResources.from_resource_dict(ray.cluster_resources())
+    autoscaler = SimpleNamespace(
+        get_total_resources=lambda: everything,
+        try_trigger_scaling=_do_nothing,
+        on_executor_shutdown=_do_nothing,
+    )
+    tracker = SimpleNamespace(update_actor_location=SimpleNamespace(remote=_do_nothing))
+    with (
+        mock.patch.object(streaming_executor, "create_cluster_autoscaler", lambda *_, **__: autoscaler),
+        mock.patch.multiple(
+            stats._StatsManager,
+            gen_dataset_id_from_stats_actor=lambda: uuid.uuid4().hex,
+            register_dataset_to_stats_actor=_do_nothing,
+            update_execution_metrics=_do_nothing,
+            update_iteration_metrics=_do_nothing,
+        ),
+        mock.patch.multiple(
+            actor_pool_map_operator,
+            get_or_create_actor_location_tracker=lambda: tracker,
+            get_actor_locations=lambda actors: {},
+        ),
+    ):
+        yield
+
+
+def _do_nothing(*arguments: Any, **options: Any) -> None:
+    pass
 
 
 def quiet(library: str) -> None:

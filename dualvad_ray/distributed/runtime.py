@@ -24,6 +24,11 @@ OFFLINE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps the node on loopback.
     "GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0",
 }
+EMBEDDED = {  # The user's own environment overrides these.
+    "RAY_worker_niceness": "0",  # At Ray's 15, any other program starves the workers.
+    "RAY_enable_worker_prestart": "0",  # Such workers lack the job's environment, and would never be used.
+    "RAY_prestart_worker_first_driver": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,15 @@ def attaching() -> bool:
 
 
 @contextlib.contextmanager
-def connect() -> Iterator[None]:
-    """Use the running Ray, the cluster in RAY_ADDRESS (which `ray job submit` sets), or an embedded one."""
+def connect(with_metrics: bool = False) -> Iterator[None]:
+    """Use the running Ray, the cluster in RAY_ADDRESS (which `ray job submit` sets), or an embedded one.
+
+    An embedded one exports metrics only if asked to, since it starts seconds sooner without.
+    """
     if ray.is_initialized():
         yield
         return
-    with interrupts.restored(), _attached() if attaching() else _embedded():
+    with interrupts.restored(), _attached() if attaching() else _embedded(with_metrics):
         try:
             interrupts.interrupt_on_sigterm()
             yield
@@ -102,11 +110,13 @@ def _attached() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _embedded() -> Iterator[None]:
+def _embedded(with_metrics: bool) -> Iterator[None]:
     home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
-    with offline():
+    options = EMBEDDED | {"RAY_enable_metrics_collection": str(int(with_metrics))}
+    monitors = contextlib.nullcontext() if with_metrics else ray_internals.without_monitors()
+    with offline(), _environment({name: os.environ.get(name, value) for name, value in options.items()}):
         # Stopped half-way, Ray would leave processes behind.
-        with interrupts.ctrl_c_held(undo=ray.shutdown):
+        with interrupts.ctrl_c_held(undo=ray.shutdown), monitors:
             ray.init(
                 "local",
                 include_dashboard=False,

@@ -152,7 +152,7 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
     except OSError as error:
         raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
     bound, on_a_cluster = application(settings), attaching()
-    with connect():
+    with connect(with_metrics=True):
         quiet("ray.serve")
         if on_a_cluster and serve.status().proxies:  # It would keep its own address, and not say so.
             raise InputError("Serve is running on this cluster already: add to it with `serve run`")
