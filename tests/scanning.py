@@ -46,6 +46,9 @@ class ColourTower:
     def load(cls, *arguments):
         return cls()
 
+    def use_int8(self):
+        pass
+
     def embed(self, frames):
         ColourTower.embedded += len(frames)
         red, green, blue = np.median(frames, axis=(1, 2)).T

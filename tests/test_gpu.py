@@ -11,6 +11,7 @@ from test_engine import QUESTION_SET, clip, each_family
 from benchmarks.reference import plain_likelihoods
 from dualvad_ray import Scorer
 from dualvad_ray.io.storage import Location
+from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
@@ -49,6 +50,16 @@ def test_a_video_scores_as_on_a_cpu(footage, configure, preset):
         for device in ("cuda", "cpu")
     )
     assert on_gpu.to_pylist() == pytest.approx(on_cpu.to_pylist(), abs=2e-3)
+
+
+@each_type
+@pytest.mark.parametrize("size", [(64, 64), (240, 320)])
+def test_the_encoder_equals_the_cpus(tiny, dtype, size):
+    frames = list(np.random.default_rng(0).integers(0, 256, (300, *size, 3), np.uint8))
+    on_gpu, on_cpu = (
+        ImageTower.load(tiny("siglip"), None, *how) for how in (("cuda", dtype), ("cpu", "float32"))
+    )
+    assert (on_gpu.embed(frames) * on_cpu.embed(frames)).sum(axis=1).min() > 0.995
 
 
 def test_batches_halve_when_the_gpus_memory_runs_out(tiny):

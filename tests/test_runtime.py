@@ -44,9 +44,9 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
     command += flags(screen__model=tiny("siglip"), allocation__clips_per_minute=0)
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert (
-        "dashboard.py" in (tmp_path / "log.loaded").read_text()
-    )  # the process that would ask for cloud metadata
+    guarded = (tmp_path / "log.loaded").read_text()
+    assert "agent.py" in guarded and "default_worker.py" in guarded
+    assert "dashboard.py" not in guarded  # the process that would ask for cloud metadata
     assert not (tmp_path / "log").exists(), (tmp_path / "log").read_text()
     left = [file for file in (tmp_path / "home").rglob("*") if file.is_file()]
     assert left and all(file.is_relative_to(tmp_path / "home" / ".cache" / "dualvad") for file in left)
@@ -72,7 +72,10 @@ def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_who
 
     with terminal_job(command) as job:
         more_parts(job)
-        descendants(job.pid, "MapWorker")[-1].kill()
+        (worker,) = descendants(job.pid, "MapWorker")
+        assert worker.nice() == os.nice(0)
+        assert not descendants(job.pid, "Actor") + descendants(job.pid, "monitor.py")  # Ray's helpers
+        worker.kill()
         more_parts(job)
         started, agents = descendants(job.pid), descendants(job.pid, "Agent") + descendants(job.pid, "agent")
         job.kill()

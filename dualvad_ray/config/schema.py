@@ -98,6 +98,7 @@ class ModelSettings(Section):
     adapter: Text | None = None
     device: Literal["cpu", "cuda"] = "cpu"
     dtype: Literal["float32", "bfloat16"] = "float32"
+    int8: bool = False
     batch_clips: Annotated[int, Field(ge=1, le=256)] | None = None
 
 
@@ -234,6 +235,9 @@ class ScreenSettings(Section):
 
     model: Text = "google/siglip-base-patch16-224"
     revision: Text | None = None
+    int8: bool = False
+    interpolate_above: Share | None = None
+    skip_quiet: bool = False
     incidents: Annotated[tuple[Incident, ...], OneOrMore, Field(max_length=MAX_INCIDENTS)] = ()
     calm: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_CALM)] = ()
 

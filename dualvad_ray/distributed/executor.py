@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,9 @@ import ray
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
 from dualvad_ray.distributed.coordinator import Coordinator
-from dualvad_ray.distributed.ray_internals import pass_actor_arguments_by_value, quiet
+from dualvad_ray.distributed.ray_internals import pass_actor_arguments_by_value, quiet, without_helper_actors
 from dualvad_ray.distributed.resources import POOL_DEFAULTS, Pool, size_pools
-from dualvad_ray.distributed.runtime import attaching, capacity, connect
+from dualvad_ray.distributed.runtime import Capacity, attaching, capacity, connect
 from dualvad_ray.distributed.worker import Task, Worker, tasks_of
 from dualvad_ray.errors import StoppedError, counted, first_line
 from dualvad_ray.io.catalog import CatalogEntry
@@ -25,6 +26,8 @@ from dualvad_ray.pipeline.stored_work import FAILURE, Failure
 
 # Ray Data keeps some 20 kB on the driver for each row, so a larger job is run as several datasets.
 DATASET_TASKS = 20_000
+CLUSTER_WORKERS = 32  # how many a pool is taken to have, if it may grow without bound
+BYTES_A_CORE = 128 << 20  # of Ray's object store, for rows between two pools
 
 
 class RayExecutor(contextlib.ExitStack):
@@ -57,10 +60,10 @@ class RayExecutor(contextlib.ExitStack):
             for number, (video, step) in enumerate(videos, 1):
                 tasks += tasks_of(video, step)
                 if len(tasks) >= DATASET_TASKS or number == len(videos):
-                    self._stream(pipeline, folder, tasks, coordinator)
-                    tasks = []
-                    if error := coordinator.ask(StatusBoard.error):
-                        raise error
+                    while tasks:
+                        tasks = self._stream(pipeline, folder, tasks, coordinator)
+                        if error := coordinator.ask(StatusBoard.error):
+                            raise error
         if isinstance(blamed := coordinator.ask(CrashRecord.verdict), StoppedError):
             raise blamed
         for key in blamed:
@@ -73,12 +76,14 @@ class RayExecutor(contextlib.ExitStack):
             requests = RequestSchedule(settings.teacher.requests_per_minute, settings.teacher.max_requests)
             self._coordinator = Coordinator(Arrivals(), CrashRecord(settings.job.attempts), requests)
             self.callback(self._coordinator.close)
+            if self.capacity.fixed:
+                self.enter_context(without_helper_actors())
         return self._coordinator
 
     def _stream(
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
-    ) -> None:
-        """Run the tasks, and all that follow from them, as one Ray Data dataset."""
+    ) -> list[Task]:
+        """Run the tasks and those that follow as one dataset. Return any that workers left to spread."""
         import ray.data  # It takes seconds to import.
 
         # Pools for the stages that every video is past would only hold cores.
@@ -86,23 +91,29 @@ class RayExecutor(contextlib.ExitStack):
             pipeline.stages[min(task.stage for task in tasks) :], pipeline.settings, self.capacity
         )
         coordinator.ask(Arrivals.clear)
-        with ray.data.DataContext.current(_context()):
+        with ray.data.DataContext.current(_context(self.capacity)):
             # One block a task, so that the units of one long video spread over all workers.
             dataset = ray.data.from_blocks([pa.table({"task": [pickle.dumps(task)]}) for task in tasks])
             for pool in pools:
                 dataset = dataset.flat_map(
                     Worker,
-                    fn_constructor_args=(pipeline, pool, folder, coordinator),
+                    fn_constructor_args=(pipeline, pool, folder, coordinator, _long_videos(tasks, pool)),
                     compute=_strategy(pool, len(tasks) if pool is pools[0] else None),
                     num_cpus=pool.cpus,
                     num_gpus=pool.gpus,
                 )
         try:
-            dataset.materialize()
+            return [pickle.loads(row["task"]) for row in dataset.take_all()]
         except ray.exceptions.RayError as error:
             raise StoppedError(
                 f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
             ) from error
+
+
+def _long_videos(tasks: Sequence[Task], pool: Pool) -> set[str]:
+    """Return the keys of the videos that are more than half of one worker's share, if there are several."""
+    workers, units = pool.max_size or CLUSTER_WORKERS, Counter(task.video.key for task in tasks)
+    return {key for key, count in units.items() if workers > 1 and 2 * count * workers > len(tasks)}
 
 
 def _strategy(pool: Pool, tasks: int | None) -> Any:
@@ -115,7 +126,7 @@ def _strategy(pool: Pool, tasks: int | None) -> Any:
     )
 
 
-def _context() -> Any:
+def _context(capacity: Capacity) -> Any:
     """Return Ray Data's settings for a dataset whose rows are few and slow."""
     context = ray.data.DataContext.get_current().copy()
     context.target_max_block_size = context.target_min_block_size = 1  # bytes: every row is a block
@@ -123,6 +134,9 @@ def _context() -> Any:
     context.enable_progress_bars = context.print_on_execution_start = False
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
     context.autoscaling_config.actor_pool_max_upscaling_delta = None
+    if capacity.fixed:  # Decoded pictures would otherwise run gigabytes ahead of a model on a CPU.
+        waiting = ray.data.ExecutionResources.for_limits(object_store_memory=BYTES_A_CORE * capacity.cpus)
+        context.execution_options.resource_limits = waiting
     pass_actor_arguments_by_value(context)
     quiet("ray.data")
     return context

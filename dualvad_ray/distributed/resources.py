@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.schema import PoolSettings
 from dualvad_ray.distributed.runtime import Capacity
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.pipeline.stage import Stage
@@ -22,15 +23,15 @@ class PoolDefaults:
     cpus: float = 0.025  # Most such stages only wait, or do a little arithmetic.
     node_share: float = 1.0  # An actor reserves at most this much of a node's cores.
     most_actors: int | None = None  # by default one for each CPU
-    # What reserves next to nothing would grow without end on a cluster, so only other pools are left to.
-    grows_with_cluster: bool = False
+    # A pool that decodes is left to grow with a cluster. One that reserves next to nothing would never stop.
+    decodes: bool = False
     queued_tasks: int = 1  # A unit queued behind a long one could have gone to an idle actor.
 
 
 POOL_DEFAULTS = {
-    "index": PoolDefaults(cpus=1, grows_with_cluster=True, queued_tasks=8),
+    "index": PoolDefaults(cpus=1, decodes=True, queued_tasks=8),
     "screen": PoolDefaults(),
-    "segment": PoolDefaults(cpus=1, node_share=0.25, grows_with_cluster=True),
+    "segment": PoolDefaults(cpus=1, node_share=0.25, decodes=True),
     "score": PoolDefaults(),
     "allocate": PoolDefaults(most_actors=1),
     "probe": PoolDefaults(),
@@ -48,6 +49,7 @@ class Pool:
     cpus: float
     gpus: float
     threads: int
+    serves: tuple[str, ...] = ()  # its own name, and those of the pools whose work it also does
 
 
 def size_pools(stages: Sequence[Stage], settings: Settings, capacity: Capacity) -> list[Pool]:
@@ -56,9 +58,12 @@ def size_pools(stages: Sequence[Stage], settings: Settings, capacity: Capacity) 
     Actors hold their resources while they wait, so pools that together ask for more than there is would
     stall. The defaults therefore fit one node, and a request that a fixed machine cannot meet is refused.
     """
-    names = list(dict.fromkeys(stage.pool for stage in stages))
-    with_models = {stage.pool for stage in stages if stage.holds_model}
-    pools = [_size(name, len(names) == 1, with_models, settings, capacity) for name in names]
+    groups = _merged(stages, settings)
+    with_models = {names[-1] for names in groups if any(s.holds_model and s.pool in names for s in stages)}
+    pools = [
+        replace(_size(names[-1], len(groups) == 1, with_models, settings, capacity), serves=tuple(names))
+        for names in groups
+    ]
     _check_fit(pools, capacity)
     return pools
 
@@ -81,6 +86,23 @@ def size_replicas(settings: Settings, capacity: Capacity) -> Pool:
     )
     (pool,) = size_pools([DenseProbeStage(settings)], settings.replace("pools", probe=asked), capacity)
     return replace(pool, max_size=pool.max_size or max(limits.max_queue, pool.min_size))
+
+
+def _merged(stages: Sequence[Stage], settings: Settings) -> list[list[str]]:
+    """Group the stages' pools, in order. The last of each group does the work of all in it.
+
+    The last pool with a model takes in those before it that neither decode nor have settings of their own.
+    A model is then loaded once, and no worker holds a share of a GPU while it waits for another pool.
+    """
+    groups = [[name] for name in dict.fromkeys(name for stage in stages for name in stage.pools)]
+    last = max((groups.index([stage.pool]) for stage in stages if stage.holds_model), default=0)
+    while last:
+        (before,) = groups[last - 1]
+        if POOL_DEFAULTS[before].decodes or getattr(settings.pools, before) != PoolSettings():
+            break
+        groups[last - 1] += groups.pop(last)
+        last -= 1
+    return groups
 
 
 def _check_fit(pools: Sequence[Pool], capacity: Capacity) -> None:
@@ -116,7 +138,7 @@ def _size(name: str, alone: bool, with_models: set[str], settings: Settings, cap
     gpus = gpus if asked.gpus is None else asked.gpus
     if asked.gpus:
         most = capacity.gpus // asked.gpus
-    bounded = capacity.fixed or not (name in with_models or defaults.grows_with_cluster)
+    bounded = capacity.fixed or not (name in with_models or defaults.decodes)
     return Pool(
         name,
         asked.min_size,

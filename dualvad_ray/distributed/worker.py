@@ -3,9 +3,8 @@
 import contextlib
 import os
 import pickle
-from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, NamedTuple
 
 from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
 from dualvad_ray.distributed.coordinator import Coordinator
@@ -18,10 +17,11 @@ from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline, Step
-from dualvad_ray.pipeline.stage import Signals, Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors
 
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
+FEW_UNITS = 2  # So few are done sooner by one worker than a new pool could load its models.
 
 
 class Task(NamedTuple):
@@ -31,6 +31,7 @@ class Task(NamedTuple):
     stage: int
     unit: Unit
     units: int  # how many the video has under way at this stage
+    decoded: Any = None  # the first half of a `DecodingStage`'s unit, once that is done
 
 
 def tasks_of(video: CatalogEntry, step: Step) -> list[Task]:
@@ -38,14 +39,25 @@ def tasks_of(video: CatalogEntry, step: Step) -> list[Task]:
 
 
 class Worker:
-    """Whichever worker finishes a video's last unit at a stage sends out its units of the next."""
+    """Whichever worker finishes a video's last unit at a stage takes the video on to the next.
 
-    def __init__(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> None:
+    It sends out the units that belong to other pools, and does those of its own pool itself. Only for the
+    `long_videos` does it send out those too, for the driver to spread over all workers afterwards.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        pool: Pool,
+        folder: Location,
+        coordinator: Coordinator,
+        long_videos: Collection[str],
+    ) -> None:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
         coordinator.forward_logs()
         self.pipeline, self.pool, self.folder, self.coordinator = pipeline, pool, folder, coordinator
-        self.limits, self.watchdog = pipeline.settings.job, Watchdog()
+        self.limits, self.watchdog, self.long_videos = pipeline.settings.job, Watchdog(), long_videos
         self.signals = Signals(
             self.watchdog.beat,
             lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
@@ -53,45 +65,91 @@ class Worker:
         )
         self._last: tuple[CatalogEntry, VideoWork] | None = None
 
-    def __call__(self, row: dict[str, bytes]) -> list[dict[str, bytes]]:
-        tasks, for_later_pools = deque([pickle.loads(row["task"])]), []
+    def __call__(self, row: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
+        task = pickle.loads(row["task"])
+        if self._pool_of(task) not in self.pool.serves:
+            yield row
+            return
         try:
-            while tasks:
-                if self.pipeline.stages[tasks[0].stage].pool != self.pool.name:
-                    for_later_pools.append(tasks.popleft())
-                elif self.coordinator.ask(StatusBoard.error):
-                    return []
-                else:
-                    tasks += self._run(tasks.popleft())
+            only_decodes = self.pipeline.stages[task.stage].pool not in self.pool.serves
+            for later in self._decode(task) if only_decodes else self._take_on(task):
+                yield {"task": pickle.dumps(later)}
         except DualVadError as error:
             self.coordinator.ask(StatusBoard.stop, error)
         except OSError as error:
             self.coordinator.ask(
                 StatusBoard.stop, StoppedError(f"cannot reach the storage: {first_line(error)}")
             )
-        return [{"task": pickle.dumps(task)} for task in for_later_pools]
 
-    def _run(self, task: Task) -> list[Task]:
-        """Do a unit unless it is done, and return the video's next tasks if it was the last of its stage."""
-        stage, work, key = self.pipeline.stages[task.stage], self._work(task.video), task.video.key
-        name, part = type(stage).__name__, stage.writes.of(task.unit)
-        if failure_of(work) or self.coordinator.ask(CrashRecord.is_suspect, key):
+    def _stage_name(self, task: Task) -> str:
+        return type(self.pipeline.stages[task.stage]).__name__
+
+    def _pool_of(self, task: Task) -> str:
+        return self.pipeline.stages[task.stage].pools[0 if task.decoded is None else -1]
+
+    def _take_on(self, task: Task) -> list[Task]:
+        """Do a unit and, if it is the last of its stage, all that follows in this pool. Return the rest."""
+        video, name = task.video, self._stage_name(task)
+        if not self._run(task):
             return []
-        if not work.parts.has(part):
-            self._prepare(stage, task)
-            if not self.coordinator.ask(CrashRecord.begin, attempt := (name, key, task.unit)):
-                if error := self.coordinator.ask(CrashRecord.suspect, name, key, work.name):
-                    raise error
-                return []
-            with self._attempt(attempt, self.limits.stall_seconds), sorting_out_errors(work):
-                self.pipeline.run_unit(work, stage, task.unit)
-            if not work.parts.has(part):
-                return self._end(task.video) if failure_of(work) else []
-        if task.units > 1 and not self.coordinator.ask(Arrivals.is_last, name, key, task.unit, task.units):
+        if task.units > 1 and not self.coordinator.ask(
+            Arrivals.is_last, name, video.key, task.unit, task.units
+        ):
             return []
         self.coordinator.tell(CrashRecord.came_through, name)
-        step = self.pipeline.next_step(work)
-        return tasks_of(task.video, step) if step else self._end(task.video)
+        while step := self.pipeline.next_step(self._work(video)):
+            if not self._keeps(tasks := tasks_of(video, step)):
+                return tasks
+            if not all(map(self._run, tasks)):
+                return []
+            self.coordinator.tell(CrashRecord.came_through, self._stage_name(tasks[0]))
+        self._end(video)
+        return []
+
+    def _keeps(self, tasks: list[Task]) -> bool:
+        """Say whether this worker goes on with all of a video's units at its next stage."""
+        stage = self.pipeline.stages[tasks[0].stage]
+        is_shared = stage.holds_model and len(tasks) > FEW_UNITS and tasks[0].video.key in self.long_videos
+        return set(stage.pools) <= set(self.pool.serves) and not is_shared
+
+    def _run(self, task: Task) -> bool:
+        """Do a unit unless it is done, and say whether its part is now stored."""
+        stage, work = self.pipeline.stages[task.stage], self._work(task.video)
+        if self._is_called_off(task):
+            return False
+        if not work.parts.has(part := stage.writes.of(task.unit)):
+            self._prepare(stage, task)
+            self._try(task, lambda: self.pipeline.run_unit(work, stage, task.unit, task.decoded))
+        return work.parts.has(part)
+
+    def _decode(self, task: Task) -> list[Task]:
+        """Do the first half of a unit, and return its task for the pool with the model."""
+        stage, work = self.pipeline.stages[task.stage], self._work(task.video)
+        assert isinstance(stage, DecodingStage)
+        check_visible(self.folder)
+        decoded = (
+            None if self._is_called_off(task) else self._try(task, lambda: stage.decode(work, task.unit))
+        )
+        return [] if decoded is None else [task._replace(decoded=decoded)]
+
+    def _is_called_off(self, task: Task) -> bool:
+        return bool(
+            self.coordinator.ask(StatusBoard.error)
+            or failure_of(self._work(task.video))
+            or self.coordinator.ask(CrashRecord.is_suspect, task.video.key)
+        )
+
+    def _try(self, task: Task, action: Callable[[], Any]) -> Any:
+        """Return the action's result, or None if the video fails in it or has killed too many workers."""
+        name, work = self._stage_name(task), self._work(task.video)
+        if self.coordinator.ask(CrashRecord.begin, attempt := (name, task.video.key, task.unit)):
+            with self._attempt(attempt, self.limits.stall_seconds), sorting_out_errors(work):
+                return action()
+            if failure_of(work):
+                self._end(task.video)
+        elif error := self.coordinator.ask(CrashRecord.suspect, name, task.video.key, work.name):
+            raise error
+        return None
 
     def _work(self, video: CatalogEntry) -> VideoWork:
         """Keep the last video's work, with its index and features, since its next unit often follows."""
@@ -99,11 +157,10 @@ class Worker:
             self._last = video, work_of(self.folder, video, self.pipeline.settings, self.signals)
         return self._last[1]
 
-    def _end(self, video: CatalogEntry) -> list[Task]:
-        """Tell the driver that the video is done or has failed. No tasks follow."""
+    def _end(self, video: CatalogEntry) -> None:
+        """Tell the driver that the video is done or has failed."""
         self._work(video).shelf.clear()
         self.coordinator.ask(StatusBoard.end_video, video.key)
-        return []
 
     def _prepare(self, stage: Stage, task: Task) -> None:
         """Load a stage's weights. A worker that dies here is never the video's fault."""

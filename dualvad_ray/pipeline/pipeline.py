@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages import STAGES
 from dualvad_ray.pipeline.stages.probing import clips_expected
 
@@ -71,11 +71,17 @@ class Pipeline:
             stage.prepare(lambda: self._prober)
             self.prepared.add(stage)
 
-    def run_unit(self, work: VideoWork, stage: Stage, unit: Unit) -> None:
-        """Run a unit of a prepared stage and store its part, unless the file has changed meanwhile."""
+    def run_unit(self, work: VideoWork, stage: Stage, unit: Unit, decoded: Any = None) -> None:
+        """Run a unit of a prepared stage and store its part, unless the file has changed meanwhile.
+
+        `decoded` is the first half of a `DecodingStage`'s unit, if another worker has done that.
+        """
         check = work.check_source if stage.reads_footage else lambda: None
         check()
-        value = stage.run(work, unit)
+        if isinstance(stage, DecodingStage) and decoded is not None:
+            value = stage.run_model(work, decoded)
+        else:
+            value = stage.run(work, unit)
         check()
         work.parts.write(stage.writes.of(unit), value)
         stage.tidy(work)

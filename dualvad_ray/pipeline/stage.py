@@ -72,6 +72,11 @@ class Stage(ABC):
         self.settings = settings
 
     @property
+    def pools(self) -> tuple[str, ...]:
+        """The pools that a unit passes through."""
+        return (self.pool,)
+
+    @property
     def applies(self) -> bool:
         """Whether these settings call for the stage."""
         return True
@@ -103,3 +108,27 @@ class Stage(ABC):
 
     def tidy(self, work: VideoWork) -> None:  # noqa: B027
         """Delete what the part that was just stored has made needless."""
+
+
+class DecodingStage(Stage):
+    """A stage whose model is so quick that it takes many cores' decoding to keep it busy.
+
+    Each unit has two halves, so that workers without the model can do the first.
+    """
+
+    decoding_pool = "segment"
+
+    @property
+    def pools(self) -> tuple[str, ...]:
+        return self.decoding_pool, self.pool
+
+    @abstractmethod
+    def decode(self, work: VideoWork, unit: Unit) -> Any:
+        """Return the model's input. This needs no `prepare`."""
+
+    @abstractmethod
+    def run_model(self, work: VideoWork, decoded: Any) -> Any:
+        """Return the value of the unit's part."""
+
+    def run(self, work: VideoWork, unit: Unit) -> Any:
+        return self.run_model(work, self.decode(work, unit))

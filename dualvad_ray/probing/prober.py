@@ -32,7 +32,11 @@ class ClipProber:
 
     def __init__(self, settings: Settings, family: Family | None = None) -> None:
         self.settings = settings
-        self.engine = Engine(family or load_model(settings.model), settings.model.batch_clips)
+        if family is None:  # One that the caller has loaded is left as it is.
+            family = load_model(settings.model)
+            if settings.model.int8:
+                family.use_int8()
+        self.engine = Engine(family, settings.model.batch_clips)
         # Callers on several threads queue here a batch at a time, so a long video holds up no short one.
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._warned = False

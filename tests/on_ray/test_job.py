@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from dualvad_ray.io.tables import by_video
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 ray.cloudpickle.register_pickle_by_value(scanning)
 
-ONE_WORKER = {f"pools__{pool}__max_size": 1 for pool in ("index", "segment", "score", "probe")}
+ONE_WORKER = {f"pools__{pool}__max_size": 1 for pool in ("index", "segment", "probe")}
 
 
 def on_ray(prober, archive, *presets, **overrides):
@@ -52,13 +53,17 @@ def test_the_job_scores_as_one_process_does_wherever_units_are_cut(footage, tmp_
         assert np.array(steps["raw"]) == pytest.approx(np.array(alone), abs=1e-5)
 
 
-def test_fast_on_all_pools_gives_the_plain_loops_tables(archive, tmp_path, configure):
+def test_fast_gives_the_plain_loops_tables_and_spreads_a_long_video(archive, tmp_path, configure):
     for second, levels in (("00", "11188"), ("10", "81112"), ("20", "2299911111")):  # They are joined.
         archive.add(f"gate_20260105_1430{second}.mp4", levels)
     archive.add("short.mp4", "5")
     plain = Archive(tmp_path / "plain", configure)
     chosen = {"allocation__clips_per_minute": 25, "pools__probe__min_size": 2, "pools__probe__max_size": 2}
-    run = on_ray(StandIn, archive, "fast", "recorder", pools__probe__cpus=0.1, **chosen)
+    chosen["job__unit_clips"] = 2
+    with mock.patch.object(RayExecutor, "_stream", autospec=True, side_effect=RayExecutor._stream) as stream:
+        run = on_ray(StandIn, archive, "fast", "recorder", pools__probe__cpus=0.1, **chosen)
+    left_to_spread = stream.call_args_list[2].args[3]
+    assert len({task.video.key for task in left_to_spread}) == 1 and len(left_to_spread) > 2
     assert tables(run) == tables(plain.score("fast", "recorder", sources=archive.videos, **chosen))
     assert run.info["last_job"]["clips"] == len(run.clips) > 8
 
@@ -120,7 +125,7 @@ def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     site.add("long.mp4", "..ff..ww" * 10)
     site.record(0, "..ff")
     site.record(60, "..ww")
-    settings = configure("scan", events__threshold=0, pools__screen__max_size=1, **listed | ONE_WORKER)
+    settings = configure("scan", events__threshold=0, **listed | ONE_WORKER)
     with RayExecutor() as executor:
         run = score_with(site.prober, site.videos, site.out, settings, executor)
     plain = score_with(site.prober, site.videos, tmp_path / "plain", settings)

@@ -6,6 +6,13 @@ segments:
   scorer: screen
   max_seconds: 5
   still_threshold: 12
+# These four trade a little accuracy for speed.
+screen:
+  int8: true
+  interpolate_above: 0.97
+  skip_quiet: true
+model:
+  int8: true
 allocation:
   clips_per_minute: 4
   video_frames: 0

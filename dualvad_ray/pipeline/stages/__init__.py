@@ -11,9 +11,9 @@ from dualvad_ray.pipeline.stages.segments import CutDetectionStage, SegmentStage
 
 STAGES: tuple[type[Stage], ...] = (
     IndexStage,
+    CutDetectionStage,
     EmbeddingStage,
     MatchingStage,
-    CutDetectionStage,
     SegmentStage,
     CoarseProbeStage,
     SegmentScoreStage,

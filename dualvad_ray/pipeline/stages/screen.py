@@ -1,6 +1,7 @@
 """The stages of the screen: embed a video's frames once, and match them with what is looked for."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -10,9 +11,11 @@ from dualvad_ray.core.clips import step_frames
 from dualvad_ray.core.findings import Findings, Screening
 from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.io.parts import Part, as_arrays, as_json
-from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.models.identity import encoder_side
+from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.probing.screen import Embeddings, FrameEmbedder, screen_stretches
+from dualvad_ray.probing.screen import Embeddings, FrameEmbedder
+from dualvad_ray.probing.screen_pictures import Pictures, read_pictures, screen_stretches
 from dualvad_ray.probing.sentences import load_matcher
 
 EMBEDDINGS = Part("embeddings-{:05}.npz", as_arrays(Embeddings))
@@ -41,13 +44,14 @@ def read_findings(
     return work.parts.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
 
 
-class EmbeddingStage(Stage):
+class EmbeddingStage(DecodingStage):
     """A stretch of a video in, its motion and the embeddings of its new frames out."""
 
     pool = "screen"
     reads = (IndexStage,)
     depends_on = (
         *("segments.enabled", "segments.scorer", "screen.model", "screen.revision", "model.dtype"),
+        *("screen.int8", "screen.interpolate_above", "screen.skip_quiet"),
         *("clips.stride", "clips.by_time", "cameras.join"),
         *("segments.still_threshold", "segments.ignore_camera_effects"),
     )
@@ -76,13 +80,21 @@ class EmbeddingStage(Stage):
     def prepare(self, load_prober: Callable[[], object]) -> None:
         self.embedder = FrameEmbedder(self.settings)
 
-    def run(self, work: VideoWork, unit: Unit) -> Embeddings:
+    def decode(self, work: VideoWork, unit: Unit) -> Pictures:
+        work.signals.count("probe units", 1)
+        stretch = screen_stretches(work.index, self.settings)[unit]
+        return read_pictures(work.video(), stretch, self._side, self.settings)
+
+    def run_model(self, work: VideoWork, decoded: Pictures) -> Embeddings:
         def progress(steps: int) -> None:
             work.signals.beat()
             work.signals.count("frames", steps)
 
-        work.signals.count("probe units", 1)
-        return self.embedder.embed(work.video(), screen_stretches(work.index, self.settings)[unit], progress)
+        return self.embedder.embed(decoded, progress)
+
+    @cached_property
+    def _side(self) -> int:
+        return encoder_side(self.settings.screen.model, self.settings.screen.revision)
 
 
 class MatchingStage(Stage):

@@ -19,7 +19,7 @@ class SegmentingStage(Stage):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        if settings.segments.detector == "screen":  # Then it is a little arithmetic, not worth other actors.
+        if settings.screens:  # After the screen it is a little arithmetic, not worth other actors.
             self.pool = EmbeddingStage.pool
 
     @property
@@ -27,7 +27,7 @@ class SegmentingStage(Stage):
         return self.settings.segments.enabled
 
 
-class CutDetectionStage(SegmentingStage):
+class CutDetectionStage(Stage):
     """A stretch of a video in, its cuts and its thumbnails out."""
 
     pool = "segment"
@@ -40,7 +40,7 @@ class CutDetectionStage(SegmentingStage):
 
     @property
     def applies(self) -> bool:
-        return super().applies and self.settings.segments.detector != "screen"
+        return self.settings.segments.enabled and self.settings.segments.detector != "screen"
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
         joined = work.parts.has(SEGMENTATION)  # Detections are deleted once they are joined.

@@ -1,0 +1,65 @@
+"""The vision towers with 8-bit matrix products, against themselves in float32."""
+
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from test_engine import PIXELS, QUESTION_SET, clip
+
+from dualvad_ray.models.encoder import ImageTower
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.models.int8 import Int8Layer
+from dualvad_ray.models.kernels import uses_onednn
+from dualvad_ray.probing.prober import ClipProber
+
+pytestmark = pytest.mark.skipif(
+    not uses_onednn(SimpleNamespace(device=torch.device("cpu"), dtype=torch.float32)), reason="no x86 CPU"
+)
+
+
+def in_int8(model):
+    return any(isinstance(module, Int8Layer) for module in model.modules())
+
+
+def test_the_encoder_stays_close_despite_large_channels_and_in_any_batch(tiny):
+    tower = ImageTower.load(tiny("siglip"), None, "cpu", "float32")
+    for layer in tower.model.encoder.layers:  # Trained towers have such channels. The function is the same.
+        layer.layer_norm2.weight[3] *= 100
+        layer.layer_norm2.bias[3] *= 100
+        layer.mlp.fc1.weight[:, 3] /= 100
+    expected = tower.embed(PIXELS)
+    tower.use_int8()
+    found = tower.embed(PIXELS)
+    apart = np.linalg.norm(expected - expected.mean(axis=0), axis=1).min()
+    assert in_int8(tower.model) and 0 < np.linalg.norm(found - expected, axis=1).max() < 0.15 * apart
+    assert tower.embed(PIXELS[2:3])[0] == pytest.approx(found[2], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype"), [("smolvlm", "float32"), ("smolvlm", "bfloat16"), ("internvl", "float32")]
+)
+def test_the_setting_reaches_the_towers_that_can_take_it(configure, tiny, family, dtype):
+    exact, rounded = (
+        ClipProber(configure(model__name=tiny(family), model__dtype=dtype, model__int8=int8)).engine
+        for int8 in (False, True)
+    )
+    assert in_int8(rounded.family.model) == ((family, dtype) == ("smolvlm", "float32"))
+    assert not in_int8(exact.family.model)
+    found, expected = (e.likelihoods([clip(0, 1)], QUESTION_SET, FeatureCache()) for e in (rounded, exact))
+    torch.testing.assert_close(found, expected, atol=0.1, rtol=0)
+
+
+def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow():
+    script = """
+import torch
+from dualvad_ray.models.int8 import _Weights
+print(float(_Weights(torch.ones(64, 64)).times(torch.full((64, 64), 255.0), 0).mean()))
+"""
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    )
+    assert float(printed) == pytest.approx(255 * 64)
