@@ -17,7 +17,6 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 from scipy.special import gammaincinv, logit
 
-from benchmarks.scan_speed import measure as measure_cost
 from dualvad_ray.cli import output
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.timeline import at_frames
@@ -31,7 +30,16 @@ from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import StoredScores
-from dualvad_ray.pipeline.stages.screen import NO_PAST, SCREENING, MatchingStage, read_findings
+from dualvad_ray.pipeline.stages.screen import (
+    EMBEDDINGS,
+    NO_PAST,
+    SCREENING,
+    EmbeddingStage,
+    MatchingStage,
+    read_embeddings,
+    read_findings,
+)
+from dualvad_ray.probing.prober import ClipProber
 from dualvad_ray.runs.catalog import Catalog
 
 ANNOTATIONS = {
@@ -49,6 +57,7 @@ CLASSES = {
     **dict.fromkeys(("Fighting", "xd_site_fighting", "Deadpool"), "fight"),
 }
 PHRASE = "a person falls"
+EXACT = ["screen.int8=false", "model.int8=false", "screen.interpolate_above=null", "screen.skip_quiet=false"]
 
 
 class Video:
@@ -102,10 +111,59 @@ def with_the_scene(settings):
     return findings
 
 
+def with_other_embeddings(settings, **screen):
+    """Embed the videos again with these settings. But for int8, stored vectors stand in for the encoder."""
+    settings = settings.replace("screen", **screen)
+    embedding, matching = EmbeddingStage(settings), MatchingStage(settings)
+    embedding.prepare(None)
+    matching.prepare(None)
+
+    def findings(video):
+        (parts := MemoryStore()).write(INDEX, video.work.index)
+        work = dataclasses.replace(video.work, parts=parts)
+        for unit, stored in enumerate(read_embeddings(video.work, settings)):
+            pictures = embedding.decode(work, unit)
+            if not settings.screen.int8:
+                vectors = stored.vectors[stored.frames.searchsorted(pictures.frames, "right") - 1]
+                pictures = dataclasses.replace(pictures, pixels=list(vectors.astype(np.float32)))
+                embedding.embedder.tower.embed = np.stack
+            parts.write(EMBEDDINGS.of(unit), embedding.run_model(work, pictures))
+        parts.write(SCREENING, matching.run(work, 0))
+        return video.answered(read_findings(work, settings)[0])
+
+    return findings
+
+
+def with_int8_answers(settings):
+    """Ask the same questions about the same frames again."""
+    prober = ClipProber(settings.replace("model", int8=True))
+
+    def findings(video):
+        screened, grid = video.screened(), ClipGrid(video.work.index, settings.clips)
+        if not len(steps := video.stored.steps.searchsorted(video.stored.centres)):
+            return screened
+        clips = [
+            dataclasses.replace(grid.clip(grid.centres[at]), incidents=screened.likeliest(at)) for at in steps
+        ]
+        rows = prober.probe(video.work.video(), video.name, clips, FeatureCache())
+        return screened.with_answers(steps, matrix(rows, "yes_logprob") - matrix(rows, "no_logprob"))
+
+    return findings
+
+
+def approximations(exact):
+    """Return the variants that each add one of the preset's approximations to a run without any."""
+    cosine = dualvad_ray.load_settings("scan", "cpu").screen.interpolate_above
+    return {
+        "with screen.int8": with_other_embeddings(exact, int8=True),
+        "with screen.interpolate_above": with_other_embeddings(exact, interpolate_above=cosine),
+        "with screen.skip_quiet": with_other_embeddings(exact, skip_quiet=True),
+        "with model.int8": with_int8_answers(exact),
+    }
+
+
 def with_severity(settings):
     """Put the ordinal score of the same frames in the place of the plain questions."""
-    from dualvad_ray.probing.prober import ClipProber
-
     settings = settings.replace("probe", scorer="ordinal")
     prober = ClipProber(settings)
 
@@ -188,7 +246,8 @@ def with_a_past(data, falls):
 
 
 def scan(sources, out, options, look_for=()):
-    settings = dualvad_ray.load_settings("scan", *options.config, overrides=options.set, look_for=look_for)
+    overrides = options.set + EXACT * options.exact
+    settings = dualvad_ray.load_settings("scan", *options.config, overrides=overrides, look_for=look_for)
     run = dualvad_ray.probe_dataset(sources, out, settings)
     return [Video(run, entry) for entry in Catalog(Location.of(out)).published.values()]
 
@@ -203,7 +262,9 @@ def main(options):
         "without the camera's baseline": leaving_out("usual"),
         "without playing down the scene": with_the_scene(videos[0].settings),
     }
-    if options.severity:
+    if options.exact:
+        variants = {"scan": variants["scan"]} | approximations(videos[0].settings)
+    elif options.severity:
         variants["with severity in place of questions"] = with_severity(videos[0].settings)
     rows = {name: row(data, videos, findings_of) for name, findings_of in variants.items()}
     figures, ucf, fell, alarms = rows["scan"]
@@ -223,7 +284,7 @@ def main(options):
             f"False alarms in {minutes:.1f} minutes of {name}: {count}, so under {bound:.0f} an hour (95%)."
         )
     with_a_past(data, [video for video in videos if video.group == "falls"])
-    if options.phrase:
+    if options.phrase and not options.exact:
         falls = [v for v in scan(data / "videos", options.out, options, options.phrase) if v.group == "falls"]
         results = [video.results(video.answered(video.screened()))[0] for video in falls]
         auc = evaluated(results, data / ANNOTATIONS["falls"])["frame_auc"]
@@ -232,8 +293,6 @@ def main(options):
         print(
             f"Falls with --look-for {options.phrase!r}: AUC {auc:.3f}, alarms {found}, false alarms {false}"
         )
-    if options.cost:
-        print(measure_cost(data, options))
 
 
 if __name__ == "__main__":
@@ -246,7 +305,5 @@ if __name__ == "__main__":
         "--phrase", default=PHRASE, help="what to look for among the falls; empty to skip that"
     )
     parser.add_argument("--no-severity", dest="severity", action="store_false", help="skip the ordinal score")
-    parser.add_argument(
-        "--no-cost", dest="cost", action="store_false", help="skip timing ten minutes of footage"
-    )
+    parser.add_argument("--exact", action="store_true", help="scan with no approximation, and add each alone")
     main(parser.parse_args())

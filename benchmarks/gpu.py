@@ -1,4 +1,4 @@
-"""Check the engine against the plain pass on a random model of InternVL3-2B's shape, and time both.
+"""Check and time the probe and the screen, on random models of InternVL3-2B's and SigLIP base's shapes.
 
 It needs only torch, transformers and numpy, and no download. Without a GPU it runs at a tiny size.
 """
@@ -6,6 +6,7 @@ It needs only torch, transformers and numpy, and no download. Without a GPU it r
 import argparse
 import json
 import sys
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,14 +15,19 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from dualvad_ray.models.engine import Engine  # isort: skip
 import numpy as np
 import torch
+import transformers
 
 from benchmarks.meter import counting_flops, matmul_flops, now
-from benchmarks.random_models import INTERNVL3_2B, INTERNVL_TINY, WORDS, internvl_parts
+from benchmarks.random_models import INTERNVL3_2B, INTERNVL_TINY_DYNAMIC, TINY_VISION, WORDS, internvl_parts
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
+from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.families import Frames, InternVL
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
 
+ON_GPU = torch.cuda.is_available()
+DEVICE, DTYPE = torch.device("cuda" if ON_GPU else "cpu"), torch.bfloat16 if ON_GPU else torch.float32
+STRETCH_FRAMES = 256
 QUESTIONS = tuple(f"Answer YES or NO. Is the severity of this clip at least {k / 10}?" for k in range(1, 11))
 QUESTION_SET = QuestionSet(WORDS.partition(" Answer")[0], QUESTIONS, (("Yes", "No"),) * 10)
 
@@ -54,12 +60,64 @@ def preference(logprobs):
     return (logprobs[0::2] - logprobs[1::2]).sigmoid().cpu()
 
 
-def measure(clips, batch_clips=None):
-    on_gpu = torch.cuda.is_available()
-    device, dtype = torch.device("cuda" if on_gpu else "cpu"), torch.bfloat16 if on_gpu else torch.float32
+def seconds(work):
+    start = now(DEVICE)
+    work()
+    return now(DEVICE) - start
+
+
+def waits_for_the_gpu(work):
+    """Count the times that the host waits for the GPU during the work."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    return sum("called a synchronizing" in str(warning.message) for warning in caught)
+
+
+def throughput(flops, elapsed):
+    peak = matmul_flops(DEVICE, DTYPE)
+    return {
+        "tflops": flops / elapsed / 1e12,
+        "matmul_tflops": peak / 1e12,
+        "share_of_matmul": flops / elapsed / peak,
+    }
+
+
+def measure_screen(stretches):
+    """Time the encoder as a worker runs it: a stretch at a time, from bytes on the host to embeddings."""
     torch.manual_seed(0)
-    with device:
-        model, tokenizer = internvl_parts(INTERNVL3_2B if on_gpu else INTERNVL_TINY)
+    with DEVICE:  # The defaults are the base model's shape.
+        config = transformers.SiglipVisionConfig(**{} if ON_GPU else TINY_VISION)
+        model = transformers.SiglipVisionModel(config).eval().requires_grad_(False)
+    random, count = np.random.default_rng(0), STRETCH_FRAMES if ON_GPU else 8
+    frames, larger = (
+        list(random.integers(0, 256, (count, *size, 3), np.uint8)) for size in ((224, 224), (240, 320))
+    )
+    expected = ImageTower(model).embed(frames[:8])
+    tower = ImageTower(model.to(DTYPE))
+    with counting_flops(model) as counted:  # These runs also warm the kernels up.
+        found = tower.embed(frames)
+    tower.embed(larger)
+    as_decoded, resized = (
+        seconds(lambda each=each: [tower.embed(each) for _ in range(stretches)]) / stretches
+        for each in (frames, larger)
+    )
+    return {
+        "least_cosine_with_float32": float((found[:8] * expected).sum(axis=1).min()),
+        "frames_a_second": count / as_decoded,
+        "frames_a_second_resized_on_the_device": count / resized,
+        "batch_frames": tower.batch,
+    } | throughput(counted["flops"], as_decoded)
+
+
+def measure(clips, batch_clips=None):
+    torch.manual_seed(0)
+    with DEVICE:
+        model, tokenizer = internvl_parts(INTERNVL3_2B if ON_GPU else INTERNVL_TINY_DYNAMIC)
     family, clips = BareInternVL(model.eval().requires_grad_(False), tokenizer), make_clips(clips)
 
     def gap():
@@ -69,12 +127,12 @@ def measure(clips, batch_clips=None):
         )
 
     result = {
-        "device": torch.cuda.get_device_name() if on_gpu else "cpu, tiny model",
+        "device": torch.cuda.get_device_name() if ON_GPU else "cpu, tiny model",
         "max_probability_gap": gap(),
     }
-    if on_gpu:
+    if ON_GPU:
         for weights in model.parameters():  # As loading does, this leaves the rotary frequencies in float32.
-            weights.data = weights.data.to(dtype)
+            weights.data = weights.data.to(DTYPE)
         result["max_probability_gap_bfloat16"] = gap()
     engine = Engine(family, batch_clips)
 
@@ -84,13 +142,10 @@ def measure(clips, batch_clips=None):
             cache.keep_only(at, sys.maxsize)
             engine.likelihoods(clips[at : at + size], QUESTION_SET, cache)
 
-    def seconds(work):
-        start = now(device)
-        work()
-        return now(device) - start
-
     with counting_flops(model) as counted:  # This run also warms the kernels up.
         run_engine()
+    if ON_GPU:
+        result["waits_for_the_gpu"] = waits_for_the_gpu(run_engine)
     reference_likelihoods(family, clips[0], QUESTION_SET)
     a_clip = {
         "engine": seconds(run_engine) / len(clips),
@@ -100,14 +155,11 @@ def measure(clips, batch_clips=None):
         / len(clips[:4]),
         "plain": seconds(lambda: plain_likelihoods(family, clips[0], QUESTION_SET)),
     }
-    achieved, peak = counted["flops"] / len(clips) / a_clip["engine"], matmul_flops(device, dtype)
     return result | {
         "seconds_a_clip": a_clip,
         "speedup_over_reference": a_clip["reference"] / a_clip["engine"],
         "batch_clips": engine.batch["clips"],
-        "tflops": achieved / 1e12,
-        "matmul_tflops": peak / 1e12,
-        "share_of_matmul": achieved / peak,
+        **throughput(counted["flops"] / len(clips), a_clip["engine"]),
     }
 
 
@@ -115,6 +167,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clips", type=int, default=128)
     parser.add_argument("--batch-clips", type=int)
-    result = measure(**vars(parser.parse_args()))
+    parser.add_argument("--stretches", type=int, default=20, help="of 256 frames, for the screen")
+    options = parser.parse_args()
+    result = measure(options.clips, options.batch_clips) | {"screen": measure_screen(options.stretches)}
     print(json.dumps(result, indent=2))
-    sys.exit(result["max_probability_gap"] > 1e-4)
+    sys.exit(result["max_probability_gap"] > 1e-4 or result["screen"]["least_cosine_with_float32"] < 0.99)

@@ -19,6 +19,18 @@ def with_a_stand_in(seconds=0.0):
     return [sys.executable, "-c", f"from benchmarks import stand_in; stand_in.run_the_program({seconds})"]
 
 
+def seconds_of(command):
+    start = time.monotonic()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return time.monotonic() - start
+
+
+def time_scan(video, out, configs, overrides):
+    """Return the seconds from starting `dualvad scan` to its end, with Ray, loading and the report."""
+    options = [*(f"--config={name}" for name in configs), *(f"--set={pair}" for pair in overrides)]
+    return seconds_of([*PROGRAM, "scan", video, f"--out={out}", *options])
+
+
 def peak_megabytes():
     """Return this process's peak memory. On Linux, `getrusage` would count its parent's too."""
     if sys.platform == "linux":

@@ -27,8 +27,10 @@ TINY_TEXT = {
     "initializer_range": 0.15,  # Wide enough for the answers to depend clearly on the frames.
 }
 TINY_VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+DYNAMIC_ROPE = {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}}
 INTERNVL3_2B = {
     "text": {
+        **DYNAMIC_ROPE,
         "hidden_size": 1536,
         "intermediate_size": 8960,
         "num_hidden_layers": 28,
@@ -40,6 +42,7 @@ INTERNVL3_2B = {
     "vision": {"image_size": 448, "patch_size": 14, "attention_bias": True},
 }
 INTERNVL_TINY = {"text": TINY_TEXT, "vision": {**TINY_VISION, "image_size": 56, "patch_size": 14}}
+INTERNVL_TINY_DYNAMIC = INTERNVL_TINY | {"text": TINY_TEXT | DYNAMIC_ROPE}
 
 
 def chat_template(video: str) -> str:

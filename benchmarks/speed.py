@@ -1,4 +1,7 @@
-"""Time the reference recipe, `paper` and `fast` on one model, device and video, from file to scores."""
+"""Time the reference recipe, `paper`, `fast` and `scan` on one model, device and video.
+
+The first three are timed from file to scores, and `scan` as a whole command, with Ray and loading.
+"""
 
 import argparse
 import json
@@ -17,6 +20,7 @@ from scipy.special import expit
 from scipy.stats import spearmanr
 
 from benchmarks.meter import counting_flops, matmul_flops, now, timing
+from benchmarks.processes import time_scan
 from benchmarks.reference import reference_likelihoods
 from dualvad_ray.core.clips import ClipGrid, spread
 from dualvad_ray.io.readers import open_video
@@ -73,10 +77,9 @@ def time_job(file, settings):
 
 
 def measure(options):
+    configs = [name for name in options.config if name not in ("paper", "fast", "scan")]
     settings = {
-        preset: dualvad_ray.load_settings(
-            preset, *(c for c in options.config if c not in ("paper", "fast")), overrides=options.set
-        )
+        preset: dualvad_ray.load_settings(preset, *configs, overrides=options.set)
         for preset in ("paper", "fast")
     }
     family = load_model(settings["paper"].model)
@@ -106,6 +109,9 @@ def measure(options):
 
     seconds = {"reference": a_clip * full_clips, "paper": timed_paper["seconds"] * steps / count}
     seconds["fast"] = timed_fast["seconds"]
+    if options.scan:
+        with tempfile.TemporaryDirectory() as out:
+            seconds["scan"] = time_scan(options.video, out, configs, options.set)
     found = preferences(probed, paper.settings.replace("probe", temperature=1.0).probe)[sample]
     result = {
         "model": paper.settings.model.name,
@@ -113,6 +119,7 @@ def measure(options):
         "video_seconds": duration,
         "paper_speedup": seconds["reference"] / seconds["paper"],
         "fast_speedup": seconds["reference"] / seconds["fast"],
+        "scan_speedup": seconds["reference"] / seconds["scan"] if options.scan else None,
         "max_probability_gap": float(np.abs(found - expected).max()),
         "paper_speedup_same_kernels": a_tuned_clip * full_clips / seconds["paper"],
         "timeline_spearman": whole and _spearman(whole.timeline["score"], sampled.timeline["score"]),
@@ -147,6 +154,7 @@ def parse(arguments=None):
     parser.add_argument(
         "--paper-clips", type=int, help="time `paper` on this many clips in a row, not on all"
     )
+    parser.add_argument("--no-scan", dest="scan", action="store_false", help="do not time `scan`")
     parser.add_argument("--job", action="store_true", help="also time the Ray job")
     parser.add_argument("--json", action="store_true")
     return parser.parse_args(arguments)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from support import ROOT
 
+from benchmarks.random_models import DYNAMIC_ROPE
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.errors import ModelError
@@ -155,17 +156,35 @@ def test_the_gpu_benchmark_needs_only_torch_transformers_and_numpy():
     printed = subprocess.run(
         [sys.executable, "-c", script], cwd=ROOT, check=True, stdout=subprocess.PIPE
     ).stdout
-    assert json.loads(printed)["max_probability_gap"] < 1e-4
+    result = json.loads(printed)
+    assert result["max_probability_gap"] < 1e-4 and result["screen"]["least_cosine_with_float32"] > 0.999
 
 
-def test_the_speed_benchmark_compares_like_with_like(tiny, footage):
+def test_dynamic_rope_gives_the_same_likelihoods_without_looking_at_positions(tiny):
+    ours, plain = (load_family(tiny()) for _ in range(2))
+    for each in (ours, plain):
+        each.language.config.rope_parameters = DYNAMIC_ROPE["rope_parameters"]
+        each.language.rotary_emb = type(each.language.rotary_emb)(each.language.config)
+    found = Engine(ours).likelihoods([clip(0, 1)], QUESTION_SET, FeatureCache())[0]
+    torch.testing.assert_close(found, plain_likelihoods(plain, clip(0, 1), QUESTION_SET), atol=1e-4, rtol=0)
+    # A tensor on this device has no values, so reading one on the host, which on a GPU is a wait, raises.
+    inputs = torch.empty(1, 4, device="meta"), torch.arange(4, device="meta")[None]
+    assert ours.language.rotary_emb.to("meta")(*inputs)[0].is_meta
+    with pytest.raises(RuntimeError, match="meta tensors"):
+        plain.language.rotary_emb.to("meta")(*inputs)
+
+
+def test_the_speed_benchmark_compares_like_with_like(tiny, footage, monkeypatch):
     from benchmarks import speed
 
+    monkeypatch.setattr(speed, "time_scan", lambda *arguments: 2.0)
     result, _ = speed.measure(
         speed.parse([str(footage / "day 2/gate.mp4"), "--config=cpu", f"--set=model.name={tiny()}"])
     )
     assert result["max_probability_gap"] < 1e-4
     assert result["fast"]["clips"] < result["paper"]["clips_timed"] == 6
+    reference = result["seconds_per_video_second"]["reference"] * result["video_seconds"]
+    assert result["scan_speedup"] == pytest.approx(reference / 2)
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])

@@ -1,0 +1,48 @@
+"""Long videos made of the development set's short ones, for timing. They need the `ffmpeg` program."""
+
+import subprocess
+
+BUSY_SECONDS, STILL_MINUTES = 600, 60
+# Key frames are four seconds apart, and each incident starts and ends between the same two.
+INCIDENT_MINUTES, INCIDENT_START, INCIDENT_SECONDS = range(4, STILL_MINUTES, 10), 29, 2
+FALL, FALL_START = "videos/falls/fall-01*.mp4", 2.6  # the second at which the person starts to fall
+CAMERAS = {
+    # The encoder spends next to nothing on a still picture, as a camera's smart codec does.
+    "variable bit rate": ("noise=alls=3:allf=t", "-crf 26"),
+    # The encoder fills its rate with sensor noise, so packet sizes say nothing.
+    "constant bit rate": ("noise=alls=8:allf=t", "-b:v 4M -minrate 4M -maxrate 4M -bufsize 4M"),
+}
+CLOCK = r"drawtext=text='2026-01-05 %{pts\:gmtime\:0\:%T}':fontsize=36:fontcolor=white:x=40:y=30"
+
+
+def ffmpeg(*arguments):
+    subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)
+
+
+def write_busy_footage(data, file):
+    """Join the surveillance videos of the development set, and repeat them up to ten minutes."""
+    sources = sorted([*data.glob("videos/ucf_crime/*/*.mp4"), *data.glob("videos/by_class/*.mp4")])
+    inputs, once = [part for source in sources for part in ("-i", source)], file.with_stem("once")
+    each = "".join(f"[{at}:v]scale=320:240,setsar=1,fps=30[{at}];" for at in range(len(sources)))
+    joining = each + "".join(f"[{at}]" for at in range(len(sources))) + f"concat={len(sources)}"
+    ffmpeg(*inputs, "-filter_complex", joining, "-an", once)
+    ffmpeg("-stream_loop", -1, "-i", once, "-t", BUSY_SECONDS, "-c", "copy", file)
+
+
+def write_still_camera(data, file, camera):
+    """Write an hour of 1080p H.264 with noise and a clock: a frozen room, in which someone at times falls."""
+    (noise, rate), (source,) = CAMERAS[camera], data.glob(FALL)
+    for name, moving in (("still", 0.03), ("fall", INCIDENT_SECONDS)):
+        held = f"tpad=start_duration={INCIDENT_START}:start_mode=clone"
+        graph = (
+            f"fps=30,trim={FALL_START}:duration={moving},setpts=PTS-STARTPTS,scale=1920:1080,setsar=1,split[a][b];"
+            f"[a]trim=end_frame=1,loop=-1:1,setpts=N/30/TB[room];[b]fps=30,{held}[fall];"
+            f"[room][fall]overlay=eof_action=pass,{noise},{CLOCK}"
+        )
+        encoding = f"-c:v libx264 -preset veryfast -g 120 -sc_threshold 0 -bf 0 {rate} -r 30 -t 60 -an"
+        ffmpeg("-i", source, "-filter_complex", graph, *encoding.split(), file.with_stem(name))
+    minutes = ("fall" if minute in INCIDENT_MINUTES else "still" for minute in range(STILL_MINUTES))
+    (listed := file.with_suffix(".txt")).write_text(
+        "".join(f"file {name}{file.suffix}\n" for name in minutes)
+    )
+    ffmpeg("-f", "concat", "-i", listed, "-c", "copy", file)
