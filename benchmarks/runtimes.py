@@ -46,7 +46,8 @@ class Tower(torch.nn.Module):
             return self.tower(pixels).pooler_output
         # At the tower's own size each patch has its own position, which spares the export a search for it.
         embeddings = self.tower.embeddings
-        hidden = embeddings.patch_embedding(pixels).flatten(2).mT + embeddings.position_embedding.weight
+        patches = embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2)
+        hidden = patches + embeddings.position_embedding.weight
         return self.connector(self.tower.post_layernorm(self.tower.encoder(hidden).last_hidden_state))
 
 
