@@ -17,6 +17,10 @@ def says(content, finish="stop"):
 
 
 BLOCK = 200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT", "index": 0}]}
+NO_CHOICES = 200, {"object": "chat.completion", "usage": {"prompt_tokens": 260}}
+FLAGGED = 400, {"error": {"type": "invalid_request_error", "code": "invalid_prompt"}}
+NO_MAX_TOKENS = 400, {"error": {"param": "max_tokens", "message": "Use 'max_completion_tokens' instead."}}
+INVALID = 400, [{"error": {"code": 400, "status": "INVALID_ARGUMENT"}}]
 A_MINUTE = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerMinutePerProject"}]}}]
 A_DAY = 429, [{"error": {"code": 429, "details": [{"quotaId": "GenerateRequestsPerDayPerProject"}]}}]
 

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from dualvad_ray.config.schema import BY_PATH, Settings
+from dualvad_ray.config.schema import MAPPINGS, Settings
 from dualvad_ray.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -81,7 +81,7 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Turn nested mappings into one mapping with dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" not in BY_PATH:
+        if isinstance(value, Mapping) and f"{prefix}{key}" not in MAPPINGS:
             flat |= flatten(value, f"{prefix}{key}.")
         else:
             flat[f"{prefix}{key}"] = value
@@ -166,13 +166,13 @@ def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> Non
     valid = _defaults()
     for written, value in values.items():
         key = written.strip().lower()
-        if setting := next((name for name in BY_PATH if key.startswith(f"{name}.")), None):
+        if setting := next((name for name in MAPPINGS if key.startswith(f"{name}.")), None):
             key, value = setting, {written.strip()[len(setting) + 1 :]: value}
-        if key in BY_PATH and isinstance(value, Mapping):  # Each path adds to those given before.
+        if key in MAPPINGS and isinstance(value, Mapping):  # Each key adds to those given before.
             earlier = known.get(key) or {}
             known[key] = (earlier if isinstance(earlier, dict) else {"*": earlier}) | dict(value)
         elif key in valid:
-            known[key] = valid[key] if key in BY_PATH and value is None else value
+            known[key] = valid[key] if key in MAPPINGS and value is None else value
         elif value is not None or key not in Settings.model_fields:  # An empty section is harmless.
             same_ending = [name for name in valid if name.endswith(f".{key}")]
             nearest = same_ending or difflib.get_close_matches(key, valid, n=1, cutoff=0)

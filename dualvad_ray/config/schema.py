@@ -4,6 +4,7 @@ import re
 import zoneinfo
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -12,6 +13,7 @@ from pydantic import (
     ConfigDict,
     Discriminator,
     Field,
+    JsonValue,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -72,9 +74,23 @@ def _as_shapes(written: Any) -> Any:
     return [written] if is_one else written or ()
 
 
+def _as_names(written: Any) -> Any:
+    """Take a,b,c as well as a list, and leave out blanks, so that nothing at all may be written too."""
+    return [name for name in (written.split(",") if isinstance(written, str) else written or ()) if name]
+
+
+def _host_name(written: str) -> str:
+    """Take the name out of an address as a browser shows it."""
+    name = urlsplit(written.strip() if "//" in written else f"//{written.strip()}").hostname
+    if not name or "*" in name:
+        raise ValueError("give each name in full, such as video.example.org")
+    return name
+
+
+HostName = Annotated[str, AfterValidator(_host_name)]
 Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
-# These settings map paths or cameras to values, so the keys below them are the user's own.
-BY_PATH = ("video.fps", "cameras.masks")
+# The keys below these settings are the user's own: paths, cameras, or the fields of a request.
+MAPPINGS = ("video.fps", "cameras.masks", "teacher.fields")
 
 
 class Section(BaseModel):
@@ -299,6 +315,7 @@ class JobSettings(Section):
     unit_clips: PositiveInt = 32
     attempts: PositiveInt = 3
     stall_seconds: PositiveFloat = 600.0
+    wait_seconds: PositiveFloat = 1800.0
 
 
 class PoolSettings(Section):
@@ -368,6 +385,18 @@ class TeacherSettings(Section):
     backoff_seconds: PositiveFloat = 2.0
     timeout_seconds: PositiveFloat = 120.0
     max_tokens: PositiveInt = 4096
+    fields: dict[Text, JsonValue] = {}
+
+    @field_validator("fields", mode="before")
+    @classmethod
+    def _fit_a_request(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "*" in fields:
+            raise ValueError("name each field, as in teacher.fields.reasoning_effort=low")
+        if ours := {name.partition(".")[0] for name in fields} & {"model", "messages", "stream"}:
+            raise ValueError(f"the field {min(ours)} cannot be set here")
+        if both := [name for name in fields if any(other.startswith(f"{name}.") for other in fields)]:
+            raise ValueError(f"the field {both[0]} has both a value and fields of its own")
+        return fields
 
     @model_validator(mode="after")
     def _named(self) -> Self:
@@ -403,6 +432,7 @@ class ServeSettings(Section):
     max_pixels: PositiveInt = 3840 * 2160
     max_queue: PositiveInt = 16
     upload_seconds: PositiveFloat = 300.0
+    allowed_hosts: Annotated[tuple[HostName, ...], BeforeValidator(_as_names)] = ()
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt | None = None
     upscale_seconds: NonNegativeFloat = 10.0

@@ -1,0 +1,190 @@
+"""Send chat requests to an OpenAI-compatible endpoint, in the form it takes and within the job's limits."""
+
+import json
+import logging
+import os
+import re
+import time
+from typing import Any, NamedTuple
+
+import openai
+
+from dualvad_ray.config.loading import nest
+from dualvad_ray.config.schema import TeacherSettings
+from dualvad_ray.errors import DualVadError, SettingsError, StoppedError
+from dualvad_ray.pipeline.stage import Signals
+
+log = logging.getLogger(__name__)
+
+MAX_WAIT_SECONDS = 120
+DAILY_QUOTA = re.compile(r"per[ _-]?day|daily|insufficient_quota", re.IGNORECASE)
+BLOCKED = re.compile(r"content_filter|content_policy|safety|prohibited|blocklist", re.IGNORECASE)
+BLOCK = {"finish_reason": "content_filter"}  # the choice that stands for a block of any form
+FLAGGED = "invalid_prompt"  # OpenAI's code for a prompt that its safety system has refused
+
+
+class ChatRequest(NamedTuple):
+    """One user message, and the JSON Schema that the reply should follow."""
+
+    content: list[dict[str, Any]]
+    schema: dict[str, Any]
+
+
+class Unanswered(Exception):
+    """A request got no answer. `reason` is a few words to count it by, and `details` are the endpoint's."""
+
+    def __init__(self, reason: str, details: str = "", status: int = 0, retry_after: int = 0) -> None:
+        super().__init__(f"{reason} {' '.join(details.split())[:200]}".strip())
+        self.reason, self.details, self.status, self.retry_after = reason, details, status, retry_after
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same request may be answered later."""
+        return self.status in (0, 408, 429) or self.status >= 500
+
+
+class ChatEndpoint:
+    """Endpoints differ in the fields that they take, and none says which. It learns that from refusals."""
+
+    def __init__(self, settings: TeacherSettings, signals: Signals) -> None:
+        self.settings, self.signals = settings, signals
+        self._key = os.environ.get(settings.api_key_env, "").strip()
+        self._client = openai.OpenAI(
+            base_url=settings.base_url,
+            api_key=self._key or "none",  # Left out, the client would send the key in OPENAI_API_KEY.
+            timeout=settings.timeout_seconds,
+            max_retries=0,  # Every attempt has to pass the shared rate limit.
+        )
+        self._own_fields = nest({name: _as_json(value) for name, value in settings.fields.items()})
+        newer = "max_completion_tokens"
+        self._length_field = newer if newer in self._own_fields else "max_tokens"
+        self._takes_schema = None if "response_format" not in self._own_fields else False  # None: not known
+
+    def answer(self, request: ChatRequest, control: ChatRequest) -> Any:
+        """Return the reply's first choice, or raise `Unanswered` if the trouble is with this request alone.
+
+        To tell, it sends the harmless `control`. Trouble that hits that one too stops the job.
+        """
+        try:
+            return self._send_with_retries(request)
+        except Unanswered as trouble:
+            if trouble.status in (401, 404, 429):  # These are about the account or the address.
+                raise self._stop(trouble) from None
+            try:
+                (self._send if trouble.may_pass else self._send_with_retries)(control)
+            except Unanswered as general:
+                raise self._stop(general) from None
+            if not trouble.may_pass:
+                raise
+        return self._send(request)  # An outage may have ended just before the control.
+
+    def _stop(self, trouble: Unanswered) -> DualVadError:
+        if trouble.may_pass:
+            return StoppedError(
+                f"the teacher keeps failing ({trouble}): run the same command again to resume"
+            )
+        return SettingsError(
+            f"the teacher refuses every request ({trouble}): check teacher.base_url, teacher.model, "
+            f"teacher.fields and the key in {self.settings.api_key_env}"
+        )
+
+    def _send_with_retries(self, request: ChatRequest) -> Any:
+        for attempt in range(self.settings.retries):
+            try:
+                return self._send(request)
+            except Unanswered as trouble:
+                if not trouble.may_pass:
+                    raise
+                pause = max(self.settings.backoff_seconds * 2**attempt, trouble.retry_after)
+            self._sleep(min(pause, MAX_WAIT_SECONDS))
+        return self._send(request)
+
+    def _send(self, request: ChatRequest) -> Any:
+        """Send a request, and send it again in another form if it is the form that may have been refused."""
+        try:
+            choice = self._post(request, with_schema=self._takes_schema is not False)
+        except Unanswered as trouble:
+            is_refusal = trouble.status in (400, 422) and trouble.reason != FLAGGED
+            if (
+                is_refusal
+                and self._length_field == "max_tokens"
+                and "max_completion_tokens" in trouble.details
+            ):
+                self._length_field = "max_completion_tokens"
+                return self._send(request)
+            names_schema = re.search("response_format|schema", trouble.details)
+            if self._takes_schema is not None or not (is_refusal or names_schema):
+                raise
+            try:
+                self._takes_schema = False
+                choice = self._send(request)
+            except Unanswered:
+                self._takes_schema = None
+                raise
+            log.info("The teacher takes no JSON Schema, so its replies are only checked here.")
+        if self._takes_schema is None:
+            self._takes_schema = True
+        return choice
+
+    def _post(self, request: ChatRequest, with_schema: bool) -> Any:
+        """Make one HTTP request when its turn has come, and return the reply's first choice."""
+        if (wait := self.signals.book_request()) is None:
+            raise StoppedError(
+                f"{self.settings.max_requests} requests were sent, which is teacher.max_requests: "
+                "run the same command again to go on"
+            )
+        self._sleep(wait)
+        self.signals.beat()
+        fields: dict[str, Any] = {self._length_field: self.settings.max_tokens}
+        if with_schema:
+            schema = {"name": "pairs", "strict": True, "schema": request.schema}
+            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
+        try:
+            response = self._client.chat.completions.with_raw_response.create(
+                model=str(self.settings.model),
+                messages=[{"role": "user", "content": request.content}],  # type: ignore[list-item, misc]
+                extra_body={k: v for k, v in (fields | self._own_fields).items() if v is not None},
+            )
+        except openai.APIConnectionError as error:
+            raise Unanswered(error.message.rstrip(".").lower()) from None
+        except openai.APIStatusError as error:
+            return self._read_error(error)
+        return self._read_choice(response.text)
+
+    def _read_error(self, error: openai.APIStatusError) -> Any:
+        status, body = error.status_code, self._without_key(error.response.text)
+        if status == 429 and DAILY_QUOTA.search(body):
+            raise StoppedError("the teacher's daily quota is spent: run the same command later") from None
+        if status == 400 and re.search("content_filter|content_policy", body):
+            return BLOCK
+        asked = error.response.headers.get("retry-after", "")
+        reason = FLAGGED if status == 400 and FLAGGED in body else f"HTTP {status}"
+        raise Unanswered(reason, body, status, int(asked) if asked.isdecimal() else 0) from None
+
+    def _read_choice(self, body: str) -> Any:
+        reply = _as_json(body)
+        if isinstance(reply, dict) and isinstance(reply.get("choices"), list) and reply["choices"]:
+            return reply["choices"][0]
+        if BLOCKED.search(body):
+            return BLOCK
+        # Gemini answers a blocked prompt with an empty reply. Some gateways send their errors as HTTP 200.
+        is_empty = isinstance(reply, dict) and not reply.get("error")
+        raise Unanswered("a reply with no choices", self._without_key(body), 200 if is_empty else 0)
+
+    def _without_key(self, text: str) -> str:
+        """Some services quote the key in their errors."""
+        return text.replace(self._key, "[key]") if self._key else text
+
+    def _sleep(self, seconds: float) -> None:
+        end = time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, 1))
+            self.signals.beat()
+
+
+def _as_json(value: Any) -> Any:
+    """Return what a text means as JSON, such as a number. Any other value stays as it is."""
+    try:
+        return json.loads(value)
+    except (TypeError, ValueError, RecursionError):
+        return value
