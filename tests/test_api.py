@@ -2,22 +2,23 @@
 
 import asyncio
 import io
+import json
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import threading
+import time
 from functools import partial
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from PIL import Image
+from serving import api_of
 
 from benchmarks.footage import shots
 from dualvad_ray.errors import LimitError
 from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.serving.access import key_digest
-from dualvad_ray.serving.api import create_api
+from dualvad_ray.serving import uploads
 from dualvad_ray.serving.service import Service
 from dualvad_ray.serving.uploads import decode_frames
 
@@ -34,23 +35,23 @@ def service(configure):
             serve__max_seconds=20,
             serve__max_pixels=10_000,
             serve__max_queue=2,
-            serve__upload_seconds=3,
         )
     )
 
 
 @pytest.fixture
 def api(service, monkeypatch):
-    async def call(method, *arguments):
-        return getattr(service, method)(*arguments, lambda clips: None)
-
     monkeypatch.setattr(tempfile, "TemporaryFile", None)  # Nothing may be spooled to disk.
-    return lambda key=None: create_api(call, service.scorer.settings, {}, key_digest(key))
+    return partial(api_of, service)
 
 
 def picture(size=(32, 24), shade=90):
     Image.new("RGB", size, (shade, 20, 200)).save(buffer := io.BytesIO(), "PNG")
     return buffer.getvalue()
+
+
+def lines(response):
+    return [json.loads(line) for line in response.text.splitlines()]
 
 
 def test_a_clip_gets_its_severity_profile(api, service):
@@ -108,33 +109,30 @@ def test_bad_requests_get_a_reason_in_json(api, tmp_path, subtests):
 
 def test_small_pictures_cannot_add_up_to_more_than_the_limit(configure):
     limits = configure(serve__max_bytes=3 * 32 * 24 * 2).serve
-    assert len(decode_frames([picture()] * 2, limits)) == 2
+    assert len(decode_frames([picture()] * 2, limits, Mock())) == 2
     with pytest.raises(LimitError, match="pixels in all"):
-        decode_frames([picture()] * 3, limits)
+        decode_frames([picture()] * 3, limits, Mock())
 
 
 @pytest.mark.parametrize(("fault", "status"), [(ValueError("odd"), 422), (MemoryError("odd"), 503)])
-def test_a_replicas_fault_blames_the_file_or_the_machine(service, fault, status):
-    """The deployments' own methods, with a direct call where Serve would put a handle."""
-    from dualvad_ray.distributed.serve import Gateway, Model
-
-    with ThreadPoolExecutor(1) as threads:
-        replica = SimpleNamespace(service=SimpleNamespace(clip=Mock(side_effect=fault)), threads=threads)
-        gateway = SimpleNamespace(model=Mock(**{"call.remote": partial(Model.call, replica)}))
-        app = create_api(partial(Gateway._call, gateway), service.scorer.settings, {}, None)
-        response = TestClient(app, **LOCAL).post("/v1/clip", files={"frames": picture()})
+def test_a_replicas_fault_blames_the_file_or_the_machine(service, footage, fault, status):
+    app = api_of(Mock(scorer=service.scorer, **{"clip.side_effect": fault, "video.side_effect": fault}))
+    client, video = TestClient(app, **LOCAL), (footage / "day 1/gate.mp4").read_bytes()
+    assert lines(client.post("/v1/score?progress=true", files={"video": video}))[-1]["status"] == status
+    response = client.post("/v1/clip", files={"frames": picture()})
     assert (response.status_code, "odd" in response.json()["detail"]) == (status, True)
 
 
-async def upload(app, chunks):
-    """Send a body that never ends, as a server would pass it on. Return the status and the bytes read."""
+async def upload(app, chunks, pause=0):
+    """Send a body, which only an empty chunk ends, as a server would. Return the status and bytes read."""
     read, sent = [], []
 
     async def receive():
         if (chunk := next(chunks, None)) is None:
             await asyncio.Event().wait()
+        await asyncio.sleep(pause)
         read.append(chunk)
-        return {"type": "http.request", "body": chunk, "more_body": True}
+        return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 
     async def send(message):
         sent.append(message)
@@ -162,11 +160,100 @@ def test_limits_hold_while_the_upload_streams(api, tmp_path):
     assert (status, read < 1_200_000 < len(data)) == (422, True)
 
 
-def test_a_full_queue_refuses_at_once_and_stalled_uploads_time_out(api):
+def test_a_full_queue_refuses_at_once_and_stalled_uploads_lose_their_place(api, monkeypatch):
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.5)
+
     async def three(app):
         return await asyncio.gather(*(upload(app, iter([OPENING])) for _ in range(3)))
 
     assert sorted(asyncio.run(three(api()))) == [(408, len(OPENING))] * 2 + [(503, 0)]
+
+
+def test_an_upload_that_only_trickles_keeps_its_place_until_its_time_is_up(api, monkeypatch):
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.5)
+    status, read = asyncio.run(upload(api(upload_seconds=1), iter([OPENING, *[b"x"] * 999]), pause=0.02))
+    assert (status, read > len(OPENING) + 5) == (408, True)
+
+
+@pytest.mark.parametrize("slow_part", ["indexing", "scoring"])
+def test_decoding_stops_when_the_client_has_gone(api, footage, monkeypatch, slow_part):
+    started, stopped, packets = threading.Event(), threading.Event(), uploads.Video.__init__
+
+    def endless(video, data, settings, index=None, beat=lambda: None, **options):
+        if (index is None) == (slow_part == "indexing"):
+            started.set()
+            try:
+                for _ in range(3000):
+                    beat()
+                    time.sleep(0.01)
+            except Exception:
+                stopped.set()
+                raise
+        packets(video, data, settings, index, beat, **options)
+
+    async def go_away():
+        body = [OPENING + (footage / "day 1/gate.mp4").read_bytes() + b"\r\n--b--\r\n", b""]
+        request = asyncio.create_task(upload(api(), iter(body)))
+        await asyncio.to_thread(started.wait, 30)
+        request.cancel()  # as Serve does
+        return await asyncio.to_thread(stopped.wait, 10)
+
+    monkeypatch.setattr(uploads.Video, "__init__", endless)
+    assert asyncio.run(go_away())
+
+
+def test_unknown_fields_are_accepted_and_named(api, footage):
+    client, data = TestClient(api(), **LOCAL), {"threshold": "0.5", "times": "0"}
+    video = (footage / "day 1/gate.mp4").read_bytes()
+    assert client.post("/v1/score", files={"video": video}, data=data).json()["ignored_fields"] == sorted(
+        data
+    )
+    assert client.post("/v1/clip", files={"frames": picture()}, data=data).json()["ignored_fields"] == [
+        "threshold"
+    ]
+
+
+def test_progress_comes_in_lines_before_the_same_result(api, footage, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.distributed.serve.PROGRESS_SECONDS", 0.001)
+    client, files = TestClient(api(), **LOCAL), {"video": (footage / "day 1/gate.mp4").read_bytes()}
+    *updates, last = lines(client.post("/v1/score?progress=true", files=files))
+    assert last == {"result": client.post("/v1/score", files=files).json()}
+    probing = [line["progress"] for line in updates if line["progress"]["stage"] == "asking the model"]
+    assert {update["total"] for update in probing} == {len(last["result"]["timeline"])}
+    assert max(update["done"] for update in probing) > 0
+    assert client.post("/v1/score?progress=true", files={"video": b"words"}).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "LocalHost:8000", "Origin": "http://localhost:8000"}, 200),
+        ({"Host": "[::1]:8000"}, 200),
+        ({"Host": "video.example.org", "Origin": "https://video.example.org"}, 200),
+        ({"Origin": "https://video.example.org:8443"}, 200),
+        ({"Host": "other.example", "Origin": "http://other.example"}, 403),
+        ({"Host": "127.0.0.1.other.example"}, 403),
+        ({"Host": "["}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "http://127.0.0.1:3000"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_without_a_key_pages_of_other_sites_are_refused(api, configure, headers, status):
+    """The names are only labels: nothing is sent."""
+    allowed = configure(serve__allowed_hosts="https://Video.Example.org/, b.example").serve.allowed_hosts
+    client = TestClient(api(allowed_hosts=allowed), **LOCAL)
+    for route in ("/v1/model", "/", "/docs"):
+        response = client.get(route, headers=headers)
+        assert (response.status_code, "setting serve.allowed_hosts" in response.text) == (
+            status,
+            status == 403,
+        )
+    assert (
+        TestClient(api("k"), **LOCAL)
+        .get("/v1/model", headers=headers | {"Authorization": "Bearer k"})
+        .is_success
+    )
 
 
 def test_other_machines_need_the_key(api):

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scanning import film
+from serving import api_of
 from support import SAVED_AS, flags, write
 
 from dualvad_ray import Run, Scorer, load_settings
@@ -25,7 +26,6 @@ from dualvad_ray.models.encoder import ImageTower, TextTower
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.probing.prober import ClipProber
 from dualvad_ray.qa.records import read_qa
-from dualvad_ray.serving.api import create_api
 from dualvad_ray.serving.service import Service
 
 SHORT_LIST = {"screen__incidents": ["fire", "a flood", "a fight", "a fall"], "screen__calm": ["a street"]}
@@ -104,11 +104,7 @@ def test_each_clip_of_a_batch_is_asked_its_own_questions(configure):
 
 def test_the_server_scans_an_upload_and_a_clip(configure, tmp_path):
     service = Service(configure("scan", events__threshold=0, **SHORT_LIST))
-
-    async def call(method, *arguments):
-        return getattr(service, method)(*arguments, lambda clips: None)
-
-    api = create_api(call, service.scorer.settings, {}, None)
+    api = api_of(service)
     client, file = (
         TestClient(api, "http://127.0.0.1", client=("127.0.0.1", 1)),
         film(tmp_path / "v.mp4", "..ff.."),

@@ -1,5 +1,6 @@
 """`dualvad serve`, as a user starts it."""
 
+import json
 import os
 import re
 import time
@@ -88,19 +89,13 @@ def test_everything_listens_on_loopback_only(serving):
     assert len(sockets) > 3
 
 
-def test_the_page_draws_a_dropped_video_and_shows_a_refusal(serving, footage, page):
-    page.goto(serving[1])
-    files = page.evaluate_handle(
-        "bytes => { const files = new DataTransfer();"
-        "files.items.add(new File([new Uint8Array(bytes)], '<i>v.mp4')); return files }",
-        list((footage / "day 2/gate.mp4").read_bytes()),
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": files})
-    page.wait_for_selector("#result:visible")
-    assert page.inner_text("#name") == "<i>v.mp4"
-    assert len(page.get_attribute("#line", "points").split()) == 24
-    page.set_input_files("#file", {"name": "x.mp4", "mimeType": "video/mp4", "buffer": b"words"})
-    assert "not a video" in page.wait_for_selector("#status.bad").inner_text()
+def test_a_long_video_shows_progress_and_gives_up_its_place_when_its_client_goes(serving, long_video):
+    url, files = f"{serving[1]}/v1/score?progress=true", {"video": long_video.read_bytes()}
+    with requests.post(url, files=files, stream=True, timeout=60) as response:
+        updates = (json.loads(line)["progress"] for line in response.iter_lines(1))
+        assert next(update for update in updates if update["done"])["total"] > 10_000
+        assert queued(serving[1]) == 1
+    assert wait_for(lambda: queued(serving[1]) == 0, 30)
 
 
 def test_a_long_video_holds_up_no_short_one_and_stops_when_its_client_goes(serving, footage, long_video):

@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 import threading
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -17,10 +17,12 @@ from ray.serve.exceptions import RayServeException
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.distributed import interrupts
+from dualvad_ray.distributed.capacity import capacity
 from dualvad_ray.distributed.ray_internals import bind_replica_to_loopback, quiet
 from dualvad_ray.distributed.resources import size_replicas
-from dualvad_ray.distributed.runtime import attaching, capacity, connect
+from dualvad_ray.distributed.runtime import attaching, connect
 from dualvad_ray.distributed.startup import loading_libraries
+from dualvad_ray.distributed.waiting import wait_for_room
 from dualvad_ray.errors import (
     DualVadError,
     InputError,
@@ -31,11 +33,14 @@ from dualvad_ray.errors import (
 )
 from dualvad_ray.probing.weights import identify, pinned_to, with_absolute_paths
 from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest
-from dualvad_ray.serving.api import Unavailable, create_api
+from dualvad_ray.serving.api import Updates, create_api
+from dualvad_ray.serving.progress import Tracker, Unavailable
+from dualvad_ray.serving.replies import Progress
 
 log = logging.getLogger(__name__)
 
 APPLICATION = "dualvad"
+PROGRESS_SECONDS = 1.0
 
 
 def _keep_on_loopback() -> None:
@@ -60,26 +65,23 @@ class Model:
         self.threads = ThreadPoolExecutor(settings.serve.max_queue)
         self.clips = metrics.Counter("dualvad_clips_probed", "Clips that the model has scored.")
 
-    async def call(self, method: str, *arguments: Any) -> Any:
-        """Run a method of `Service`, and stop it early if the client goes away."""
-        gone = threading.Event()
+    async def call(self, method: str, *arguments: Any) -> AsyncIterator[Any]:
+        """Run a method of `Service`. Yield its progress now and then, and last its result or its error."""
+        with (tracker := Tracker(self.clips.inc)).wanted():
+            work = asyncio.wrap_future(self.threads.submit(self._run, method, *arguments, tracker))
+            while not (await asyncio.wait([work], timeout=PROGRESS_SECONDS))[0]:
+                yield tracker.progress
+            yield work.result()
 
-        def progress(clips: int) -> None:
-            self.clips.inc(clips)
-            if gone.is_set():
-                raise Unavailable("the client has gone")
-
+    def _run(self, method: str, *arguments: Any) -> Any:
+        """Errors are returned: raised, they would arrive wrapped in Ray's error and a traceback."""
         try:
-            work = getattr(self.service, method)
-            return await asyncio.get_running_loop().run_in_executor(self.threads, work, *arguments, progress)
-        # Errors are returned: raised, they would arrive wrapped in Ray's error and a traceback.
+            return getattr(self.service, method)(*arguments)
         except DualVadError as error:
             return error
         except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
             log.exception("A request failed.")
             return (Unavailable if is_machine_fault(error) else InputError)(first_line(error))
-        finally:
-            gone.set()  # Serve cancels this task when the client disconnects.
 
 
 @serve.ingress()
@@ -93,14 +95,19 @@ class Gateway:
     def __serve_build_asgi_app__(self) -> Any:
         return self.api
 
-    async def _call(self, method: str, *arguments: Any) -> Any:
+    async def _call(self, method: str, *arguments: Any) -> Updates:
+        yield Progress(stage="waiting for the model")
+        updates = self.model.options(stream=True).call.remote(method, *arguments)
         try:
-            result = await self.model.call.remote(method, *arguments)
+            async for update in updates:
+                if isinstance(update, DualVadError):
+                    raise update
+                yield update
         except (ray.exceptions.RayActorError, RayServeException) as error:
             raise Unavailable("a model replica stopped while it had this request") from error
-        if isinstance(result, DualVadError):
-            raise result
-        return result
+        except (asyncio.CancelledError, GeneratorExit):
+            updates.cancel()
+            raise
 
 
 def application(settings: Settings) -> Any:
@@ -139,7 +146,9 @@ def build(args: Mapping[str, Any]) -> Any:
     configs = args.get("config", ())
     configs = [configs] if isinstance(configs, str) else configs
     return application(
-        load_settings(*configs, overrides=args.get("set", ()), count_gpus=lambda: capacity().can_have_gpus)
+        load_settings(
+            *configs, overrides=args.get("set", ()), count_gpus=lambda: capacity().gpus_for_the_preset()
+        )
     )
 
 
@@ -158,6 +167,8 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
             raise InputError("Serve is running on this cluster already: add to it with `serve run`")
         interrupts.interrupt_on_sigterm()  # also in a Ray that the caller started
         try:
+            if on_a_cluster and settings.serve.min_replicas:
+                wait_for_room(size_replicas(settings, there := capacity()), there, settings)
             serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
             log.info("Loading the model.")
             try:

@@ -90,6 +90,7 @@ class Pipeline:
         """The plain loop: do all that is left of one video, in this process."""
         while step := self.next_step(work):
             self.prepare(stage := self.stages[step.stage])
+            work.signals.begin(stage.activity, stage.clips(work, step.units))
             for unit in step.units:
                 self.run_unit(work, stage, unit)
 

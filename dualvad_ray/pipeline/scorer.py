@@ -1,6 +1,6 @@
 """Score a video in this process, with no Ray and no run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -68,15 +68,24 @@ class Scorer:
         notes.log()
         return self.score_video(video, name, progress)
 
-    def score_video(self, video: Footage, name: str, progress: Progress = lambda clips: None) -> Result:
-        """Score a video that is open already. Nothing is written to a disk."""
+    def score_video(
+        self,
+        video: Footage,
+        name: str,
+        progress: Progress = lambda clips: None,
+        begin: Callable[[str, int], None] = lambda activity, clips: None,
+    ) -> Result:
+        """Score a video that is open already. Nothing is written to a disk.
+
+        `begin` is told what each stage does, and how many clips it will report to `progress`.
+        """
 
         def count(counter: str, amount: int) -> None:
             if counter in ("frames", "clips", "other inputs"):
                 progress(amount)
 
         shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
-        work = VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count))
+        work = VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count, begin=begin))
         self._pipeline.run(work)
         uri, key = (
             (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")

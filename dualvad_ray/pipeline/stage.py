@@ -26,6 +26,8 @@ class Signals:
 
     beat: Callable[[], None] = lambda: None
     count: Callable[[str, int], None] = lambda counter, amount: None
+    # In the plain loop, a stage begins: its activity, and how many clips it will count, or 0 if none.
+    begin: Callable[[str, int], None] = lambda activity, clips: None
     # Seconds to wait before a request to an outside service, or None once the cap on requests is reached.
     book_request: Callable[[], float | None] = lambda: 0.0
 
@@ -62,6 +64,7 @@ class Stage(ABC):
     """
 
     pool: str  # the `pools.*` section that sizes its workers
+    activity: ClassVar[str] = "preparing"  # what it does, for someone who waits
     reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose parts it uses, where they apply
     depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
     writes: ClassVar[Part[Any]]

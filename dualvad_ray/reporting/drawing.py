@@ -1,4 +1,4 @@
-"""The shapes of the report's timelines and curves, in the units of its SVG drawings."""
+"""The shapes of timelines and curves, in the units of the pages' SVG drawings."""
 
 import math
 from typing import Any, NamedTuple
@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import nearest
 from dualvad_ray.errors import counted
 
 WIDTH, HEIGHT = 1000, 100  # of a timeline
-CURVE_POINTS = 400
+CURVE_POINTS, TIMELINE_POINTS = 400, 300
+LEAST_SPAN, FLAT_SPAN = 0.1, 0.01  # of a timeline's scale, and of scores that count as all the same
 POINTS_A_BAR = 3  # A timeline has at most one bar of the budget for so many points of its line.
 
 
@@ -21,9 +23,28 @@ def curve(x: np.ndarray, y: np.ndarray) -> str:
     return " ".join(f"{100 * x[at]:.1f},{100 - 100 * y[at]:.1f}" for at in kept)
 
 
-def height(scores: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Return where scores lie on a timeline whose scale runs from `low` to `high`."""
-    return HEIGHT - 4 - (HEIGHT - 8) * (scores - low) / max(high - low, 1e-9)
+class Scale(NamedTuple):
+    """The scores at the bottom and the top of a timeline."""
+
+    low: float
+    high: float
+    threshold: float | None  # of alarms
+    is_flat: bool  # The scores differ too little to mean anything.
+
+    @classmethod
+    def of(cls, lowest: float, highest: float, settings: Settings) -> "Scale":
+        """Fit the scores and the alarm threshold, without making a hill of scores that hardly differ."""
+        threshold = settings.events.threshold if settings.raises_alarms else None
+        shown = [lowest, highest] if threshold is None else [lowest, highest, threshold]
+        low, high = min(shown), max(shown)
+        if high - low < LEAST_SPAN:
+            low = min(max((low + high - LEAST_SPAN) / 2, 0), 1 - LEAST_SPAN)
+            high = low + LEAST_SPAN
+        return cls(low, high, threshold, highest - lowest < FLAT_SPAN)
+
+    def height(self, scores: Any) -> Any:
+        """Return where one score, or an array of them, lies on the timeline."""
+        return HEIGHT - 4 - (HEIGHT - 8) * (scores - self.low) / (self.high - self.low)
 
 
 class Marks(NamedTuple):
@@ -40,13 +61,13 @@ def timeline_shapes(
     steps: pa.Table,
     segments: pa.Table | None,
     marks: Marks,
-    limits: tuple[float, float],
-    points: int,
+    scale: Scale,
+    points: int = TIMELINE_POINTS,
 ) -> dict[str, Any]:
     """Return the shapes of one timeline, whose line has at most `points` points."""
-    scale, scores = WIDTH / duration, steps["score"].to_numpy()
+    a_second, scores = WIDTH / duration, steps["score"].to_numpy()
     frames = np.append(steps["frame"].to_numpy(), frame_count)
-    x = np.append(steps["time"].to_numpy(), duration) * scale
+    x = np.append(steps["time"].to_numpy(), duration) * a_second
 
     def boxes(spans: Any) -> list[tuple[float, float]]:
         return [
@@ -56,13 +77,13 @@ def timeline_shapes(
 
     # Each point of a long video is the highest of its stretch, so that no peak is lost.
     starts = np.unique(np.linspace(0, len(scores), points, endpoint=False).astype(int))
-    y = height(np.maximum.reduceat(scores, starts), *limits)
+    y = scale.height(np.maximum.reduceat(scores, starts))
     plot = {
         "line": " ".join(f"{a:.0f},{b:.0f}" for a, b in zip([*x[starts], WIDTH], [*y, y[-1]], strict=True)),
         "truth": boxes(marks.truth),
-        "events": [(start * scale, max((end - start) * scale, 1.5)) for start, end in marks.events],
+        "events": [(start * a_second, max((end - start) * a_second, 1.5)) for start, end in marks.events],
         "gaps": "".join(
-            f"M{at} 0v{HEIGHT}" for at in sorted({round(gap * scale / 10) * 10 for gap in marks.gaps})
+            f"M{at} 0v{HEIGHT}" for at in sorted({round(gap * a_second / 10) * 10 for gap in marks.gaps})
         ),
         "budget": "",
     }

@@ -23,6 +23,7 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("", total=total)
         self._first: tuple[float, int] | None = None  # The rate leaves out starting up.
+        self._last = (0.0, 0)  # when the count last changed, and to what
         self._logged, self._status = time.monotonic(), ""
 
     def __enter__(self) -> Self:
@@ -39,8 +40,8 @@ class ProgressBar:
         elif self._first:
             stderr.print(f"{self.action}: {self._status}")
 
-    def show(self, done: int, correction: int = 0, waiting: bool = False) -> None:
-        """`correction` is what has been learned about the total since the start."""
+    def show(self, done: int, correction: int = 0, waiting: bool = False, also: str = "") -> None:
+        """`correction` is what has been learned about the total since the start. `also` names other work."""
         now, total = time.monotonic(), self.total and max(self.total + correction, done)
         if done and self._first is None:
             self._first = (now, done)
@@ -50,10 +51,15 @@ class ProgressBar:
             self._status = (
                 f"{done}/{total} {self.noun}" if total else f"{done} {self.noun}" if done else "at work"
             )
+        if done != self._last[1]:
+            self._last = (now, done)
         if self._first and done > self._first[1]:
-            rate = (done - self._first[1]) / (now - self._first[0])
+            rate = (done - self._first[1]) / ((self._last[0] if done == total else now) - self._first[0])
             self._status += f", {rate:.3g} {self.noun}/s"
-            self._status += f", {timedelta(seconds=round((total - done) / rate))} left" if total else ""
+            self._status += (
+                f", {timedelta(seconds=round((total - done) / rate))} left" if total and total > done else ""
+            )
+        self._status += also
         self._bar.update(self._task, completed=done, total=total, description=self._status)
         if not stderr.is_terminal and now - self._logged >= LOG_SECONDS:
             self._logged = now

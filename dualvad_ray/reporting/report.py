@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
@@ -47,8 +46,7 @@ def write_report(
     )
     add_evidence(selection, events[:PICTURED_EVENTS], PICTURE_BYTES)
     timelines = choose_timelines(selection, events, LISTED)
-    cards, low, high = draw_timelines(selection, timelines, events, cases)
-    threshold = run.settings.events.threshold
+    cards, scale = draw_timelines(selection, timelines, events, cases)
     page = render(
         "report.html",
         run=run,
@@ -65,11 +63,7 @@ def write_report(
         failed=len(failed),
         failures=failed[:LISTED].to_pylist(),
         quality=quality,
-        low=low,
-        high=high,
-        threshold_y=drawing.height(np.array(threshold), low, high)
-        if threshold and low <= threshold <= high
-        else None,
+        scale=scale,
     )
     if not annotations:  # Evaluating has said so already.
         run.warn_if_unfinished()

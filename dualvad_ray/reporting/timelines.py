@@ -13,7 +13,7 @@ from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.joined_rows import JoinedRows, Row, recording_around, rows_by_name
 from dualvad_ray.reporting.selection import Selection
 
-TIMELINE_POINTS, POINTS_IN_ALL = 300, 150_000  # Many timelines each get fewer points.
+POINTS_IN_ALL = 150_000  # Many timelines each get fewer points.
 MOST_FILES = 20_000  # in all timelines together
 HOUR = 3600
 
@@ -41,16 +41,14 @@ def choose_timelines(selection: Selection, events: list[Row], most: int) -> list
 
 def draw_timelines(
     selection: Selection, chosen: list[JoinedRows], events: list[Row], cases: Mapping[str, Case]
-) -> tuple[list[dict[str, Any]], float, float]:
-    """Return each timeline's heading and shapes, and the lowest and highest score of their shared scale."""
+) -> tuple[list[dict[str, Any]], drawing.Scale]:
+    """Return each timeline's heading and shapes, and the scale that they share."""
     if not chosen:
-        return [], 0, 0
+        return [], drawing.Scale.of(0, 1, selection.run.settings)
     run, number_of = selection.run, {name: at for at, joined in enumerate(chosen) for name in joined.names}
     low = min(pc.min(steps["score"]).as_py() for _, steps in run.each_video("timeline", ["score"], number_of))
-    high, points = (
-        max(row["score"] for row in chosen[0].rows),
-        min(TIMELINE_POINTS, POINTS_IN_ALL // len(chosen)),
-    )
+    scale = drawing.Scale.of(low, max(row["score"] for row in chosen[0].rows), run.settings)
+    points = min(drawing.TIMELINE_POINTS, POINTS_IN_ALL // len(chosen))
     events_of, cards = defaultdict(list), [_heading(joined) for joined in chosen]
     for event in events:
         event["anchor"] = number_of.get(event["video"])
@@ -84,10 +82,10 @@ def draw_timelines(
                 whole,
                 _whole_segments(joined, segments),
                 marks,
-                (low, high),
+                scale,
                 points,
             )
-    return cards, low, high
+    return cards, scale
 
 
 def _whole_segments(joined: JoinedRows, by_video: Mapping[str, pa.Table]) -> pa.Table | None:

@@ -1,10 +1,15 @@
-"""Who may use the server: anyone on this machine, or anyone with the key."""
+"""Who may use the server: anyone with the key or, where none is set, programs on this machine."""
 
 import hashlib
 import hmac
 import ipaddress
+from collections.abc import Collection
+from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 API_KEY = "DUALVAD_API_KEY"
 
@@ -25,11 +30,48 @@ def check_access(request: Request, token: str | None, digest: bytes | None) -> N
     """Refuse a request without the API key or, where none is set, from another machine."""
     if digest is not None:
         if not hmac.compare_digest(key_digest(token) or b"", digest):
-            raise HTTPException(
-                401, "send the API key as 'Authorization: Bearer KEY'", {"WWW-Authenticate": "Bearer"}
-            )
+            problem = "the API key is wrong" if token else "this server needs an API key"
+            advice = f"send the one in the server's {API_KEY} as 'Authorization: Bearer KEY'"
+            raise HTTPException(401, f"{problem}: {advice}", {"WWW-Authenticate": "Bearer"})
     # Under `serve run` the bind address is not ours to check at the start, so each request is.
     elif not all(
         address and is_loopback(address[0]) for address in (request.client, request.scope.get("server"))
     ):
         raise HTTPException(403, f"without a key in {API_KEY}, this server answers only on loopback")
+
+
+class OwnSiteOnly:
+    """Middleware that keeps the web pages of other sites from using a server that has no key.
+
+    The user's browser is on this machine. It gives such a page away by the `Origin` header or, if the page's
+    site has pointed its own name at loopback, by the `Host` header.
+    """
+
+    def __init__(self, app: ASGIApp, allowed_hosts: Collection[str]) -> None:
+        self.app, self.allowed_hosts = app, allowed_hosts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer = self.app
+        if scope["type"] == "http" and (foreign := self._foreign_header(scope)):
+            detail = (
+                f"without a key in {API_KEY}, this server refuses the foreign {foreign}. "
+                "If that is your own proxy, add its name to the setting serve.allowed_hosts"
+            )
+            answer = JSONResponse({"detail": detail}, 403)
+        await answer(scope, receive, send)
+
+    def _foreign_header(self, scope: Scope) -> str | None:
+        headers, bound_to = Headers(scope=scope), (scope.get("server") or ["localhost"])[0]
+        host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
+        if not (is_loopback(name := _host_name(f"//{host}")) or name in (bound_to, *self.allowed_hosts)):
+            return f"Host {host!r}"
+        # A page on another port of this machine is another site too.
+        is_own = origin is None or origin.lower().partition("://")[2] == host
+        return None if is_own or _host_name(origin or "") in self.allowed_hosts else f"Origin {origin!r}"
+
+
+def _host_name(address: str) -> str:
+    try:
+        return urlsplit(address).hostname or ""
+    except ValueError:  # Its brackets do not match.
+        return ""

@@ -1,43 +1,44 @@
 """The routes. They check and queue requests, and leave the model to whoever `call` reaches."""
 
-import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Request
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from dualvad_ray import __version__
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError, InputError
-from dualvad_ray.reporting.pages import render
-from dualvad_ray.serving.access import check_access
-from dualvad_ray.serving.replies import ClipReply, Problem, VideoReply
+from dualvad_ray.serving.access import OwnSiteOnly, check_access
+from dualvad_ray.serving.progress import Unavailable, in_a_thread
+from dualvad_ray.serving.replies import ClipReply, Problem, Progress, VideoReply
+from dualvad_ray.serving.upload_page import result_card, upload_page
 from dualvad_ray.serving.uploads import MAX_CLIP_FRAMES, decode_frames, index_upload, parse_times, read_form
 
 RETRY_SECONDS = 5
 FILE = {"type": "string", "format": "binary"}
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
-class Unavailable(DualVadError):
-    """The same request may succeed later."""
+WithProgress = Annotated[bool, Query(description="Answer in lines of JSON: progress, and last the result.")]
+WithHtml = Annotated[bool, Query(include_in_schema=False)]  # for the upload page
+Updates = AsyncGenerator[Progress | dict[str, Any], None]
 
 
 def create_api(
-    call: Callable[..., Awaitable[Any]], settings: Settings, identities: dict[str, str], key: bytes | None
+    call: Callable[..., Updates], settings: Settings, identities: dict[str, str], key: bytes | None
 ) -> FastAPI:
-    """`call(name, *arguments)` runs that method of `Service`."""
+    """`call(name, *arguments)` runs that method of `Service`, and yields its progress and then its result."""
     limits, waiting = settings.serve, 0
 
     async def allowed(request: Request, bearer: Bearer) -> None:
         check_access(request, bearer.credentials if bearer else None, key)
 
-    @contextlib.contextmanager
-    def place_in_queue() -> Iterator[None]:
+    async def place_in_queue() -> AsyncIterator[None]:
+        """Hold a place from before the request's body is read until its reply has been sent."""
         nonlocal waiting
         if waiting >= limits.max_queue:
             raise Unavailable(f"the queue is full with {limits.max_queue} requests")
@@ -52,29 +53,41 @@ def create_api(
     }
     v1 = APIRouter(prefix="/v1", dependencies=[Depends(allowed)], responses=problems)
 
-    @v1.post("/score", response_model=VideoReply, openapi_extra=_form(video=FILE))
-    async def score(request: Request) -> Any:
+    queued = [Depends(place_in_queue)]
+
+    @v1.post("/score", response_model=VideoReply, dependencies=queued, openapi_extra=_form(video=FILE))
+    async def score(request: Request, progress: WithProgress = False, html: WithHtml = False) -> Any:
         """Score a video: its highest score, its timeline and its events."""
-        with place_in_queue():
-            form = await read_form(request, limits, lambda start: index_upload(start, settings))
-            if len(form["video"]) != 1:
-                raise InputError("send one file, in a field named video")
-            data = bytes(form.pop("video")[0])
-            return await call("video", data, await asyncio.to_thread(index_upload, data, settings))
+        form = await read_form(request, limits, partial(index_upload, settings))
+        if len(form["video"]) != 1:
+            raise InputError("send one file, in a field named video")
+        data = bytes(form.pop("video")[0])
+        updates = call("video", data, await in_a_thread(partial(index_upload, settings, data)))
+        ignored = sorted(form)
+
+        def last_line(result: dict[str, Any]) -> dict[str, Any]:
+            reply = VideoReply(**result, ignored_fields=ignored)
+            return {"html": result_card(reply, settings)} if html else {"result": reply.model_dump()}
+
+        if not progress:
+            return VideoReply(**await _result(updates), ignored_fields=ignored)
+        unbuffered = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}  # The second is for nginx.
+        return StreamingResponse(_lines(updates, last_line), 200, unbuffered, "application/x-ndjson")
 
     @v1.post(
         "/clip",
         response_model=ClipReply,
+        dependencies=queued,
         openapi_extra=_form(
             frames={"type": "array", "items": FILE}, times={"type": "string", "example": "0,1,2"}
         ),
     )
     async def clip(request: Request) -> Any:
         """Score one clip, given as pictures in order, and return its severity profile."""
-        with place_in_queue():
-            form = await read_form(request, limits)
-            frames = await asyncio.to_thread(decode_frames, form["frames"], limits)
-            return await call("clip", frames, parse_times(form["times"], len(frames)))
+        form = await read_form(request, limits)
+        frames = await in_a_thread(partial(decode_frames, form.pop("frames", []), limits))
+        times = parse_times(form.pop("times", []), len(frames))
+        return ClipReply(**await _result(call("clip", frames, times)), ignored_fields=sorted(form))
 
     @v1.get("/model")
     async def model() -> dict[str, Any]:
@@ -89,7 +102,9 @@ def create_api(
 
     api = FastAPI(title="dualvad", version=__version__, redoc_url=None)
     api.include_router(v1)
-    page = render("upload.html", limits=limits, needs_key=key is not None)
+    if key is None:
+        api.add_middleware(OwnSiteOnly, limits.allowed_hosts)
+    page = upload_page(settings, needs_key=key is not None)
 
     @api.get("/healthz")
     async def health() -> dict[str, Any]:
@@ -103,11 +118,37 @@ def create_api(
     @api.exception_handler(DualVadError)
     @api.exception_handler(ClientDisconnect)
     async def refuse(request: Request, error: Exception) -> JSONResponse:
-        if isinstance(error, Unavailable):
-            return JSONResponse({"detail": f"{error}: try again"}, 503, {"Retry-After": str(RETRY_SECONDS)})
-        return JSONResponse({"detail": str(error)}, 422)
+        status, detail = _problem(error)
+        retry = {"Retry-After": str(RETRY_SECONDS)} if status == 503 else None
+        return JSONResponse({"detail": detail}, status, retry)
 
     return api
+
+
+def _problem(error: Exception) -> tuple[int, str]:
+    """Return the status and the words with which an error is answered."""
+    return (503, f"{error}: try again") if isinstance(error, Unavailable) else (422, str(error))
+
+
+async def _result(updates: Updates) -> dict[str, Any]:
+    (result,) = [update async for update in updates if not isinstance(update, Progress)]
+    return result
+
+
+async def _lines(
+    updates: Updates, last_line: Callable[[dict[str, Any]], dict[str, Any]]
+) -> AsyncIterator[str]:
+    """Yield each update as a line of JSON. The status has been sent by now, so an error is a line too."""
+    try:
+        async with contextlib.aclosing(updates):
+            async for update in updates:
+                line = (
+                    {"progress": update.model_dump()} if isinstance(update, Progress) else last_line(update)
+                )
+                yield json.dumps(line) + "\n"
+    except DualVadError as error:
+        status, detail = _problem(error)
+        yield json.dumps({"status": status, "detail": detail}) + "\n"
 
 
 def _form(**fields: dict[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,13 @@ class Event(BaseModel):
     reason: str | None = None  # and why it scored as it did.
 
 
-class VideoReply(BaseModel):
+class FormReply(BaseModel):
+    """The answer to a form."""
+
+    ignored_fields: list[str] = []  # those that the route does not know, and that had no effect
+
+
+class VideoReply(FormReply):
     """The scores of an uploaded video."""
 
     frames: int
@@ -40,12 +46,20 @@ class VideoReply(BaseModel):
     events: list[Event]
 
 
-class ClipReply(BaseModel):
+class ClipReply(FormReply):
     """The score of one clip, with its preference for YES at each threshold."""
 
     score: float
     thresholds: list[float]
     profile: list[float]
+
+
+class Progress(BaseModel):
+    """What is being done with a request, and how many of that stage's clips or frames are done."""
+
+    stage: str
+    done: int = 0
+    total: int | None = None
 
 
 class Problem(BaseModel):

@@ -10,7 +10,7 @@ from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.readers import reading_of
 from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.scorer import Scorer
-from dualvad_ray.probing.prober import Progress
+from dualvad_ray.serving.progress import Tracker
 from dualvad_ray.serving.uploads import within_limits
 
 
@@ -20,18 +20,18 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.scorer = Scorer(within_limits(settings))
 
-    def video(self, data: bytes, index: VideoIndex, progress: Progress) -> dict[str, Any]:
+    def video(self, data: bytes, index: VideoIndex, tracker: Tracker) -> dict[str, Any]:
         # Always our own reader, which opens nothing but the upload.
         settings = self.scorer.settings
-        video = Video(data, settings.video, index, reading=reading_of("", settings))
-        result = self.scorer.score_video(video, "upload", progress)
+        video = Video(data, settings.video, index, tracker.beat, reading=reading_of("", settings))
+        result = self.scorer.score_video(video, "upload", tracker.advance, tracker.begin)
         return result.summary() | {
             "timeline": result.timeline.to_pylist(),
             "events": result.events.to_pylist(),
         }
 
-    def clip(self, frames: list[np.ndarray], times: list[float] | None, progress: Progress) -> dict[str, Any]:
+    def clip(self, frames: list[np.ndarray], times: list[float] | None, tracker: Tracker) -> dict[str, Any]:
         # Arrays come out of Ray's object store read-only.
         result = self.scorer.score_clip([frame.copy() for frame in frames], times)
-        progress(1)
+        tracker.advance(1)
         return dataclasses.asdict(result)

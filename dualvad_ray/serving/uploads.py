@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import io
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
 
 import numpy as np
 from fastapi import HTTPException, Request
@@ -15,12 +16,14 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import ServeSettings
 from dualvad_ray.errors import InputError, LimitError, VideoError
-from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.footage import Beat, VideoIndex
 from dualvad_ray.io.readers import reading_of
 from dualvad_ray.io.video import Video
+from dualvad_ray.serving.progress import in_a_thread
 
 MAX_PARTS, MAX_CLIP_FRAMES, MAX_FPS = 64, 32, 120
 PEEK_BYTES = 1 << 20
+STALL_SECONDS = 10.0
 
 
 class _Parts:
@@ -54,7 +57,7 @@ class _Parts:
 
 
 async def read_form(
-    request: Request, limits: ServeSettings, peek: Callable[[bytes], object] | None = None
+    request: Request, limits: ServeSettings, peek: Callable[[bytes, Beat], object] | None = None
 ) -> dict[str, list[bytearray]]:
     """Return a form's parts by name. `peek` sees the start of the part `video` while the rest arrives."""
     too_large = HTTPException(413, f"an upload may have at most {limits.max_bytes} bytes")
@@ -68,13 +71,13 @@ async def read_form(
     try:
         parser = MultipartParser(options[b"boundary"], callbacks)  # type: ignore[arg-type]
         async with asyncio.timeout(limits.upload_seconds):
-            async for chunk in request.stream():
+            async for chunk in _chunks(request):
                 if (received := received + len(chunk)) > limits.max_bytes:
                     raise too_large
                 parser.write(chunk)
                 video = parts.by_name.get("video", [bytearray()])[0]
                 if peek and len(video) > PEEK_BYTES and not parts.complete:
-                    await asyncio.to_thread(_peek, peek, bytes(video[:PEEK_BYTES]))
+                    await in_a_thread(partial(_peek, peek, bytes(video[:PEEK_BYTES])))
                     peek = None
     except FormParserError as error:
         raise InputError("the multipart form is malformed") from error
@@ -85,20 +88,34 @@ async def read_form(
     return parts.by_name
 
 
-def _peek(check: Callable[[bytes], object], start: bytes) -> None:
+async def _chunks(request: Request) -> AsyncIterator[bytes]:
+    """Yield the body as it arrives. An upload that stalls must not keep others out of the queue."""
+    body = (chunk async for chunk in request.stream() if chunk)
+    try:
+        while chunk := await asyncio.wait_for(anext(body, b""), STALL_SECONDS):
+            yield chunk
+    except TimeoutError:
+        raise HTTPException(408, f"the upload sent nothing for {STALL_SECONDS:g} seconds") from None
+
+
+def _peek(check: Callable[[bytes, Beat], object], start: bytes, beat: Beat) -> None:
     """The start of a file proves only that it is past a limit: its index may be at its end."""
     try:
-        check(start)
+        check(start, beat)
     except VideoError as error:
         if isinstance(error, LimitError):
             raise
 
 
-def index_upload(data: bytes, settings: Settings) -> VideoIndex:
+def index_upload(settings: Settings, data: bytes, beat: Beat) -> VideoIndex:
     """Index an uploaded video, and refuse one that is past the server's limits."""
     limit = settings.serve.max_seconds
     video = Video(
-        data, within_limits(settings).video, reading=reading_of("", settings), max_frames=limit * MAX_FPS
+        data,
+        within_limits(settings).video,
+        beat=beat,
+        reading=reading_of("", settings),
+        max_frames=limit * MAX_FPS,
     )
     index = video.index  # The header counts gaps too, and knows nothing of `video.fps`.
     listed = 0 if video.reading.fps else video.listed_seconds() - (index.end - index.duration)
@@ -111,11 +128,12 @@ def within_limits(settings: Settings) -> Settings:
     return settings.replace("video", max_pixels=min(settings.video.max_pixels, settings.serve.max_pixels))
 
 
-def decode_frames(images: Sequence[bytearray], limits: ServeSettings) -> list[np.ndarray]:
+def decode_frames(images: Sequence[bytearray], limits: ServeSettings, beat: Beat) -> list[np.ndarray]:
     if not 0 < len(images) <= MAX_CLIP_FRAMES:
         raise InputError(f"send 1 to {MAX_CLIP_FRAMES} pictures, each in a field named frames")
     frames, decoded = [], 0
     for number, data in enumerate(images, 1):
+        beat()
         try:
             image = Image.open(io.BytesIO(data), formats=("JPEG", "PNG", "WEBP"))
             if image.width * image.height > limits.max_pixels:

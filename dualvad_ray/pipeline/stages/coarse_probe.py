@@ -32,6 +32,7 @@ class CoarseProbeStage(ProbeStage):
     """Some segments in, the likelihoods of the clip at each one's middle out."""
 
     pool = "score"
+    activity = "scoring segments"
     reads = (SegmentStage,)
     depends_on = (*ProbeStage.depends_on, "segments.scorer")
     writes = COARSE_CLIPS

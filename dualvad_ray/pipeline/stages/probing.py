@@ -57,6 +57,7 @@ def clips_expected(index: VideoIndex, settings: Settings) -> int:
 class ProbeStage(Stage):
     """A stage whose units are clips in and likelihoods out."""
 
+    activity = "asking the model"
     depends_on: ClassVar[tuple[str, ...]] = (
         "model.",
         "prompt.",

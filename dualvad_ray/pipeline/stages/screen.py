@@ -48,6 +48,7 @@ class EmbeddingStage(DecodingStage):
     """A stretch of a video in, its motion and the embeddings of its new frames out."""
 
     pool = "screen"
+    activity = "screening frames"
     reads = (IndexStage,)
     depends_on = (
         *("segments.enabled", "segments.scorer", "screen.model", "screen.revision", "model.dtype"),

@@ -31,6 +31,7 @@ class CutDetectionStage(Stage):
     """A stretch of a video in, its cuts and its thumbnails out."""
 
     pool = "segment"
+    activity = "finding cuts"
     reads = (IndexStage,)
     depends_on = (
         *("segments.enabled", "segments.detector", "segments.cut_threshold", "segments.transnet_weights"),
