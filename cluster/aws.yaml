@@ -1,11 +1,13 @@
-# An autoscaling cluster on AWS: a CPU head, and GPU workers from zero. See docs/cluster.md.
+# An autoscaling cluster on AWS: a CPU head, and GPU workers from zero.
+# docs/cluster.md shows how to find and fill in the names that start with YOUR.
 cluster_name: dualvad
 max_workers: 8
 idle_timeout_minutes: 5
+auth_mode: token  # `ray up` makes the token in ~/.ray/auth_token, and takes it to every node.
 
 provider:
   type: aws
-  region: us-east-1
+  region: YOUR_REGION
   cache_stopped_nodes: false
 
 auth:
@@ -16,12 +18,10 @@ docker:
   container_name: ray
   run_options:
     - --ulimit nofile=65536:65536
-    - --env RAY_AUTH_MODE=token
-    - --env RAY_AUTH_TOKEN_PATH=/run/ray/auth_token
 
-# `ray get-auth-token --generate` writes this file.
-file_mounts:
-  /run/ray/auth_token: ~/.ray/auth_token
+# It runs on each node before the image is pulled, with the rights of the node's profile.
+initialization_commands:
+  - aws ecr get-login-password --region YOUR_REGION | docker login --username AWS --password-stdin YOUR_REGISTRY
 
 head_node_type: head
 available_node_types:
@@ -29,8 +29,8 @@ available_node_types:
     resources: {CPU: 0}  # It runs the driver, and no model.
     node_config:
       InstanceType: m6i.xlarge
-      # It needs EC2, your buckets, and iam:PassRole for the workers' role.
-      IamInstanceProfile: {Name: YOUR_HEAD_PROFILE}
+      ImageId: YOUR_AMI
+      IamInstanceProfile: {Name: dualvad-head}
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200}
@@ -40,8 +40,10 @@ available_node_types:
     resources: {CPU: 8, GPU: 1}
     node_config:
       InstanceType: g6.2xlarge
+      # Ray's default image has a driver that is too old for torch's CUDA 13, which needs 580 or later.
+      ImageId: YOUR_AMI
       BlockDeviceMappings: *disk
-      IamInstanceProfile: {Name: YOUR_WORKER_PROFILE}  # with access to your buckets
+      IamInstanceProfile: {Name: dualvad-worker}
       # For spot instances, add this. A node that is taken away costs only its unfinished units.
       # InstanceMarketOptions: {MarketType: spot}
 

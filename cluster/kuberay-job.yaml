@@ -1,10 +1,10 @@
-# One scoring job on a cluster of its own. The secret `dualvad` holds the buckets' credentials.
+# One scan on a cluster of its own. The secret `dualvad` holds the buckets' credentials.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: dualvad-probe
+  name: dualvad-scan
 spec:
-  entrypoint: python jobs/probe_dataset.py s3://YOUR_BUCKET/videos --out s3://YOUR_BUCKET/runs/first --config gpu
+  entrypoint: python jobs/scan_archive.py s3://YOUR_BUCKET/videos --out s3://YOUR_BUCKET/runs/first --config gpu
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: 2.61.0

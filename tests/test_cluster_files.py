@@ -1,7 +1,9 @@
 import json
+import re
 import shlex
 from importlib.metadata import version
 from pathlib import Path
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -11,8 +13,9 @@ from ray.serve.schema import ServeDeploySchema
 from support import ROOT
 
 from dualvad_ray import load_settings
+from dualvad_ray.distributed import ray_internals
+from dualvad_ray.distributed.capacity import Capacity, NodeType, node_types_of, startable_node_types
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
-from dualvad_ray.distributed.runtime import Capacity
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stages import STAGES
 from dualvad_ray.qa.lessons import SCORING, TEACHING
@@ -24,7 +27,7 @@ def read(name):
 
 def assert_one_worker_fits_every_job(cpus, gpus):
     """Sizing for a machine that cannot grow refuses whatever does not fit."""
-    node, settings = Capacity(cpus, gpus, cpus, True, fixed=True), load_settings("gpu", "fast")
+    node, settings = Capacity(cpus, gpus, cpus, fixed=True), load_settings("gpu", "fast")
     for pipeline in (
         Pipeline(load_settings("gpu")),
         *(Pipeline(settings, stages) for stages in (STAGES, SCORING, TEACHING)),
@@ -43,13 +46,23 @@ def test_the_aws_file():
     assert [worker["min_workers"] for worker in types.values()] == [0]
     assert_one_worker_fits_every_job(types["gpu"]["resources"]["CPU"], types["gpu"]["resources"]["GPU"])
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
-    assert "--env RAY_AUTH_MODE=token" in config["docker"]["run_options"]
+    assert config["auth_mode"] == "token"
+    assert "docker login" in config["initialization_commands"][-1]
+
+
+def test_every_aws_node_has_an_image_and_the_docs_fill_in_every_blank():
+    assert node_types_of(config := read("aws.yaml")) == (NodeType(8, 1, 8),)
+    assert all(kind["node_config"]["ImageId"] for kind in config["available_node_types"].values())
+    files = "".join(file.read_text() for file in (ROOT / "cluster").glob("*.yaml"))
+    assert set(re.findall(r"YOUR_\w+", files)) == set(
+        re.findall(r"s.(YOUR_\w+)", (ROOT / "docs/cluster.md").read_text())
+    )
 
 
 @pytest.mark.parametrize(
     ("file", "key"), [("kuberay-job.yaml", "rayClusterSpec"), ("kuberay-service.yaml", "rayClusterConfig")]
 )
-def test_the_kuberay_clusters(file, key):
+def test_the_kuberay_clusters(file, key, monkeypatch):
     spec = read(file)["spec"][key]
     assert (spec["rayVersion"], spec["authOptions"]) == (version("ray"), {"mode": "token"})
     assert spec["headGroupSpec"]["serviceType"] == "ClusterIP"
@@ -57,6 +70,22 @@ def test_the_kuberay_clusters(file, key):
     limits = group["template"]["spec"]["containers"][0]["resources"]["limits"]
     assert (group["minReplicas"], spec["enableInTreeAutoscaling"]) == (0, True)
     assert_one_worker_fits_every_job(limits["cpu"], limits["nvidia.com/gpu"])
+
+    # A job on the head reads the cluster as Ray's autoscaler does, which also checks it against Ray's schema.
+    get = mock.Mock(return_value={"metadata": {"name": "ours", "namespace": "video"}, "spec": spec})
+    monkeypatch.setattr("ray.autoscaler._private.kuberay.node_provider.KubernetesHttpApiClient.get", get)
+    monkeypatch.setattr(ray._private.state.state, "get_cluster_config", lambda: None)
+    monkeypatch.setattr(ray_internals, "_monitor_options", lambda: None)
+    assert startable_node_types() is None
+    pod = {
+        "RAY_CLUSTER_NAME": "ours",
+        "RAY_CLUSTER_NAMESPACE": "video",
+        "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+    }
+    with mock.patch.dict("os.environ", pod):
+        assert (startable_node_types(), get.call_args.args) == ((NodeType(6, 1, 8),), ("rayclusters/ours",))
+        get.side_effect = PermissionError
+        assert startable_node_types() is None
 
 
 def test_the_kuberay_entry_points_exist_in_the_image():

@@ -10,6 +10,7 @@ import ray
 from support import ROOT
 
 from dualvad_ray.distributed import ray_internals
+from dualvad_ray.distributed.capacity import NodeType, startable_node_types
 
 
 def test_no_other_module_uses_rays_private_names():
@@ -40,7 +41,7 @@ def test_the_autoscalers_node_types(monkeypatch):
     )
     config = ClusterConfig(node_group_configs=groups)
     monkeypatch.setattr(ray._private.state.state, "get_cluster_config", lambda: config)
-    assert ray_internals.autoscaler_node_types() == [{"CPU": 4, "GPU": 1}]
+    assert startable_node_types() == (NodeType(4, 1, 2),)
 
 
 def test_a_ray_that_starts_stays_on_loopback_and_takes_the_new_token(monkeypatch):

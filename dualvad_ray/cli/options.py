@@ -60,7 +60,7 @@ def settings_from(
     )
 
 
-def cluster_gpus() -> bool:
-    from dualvad_ray.distributed.runtime import capacity
+def cluster_gpus() -> float:
+    from dualvad_ray.distributed.capacity import capacity
 
-    return capacity().can_have_gpus
+    return capacity().gpus_for_the_preset()

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 R = TypeVar("R")
 
-POLL_SECONDS = 0.25
+POLL_SECONDS, BUSY_SECONDS = 0.25, 2.0
 
 
 class _Host:
@@ -66,6 +66,22 @@ class Coordinator:
         package = logging.getLogger("dualvad_ray")
         package.handlers = [_ToDriver(self)]
         package.setLevel(logging.INFO)
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        """In a worker: keep telling the driver that it is at work, so that the job is not taken to wait."""
+        finished = threading.Event()
+
+        def say_so() -> None:
+            while not finished.wait(BUSY_SECONDS):
+                self.tell(StatusBoard.count, "busy", 1)
+
+        self.tell(StatusBoard.count, "busy", 1)
+        threading.Thread(target=say_so, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()
 
     @contextlib.contextmanager
     def watched(self, report: Callable[[Counter[str], list[str]], None]) -> Iterator[None]:

@@ -11,10 +11,17 @@ import ray
 
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
+from dualvad_ray.distributed.capacity import Capacity, capacity
 from dualvad_ray.distributed.coordinator import Coordinator
-from dualvad_ray.distributed.ray_internals import pass_actor_arguments_by_value, quiet, without_helper_actors
+from dualvad_ray.distributed.ray_internals import (
+    at_each_step,
+    pass_actor_arguments_by_value,
+    quiet,
+    without_helper_actors,
+)
 from dualvad_ray.distributed.resources import POOL_DEFAULTS, Pool, size_pools
-from dualvad_ray.distributed.runtime import Capacity, attaching, capacity, connect
+from dualvad_ray.distributed.runtime import attaching, connect
+from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, tasks_of
 from dualvad_ray.errors import StoppedError, counted, first_line
 from dualvad_ray.io.catalog import CatalogEntry
@@ -38,11 +45,12 @@ class RayExecutor(contextlib.ExitStack):
             self.enter_context(connect())
         self.capacity = capacity()
         self._coordinator: Coordinator | None = None
+        self._wait: WorkerWait | None = None  # of the dataset that is running
         return self
 
     def default_settings(self) -> Settings:
         """Return the defaults for the machine or cluster that the job will run on."""
-        return load_settings(count_gpus=lambda: self.capacity.can_have_gpus)
+        return load_settings(count_gpus=self.capacity.gpus_for_the_preset)
 
     def check(self, pipeline: Pipeline) -> None:
         for together in (pipeline.stages[:1], pipeline.stages[1:]):  # A job indexes before it does the rest.
@@ -56,7 +64,13 @@ class RayExecutor(contextlib.ExitStack):
         report: Report,
     ) -> None:
         coordinator, tasks = self._coordinator_for(pipeline.settings), list[Task]()
-        with coordinator.watched(lambda counts, ended: report(News(counts, ended))):
+
+        def pass_on(counts: Counter[str], ended: list[str]) -> None:
+            if self._wait:
+                self._wait.hear(counts)
+            report(News(counts, ended))
+
+        with coordinator.watched(pass_on):
             for number, (video, step) in enumerate(videos, 1):
                 tasks += tasks_of(video, step)
                 if len(tasks) >= DATASET_TASKS or number == len(videos):
@@ -91,7 +105,9 @@ class RayExecutor(contextlib.ExitStack):
             pipeline.stages[min(task.stage for task in tasks) :], pipeline.settings, self.capacity
         )
         coordinator.ask(Arrivals.clear)
-        with ray.data.DataContext.current(_context(self.capacity)):
+        context, self._wait = _context(self.capacity), WorkerWait(pools, self.capacity, pipeline.settings)
+        at_each_step(context, self._wait.check)
+        with ray.data.DataContext.current(context):
             # One block a task, so that the units of one long video spread over all workers.
             dataset = ray.data.from_blocks([pa.table({"task": [pickle.dumps(task)]}) for task in tasks])
             for pool in pools:
@@ -130,7 +146,7 @@ def _context(capacity: Capacity) -> Any:
     """Return Ray Data's settings for a dataset whose rows are few and slow."""
     context = ray.data.DataContext.get_current().copy()
     context.target_max_block_size = context.target_min_block_size = 1  # bytes: every row is a block
-    context.execution_no_progress_timeout_s = -1  # Workers have a watchdog, and new nodes may take long.
+    context.execution_no_progress_timeout_s = -1  # Workers have a watchdog, and `WorkerWait` the rest.
     context.enable_progress_bars = context.print_on_execution_start = False
     context.autoscaling_config.actor_pool_util_upscaling_threshold = 1.0
     context.autoscaling_config.actor_pool_max_upscaling_delta = None

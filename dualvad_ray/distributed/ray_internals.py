@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import logging
+import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import ray
 import ray._private.node
+import yaml
 
 BY_VALUE = "dualvad_arguments_by_value"
+UNBOUNDED_NODES = 1000  # stands for a node type with no limit
 RAY_LOG_HANDLERS = ("PlainRayHandler", "StreamHandler")
 
 
@@ -21,10 +25,55 @@ def local_cpus() -> float:
     return ray._private.utils.get_num_cpus()
 
 
-def autoscaler_node_types() -> list[dict[str, float]]:
-    """Return the resources of each type of node that the cluster's autoscaler may start."""
-    config = ray._private.state.state.get_cluster_config()
-    return [dict(group.resources) for group in getattr(config, "node_group_configs", ()) if group.max_count]
+def autoscaler_config() -> dict[str, Any] | None:
+    """Return the autoscaler's configuration in the form of a cluster file: empty if there is no autoscaler.
+
+    Ray has a place for it, which its open-source autoscalers leave empty, so it is read where they read it.
+    That is only possible on the head, where a submitted job runs. Elsewhere the result is None.
+    """
+    if groups := getattr(ray._private.state.state.get_cluster_config(), "node_group_configs", None):
+        most = [group.max_count if group.max_count >= 0 else UNBOUNDED_NODES for group in groups]
+        types = [
+            {"resources": dict(g.resources), "max_workers": n} for g, n in zip(groups, most, strict=True)
+        ]
+        return {"available_node_types": dict(enumerate(types)), "max_workers": sum(most)}
+    if (monitor := _monitor_options()) is not None:
+        file = monitor.get("--autoscaling-config")
+        return yaml.safe_load(Path(file).read_bytes()) if file else {}
+    if {"RAY_CLUSTER_NAME", "RAY_CLUSTER_NAMESPACE", "KUBERNETES_SERVICE_HOST"} <= os.environ.keys():
+        from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
+
+        # KubeRay's autoscaler is another container of the head's pod, whose account may read the cluster.
+        api = node_provider.KubernetesHttpApiClient(os.environ["RAY_CLUSTER_NAMESPACE"])
+        cluster = api.get(f"rayclusters/{os.environ['RAY_CLUSTER_NAME']}")
+        return autoscaling_config._derive_autoscaling_config_from_ray_cr(cluster)
+    return None
+
+
+def _monitor_options() -> dict[str, str] | None:
+    """Return the options of this cluster's monitor process, which runs the autoscaler, if it is here."""
+    import psutil  # Ray brings its own.
+
+    logs = ray._private.worker.global_worker.node.get_logs_dir_path()
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or ()
+        if f"--logs-dir={logs}" in words and any(os.path.basename(word) == "monitor.py" for word in words):
+            options = dict(word.split("=", 1) for word in words if word.startswith("--") and "=" in word)
+            if file := options.get("--autoscaling-config"):
+                options["--autoscaling-config"] = os.path.join(process.cwd(), os.path.expanduser(file))
+            return options
+    return None
+
+
+def at_each_step(context: Any, action: Callable[[], None]) -> None:
+    """Have datasets with this `DataContext` call `action` many times a second. If it raises, they fail."""
+    from ray.data._internal.execution.execution_callback import ExecutionCallback
+
+    class AtEachStep(ExecutionCallback):
+        def on_execution_step(self, executor: Any) -> None:
+            action()
+
+    context.custom_execution_callback_classes = [*context.custom_execution_callback_classes, AtEachStep]
 
 
 @contextlib.contextmanager

@@ -1,16 +1,18 @@
 """How many actors each pool has, and what each actor reserves."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import PoolSettings
-from dualvad_ray.distributed.runtime import Capacity
+from dualvad_ray.distributed.capacity import Capacity
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.pipeline.stage import Stage
 from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage
 
 MAX_THREADS = 8  # A model on more cores than this is better run as several actors.
+LIKELY_CPUS = 8  # of a cluster that cannot say what it will grow to
 GPU_THREADS = 2  # A model on a GPU needs few on the host.
 # Model pools that run together take turns on the same cores, so each reserves only this share of its own.
 SHARED_CPU = 0.35
@@ -22,7 +24,7 @@ class PoolDefaults:
 
     cpus: float = 0.025  # Most such stages only wait, or do a little arithmetic.
     node_share: float = 1.0  # An actor reserves at most this much of a node's cores.
-    most_actors: int | None = None  # by default one for each CPU
+    most_actors: float = math.inf  # Below this, there is one for each CPU.
     # A pool that decodes is left to grow with a cluster. One that reserves next to nothing would never stop.
     decodes: bool = False
     queued_tasks: int = 1  # A unit queued behind a long one could have gone to an idle actor.
@@ -35,7 +37,7 @@ POOL_DEFAULTS = {
     "score": PoolDefaults(),
     "allocate": PoolDefaults(most_actors=1),
     "probe": PoolDefaults(),
-    "teacher": PoolDefaults(),
+    "teacher": PoolDefaults(most_actors=32),
 }
 
 
@@ -126,7 +128,9 @@ def _size(name: str, alone: bool, with_models: set[str], settings: Settings, cap
     threads, gpus = 1, 0.0
     if name not in with_models:
         cpus = min(defaults.cpus, defaults.node_share * capacity.node_cpus)
-        most = defaults.most_actors or capacity.cpus
+        most = min(
+            defaults.most_actors, capacity.cpus if capacity.is_known else max(capacity.cpus, LIKELY_CPUS)
+        )
     elif settings.model.device == "cuda":
         threads, gpus, most = GPU_THREADS, 1 / len(with_models), capacity.gpus
         cpus = min(1, SHARED_CPU * capacity.node_cpus)

@@ -1,4 +1,4 @@
-"""Start Ray inside this process, or attach to a cluster, and say what it has to offer."""
+"""Start Ray inside this process, or attach to a cluster."""
 
 import contextlib
 import logging
@@ -8,12 +8,10 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 import ray
 
-from dualvad_ray.config import local_gpus
 from dualvad_ray.distributed import interrupts, ray_internals
 from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.io.storage import Location
@@ -29,17 +27,6 @@ EMBEDDED = {  # The user's own environment overrides these.
     "RAY_enable_worker_prestart": "0",  # Such workers lack the job's environment, and would never be used.
     "RAY_prestart_worker_first_driver": "0",
 }
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """What a machine or a cluster has to offer."""
-
-    cpus: float  # now
-    gpus: float
-    node_cpus: float  # of the smallest node that can work, running or not
-    can_have_gpus: bool
-    fixed: bool  # no node can join
 
 
 def attaching() -> bool:
@@ -62,21 +49,6 @@ def connect(with_metrics: bool = False) -> Iterator[None]:
             yield
         finally:
             ray.shutdown()
-
-
-def capacity() -> Capacity:
-    """Describe the cluster, or the embedded Ray that would start. This starts none."""
-    if not attaching():
-        cpus, gpus = ray_internals.local_cpus(), local_gpus()
-        return Capacity(cpus, gpus, cpus, gpus > 0, fixed=True)
-    with connect():
-        now = ray.cluster_resources()
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes += ray_internals.autoscaler_node_types()
-    node_cpus = min((node["CPU"] for node in nodes if node.get("CPU")), default=1)
-    return Capacity(
-        now.get("CPU", 0), now.get("GPU", 0), node_cpus, any(node.get("GPU") for node in nodes), False
-    )
 
 
 def check_output(folder: Location) -> None:
@@ -114,7 +86,7 @@ def _embedded(with_metrics: bool) -> Iterator[None]:
     home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
     options = EMBEDDED | {"RAY_enable_metrics_collection": str(int(with_metrics))}
     monitors = contextlib.nullcontext() if with_metrics else ray_internals.without_monitors()
-    with offline(), _environment({name: os.environ.get(name, value) for name, value in options.items()}):
+    with offline(), environment({name: os.environ.get(name, value) for name, value in options.items()}):
         # Stopped half-way, Ray would leave processes behind.
         with interrupts.ctrl_c_held(undo=ray.shutdown), monitors:
             ray.init(
@@ -124,7 +96,7 @@ def _embedded(with_metrics: bool) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
             )
-        with _environment({"HOME": home}):
+        with environment({"HOME": home}):
             yield
 
 
@@ -136,12 +108,13 @@ def offline() -> Iterator[None]:
         # Unless this file is in its home, Ray's head asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         private = {"RAY_AUTH_TOKEN": token, "HOME": home, "PYTHONUSERBASE": site.getuserbase()}
-        with _environment(OFFLINE | private), ray_internals.rereading_the_environment():
+        with environment(OFFLINE | private), ray_internals.rereading_the_environment():
             yield
 
 
 @contextlib.contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables during the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 from collections import Counter
 from typing import Any
 
@@ -10,12 +11,14 @@ import ray
 from dualvad_ray.config import Settings
 from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.agreements import StatusBoard
+from dualvad_ray.distributed.capacity import Capacity
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.ray_internals import quiet
 from dualvad_ray.distributed.resources import Pool, size_workers
-from dualvad_ray.distributed.runtime import check_output, check_visible, connect
+from dualvad_ray.distributed.runtime import check_output, check_visible, connect, environment
 from dualvad_ray.distributed.startup import loading_libraries
+from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.storage import Location, Where
@@ -26,6 +29,8 @@ from dualvad_ray.training.examples import Examples, lines_in_use, steps_an_epoch
 from dualvad_ray.training.folder import MANIFEST, TrainingFolder
 
 log = logging.getLogger(__name__)
+
+START_TIMEOUT, START_SECONDS = "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", 60.0
 
 
 def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
@@ -49,12 +54,20 @@ def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
                     len(examples.validation),
                 )
                 with connect():
-                    _fit(examples, folder, settings.replace("model", revision=revision), pool)
+                    _fit(
+                        examples,
+                        folder,
+                        settings.replace("model", revision=revision),
+                        pool,
+                        executor.capacity,
+                    )
             folder.cache.delete()
     return folder.adapter
 
 
-def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: Pool) -> None:
+def _fit(
+    examples: Examples, folder: TrainingFolder, settings: Settings, pool: Pool, capacity: Capacity
+) -> None:
     """Run the training workers to the end, and show their progress."""
     from ray.train import CheckpointConfig, FailureConfig, RunConfig, ScalingConfig, TrainingFailedError
     from ray.train.torch import TorchTrainer
@@ -62,9 +75,14 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
     quiet("ray.train")
     steps = settings.train.epochs * steps_an_epoch(len(examples.train), settings.train)
     bar, seen = ProgressBar("Training", "steps", steps), dict[str, int]()
+    # Ray Train tries again and again to start its workers, and only a limit on those tries can end it.
+    wait, a_try = WorkerWait([pool], capacity, settings), min(START_SECONDS, settings.job.wait_seconds)
+    tries = math.ceil(settings.job.wait_seconds / a_try)
 
     def show(counts: Counter[str], ended: list[str]) -> None:
         seen.update(counts)
+        wait.hear(counts)
+        wait.check()
         bar.show(seen.get("step", 0), waiting="workers" not in seen)
 
     with contextlib.closing(Coordinator()) as coordinator, bar, coordinator.watched(show):
@@ -80,12 +98,12 @@ def _fit(examples: Examples, folder: TrainingFolder, settings: Settings, pool: P
                 name=folder.checkpoints.name,  # Ray Train resumes from what it finds under this name.
                 storage_path=folder.root.path,
                 storage_filesystem=folder.root.filesystem,
-                failure_config=FailureConfig(max_failures=settings.job.attempts - 1),
+                failure_config=FailureConfig(settings.job.attempts - 1, controller_failure_limit=tries - 1),
                 checkpoint_config=CheckpointConfig(num_to_keep=2),
             ),
         )
         try:
-            with interrupts.restored():
+            with interrupts.restored(), environment({START_TIMEOUT: str(a_try)}):
                 trainer.fit()
         except SystemExit:  # Ray Train answers Ctrl-C by ending its workers, and then the program.
             raise KeyboardInterrupt from None
@@ -113,13 +131,14 @@ def _work(config: dict[str, Any]) -> None:
         ray.train.report({}, ray.train.Checkpoint.from_directory(checkpoint))
 
     try:
-        check_visible(folder.root)
-        trainer = Trainer(ray.get(examples), folder, settings)
-        if checkpoint := ray.train.get_checkpoint():
-            with checkpoint.as_directory() as local:
-                trainer.resume(local)
-            log.info("Resuming after step %d.", trainer.step)
-        trainer.run(keep, lambda step: coordinator.tell(StatusBoard.reach, "step", step))
+        with coordinator.busy():
+            check_visible(folder.root)
+            trainer = Trainer(ray.get(examples), folder, settings)
+            if checkpoint := ray.train.get_checkpoint():
+                with checkpoint.as_directory() as local:
+                    trainer.resume(local)
+                log.info("Resuming after step %d.", trainer.step)
+            trainer.run(keep, lambda step: coordinator.tell(StatusBoard.reach, "step", step))
     except DualVadError as error:
         coordinator.ask(StatusBoard.stop, error)
         raise

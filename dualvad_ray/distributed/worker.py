@@ -11,6 +11,7 @@ from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.resources import Pool
 from dualvad_ray.distributed.runtime import check_visible
 from dualvad_ray.distributed.startup import loading_libraries
+from dualvad_ray.distributed.waiting import STARTED
 from dualvad_ray.distributed.watchdog import Watchdog
 from dualvad_ray.errors import DualVadError, StoppedError, counted, first_line
 from dualvad_ray.io.catalog import CatalogEntry
@@ -56,12 +57,13 @@ class Worker:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
         coordinator.forward_logs()
+        coordinator.tell(StatusBoard.count, STARTED.format(pool.name), 1)
         self.pipeline, self.pool, self.folder, self.coordinator = pipeline, pool, folder, coordinator
         self.limits, self.watchdog, self.long_videos = pipeline.settings.job, Watchdog(), long_videos
         self.signals = Signals(
-            self.watchdog.beat,
-            lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
-            lambda: coordinator.ask(RequestSchedule.book),
+            beat=self.watchdog.beat,
+            count=lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
+            book_request=lambda: coordinator.ask(RequestSchedule.book),
         )
         self._last: tuple[CatalogEntry, VideoWork] | None = None
 
@@ -181,7 +183,7 @@ class Worker:
     def _attempt(self, attempt: object, stall_seconds: float) -> Iterator[None]:
         """Run the block under the watchdog, and record that the worker lived through it."""
         try:
-            with self.watchdog.allowing(stall_seconds):
+            with self.watchdog.allowing(stall_seconds), self.coordinator.busy():
                 yield
         finally:
             # This waits, so that the driver has all that the unit counted when the pipeline ends.

@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 REQUESTS_AT_ONCE = 16
+CREDENTIALS_TIME = timedelta(seconds=5)
 
 
 @cache
@@ -31,7 +33,21 @@ def _filesystem(scheme: str, bucket: str) -> fs.FileSystem:
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         # Without an endpoint, pyarrow asks AWS which region the bucket is in.
         return fs.S3FileSystem(endpoint_override=endpoint) if endpoint else _from_uri(scheme, bucket)
+    if scheme == "gs":
+        _check_google_credentials(bucket)
     return _from_uri(scheme, bucket) if scheme else fs.LocalFileSystem()
+
+
+def _check_google_credentials(bucket: str) -> None:
+    """Without any, Google's client would ask for them again and again for 15 minutes."""
+    try:
+        fs.GcsFileSystem(retry_time_limit=CREDENTIALS_TIME).get_file_info(bucket)
+    except OSError as error:  # Any other error, such as a bucket that may only be listed, is not for here.
+        if "access token" in str(error):
+            raise InputError(
+                f"there are no Google Cloud credentials for gs://{bucket}: run `gcloud auth "
+                "application-default login`, or name a key file in GOOGLE_APPLICATION_CREDENTIALS"
+            ) from error
 
 
 def _from_uri(scheme: str, bucket: str) -> fs.FileSystem:

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from dualvad_ray.errors import ModelError, first_line
+from dualvad_ray.models.gpus import require_gpu
 from dualvad_ray.models.kernels import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -29,8 +30,8 @@ def load_family(
 
 def load_weights(model_class: Any, name: str, revision: str | None, device: str, dtype: str) -> Any:
     """Return a frozen model of one of transformers' classes, with every one of its weights loaded."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise ModelError("model.device is cuda, but torch finds no GPU here: use --config cpu")
+    if device == "cuda":
+        require_gpu()
     keep_freed_memory()
     with loading(name, revision) as options:
         model, report = model_class.from_pretrained(

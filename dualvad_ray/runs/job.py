@@ -129,7 +129,9 @@ class Job:
 
         def show(news: News) -> None:
             counts.update(news.counts)
-            bar.show(counts[bar.noun], counts[f"unexpected {bar.noun}"], waiting=not counts["workers"])
+            asked = counts["other inputs"] if pipeline.settings.scans else 0
+            also = f"; {asked} put to the model" if asked else ""
+            bar.show(counts[bar.noun], counts[f"unexpected {bar.noun}"], not counts["workers"], also)
             report(news)
 
         with bar:

@@ -3,22 +3,15 @@
 import json
 import os
 import subprocess
-import tempfile
 
 import pytest
 import requests
 from pyarrow import fs
-from support import BIN, write
+from support import write
 
-from benchmarks.processes import answers, descendants, free_port, wait_for
-from dualvad_ray.distributed.runtime import connect, offline
+from benchmarks import local_cluster
+from benchmarks.processes import answers, free_port, wait_for
 from dualvad_ray.io import storage
-
-
-def end(process):
-    for each in descendants(process.pid):
-        each.kill()
-    process.kill()
 
 
 @pytest.fixture(scope="package")
@@ -54,34 +47,14 @@ def s3(program, s3_port, tmp_path_factory):
             fs.S3FileSystem(endpoint_override=url, allow_bucket_creation=True).create_dir("bucket")
             yield "s3://bucket/site #1/day=2"
         finally:
-            end(server)
+            local_cluster.end(server)
 
 
 @pytest.fixture(scope="package", autouse=True)
 def cluster(s3_port):
-    """Give the head's process. Ray's own commands find the cluster through the environment."""
-    port, dashboard_port = free_port(), free_port()
-    dashboard = f"http://127.0.0.1:{dashboard_port}"
-    command = [
-        *(BIN / "ray", "start", "--head", "--block", "--num-cpus=2", f"--port={port}"),
-        *(f"--dashboard-port={dashboard_port}", "--min-worker-port=0", "--max-worker-port=0"),
-        *(f"--{name}-port={free_port()}" for name in ("ray-client-server", "dashboard-agent-listen")),
-    ]
-    with (
-        offline(),
-        pytest.MonkeyPatch.context() as patch,
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-    ):
-        patch.setenv("RAY_TMPDIR", folder)  # A submitted job joins the cluster that this folder names.
-        patch.setenv("PATH", str(BIN), prepend=os.pathsep)
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as head:
-            try:
-                bearer = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
-                wait_for(lambda: head.poll() is not None or answers(f"{dashboard}/api/jobs/", bearer), 90)
-                assert requests.get(f"{dashboard}/api/jobs/", timeout=30).status_code == 401
-                patch.setenv("RAY_ADDRESS", f"127.0.0.1:{port}")
-                patch.setenv("RAY_API_SERVER_ADDRESS", dashboard)
-                with connect():
-                    yield head
-            finally:
-                end(head)
+    """Give the head's process."""
+    with local_cluster.cluster(cpus=2) as head:
+        assert (
+            requests.get(f"{os.environ['RAY_API_SERVER_ADDRESS']}/api/jobs/", timeout=30).status_code == 401
+        )
+        yield head

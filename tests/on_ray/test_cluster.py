@@ -1,8 +1,10 @@
 """`ray job submit` and `serve run` on a real `ray start` cluster, storing on a real S3 server."""
 
+import json
 import os
 import shlex
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ import yaml
 from ray import serve
 from support import BIN, ROOT, flags, names, tables, write
 
+from benchmarks import local_cluster
 from benchmarks.processes import answers, free_port, wait_for
 from dualvad_ray import Run, Scorer, write_report
 from dualvad_ray.errors import InputError, StoppedError
@@ -22,8 +25,8 @@ from dualvad_ray.io.video import Video
 
 
 def submit(script, *arguments):
-    command = [BIN / "ray", "job", "submit", "--working-dir=.", "--", "python", f"jobs/{script}", *arguments]
-    return subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    job = local_cluster.submit("python", f"jobs/{script}", *arguments)
+    return SimpleNamespace(stdout=job.communicate()[0], returncode=job.returncode)
 
 
 def test_the_jobs_run_from_s3_to_s3(s3, footage, tiny, configure):
@@ -55,6 +58,18 @@ def test_the_jobs_run_from_s3_to_s3(s3, footage, tiny, configure):
     run, expected = Run(f"{s3}/run"), Scorer(configure(model__adapter=f"{s3}/tuned/adapter")).score(file)
     assert run.timeline["raw"].to_pylist() == pytest.approx(expected.timeline["raw"].to_pylist(), abs=1e-5)
     assert b"data:image/jpeg" in write_report(run).read()
+
+
+def test_the_doctor_reads_and_writes_s3_from_a_worker_and_leaves_nothing(s3, footage, tiny, cli):
+    Location.of(f"{s3}/checked/gate.mp4").write((footage / "day 1/gate.mp4").read_bytes())
+    result = cli("doctor", f"{s3}/checked", f"--out={s3}/to be", "--json", *flags(model__name=tiny()))
+    checks = ["versions", "Ray", "worker", "GPU", "sources", "output", "model"]
+    assert [(each["check"], each["status"]) for each in json.loads(result.out)] == [(c, "ok") for c in checks]
+    assert (result.code, Location.of(f"{s3}/to be").exists(), "Warning: The cluster" in result.err) == (
+        0,
+        False,
+        False,
+    )
 
 
 def test_an_output_that_would_vanish_is_refused(footage):
