@@ -93,7 +93,7 @@ def test_a_long_video_shows_progress_and_gives_up_its_place_when_its_client_goes
     url, files = f"{serving[1]}/v1/score?progress=true", {"video": long_video.read_bytes()}
     with requests.post(url, files=files, stream=True, timeout=60) as response:
         updates = (json.loads(line)["progress"] for line in response.iter_lines(1))
-        assert next(update for update in updates if update["done"])["total"] > 10_000
+        assert next(update for update in updates if update["done"])["total"] == 10_000
         assert queued(serving[1]) == 1
     assert wait_for(lambda: queued(serving[1]) == 0, 30)
 
