@@ -17,6 +17,14 @@ from dualvad_ray.distributed.runtime import connect, environment, offline
 
 BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[1]
 STORE_BYTES = 100 << 20
+COMMAND_LISTS = (
+    "initialization",
+    "setup",
+    "head_setup",
+    "worker_setup",
+    "head_start_ray",
+    "worker_start_ray",
+)
 FAKE_AUTOSCALER = {  # Version 2 is the one that `ray up` starts.
     "RAY_FAKE_CLUSTER": "1",
     "RAY_enable_autoscaler_v2": "1",
@@ -83,11 +91,16 @@ def _config(port, node_types, idle_seconds):
         "max_workers": sum(most for _, most in node_types.values()),
         "idle_timeout_minutes": idle_seconds / 60,
         "provider": {
-            "type": "fake_multinode",
+            # Under its own type, the provider reads a file of defaults that Ray's wheel does not hold.
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
             "gcs_address": f"127.0.0.1:{port}",
             **dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "launch_multiple"), True),
             "disable_launch_config_check": True,
         },
+        **{f"{name}_commands": [] for name in COMMAND_LISTS},
+        "file_mounts": {},
+        "cluster_synced_files": [],
         "head_node_type": FAKE_HEAD_NODE_TYPE,
         "available_node_types": {name: kind | {"node_config": {}} for name, kind in types.items()},
     }

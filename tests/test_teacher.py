@@ -141,8 +141,13 @@ def test_other_fields_reach_the_endpoint_as_json(ask, endpoint, tmp_path):
     assert stored_settings(settings.model_dump(mode="json"), "") == settings
     ask(teacher__fields=settings.teacher.fields)
     assert endpoint.requests[0].body | {"messages": None} == {
-        "model": "mock", "messages": None, "extra_body": {"google": {"budget": 0}}, "seed": 7,
-        "reasoning_effort": "low", "logprobs": False, "max_completion_tokens": 9,
+        "model": "mock",
+        "messages": None,
+        "extra_body": {"google": {"budget": 0}},
+        "seed": 7,
+        "reasoning_effort": "low",
+        "logprobs": False,
+        "max_completion_tokens": 9,
     }
     for wrong in (
         ["teacher.fields=low"],
