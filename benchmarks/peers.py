@@ -6,13 +6,10 @@ prefix caching, which needs `llama-server` on the path and the `gguf` package.
 
 import argparse
 import base64
-import contextlib
 import io
 import json
 import re
-import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -27,7 +24,7 @@ import transformers
 from PIL import Image
 from scipy.special import expit
 
-from benchmarks.processes import answers, free_port, wait_for
+from benchmarks.llama_cpp import llama_server
 from dualvad_ray.core.clips import Clip, ClipGrid, spread, step_frames
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
@@ -87,25 +84,6 @@ def compare_screens(file):
         "speedup": theirs / ours,
         "mean_cosine": float((shown * expected).sum(axis=1).mean()),
     }
-
-
-@contextlib.contextmanager
-def llama_server(family, kind, extra):
-    """Convert the model, serve it on loopback, and give the address."""
-    from benchmarks.to_gguf import write_language_model, write_vision_tower
-
-    port, threads = free_port(), torch.get_num_threads()
-    with tempfile.TemporaryDirectory() as folder:
-        write_language_model(family, language := Path(folder, "language.gguf"), kind)
-        write_vision_tower(family, vision := Path(folder, "vision.gguf"), kind)
-        options = f"--host 127.0.0.1 --port {port} --threads {threads} --parallel 1 --ctx-size 4096 --offline"
-        command = ["llama-server", "--model", language, "--mmproj", vision, *options.split(), *extra]
-        with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
-            try:
-                wait_for(lambda: server.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
-                yield f"http://127.0.0.1:{port}"
-            finally:
-                server.kill()
 
 
 def ask_the_server(url, prober, video, clip):

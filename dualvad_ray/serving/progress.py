@@ -40,7 +40,8 @@ class Tracker:
 
     def advance(self, clips: int) -> None:
         self.progress = self.progress.model_copy(update={"done": self.progress.done + clips})
-        self._count_clips(clips)
+        if clips:  # Ray's counters refuse 0.
+            self._count_clips(clips)
         self.beat()
 
 

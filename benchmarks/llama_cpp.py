@@ -1,9 +1,33 @@
-"""Write a loaded SmolVLM2 as the two GGUF files that llama.cpp serves. It needs the `gguf` package."""
+"""Serve a loaded SmolVLM2 with llama.cpp. It needs `llama-server` on the path, and the `gguf` package."""
 
+import contextlib
 import json
+import subprocess
+import tempfile
+from pathlib import Path
 
 import gguf
 import numpy as np
+import torch
+
+from benchmarks.processes import answers, free_port, wait_for
+
+
+@contextlib.contextmanager
+def llama_server(family, kind, extra):
+    """Convert the model, serve it on loopback, and give the address."""
+    port, threads = free_port(), torch.get_num_threads()
+    with tempfile.TemporaryDirectory() as folder:
+        write_language_model(family, language := Path(folder, "language.gguf"), kind)
+        write_vision_tower(family, vision := Path(folder, "vision.gguf"), kind)
+        options = f"--host 127.0.0.1 --port {port} --threads {threads} --parallel 1 --ctx-size 4096 --offline"
+        command = ["llama-server", "--model", language, "--mmproj", vision, *options.split(), *extra]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as server:
+            try:
+                wait_for(lambda: server.poll() is not None or answers(f"http://127.0.0.1:{port}/health"))
+                yield f"http://127.0.0.1:{port}"
+            finally:
+                server.kill()
 
 
 def write_language_model(family, file, kind):
