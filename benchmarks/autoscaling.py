@@ -28,12 +28,13 @@ MINUTES = 80  # of video, which keeps the job going while nodes start
 def from_zero(*command, meanwhile=lambda ended: {}):
     """Run a job that starts with no worker nodes, and wait until they have gone again."""
     assert not worker_nodes()
-    started, job = time.monotonic(), submit(*command)
+    started, job = time.monotonic(), submit(*command, working_dir=False)
     with ThreadPoolExecutor(1) as thread:
         printed = thread.submit(lambda: job.communicate()[0])
+        printed.add_done_callback(lambda _: print(printed.result(), file=sys.stderr))
         wait_for(lambda: printed.done() or worker_nodes())
         seen = {"first_node_after": round(time.monotonic() - started)} | meanwhile(printed.done)
-    assert job.returncode == 0, printed.result()
+    assert job.returncode == 0
     finished = time.monotonic()
     wait_for(lambda: not worker_nodes())
     return seen | {

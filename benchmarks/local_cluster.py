@@ -65,7 +65,9 @@ def cluster(cpus, node_types=None, idle_seconds=5, takes_jobs=True):
         heads_own = FAKE_AUTOSCALER if node_types else {}
         with (
             environment(variables),
-            subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | heads_own) as head,
+            subprocess.Popen(
+                command, cwd=ROOT, stdout=subprocess.DEVNULL, env=os.environ | heads_own
+            ) as head,
         ):
             try:
                 bearer = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
@@ -117,10 +119,13 @@ def lose_node(head, node):
     end(raylet)
 
 
-def submit(*command):
-    """Start `ray job submit` in the project's root."""
+def submit(*command, working_dir=True):
+    """Start `ray job submit` in the project's root.
+
+    Fake nodes share a disk, so each new one would delete the `working_dir` that the others are running in.
+    """
     return subprocess.Popen(
-        [BIN / "ray", "job", "submit", "--working-dir=.", "--", *map(str, command)],
+        [BIN / "ray", "job", "submit", *["--working-dir=."] * working_dir, "--", *map(str, command)],
         cwd=ROOT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

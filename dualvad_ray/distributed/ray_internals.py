@@ -70,6 +70,8 @@ def at_each_step(context: Any, action: Callable[[], None]) -> None:
     from ray.data._internal.execution.execution_callback import ExecutionCallback
 
     class AtEachStep(ExecutionCallback):
+        """Ray Data makes its callbacks from classes, so this one holds the action."""
+
         def on_execution_step(self, executor: Any) -> None:
             action()
 
