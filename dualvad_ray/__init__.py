@@ -20,12 +20,19 @@ _PUBLIC = {
     "probe_dataset": "distributed.probe",
     "drop_videos": "runs.drop",
     "evaluate": "evaluation.evaluate",
+    "compare": "evaluation.evaluate",
     "write_report": "reporting.report",
     "build_qa": "distributed.qa",
     "train": "distributed.train",
     "score_qa": "qa.scoring",
+    "train_head": "training.head",
+    "reproduce": "reproduction.runner",
 }
 __all__ = list(_PUBLIC)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

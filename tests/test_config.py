@@ -71,7 +71,8 @@ def test_only_visible_gpus_count(tmp_path, monkeypatch, visible, count):
 
 
 def test_every_shipped_config_loads():
-    files = [file for file in (ROOT / "configs").rglob("*.yaml") if file.name != "serve.yaml"]
+    others = {"serve.yaml", "datasets.example.yaml", "tables"}
+    files = [file for file in (ROOT / "configs").rglob("*.yaml") if others.isdisjoint(file.parts[-2:])]
     loaded = {file.stem: load_settings("cpu", file) for file in files}
     assert loaded["video"].train.image_weight == 0
     assert loaded["random"].allocation.strategy == "random"

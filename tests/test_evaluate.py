@@ -193,6 +193,9 @@ def test_analyses_need_only_the_run(stored):
     result = evaluate(stored[0].folder, stored[1], analyses=True)
     found = result["analyses"]
     assert [len(found[name]) for name in ("thresholds", "intervals")] == [10, 9]
+    for kind in ("mean_normal", "mean_abnormal"):  # A score is the mean of its profile.
+        assert np.mean([row[kind] for row in found["thresholds"]]) == pytest.approx(result[kind])
+    assert result["mean_gap"] == result["mean_abnormal"] - result["mean_normal"] > 0
     assert {row["variant"]: row["frame_auc"] for row in found["smoothing"]}["160 frames"] == result[
         "frame_auc"
     ]

@@ -14,8 +14,8 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.models.loading import load_family
+from dualvad_ray.probing.prober import frames_of
 from dualvad_ray.probing.questions import probe_questions
-from dualvad_ray.qa.answering import frames_of
 from dualvad_ray.qa.records import LabelledSegment, Record, read_qa
 from dualvad_ray.training.examples import lines_in_use, schedule
 from dualvad_ray.training.folder import TrainingFolder
@@ -57,6 +57,9 @@ def test_the_loss_is_the_models_own_on_the_answer_tokens_only(setup, name):
         )
         count += tokens.numel()
     assert Learner(family, settings)(example, tower(example)).item() == pytest.approx(total / count, abs=1e-4)
+    settings, family, _, tower = setup(name)
+    summing = Learner(family, settings.replace("train", loss="sum"))
+    assert summing(example, tower(example)).item() == pytest.approx(total, rel=1e-4)
 
 
 @each_family

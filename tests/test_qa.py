@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import SAVED_AS, flags, lit, stamps, write
+from teacher_replies import says
 
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
+from dualvad_ray.core.timing import Timing
 from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.qa.questions import class_question
@@ -18,6 +20,7 @@ from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
 from dualvad_ray.qa.scoring import grade
 from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.training.examples import make_examples
 
 OWN = {
     "video": "v.mp4",
@@ -50,7 +53,7 @@ def test_both_benchmarks_have_every_type_and_say_where_they_came_from(built, tin
     records = read_qa(built[0]).records
     for benchmark, more in (("image", set()), ("video", {"abnormality_score"})):
         assert {r.type for r in records if r.benchmark == benchmark} == {*get_args(QuestionType), *more}
-    assert {(r.labelling, (r.teacher or "").partition("@")[0]) for r in records} == {
+    assert {(r.labelling, (r.teacher or "").partition("@")[0]) for r in records if not r.reason} == {
         ("model-labelled", tiny()),
         ("from-annotations", ""),
     }
@@ -298,3 +301,71 @@ def test_a_fixed_word_may_be_typed_loosely(tmp_path):
 def test_a_bad_record_is_named(tmp_path, change, message):
     with pytest.raises(InputError, match=message):
         read_qa(write(tmp_path / "mine.jsonl", f"{json.dumps(OWN)}\n{json.dumps(OWN | change)}\n"))
+
+
+def test_a_reason_is_kept_where_the_teacher_agrees_with_the_annotations(
+    no_ray, endpoint, configure, tmp_path
+):
+    verdict = {"type": "anomaly_detection", "question": "Odd?", "answer": "Yes", "reason": "A man climbs in."}
+    endpoint.script += [says(json.dumps({"pairs": [verdict]}))] * 20
+    lit(tmp_path / "videos/v.mp4", "0099")
+    labels = write(tmp_path / "a.csv", "video,start,end\nv,32,63\n")
+    settings = configure(
+        qa__benchmarks="image",
+        qa__types="anomaly_detection,true_false",
+        teacher__requests_per_minute=1e6,
+        **endpoint.settings,
+    )
+    build_qa(tmp_path / "videos", tmp_path / "qa", settings, annotations=labels)
+    assert "reason" in json.dumps(endpoint.requests[0].body["response_format"])
+    records = read_qa(tmp_path / "qa").records
+    assert {(r.answer, r.reason, r.labelling, r.teacher) for r in records} == {
+        ("Yes", "A man climbs in.", "from-annotations", "mock"),
+        ("No", None, "from-annotations", None),
+    }
+    assert (tmp_path / "qa/records.jsonl").read_text().count('"reason"') == 3
+
+    (example,) = make_examples(records[-1:], Timing(times=np.arange(64) / 8, end=8), settings)
+    assert example.questions[1].endswith("The answer is Yes. In one sentence, say why.")
+    assert example.answers == (("Yes",), ("A man climbs in.",))
+    result = score_qa(tmp_path / "qa", "train", settings)
+    assert [(t["type"], t["metric"]) for t in result["types"]] == [
+        ("anomaly_detection", "accuracy"),
+        ("reason", "word_f1"),
+    ]
+    verdicts = [each for each in result["predictions"] if each["type"] == "anomaly_detection"]
+    assert [each["id"] for each in verdicts] == [record.id for record in records]
+    assert np.mean([each["prediction"] == each["answer"] for each in verdicts]) == result["types"][0]["value"]
+
+
+def test_the_local_teacher_says_why(built):
+    explained = [record for record in read_qa(built[0]).records if record.reason]
+    assert {(record.type, bool(record.teacher)) for record in explained} == {("anomaly_detection", True)}
+
+
+@pytest.mark.parametrize(
+    ("names", "annotated", "tested", "warning"),
+    [
+        ("Abuse028_x264 Abuse001_x264 Abuse002_x264", True, {"Abuse028_x264"}, "MAY BE TRAINED ON"),
+        (
+            "Testing_Normal_Videos_Anomaly/n MSAD_normal_testing_3 a",
+            False,
+            {"n", "MSAD_normal_testing_3"},
+            None,
+        ),
+        ("Abuse028_x264", True, set(), "ARE NOT HELD OUT: Abuse028_x264.mp4"),
+        ("gate yard", False, set(), None),
+    ],
+)
+def test_official_test_videos_stay_out_of_training(
+    no_ray, configure, tmp_path, caplog, names, annotated, tested, warning
+):
+    for at, name in enumerate(names.split()):
+        lit(tmp_path / "videos" / f"{name}.mp4", f"{at}")
+    labels = write(tmp_path / "a.txt", "Abuse028_x264.mp4  Abuse  2  9  -1  -1\n") if annotated else None
+    settings = configure(qa__benchmarks="image", qa__types="true_false", segments__scorer="none")
+    build_qa(tmp_path / "videos", tmp_path / "qa", settings, annotations=labels)
+    records = read_qa(tmp_path / "qa").records
+    assert {r.video.rpartition("/")[2][:-4] for r in records if r.split == "test"} == tested
+    warnings = [message for message in caplog.messages if "--test-list" in message]
+    assert [warning in message for message in warnings] == [True] * bool(warning)

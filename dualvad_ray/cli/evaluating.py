@@ -1,4 +1,4 @@
-"""The commands that read scores: `evaluate`, `report`, `export` and `calibrate`."""
+"""The commands that read scores: `evaluate`, `compare`, `report`, `export` and `calibrate`."""
 
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.metrics import print_evaluation
+from dualvad_ray.cli.metrics import print_comparison, print_evaluation
 from dualvad_ray.cli.options import (
+    AllowMissing,
     AsJson,
     Cameras,
     Configs,
@@ -30,25 +31,35 @@ def _flag(name: str, text: str) -> Any:
     return Option(name, help=text)
 
 
+Annotations = Annotated[
+    str, Option("--annotations", metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")
+]
+DatasetName = Annotated[
+    str | None,
+    Option(
+        "--dataset",
+        metavar="NAME",
+        help="UCF-Crime, XD-Violence, MSAD or custom. By default, recognised from the annotations.",
+    ),
+]
+ProtocolName = Annotated[
+    Literal["lavad", "official", "vera"] | None,
+    Option("--protocol", help="How annotations count frames. By default lavad.", case_sensitive=False),
+]
+VideoScore = Annotated[
+    Literal["max", "allocated", "predicted"], Option("--video-score", help="What video AUC ranks videos by.")
+]
+
+
 def evaluate(
     scores: Annotated[
         str, Argument(help="A run, a table of video, frame, score, or a folder of Probe-VAD JSON.")
     ],
-    annotations: Annotated[
-        str, Option(metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")
-    ],
+    annotations: Annotations,
     only: Only = None,
-    dataset: Annotated[
-        Literal["ucf_crime", "xd_violence", "msad", "custom"] | None,
-        Option(help="By default, recognised from the annotations.", case_sensitive=False),
-    ] = None,
-    protocol: Annotated[
-        Literal["lavad", "official", "vera"] | None,
-        Option(help="How annotations count frames. By default lavad.", case_sensitive=False),
-    ] = None,
-    allow_missing: Annotated[
-        bool, _flag("--allow-missing", "Leave out videos without usable scores.")
-    ] = False,
+    dataset: DatasetName = None,
+    protocol: ProtocolName = None,
+    allow_missing: AllowMissing = False,
     compare: Annotated[
         str | None, Option(metavar="SCORES", help="Other scores, for a paired difference.")
     ] = None,
@@ -56,14 +67,18 @@ def evaluate(
         bool, _flag("--analyses", "Add results by threshold, interval, subset and smoothing.")
     ] = False,
     sigma: Annotated[float | None, Option(min=0, max=1e5, help="Smooth by this many frames instead.")] = None,
+    vera_retrieval: Annotated[
+        bool, _flag("--vera-retrieval", "First average each video's similar clips.")
+    ] = False,
+    embeddings: Annotated[
+        str | None, Option(metavar="RUN", help="A scan of the same videos, for --vera-retrieval.")
+    ] = None,
     vera_smoothing: Annotated[bool, _flag("--vera-smoothing", "Smooth as VERA does instead.")] = False,
     vera_rounding: Annotated[bool, _flag("--vera-rounding", "Round scores to one decimal.")] = False,
     vera_position_weights: Annotated[
         bool, _flag("--vera-position-weights", "Favour each video's middle.")
     ] = False,
-    video_score: Annotated[
-        Literal["max", "allocated"], Option(help="What video AUC ranks videos by.")
-    ] = "max",
+    video_score: VideoScore = "max",
     threshold: Annotated[
         float | None, Option(help="The alarm threshold for event recall and false alarms.")
     ] = None,
@@ -96,6 +111,8 @@ def evaluate(
         protocol=protocol or configured("evaluation", "protocol"),
         allow_missing=allow_missing,
         sigma=configured("timeline", "sigma") if sigma is None else sigma,
+        vera_retrieval=vera_retrieval,
+        embeddings=embeddings,
         vera_smoothing=vera_smoothing,
         vera_rounding=vera_rounding,
         vera_position_weights=vera_position_weights,
@@ -110,6 +127,37 @@ def evaluate(
         print(json.dumps(result, indent=2))
     else:
         print_evaluation(result)
+
+
+def compare(
+    scores: Annotated[
+        list[str],
+        Argument(metavar="SCORES...", help="Two or more, each as for evaluate. The first is the base."),
+    ],
+    annotations: Annotations,
+    only: Only = None,
+    dataset: DatasetName = None,
+    protocol: ProtocolName = None,
+    allow_missing: AllowMissing = False,
+    video_score: VideoScore = "max",
+    as_json: AsJson = False,
+) -> None:
+    """Measure several sets of scores on the same videos, with paired differences."""
+    from dualvad_ray.evaluation.evaluate import compare
+
+    result = compare(
+        scores,
+        annotations,
+        only,
+        dataset=dataset,
+        protocol=protocol,
+        allow_missing=allow_missing,
+        video_score=video_score,
+    )
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        print_comparison(result)
 
 
 def report(

@@ -5,6 +5,20 @@ from typing import Any
 from dualvad_ray.cli import output
 from dualvad_ray.errors import counted, some
 
+COMPARED = ("frame_auc", "frame_ap", "abnormal_only_auc", "video_auc")
+RANKING, MEANS = ("frame_auc", "frame_ap"), ("mean_normal", "mean_abnormal", "mean_gap")
+# The title of each analysis, and its columns.
+ANALYSES = {
+    "thresholds": (
+        "Each threshold alone, with the mean profiles of normal and abnormal clips:",
+        "thresholds",
+        RANKING + MEANS,
+    ),
+    "intervals": ("The profile's fall from each threshold to the next:", "intervals", RANKING + MEANS),
+    "subsets": ("The score from only some thresholds:", "subsets", RANKING),
+    "smoothing": ("The score at each smoothing width:", "smoothing", RANKING),
+}
+
 
 def _interval(bounds: Any) -> str:
     return f"{bounds[0]:.4f} to {bounds[1]:.4f}" if bounds else ""
@@ -19,10 +33,7 @@ def print_evaluation(result: dict[str, Any]) -> None:
         f"{result['frames']} frames ({result['positive_frames']} positive); "
         f"{', '.join(steps) or 'scores as given'}"
     )
-    if result["left_out"]:
-        output.stdout(
-            f"Left out {counted(result['videos_left_out'], 'video')}: {some(result['left_out'], 3)}"
-        )
+    _print_left_out(result["left_out"])
     if ignored := result["unlabelled"]:
         output.stdout(f"Ignored {counted(len(ignored), 'video')} not asked for: {some(ignored, 3)}")
     output.stdout()
@@ -52,9 +63,29 @@ def print_evaluation(result: dict[str, Any]) -> None:
             for name, bounds in difference["intervals"].items()
         ]
         output.table(("metric", "other", "this - other", "paired 95% interval"), paired)
-    for title, variants in result.get("analyses", {}).items():
-        output.stdout()
-        figures = [
-            (v["variant"], output.figure(v["frame_auc"]), output.figure(v["frame_ap"])) for v in variants
-        ]
-        output.table((title, "frame_auc", "frame_ap"), figures)
+    for name, variants in result.get("analyses", {}).items():
+        title, column, figures = ANALYSES[name]
+        output.heading(title)
+        output.table(
+            (column, *figures), [(v["variant"], *(output.figure(v[f]) for f in figures)) for v in variants]
+        )
+
+
+def print_comparison(result: dict[str, Any]) -> None:
+    output.stdout(f"On the {counted(result['videos'], 'video')} that all have:")
+    _print_left_out(result["left_out"])
+    first, *others = result["results"]
+    for name in COMPARED:
+        output.heading(f"{name}:")
+
+        def cells(side: dict[str, Any], name: str = name) -> tuple[str, str]:
+            return output.figure(side[name]), _interval(side["intervals"][name])
+
+        rows = [(other["scores"], *cells(other), *cells(other["difference"])) for other in others]
+        header = ("scores", "value", "95% interval", "minus the first", "paired 95% interval")
+        output.table(header, [(first["scores"], *cells(first), "", ""), *rows])
+
+
+def _print_left_out(videos: dict[str, str]) -> None:
+    if videos:
+        output.stdout(f"Left out {counted(len(videos), 'video')}: {some(videos, 3)}")

@@ -44,6 +44,7 @@ LookFor = Annotated[
         "--look-for", metavar="TEXT", help="A phrase to look for, in place of the built-in list. Repeatable."
     ),
 ]
+AllowMissing = Annotated[bool, Option("--allow-missing", help="Leave out videos without usable scores.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 
 

@@ -1,4 +1,4 @@
-"""`dualvad build-qa`, `dualvad train` and `dualvad score-qa`."""
+"""The commands that learn from footage: `build-qa`, `train`, `score-qa` and `train-head`."""
 
 import json
 from typing import Annotated, Literal
@@ -12,6 +12,7 @@ from dualvad_ray.cli.options import (
     Only,
     Overrides,
     RetryFailed,
+    RunFolder,
     Sources,
     cluster_gpus,
     settings_from,
@@ -81,6 +82,9 @@ def score_qa(
     split: Annotated[
         Literal["train", "validation", "test"], Option(help="Which records to answer.")
     ] = "test",
+    predictions: Annotated[
+        bool, Option("--predictions", help="Also list each question with the model's answer.")
+    ] = False,
     configs: Configs = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -93,6 +97,10 @@ def score_qa(
     if as_json:
         print(json.dumps(result, indent=2))
         return
+    for each in result["predictions"] if predictions else ():
+        output.stdout(f"{each['video']}, from frame {each['frames'][0]}: {each['question']}")
+        output.stdout(f"  expected:  {each['answer']}")
+        output.stdout(f"  predicted: {each['prediction']}")
     output.stdout(
         f"{counted(result['records'], 'record')} of the {split} split. "
         "Where a model labelled them, this is agreement with it."
@@ -103,3 +111,25 @@ def score_qa(
         for t in result["types"]
     ]
     output.table(("type", "records", "metric", *figures), rows)
+
+
+def train_head(
+    run: RunFolder,
+    out: Annotated[str, Option(metavar="FILE", help="The config file to write.")],
+    annotations: Annotated[
+        str | None, Option(metavar="FILE", help="When the incidents are, as for evaluate.")
+    ] = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="Or only which videos have one: a video,label CSV.")
+    ] = None,
+    only: Only = None,
+) -> None:
+    """Teach the screen your own footage, from a scan's stored embeddings."""
+    from dualvad_ray.training.head import train_head
+
+    learnt = train_head(run, out, annotations=annotations, labels=labels, only=only)
+    output.stdout(
+        f"Learnt from {counted(learnt['steps'], 'step')} of {counted(learnt['videos'], 'video')}, "
+        f"{learnt['abnormal_videos']} with an incident."
+    )
+    output.stdout("Copy it to a local file for --config." if "://" in out else f"Use it with --config {out}")

@@ -54,13 +54,13 @@ def load_settings(
     values: dict[str, Any] = {}
     for config in (os.fspath(each) for each in configs):
         for each in (*INCLUDED.get(config, ()), config):
-            _update(values, _read_config(each), f" in {each}")
+            _update(values, read_config(each), f" in {each}")
     pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
     _update(values, flatten(pairs), "")
     if phrases := [look_for] if isinstance(look_for, str) else list(dict.fromkeys(look_for)):
         values["screen.incidents"] = phrases
     if values.get("segments.scorer") == "screen":
-        values = _read_config(str(BUILT_IN_LIST)) | values
+        values = read_config(str(BUILT_IN_LIST)) | values
     settings = _validate(values)
     if settings.screens and len(settings.screen.calm) < FEW_CALM_SCENES:
         log.warning(
@@ -74,7 +74,7 @@ def load_settings(
     else:
         preset = "gpu" if count_gpus() else "cpu"
         log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
-    return _validate(_read_config(preset) | values)
+    return _validate(read_config(preset) | values)
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -127,7 +127,8 @@ class _Loader(yaml.BaseLoader):
         return flat
 
 
-def _read_config(config: str) -> dict[str, Any]:
+def read_config(config: str) -> dict[str, Any]:
+    """Read a preset or a YAML file into one mapping with dotted keys."""
     preset = files(__package__) / "presets" / f"{config}.yaml"
     source = preset if config in PRESETS else Path(os.path.expanduser(config))
     try:

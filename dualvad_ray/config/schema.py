@@ -1,6 +1,7 @@
 """Every setting, with its default and its bounds. docs/settings.md explains them."""
 
 import re
+import reprlib
 import zoneinfo
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, get_args
@@ -74,9 +75,17 @@ def _as_shapes(written: Any) -> Any:
     return [written] if is_one else written or ()
 
 
-def _as_names(written: Any) -> Any:
+def _as_items(written: Any) -> Any:
     """Take a,b,c as well as a list, and leave out blanks, so that nothing at all may be written too."""
-    return [name for name in (written.split(",") if isinstance(written, str) else written or ()) if name]
+    items = written.split(",") if isinstance(written, str) else written or ()
+    return [item for item in items if item not in ("", None)]
+
+
+def dataset_named(written: Any) -> Any:
+    """Take a dataset's name as papers write it, such as UCF-Crime or XD Violence."""
+    letters = re.sub("[^a-z]", "", str(written).lower())
+    spellings = {name: (name.replace("_", ""), name.partition("_")[0]) for name in get_args(Dataset)}
+    return next((name for name, known in spellings.items() if letters in known), written)
 
 
 def _host_name(written: str) -> str:
@@ -91,6 +100,8 @@ HostName = Annotated[str, AfterValidator(_host_name)]
 Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
 # The keys below these settings are the user's own: paths, cameras, or the fields of a request.
 MAPPINGS = ("video.fps", "cameras.masks", "teacher.fields")
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring, _BRIEF.maxtuple, _BRIEF.maxlevel = 80, 3, 1
 
 
 class Section(BaseModel):
@@ -115,6 +126,7 @@ class ModelSettings(Section):
     device: Literal["cpu", "cuda"] = "cpu"
     dtype: Literal["float32", "bfloat16"] = "float32"
     int8: bool = False
+    max_pixels: Annotated[int, Field(ge=32 * 32)] | None = 1280 * 720
     batch_clips: Annotated[int, Field(ge=1, le=256)] | None = None
 
 
@@ -128,15 +140,15 @@ class PromptSettings(Section):
     )
     # The threshold comes last, so that the questions share all their other words in the engine.
     question: Text = "Answer YES or NO. Is the severity of this clip at least {threshold}?"
+    opposite_question: Text | None = None
     yes_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("YES", "Yes")
     no_answers: Annotated[tuple[Text, ...], CommaList, Field(min_length=1)] = ("NO", "No")
     digit_question: Text = "Rate the severity of this clip with one digit, from 0 (safe) to 9 (most severe)."
     questions_system: Text = "You review camera footage. Judge only what can be seen. Answer Yes or No."
+    caption_question: Text = "Describe the place, the people and what happens in this clip."
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if "{threshold}" not in self.question:
-            raise ValueError("question must contain {threshold}")
         answers = self.yes_answers + self.no_answers
         if len(set(answers)) < len(answers):
             raise ValueError("yes_answers and no_answers must not repeat a spelling")
@@ -147,6 +159,7 @@ class ProbeSettings(Section):
     """How the likelihoods of the model's answers become a clip's score."""
 
     scorer: Literal["ordinal", "flat", "generated", "questions"] = "ordinal"
+    evidence: Literal["frames", "shuffled", "caption"] = "frames"
     thresholds: Annotated[tuple[float, ...], CommaList, Field(min_length=1, max_length=100)] = tuple(
         step / 10 for step in range(1, 11)
     )
@@ -169,6 +182,8 @@ class ClipSettings(Section):
     frames: Annotated[int, Field(ge=1, le=64)] = 10
     grid: Annotated[int, Field(ge=1, le=1000)] = 1
     by_time: bool = False
+    shared_frames: bool = True
+    times_from: Literal["clip", "video"] = "clip"
 
 
 class VideoSettings(Section):
@@ -256,6 +271,7 @@ class ScreenSettings(Section):
     skip_quiet: bool = False
     incidents: Annotated[tuple[Incident, ...], OneOrMore, Field(max_length=MAX_INCIDENTS)] = ()
     calm: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_CALM)] = ()
+    head: Annotated[tuple[float, ...], BeforeValidator(_as_items)] = ()
 
     @field_validator("incidents")
     @classmethod
@@ -306,6 +322,7 @@ class AllocationSettings(Section):
     temperature: PositiveFloat = 0.25
     min_spread: PositiveFloat = 0.05
     video_frames: Annotated[int, Field(ge=0, le=64)] = 12
+    predict: bool = False
     seed: NonNegativeInt = 0
 
 
@@ -351,7 +368,7 @@ class Pools(Section):
 class EvaluationSettings(Section):
     """Which dataset's conventions an annotation file is read by."""
 
-    dataset: Dataset | None = None
+    dataset: Annotated[Dataset, BeforeValidator(dataset_named)] | None = None
     protocol: Protocol = "lavad"
 
 
@@ -412,6 +429,7 @@ class TrainSettings(Section):
     video_weight: NonNegativeFloat = 1.0
     ordinal_weight: NonNegativeFloat = 0.0
     ordinal_clips: PositiveInt = 2
+    loss: Literal["mean", "sum"] = "mean"
     lora_rank: PositiveInt = 64
     lora_alpha: PositiveFloat = 128.0
     learning_rate: PositiveFloat = 4e-5
@@ -432,7 +450,7 @@ class ServeSettings(Section):
     max_pixels: PositiveInt = 3840 * 2160
     max_queue: PositiveInt = 16
     upload_seconds: PositiveFloat = 300.0
-    allowed_hosts: Annotated[tuple[HostName, ...], BeforeValidator(_as_names)] = ()
+    allowed_hosts: Annotated[tuple[HostName, ...], BeforeValidator(_as_items)] = ()
     min_replicas: NonNegativeInt = 1
     max_replicas: PositiveInt | None = None
     upscale_seconds: NonNegativeFloat = 10.0
@@ -474,6 +492,13 @@ class Settings(Section):
         return self
 
     @model_validator(mode="after")
+    def _tells_thresholds_apart(self) -> Self:
+        for name in ("question", "opposite_question") if len(self.probe.thresholds) > 1 else ():
+            if "{threshold}" not in (getattr(self.prompt, name) or "{threshold}"):
+                raise ValueError(f"prompt.{name} must contain {{threshold}}, unless there is only one")
+        return self
+
+    @model_validator(mode="after")
     def _asks_about_candidates(self) -> Self:
         if self.scans and not self.screens:
             raise ValueError(
@@ -500,6 +525,14 @@ class Settings(Section):
     def raises_alarms(self) -> bool:
         """Whether events are what passes a threshold, and not peaks of any height."""
         return bool(self.events.threshold) if self.scans else self.events.threshold is not None
+
+    def __repr__(self) -> str:
+        """Show only what differs from the defaults, with long values cut short."""
+        sections = self.model_dump(exclude_defaults=True).items()
+        changed = (
+            f"{section}.{name}={_BRIEF.repr(v)}" for section, values in sections for name, v in values.items()
+        )
+        return f"Settings({', '.join(changed)})"
 
     def replace(self, section: str, **values: object) -> Self:
         """Return a copy with some values of one section changed."""

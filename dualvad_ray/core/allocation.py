@@ -52,6 +52,14 @@ def contrast(scores: np.ndarray, min_spread: float) -> np.ndarray:
     return (scores - scores.min()) / max(np.ptp(scores), min_spread)
 
 
+def video_level_frames(
+    segments: np.ndarray, scores: np.ndarray, settings: AllocationSettings
+) -> list[list[int]]:
+    """Return, by segment, the frames that stand for a whole video in the video benchmark's questions."""
+    total = settings.video_frames or AllocationSettings().video_frames
+    return choose([range(*span) for span in segments], scores, total, settings)
+
+
 def choose(
     candidates: Sequence[Sequence[int]], scores: np.ndarray, total: int, settings: AllocationSettings
 ) -> list[list[int]]:

@@ -15,7 +15,7 @@ class Clip:
 
     centre: int
     frames: tuple[int, ...]  # the frames that the model is shown
-    times: tuple[float, ...]  # seconds from the clip's first frame, as the prompt gives them
+    times: tuple[float, ...]  # in seconds, as the prompt gives them
     incidents: tuple[int, ...] = ()  # in a scan, those that the model is asked about, by their places
 
 
@@ -74,12 +74,15 @@ class ClipGrid:
         sampled = max(math.ceil((end - start) * self.settings.fps - 1e-6), 1)
         kept = np.linspace(0, sampled - 1, min(sampled, self.settings.frames)).round()
         targets = start + kept / self.settings.fps if len(kept) > 1 else np.array([time])
+        if not self.settings.shared_frames:
+            frames = np.unique(nearest(self.timing.times, targets))
+            return Clip(int(centre), tuple(frames.tolist()), self._prompt_times(frames))
         return self.showing(int(centre), self._sampled[np.unique(nearest(self._sampled_times, targets))])
 
     def showing(self, centre: int, frames: np.ndarray) -> Clip:
         """Return a clip of some of the frames that are one stride apart."""
         stand_ins = self._stand_ins[np.searchsorted(self._sampled, frames)]
-        return Clip(centre, tuple(stand_ins.tolist()), self.timing.since_first(frames.tolist()))
+        return Clip(centre, tuple(stand_ins.tolist()), self._prompt_times(frames))
 
     def centres_between(self, start: int, end: int) -> list[int]:
         first, stop = np.searchsorted(self.centres, [start, end])
@@ -96,6 +99,11 @@ class ClipGrid:
         steps = np.arange(self.step_of(start), self.step_of(end - 1) + 1)
         middle = self.timing.time_of(start) + self.timing.seconds_between(start, end) / 2
         return int(steps[nearest(self._time_of(self.centres[steps]), np.array([middle]))[0]])
+
+    def _prompt_times(self, frames: np.ndarray) -> tuple[float, ...]:
+        if self.settings.times_from == "video":
+            return tuple(self.timing.times[frames].round(3).tolist())
+        return self.timing.since_first(frames.tolist())
 
     def _time_of(self, frames: np.ndarray | int) -> np.ndarray:
         return self._sampled_times[np.searchsorted(self._sampled, frames)]

@@ -31,9 +31,18 @@ class Matcher:
     robbery. The directions in which calm sentences differ from each other stand for just that.
     """
 
-    def __init__(self, incidents: Sequence[np.ndarray], calm: np.ndarray, restyled_calm: np.ndarray) -> None:
-        """Each argument holds embeddings. `restyled_calm` has the calm scenes as a camera would show them."""
-        self.incidents, self.calm = incidents, calm
+    def __init__(
+        self,
+        incidents: Sequence[np.ndarray],
+        calm: np.ndarray,
+        restyled_calm: np.ndarray,
+        head: Sequence[float] = (),
+    ) -> None:
+        """The first three hold embeddings. `restyled_calm` has the calm scenes as a camera would show them.
+
+        `head` has the weights and then the bias of a trained correction to the margins.
+        """
+        self.incidents, self.calm, self.head = incidents, calm, np.array(head, np.float32)
         scenes = np.concatenate([calm, restyled_calm])
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
@@ -45,7 +54,10 @@ class Matcher:
         best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
         plain, played_down = self._over_calm(frames), self._over_calm(without_scene)
         head_start = HEAD_START * math.log(USUAL_INCIDENTS / len(self.incidents))
-        return Matches(played_down + head_start, (2 * plain + played_down) / 3, best.astype(np.uint8))
+        learnt = (frames @ self.head[:-1] + self.head[-1])[:, None] if len(self.head) else 0
+        return Matches(
+            played_down + head_start + learnt, (2 * plain + played_down) / 3, best.astype(np.uint8)
+        )
 
     def _over_calm(self, frames: np.ndarray) -> np.ndarray:
         fits = np.column_stack([_fit(frames, sentences) for sentences in self.incidents])

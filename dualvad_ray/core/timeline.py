@@ -5,6 +5,9 @@ from scipy.ndimage import gaussian_filter1d
 
 from dualvad_ray.core.timing import NOMINAL_FPS
 
+SIMILAR_SHARE, SIMILARITY_SCALE = 0.15, 10  # VERA's: the clips that count, and the factor in their softmax
+CLIPS_AT_ONCE = 256
+
 
 def fill(source_clip: np.ndarray, centres: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Give each step the score of its source clip, and interpolate where that is -1.
@@ -44,6 +47,19 @@ def smoothing_reach(sigma: float, stride: int) -> int:
 def at_frames(scores: np.ndarray, step_frames: np.ndarray, frames: np.ndarray) -> np.ndarray:
     """Return the score of each of these frames: that of its step. The end steps cover any frames beyond."""
     return scores[(np.searchsorted(step_frames, frames, side="right") - 1).clip(0)]
+
+
+def vera_retrieval(scores: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Apply VERA's first step: each clip becomes a weighted mean of the clips of its video most like it."""
+    vectors = vectors / np.linalg.norm(vectors.astype(np.float32), axis=1, keepdims=True)
+    count, means = max(int(SIMILAR_SHARE * len(scores)), 1), []
+    for start in range(0, len(scores), CLIPS_AT_ONCE):
+        cosines = vectors[start : start + CLIPS_AT_ONCE] @ vectors.T
+        # In a still scene many clips tie, and all of them count, so that their order does not.
+        least = np.partition(cosines, -count, axis=1)[:, [-count]] - 1e-6
+        weights = np.exp(SIMILARITY_SCALE * cosines) * (cosines >= least)
+        means.append(weights @ scores / weights.sum(axis=1, dtype=float))
+    return np.concatenate(means)
 
 
 def vera_smooth(scores: np.ndarray) -> np.ndarray:

@@ -1,31 +1,36 @@
 """Evaluate scores against annotations."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from dualvad_ray.config.reliability import warn_of_small_model
-from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol
+from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol, dataset_named
 from dualvad_ray.core import timeline
 from dualvad_ray.core.metrics import resample_weights
-from dualvad_ray.errors import InputError
+from dualvad_ray.errors import InputError, some
 from dualvad_ray.evaluation.analyses import analyse
 from dualvad_ray.evaluation.baselines import blind_baselines
-from dualvad_ray.evaluation.matching import Case, Matched, match
-from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredStretches
-from dualvad_ray.evaluation.scores import Scores, read_scores
+from dualvad_ray.evaluation.matching import Case, Matched, in_common, match
+from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredStretches, mean_scores
+from dualvad_ray.evaluation.scores import Scores, ScoresLike, read_scores
 from dualvad_ray.io.annotations import Annotations, read_annotations
+from dualvad_ray.io.embeddings import embeddings_of
+from dualvad_ray.io.in_memory import TableLike
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import Names
+from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Where
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
 VERA_STRIDE = 16
 
-VideoScore = Literal["max", "allocated"]
+VideoScore = Literal["max", "allocated", "predicted"]
+MADE_WITH = {"allocated": "--config fast and allocation.video_frames", "predicted": "allocation.predict=true"}
+VERA_STEPS = ("retrieval", "smoothing", "rounding", "position_weights")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Options:
     protocol: Protocol | None = None
     allow_missing: bool = False
     sigma: float | None = None  # frames; by default the scores' own
+    vera_retrieval: bool = False
+    embeddings: Run | Where | None = None  # the scan that retrieval goes by; by default the scores' own run
     vera_smoothing: bool = False
     vera_rounding: bool = False
     vera_position_weights: bool = False
@@ -45,6 +52,7 @@ class Options:
     resamples: int = 1000
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "dataset", dataset_named(self.dataset))
         for name, kind in (("dataset", Dataset), ("protocol", Protocol), ("video_score", VideoScore)):
             if (value := getattr(self, name)) and value not in get_args(kind):
                 raise InputError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
@@ -55,6 +63,9 @@ class Options:
     def frame_scores(self, case: Case, sigma: float) -> ScoredStretches:
         """Return a video's scores after smoothing and any of VERA's steps."""
         steps = case.scores.step_frames
+        if case.embeddings:
+            raw = timeline.vera_retrieval(case.scores.raw, case.embeddings.at(steps))
+            case = replace(case, scores=replace(case.scores, raw=raw, smoothed=None))
         if self.vera_smoothing:  # Its taps are 16 frames apart, whatever the stride of the scores.
             taps = np.arange(0, case.scores.covered, VERA_STRIDE)
             smoothed, steps = timeline.vera_smooth(timeline.at_frames(case.scores.raw, steps, taps)), taps
@@ -91,34 +102,59 @@ class Evaluation:
         self.measures |= pooled.event_measures(self.threshold, _hours(cases, annotations, options))
 
 
+class Paired:
+    """Sets of scores, each evaluated on the videos that all of them have."""
+
+    def __init__(
+        self,
+        sources: Sequence[ScoresLike],
+        annotations: Where | TableLike,
+        only: Where | None,
+        options: Options,
+    ) -> None:
+        self.scores = [read_scores(source) for source in sources]
+        if run := self.scores[0].run:
+            warn_of_small_model(run.settings)
+        stored = run.settings.evaluation if run else EvaluationSettings()
+        self.truth = read_annotations(annotations, options.dataset or stored.dataset)
+        self.protocol, listed = options.protocol or stored.protocol, read_list(only) if only else None
+        sides = [
+            match(each, self.truth, listed, self.protocol, options.allow_missing) for each in self.scores
+        ]
+        sides = in_common(sides, options.allow_missing) if len(sides) > 1 else sides
+        if options.vera_retrieval:
+            sides = [_with_embeddings(side, options.embeddings or run) for side in sides]
+        self.matched = sides[0]
+        self.evaluations = [
+            Evaluation(scores, self.truth, side.cases, options)
+            for scores, side in zip(self.scores, sides, strict=True)
+        ]
+
+    def difference(self, this: int, other: int) -> dict[str, Any]:
+        ours, theirs = self.evaluations[this].measures, self.evaluations[other].measures
+        return _plain({name: measure.minus(theirs[name]) for name, measure in ours.items()})
+
+
 def evaluate(
-    scores: Where,
-    annotations: Where,
+    scores: ScoresLike,
+    annotations: Where | TableLike,
     only: Where | None = None,
     *,
-    compare: Where | None = None,
+    compare: ScoresLike | None = None,
     analyses: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Return the metrics as `dualvad evaluate --json` prints them. `options` are the fields of `Options`."""
-    chosen, first = Options(**options), read_scores(scores)
-    if first.run:
-        warn_of_small_model(first.run.settings)
-    stored = first.run.settings.evaluation if first.run else EvaluationSettings()
-    truth = read_annotations(annotations, chosen.dataset or stored.dataset)
-    protocol, listed = chosen.protocol or stored.protocol, read_list(only) if only else None
-    matched = match(first, truth, listed, protocol, chosen.allow_missing)
-    if compare is not None:
-        second = read_scores(compare)
-        matched, other_cases = _shared(
-            matched, match(second, truth, listed, protocol, chosen.allow_missing), chosen
-        )
+    """Return the metrics as `dualvad evaluate --json` prints them. `options` are the fields of `Options`.
 
-    result = Evaluation(first, truth, matched.cases, chosen)
+    Scores and annotations may also be a DataFrame or an Arrow table, with the columns of their files.
+    """
+    chosen = Options(**options)
+    paired = Paired([scores] if compare is None else [scores, compare], annotations, only, chosen)
+    matched, result = paired.matched, paired.evaluations[0]
     pooled = result.pooled
     summary = {
-        "dataset": truth.dataset,
-        "protocol": protocol,
+        "dataset": paired.truth.dataset,
+        "protocol": paired.protocol,
         "videos": len(matched.cases),
         "abnormal_videos": int(pooled.abnormal.sum()),
         "frames": pooled.frames,
@@ -127,13 +163,12 @@ def evaluate(
         "left_out": matched.left_out,
         "unlabelled": matched.unlabelled,
         "sigma": None if chosen.vera_smoothing else result.sigma,
-        "vera_steps": [
-            step for step in ("smoothing", "rounding", "position_weights") if getattr(chosen, f"vera_{step}")
-        ],
+        "vera_steps": [step for step in VERA_STEPS if getattr(chosen, f"vera_{step}")],
         "video_score": chosen.video_score,
         "alarm_threshold": result.threshold,
         "alarm_threshold_from": result.threshold_from,
         **_plain(result.measures),
+        **mean_scores(matched.cases),
         "per_class": {
             name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()
         },
@@ -145,16 +180,39 @@ def evaluate(
         "baselines": blind_baselines(matched.cases),
     }
     if compare is not None:
-        other = Evaluation(second, truth, other_cases, chosen).measures
-        difference = {name: measure.minus(other[name]) for name, measure in result.measures.items()}
         summary["comparison"] = {
-            "scores": str(second.source),
-            "other": _plain(other),
-            "difference": _plain(difference),
+            "scores": str(paired.scores[1].source),
+            "other": _plain(paired.evaluations[1].measures),
+            "difference": paired.difference(0, 1),
         }
     if analyses:
-        summary["analyses"] = analyse(first.run, matched.cases, chosen.frame_scores, result.sigma)
+        summary["analyses"] = analyse(paired.scores[0].run, matched.cases, chosen.frame_scores, result.sigma)
     return summary
+
+
+def compare(
+    scores: Sequence[ScoresLike] | Mapping[str, ScoresLike],
+    annotations: Where | TableLike,
+    only: Where | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Return the metrics of several sets of scores, each with its paired difference from the first.
+
+    A mapping gives them names. `options` are those of `evaluate`.
+    """
+    sources = list(scores.values()) if isinstance(scores, Mapping) else scores
+    if not isinstance(sources, list | tuple) or len(sources) < 2:
+        raise InputError("give two or more sets of scores to compare")
+    paired = Paired(sources, annotations, only, Options(**options))
+    names = scores if isinstance(scores, Mapping) else (str(each.source) for each in paired.scores)
+    return {
+        "videos": len(paired.matched.cases),
+        "left_out": paired.matched.left_out,
+        "results": [
+            {"scores": name, **_plain(evaluation.measures), "difference": paired.difference(at, 0)}
+            for at, (name, evaluation) in enumerate(zip(names, paired.evaluations, strict=True))
+        ],
+    }
 
 
 def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
@@ -167,33 +225,30 @@ def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
     }
 
 
-def _shared(first: Matched, second: Matched, options: Options) -> tuple[Matched, list[Case]]:
-    """Keep the videos that both sets of scores have, so that the comparison is paired."""
-    ours, theirs = ({case.annotated_as: case for case in side.cases} for side in (first, second))
-    # A normal video that the annotations leave implicit is spelled as each set of scores has it.
-    our_names, their_names = Names(ours), Names(theirs)
-    pairs = {
-        name: found[0]
-        for name in ours
-        if len(found := their_names.find(name)) == 1 and our_names.find(found[0]) == [name]
-    }
-    unpaired = (ours.keys() - pairs.keys()) | (theirs.keys() - pairs.values())
-    lonely = dict.fromkeys(sorted(unpaired), "in only one of the two sets of scores")
-    if not pairs or (lonely and not options.allow_missing):
-        raise InputError(f"the two sets of scores cover different videos, such as {next(iter(lonely))}")
-    left_out = lonely | second.left_out | first.left_out
-    shared = Matched([ours[name] for name in pairs], left_out, first.unlabelled)
-    return shared, [theirs[name] for name in pairs.values()]
+def _with_embeddings(matched: Matched, source: Run | Where | None) -> Matched:
+    """Give each video the embeddings that a scan has stored for it."""
+    scan = source if isinstance(source, Run) or source is None else Run(source)
+    if scan is None or not scan.settings.screens:
+        raise InputError(
+            "VERA's retrieval needs embeddings: give --embeddings a `dualvad scan` of these videos"
+        )
+    scanned = Names(set(scan.videos["video"].to_pylist()) - scan.failed.keys())
+    found = {case.name: scanned.find(case.name) for case in matched.cases}
+    if lacking := [name for name, fitting in found.items() if len(fitting) != 1]:
+        raise InputError(f"{scan.folder} should hold each video once, and does not for {some(lacking)}")
+    stored = dict(embeddings_of(scan, [fitting[0] for fitting in found.values()]))
+    return replace(matched, cases=[replace(c, embeddings=stored[found[c.name][0]]) for c in matched.cases])
 
 
 def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
     if options.video_score == "max":
         return np.array([video.scores.max() for video in pooled.videos])
-    if any(case.scores.allocated is None for case in pooled.cases):
+    scores = [case.scores.whole.get(options.video_score) for case in pooled.cases]
+    if None in scores:
         raise InputError(
-            "only a run made with --config fast and allocation.video_frames has allocated scores"
+            f"only a run made with {MADE_WITH[options.video_score]} has {options.video_score} scores"
         )
-    return np.array([case.scores.allocated for case in pooled.cases])
+    return np.array(scores)
 
 
 def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:

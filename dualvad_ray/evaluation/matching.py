@@ -1,6 +1,7 @@
 """Pair each annotated video with its scores, by name."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from dualvad_ray.config.schema import Protocol
 from dualvad_ray.errors import InputError, some
 from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
 from dualvad_ray.io.annotations import Annotations, Label
+from dualvad_ray.io.embeddings import VideoEmbeddings
 from dualvad_ray.io.names import Names
 
 
@@ -22,6 +24,10 @@ class Case:
     frames: int
     spans: list[tuple[int, int]]
     category: str | None
+    embeddings: VideoEmbeddings | None = None  # for VERA's retrieval
+
+    def is_abnormal(self, frames: np.ndarray) -> np.ndarray:
+        return self.abnormal_before(frames + 1) > self.abnormal_before(frames)
 
     def abnormal_before(self, frames: np.ndarray) -> np.ndarray:
         """Count the abnormal frames before each of these. Events may overlap."""
@@ -146,3 +152,29 @@ def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | N
     if not annotations.in_seconds or video.times is None or video.frames is None:
         return None
     return np.interp(np.arange(video.frames), [*video.step_frames, video.frames], video.times)
+
+
+def in_common(sides: Sequence[Matched], allow_missing: bool) -> list[Matched]:
+    """Keep the videos that all sets of scores have, in one order, so that comparisons are paired."""
+    first, *others = by_name = [{case.annotated_as: case for case in side.cases} for side in sides]
+    # A normal video that the annotations leave implicit is spelled as each set of scores has it.
+    our_names, spellings = Names(first), [{name: name for name in first}]
+    for theirs in map(Names, others):
+        found = {name: theirs.find(name) for name in first}
+        spellings.append(
+            {name: f[0] for name, f in found.items() if len(f) == 1 and our_names.find(f[0]) == [name]}
+        )
+    shared = [name for name in first if all(name in spelt for spelt in spellings)]
+    kept = [[spelt[name] for name in shared] for spelt in spellings]
+    lonely = sorted(
+        {name for cases, names in zip(by_name, kept, strict=True) for name in cases.keys() - set(names)}
+    )
+    if not shared or (lonely and not allow_missing):
+        raise InputError(f"the sets of scores cover different videos, such as {lonely[0]}")
+    left_out = dict.fromkeys(lonely, "not in every set of scores")
+    for side in reversed(sides):
+        left_out |= side.left_out
+    return [
+        Matched([cases[name] for name in names], left_out, side.unlabelled)
+        for side, cases, names in zip(sides, by_name, kept, strict=True)
+    ]

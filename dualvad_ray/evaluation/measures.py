@@ -55,6 +55,17 @@ def pooled_counts(videos: Sequence[ScoredStretches]) -> Counts:
     return Counts.of(*_joined(videos))
 
 
+def mean_scores(cases: Sequence[Case]) -> dict[str, float | None]:
+    """Return the mean unsmoothed score of the clips whose centre is normal, of the others, and their gap."""
+    scores = np.concatenate([case.scores.raw for case in cases])
+    is_abnormal = np.concatenate([case.is_abnormal(case.scores.step_frames) for case in cases])
+    normal, abnormal = (
+        float(scores[kind].mean()) if kind.any() else None for kind in (~is_abnormal, is_abnormal)
+    )
+    gap = None if normal is None or abnormal is None else abnormal - normal
+    return {"mean_normal": normal, "mean_abnormal": abnormal, "mean_gap": gap}
+
+
 def _joined(videos: Sequence[ScoredStretches]) -> list[np.ndarray]:
     columns = ("scores", "positive", "negative")
     return [np.concatenate([getattr(video, column) for video in videos]) for column in columns]

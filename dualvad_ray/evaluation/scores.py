@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 
 from dualvad_ray.core import timeline
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.parquet import is_parquet, read_parquet
+from dualvad_ray.io import in_memory
+from dualvad_ray.io.in_memory import TableLike
+from dualvad_ray.io.parquet import is_parquet, named_columns, read_parquet
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import by_video
@@ -30,7 +32,7 @@ class VideoScores:
     stride: int
     frames: int | None = None  # None where only the clip centres are known
     times: np.ndarray | None = None  # of each step, and of the video's end
-    allocated: float | None = None
+    whole: Mapping[str, float | None] = field(default_factory=dict)  # by the names of `--video-score`
     seconds: float | None = None  # of footage, without gaps
     # A run that samples by time has steps that are only about `stride` frames apart.
     steps: np.ndarray | None = None
@@ -60,7 +62,7 @@ class VideoScores:
 class Scores:
     """A set of scored videos. A run may be far larger than its annotations, so scores are read on demand."""
 
-    source: Location
+    source: Location | str
     videos: Collection[str]
     load: Callable[[Collection[str]], Mapping[str, VideoScores]]  # It gives at least the named videos.
     sigma: float  # the smoothing that belongs to them, in frames
@@ -69,8 +71,18 @@ class Scores:
     waiting: Collection[str] = ()  # videos of an unfinished run that have no scores yet
 
 
-def read_scores(source: Where) -> Scores:
+ScoresLike = Where | Run | TableLike | Scores
+
+
+def read_scores(source: ScoresLike) -> Scores:
     """Open a run, a table of frame scores or a folder of Probe-VAD's files, whichever it is."""
+    if isinstance(source, Scores):
+        return source
+    if isinstance(source, Run):
+        return run_scores(source)
+    if isinstance(source, TableLike):
+        table = named_columns(in_memory.as_arrow(source), COLUMNS, in_memory.NAME)
+        return _table_scores(in_memory.NAME, _arrow_columns(table, in_memory.NAME))
     location = Location.of(source)
     if _is_run(location):
         return run_scores(Run(location))
@@ -81,7 +93,12 @@ def read_scores(source: Where) -> Scores:
         return Scores(location, videos.keys(), lambda names: videos, PAPER_SIGMA)
     if location.is_folder() and not any(name.lower().endswith(".parquet") for name in location.files()):
         raise InputError(f"{location} holds no run, no Parquet files and no Probe-VAD JSON files")
-    columns = _parquet_columns(location) if is_parquet(location) else _csv_columns(location)
+    if is_parquet(location):
+        return _table_scores(location, _arrow_columns(read_parquet(location, COLUMNS), location))
+    return _table_scores(location, _csv_columns(location))
+
+
+def _table_scores(location: Location | str, columns: dict[str, tuple[np.ndarray, np.ndarray]]) -> Scores:
     if not columns:
         raise InputError(f"{location} holds no scores")
     videos = {name: _on_a_grid(f"{location}, {name}", *pair) for name, pair in columns.items()}
@@ -103,9 +120,8 @@ def run_scores(run: Run) -> Scores:
             row, raw = rows[name], np.array(steps["raw"])
             end = row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())
             times = np.append(steps["time"].to_numpy(), end)
-            videos[name] = VideoScores(
-                raw, stride, row["frames"], times, row["allocated_score"], row["duration"]
-            )
+            whole = {"allocated": row["allocated_score"], "predicted": row["predicted_score"]}
+            videos[name] = VideoScores(raw, stride, row["frames"], times, whole, row["duration"])
             if by_time:
                 smoothed = run.settings.timeline.sigma, np.array(steps["score"])
                 videos[name] = replace(videos[name], steps=np.array(steps["frame"]), smoothed=smoothed)
@@ -153,11 +169,9 @@ def _read_json(file: Location) -> VideoScores:
     return VideoScores(found.raw, found.stride)
 
 
-def _parquet_columns(file: Location) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def _arrow_columns(table: pa.Table, file: Location | str) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     try:
-        table = read_parquet(file, COLUMNS).cast(
-            pa.schema(zip(COLUMNS, ("string", "int64", "float64"), strict=True))
-        )
+        table = table.cast(pa.schema(zip(COLUMNS, ("string", "int64", "float64"), strict=True)))
     except pa.ArrowException as error:
         raise InputError(f"{file} needs whole numbers in frame and numbers in score: {error}") from error
     return {

@@ -9,7 +9,9 @@ import numpy as np
 
 from dualvad_ray.config.schema import Dataset, Protocol
 from dualvad_ray.errors import InputError
+from dualvad_ray.io import in_memory
 from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.in_memory import TableLike
 from dualvad_ray.io.names import assign, looks_like_a_file, stem, without_suffix
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.text import (
@@ -87,20 +89,21 @@ class Annotations:
         return normal | {video: self.labels[written] for video, written in picked.items()}
 
 
-def read_annotations(file: Where, dataset: Dataset | None = None) -> Annotations:
+def read_annotations(source: Where | TableLike, dataset: Dataset | None = None) -> Annotations:
     """Read any supported form. Unless it is given, the dataset is recognised by the form and the names."""
-    text = read_text(file)
+    file = in_memory.NAME if isinstance(source, TableLike) else source
+    text = in_memory.as_csv(source) if isinstance(source, TableLike) else read_text(source)
     columns = next((c for c in (MSAD_COLUMNS, FRAME_COLUMNS, SECOND_COLUMNS) if find_header(text, c)), None)
     labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
     if not labels:
         raise InputError(f"{file} holds no annotations")
-    dataset = dataset or ("msad" if columns == MSAD_COLUMNS else _dataset_of([stem(name) for name in labels]))
+    dataset = dataset or ("msad" if columns == MSAD_COLUMNS else dataset_of([stem(name) for name in labels]))
     for name, label in labels.items():
         label.category = (_category_in_name(name, dataset) or label.category) if label.intervals else None
     return Annotations(file, dataset, labels, in_seconds=columns == SECOND_COLUMNS)
 
 
-def _dataset_of(stems: list[str]) -> Dataset:
+def dataset_of(stems: list[str]) -> Dataset:
     """Tell the dataset from the way its videos are named."""
     if all(UCF_NAME.fullmatch(name) for name in stems):
         return "ucf_crime"

@@ -15,6 +15,11 @@ def read_parquet(file: Where, columns: tuple[str, ...]) -> pa.Table:
         table = pq.read_table(location.path, filesystem=location.filesystem)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot read {file} as Parquet: {first_line(error)}") from error
+    return named_columns(table, columns, file)
+
+
+def named_columns(table: pa.Table, columns: tuple[str, ...], file: object) -> pa.Table:
+    """Return some columns of a table, whatever their letter case. `file` names it in an error."""
     table = table.rename_columns([column_name(name) for name in table.column_names])
     for column in columns:
         if table.column_names.count(column) != 1 or table[column].null_count:

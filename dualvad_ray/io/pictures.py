@@ -5,7 +5,18 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.footage import Footage, Size, VideoIndex
+
+
+def rgb_pixels(picture: np.ndarray | Image.Image) -> np.ndarray:
+    """Return a caller's picture as the decoder would give it."""
+    pixels = np.array(picture.convert("RGB") if isinstance(picture, Image.Image) else picture)
+    if pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size or pixels.dtype != np.uint8:
+        raise InputError(
+            f"a frame is a PIL image or (height, width, 3) bytes, not {pixels.dtype} of shape {pixels.shape}"
+        )
+    return pixels
 
 
 class Pictures(Footage):

@@ -11,13 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config.stored import stored_settings
-from dualvad_ray.errors import InputError, counted, first_line
+from dualvad_ray.errors import InputError, counted, first_line, some
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import CatalogEntry, entries_of
 from dualvad_ray.io.manifest import read_manifest
+from dualvad_ray.io.names import Names
+from dualvad_ray.io.plots import plot_timeline
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
 from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id, with_new_columns
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +50,12 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Say in a notebook what the run holds."""
+        printer.text(
+            f"{self!r}: {self.coverage}, {len(self.failed)} failed, {counted(len(self.events), 'event')}"
+        )
 
     @cached_property
     def videos(self) -> pa.Table:
@@ -113,6 +121,17 @@ class Run:
         """Return what is wrong with each video that is `failed`, or with each that is `damaged`."""
         rows = self.videos.filter(pc.field("status") == status)
         return dict(zip(rows["video"].to_pylist(), rows["error"].to_pylist(), strict=True))
+
+    def plot(self, video: str | None = None, axes: Any = None) -> Any:
+        """Draw a video's timeline, by default the highest-scoring one's, and return matplotlib's axes."""
+        scored = self.videos.filter(pc.field("status") != "failed").sort_by([("score", "descending")])
+        names = scored["video"].to_pylist()
+        if len(found := Names(names).find(video) if video else names[:1]) != 1:
+            raise InputError(f"name one of the scored videos of {self.folder}: {some(found or names)}")
+        ((name, timeline),) = self.each_video("timeline", videos=found)
+        return plot_timeline(
+            name, timeline, self.table("events", pc.field("video") == name), self.settings, axes
+        )
 
     def warn_if_unfinished(self) -> None:
         if not self.info["finished"]:
@@ -187,8 +206,10 @@ class Run:
         for file in self._files(table, videos):
             with self._reading(file):
                 for batch in file.open(self.folder).iter_batches(BATCH_ROWS, columns=columns):
-                    if table in ("events", "videos") and self.info["format_version"] == 1:
-                        batch = _with_nulls(self._with_ids(batch) if table == "events" else batch, table)
+                    if table == "events" and self.info["format_version"] == 1:
+                        batch = self._with_ids(batch)
+                    if table in ("events", "videos") and columns is None:
+                        batch = with_new_columns(batch, table)
                     yield batch if wanted is None else batch.filter(pc.is_in(batch["video"], wanted))
 
     def _files(self, table: str, videos: Collection[str] | None) -> Iterator[TableFile]:
@@ -235,10 +256,3 @@ class Run:
                 f"cannot read {file.published(self.folder)}: {first_line(error).rstrip('.')}. "
                 "If it is damaged, running the run's probe command again rebuilds it."
             ) from error
-
-
-def _with_nulls(rows: pa.RecordBatch, table: str) -> pa.RecordBatch:
-    """Add the columns that a version 1 run knows nothing of."""
-    for column in list(SCHEMAS[table])[rows.num_columns :]:
-        rows = rows.append_column(column, pa.nulls(len(rows), column.type))
-    return rows

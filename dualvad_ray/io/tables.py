@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,7 @@ SCHEMAS = {
             "camera": _TEXT,
             "start_time": _TIME,
             "gaps": pa.list_(pa.struct({"start": _REAL, "end": _REAL})),
+            "predicted_score": _REAL,
         }
     ),
     "clips": pa.schema(
@@ -74,6 +76,13 @@ SCHEMAS = {
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]
 
 
+def with_new_columns(rows: Any, table: str) -> Any:
+    """Add to a table or a batch, as nulls, the columns that the release which stored it did not have."""
+    for column in list(SCHEMAS[table])[rows.num_columns :]:
+        rows = rows.append_column(column, pa.nulls(len(rows), column.type))
+    return rows
+
+
 def event_id(video: str, key: str, start: float) -> str:
     """Return the id of an event when it is first found. The same footage gets the same in any run."""
     return short_hash(video, key, f"{start:.3f}")[:16]
@@ -90,10 +99,10 @@ def matrix(clips: pa.Table, column: str) -> np.ndarray:
 
 
 def preferences(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
-    """Return each clip's preference for YES over NO at each threshold."""
-    return ordinal.preferences(
-        matrix(clips, "yes_logprob"), matrix(clips, "no_logprob"), settings.temperature
-    )
+    """Return each clip's preference for YES at each threshold, averaged with any opposite question's."""
+    yes, no = matrix(clips, "yes_logprob"), matrix(clips, "no_logprob")
+    each = ordinal.preferences(yes, no, settings.temperature)
+    return each.reshape(len(clips), -1, len(settings.thresholds)).mean(axis=1)
 
 
 def clip_scores(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:

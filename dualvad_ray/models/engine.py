@@ -46,13 +46,14 @@ class Engine:
 
     @torch.inference_mode()
     def likelihoods(
-        self, clips: Sequence[Frames], asked: QuestionSet | Sequence[QuestionSet], cache: FeatureCache
+        self, clips: Sequence[Frames | str], asked: QuestionSet | Sequence[QuestionSet], cache: FeatureCache
     ) -> Tensor:
         """Return (clips, answers) log-likelihoods on the model's device, without waiting for it.
 
         `asked` holds for all clips, or lists each one's own questions, which have equally many answers.
+        A clip that is given as words is judged by those, in the place of its frames.
         """
-        layouts = [self.family.lay_out(clip) for clip in clips]
+        layouts = [self.family.in_words(c) if isinstance(c, str) else self.family.lay_out(c) for c in clips]
         each_asked = [asked] * len(clips) if isinstance(asked, QuestionSet) else asked
         self._encode(layouts, cache)
 
@@ -94,13 +95,13 @@ class Engine:
         positions = self.family.positions(trunk, layout)
         branches = (positions.max() + tree.depths[1:]).expand(*positions.shape[:-1], -1)
         positions = torch.cat([positions, branches], dim=-1)
-        start = int(places[0]) if reuse_opening else 0
+        start = int(places[0]) if reuse_opening and features else 0
 
-        visual = torch.cat(list(features), dim=1)
+        embeds = self.family.language.get_input_embeddings()(self._send(tree.tokens[start:]))
+        visual = torch.cat(list(features), dim=1) if features else embeds[None, :0]
         if layout.kept is not None:
             visual = visual[:, self._send(layout.kept.nonzero()[:, 0])]
         places = self._send(places - start)
-        embeds = self.family.language.get_input_embeddings()(self._send(tree.tokens[start:]))
         additions = None
         if len(visual) > 1:
             additions = embeds.new_zeros(len(visual) - 1, *embeds.shape).index_copy(1, places, visual[1:])

@@ -5,11 +5,14 @@ import hashlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from dualvad_ray.errors import ModelError, first_line
 
-MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3")
+AUTHORS_VIDEO_LLAMA = "videollama3_qwen2"  # the one type that is not transformers' own
+MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3", AUTHORS_VIDEO_LLAMA)
 ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
+CONFIG = "config.json"
 USUAL_SIDE = 224  # transformers leaves this size out of a config.json.
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
@@ -17,30 +20,27 @@ SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 def model_revision(name: str, revision: str | None = None, types: tuple[str, ...] = MODEL_TYPES) -> str:
     """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
-    folder, config = Path(name), _config_file(name, revision)
-    try:
-        model_type = json.loads(config.read_bytes()).get("model_type")
-    except (OSError, ValueError) as error:
-        raise ModelError(f"{name} is not a model folder: cannot read its config.json") from error
+    folder, model_type = Path(name), read_config(name, revision).get("model_type")
     if model_type not in types:
         hint = " (for InternVL, the repositories ending in -hf)" if "internvl" in types else ""
-        raise ModelError(
-            f"{name} has model type {model_type!r}; supported are {', '.join(types)}, in "
-            f"transformers' own format{hint}"
-        )
+        raise ModelError(f"{name} has model type {model_type!r}; supported are {', '.join(types)}{hint}")
     if not folder.is_dir():
-        return config.parent.name
+        return hub_file(name, CONFIG, revision).parent.name
     return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", *WEIGHT_SUFFIXES)))
 
 
 def encoder_side(name: str, revision: str | None) -> int:
     """Return the width and height, in pixels, of the pictures that an image-text encoder takes."""
-    config = json.loads(_config_file(name, revision).read_bytes())
-    return int(config.get("vision_config", {}).get("image_size", USUAL_SIDE))
+    return int(read_config(name, revision).get("vision_config", {}).get("image_size", USUAL_SIDE))
 
 
-def _config_file(name: str, revision: str | None) -> Path:
-    return Path(name, "config.json") if Path(name).is_dir() else hub_file(name, "config.json", revision)
+def read_config(name: str, revision: str | None, filename: str = CONFIG) -> dict[str, Any]:
+    """Read one of the JSON files of a model in a folder or on the hub."""
+    file = Path(name, filename) if Path(name).is_dir() else hub_file(name, filename, revision)
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ModelError(f"{name} is not a model folder: cannot read its {filename}") from error
 
 
 def weights_file(name: str) -> Path:

@@ -9,7 +9,9 @@ import torch
 import transformers
 
 from dualvad_ray.errors import ModelError, first_line
+from dualvad_ray.models import video_llama
 from dualvad_ray.models.gpus import require_gpu
+from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, read_config
 from dualvad_ray.models.kernels import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -22,22 +24,45 @@ def load_family(
     """Load a vision-language model from a folder or the hub, frozen and ready to answer."""
     from dualvad_ray.models.families import FAMILIES
 
-    model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
-    with loading(name, revision) as options:
-        processor = transformers.AutoProcessor.from_pretrained(name, **options)
+    if read_config(name, revision).get("model_type") == AUTHORS_VIDEO_LLAMA:
+        with loading(name, revision) as options:
+            config, processor = (
+                video_llama.model_config(name, revision),
+                video_llama.processor(name, revision, options),
+            )
+        model_class = transformers.VideoLlama3ForConditionalGeneration
+        model = load_weights(
+            model_class, name, revision, device, dtype, config=config, key_mapping=video_llama.RENAMED
+        )
+    else:
+        model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
+        with loading(name, revision) as options:
+            processor = transformers.AutoProcessor.from_pretrained(name, **options)
     return FAMILIES[model.config.model_type](model, processor)
 
 
-def load_weights(model_class: Any, name: str, revision: str | None, device: str, dtype: str) -> Any:
-    """Return a frozen model of one of transformers' classes, with every one of its weights loaded."""
+def load_weights(
+    model_class: Any, name: str, revision: str | None, device: str, dtype: str, **mapping: Any
+) -> Any:
+    """Return a frozen model of one of transformers' classes, with every one of its weights loaded.
+
+    `mapping` has the `config` and the `key_mapping` for another format, whose tensors must all fit.
+    """
     if device == "cuda":
         require_gpu()
     keep_freed_memory()
     with loading(name, revision) as options:
         model, report = model_class.from_pretrained(
-            name, dtype=getattr(torch, dtype), attn_implementation="sdpa", output_loading_info=True, **options
+            name,
+            dtype=getattr(torch, dtype),
+            attn_implementation="sdpa",
+            output_loading_info=True,
+            **options,
+            **mapping,
         )
         model.to(device)
+    if mapping and report["unexpected_keys"]:
+        raise ModelError(f"{name} has a tensor with no place in the model: {min(report['unexpected_keys'])}")
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ModelError(f"the weights of {name} lack {min(report['missing_keys'])}")
     return model.eval().requires_grad_(False)

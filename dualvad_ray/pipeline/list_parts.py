@@ -18,7 +18,8 @@ def for_the_list(store: PartStore, settings: Settings) -> PartStore:
     if not settings.screens:
         return store
     resting_on_it = [stage.writes for stage in Pipeline(settings).stale_stages(LOOKED_FOR)]
-    listed = settings.screen.model_dump_json(include={"incidents", "calm"})
+    head = {"head"} if settings.screen.head else set()
+    listed = settings.screen.model_dump_json(include={"incidents", "calm"} | head)
     return _ListParts(store, [*resting_on_it, BASELINE], short_hash(listed)[:12])
 
 

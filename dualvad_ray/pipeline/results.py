@@ -14,13 +14,16 @@ from dualvad_ray.config import Settings
 from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import step_frames
 from dualvad_ray.core.findings import Findings
+from dualvad_ray.errors import counted
 from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.plots import plot_timeline
 from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, matrix, time_of_day
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.reasons import label_and_reason
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION
 from dualvad_ray.pipeline.stages.dense_probe import WHOLE_VIDEO
+from dualvad_ray.pipeline.stages.prediction import PredictionStage
 from dualvad_ray.pipeline.stages.probing import ProbedClips, ProbeStage
 from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
@@ -42,6 +45,7 @@ class Result:
     status: str
     error: str | None
     allocated_score: float | None
+    predicted_score: float | None
     clips: pa.Table
     timeline: pa.Table
     segments: pa.Table
@@ -52,6 +56,18 @@ class Result:
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
     # In a scan, until the events are found: gives the label and the reason for a peak at a step.
     explain: Callable[[int], dict[str, str]] | None = None
+
+    def __repr__(self) -> str:
+        events = self.events.to_pylist()
+        top = "".join(
+            f", the highest {e['label'] or e['kind']} at {e['peak_time']:.1f} s" for e in events[:1]
+        )
+        found = counted(len(events), "event") + top
+        return f"<Result of {self.video!r}: {self.duration:.1f} s, score {self.score:.3f}, {found}>"
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the timeline with its events, and return matplotlib's axes."""
+        return plot_timeline(self.video, self.timeline, self.events, self.settings, axes)
 
     @property
     def score(self) -> float:
@@ -118,6 +134,8 @@ class StoredScores:
                 np.array(allocation.plan.allocated),
             )
             damage.insert(0, segmentation.damage)
+        predictions = (stage.score(work) for stage in pipeline.stages if isinstance(stage, PredictionStage))
+        self.predicted_score = next(predictions, None)
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
         self.findings = self._findings(work) if self.settings.scans else None
@@ -158,6 +176,7 @@ class StoredScores:
             allocated_score=float(clip_scores(whole_video.rows, self.settings.probe)[0])
             if whole_video
             else None,
+            predicted_score=self.predicted_score,
             clips=self._clips(name, frames),
             timeline=self._timeline(name, frames, index),
             segments=self._segments(name, frames),

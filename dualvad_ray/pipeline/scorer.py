@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image
 
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
@@ -15,7 +16,8 @@ from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.parts import MemoryStore
-from dualvad_ray.io.pictures import Pictures
+from dualvad_ray.io.pictures import Pictures, rgb_pixels
+from dualvad_ray.io.plots import plot_profile
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.storage import Location, Where
@@ -41,6 +43,15 @@ class ClipResult:
     thresholds: tuple[float, ...]
     profile: list[float]  # the preference for "at least this severe", made non-increasing
 
+    def __repr__(self) -> str:
+        return f"<ClipResult: score {self.score:.3f}, profile {[round(each, 3) for each in self.profile]}>"
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the profile, and return matplotlib's axes."""
+        if not self.profile:
+            raise InputError("only the ordinal scorer gives a profile to plot")
+        return plot_profile(self.thresholds, self.profile, axes)
+
 
 class Scorer:
     """A loaded model that runs the job's own stages in this process. Threads may share one."""
@@ -54,6 +65,10 @@ class Scorer:
         self._pipeline = Pipeline(self.settings, load_prober=lambda settings: self.prober)
         for stage in self._pipeline.stages:
             self._pipeline.prepare(stage)
+
+    def __repr__(self) -> str:
+        model = self.settings.model
+        return f"<Scorer: {model.name} on {model.device}, probe.scorer={self.settings.probe.scorer}>"
 
     def score(
         self, path: Where, progress: Progress = lambda clips: None, stream: int | None = None
@@ -95,15 +110,18 @@ class Scorer:
         self.frames_encoded += result.frames_encoded
         return result
 
-    def score_clip(self, frames: Sequence[np.ndarray], times: Sequence[float] | None = None) -> ClipResult:
-        """Score one clip of RGB frames, each (height, width, 3) bytes, by default `clips.fps` apart."""
-        if not len(frames) or (times is not None and len(times) != len(frames)):
+    def score_clip(
+        self, frames: Sequence[np.ndarray | Image.Image], times: Sequence[float] | None = None
+    ) -> ClipResult:
+        """Score one clip of PIL images or (height, width, 3) RGB bytes, by default `clips.fps` apart."""
+        pixels = [rgb_pixels(frame) for frame in ([frames] if isinstance(frames, Image.Image) else frames)]
+        if not pixels or (times is not None and len(times) != len(pixels)):
             raise InputError("a clip needs at least one frame, and a time for each if any are given")
         if self.settings.scans:  # Each picture is one step of a short video.
-            steps = Pictures(frames, self.settings.clips.stride / NOMINAL_FPS)
+            steps = Pictures(pixels, self.settings.clips.stride / NOMINAL_FPS)
             return ClipResult(self.score_video(steps, "clip").score, (), [])
-        times = [at / self.settings.clips.fps for at in range(len(frames))] if times is None else times
-        row, probe = self.prober.probe_frames(frames, times), self.settings.probe
+        times = [at / self.settings.clips.fps for at in range(len(pixels))] if times is None else times
+        row, probe = self.prober.probe_frames(pixels, times), self.settings.probe
         score = float(clip_scores(row, probe)[0])
         if probe.scorer != "ordinal":
             return ClipResult(score, (), [])

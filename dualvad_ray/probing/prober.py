@@ -18,13 +18,27 @@ from dualvad_ray.io.tables import SCHEMAS, answer_mass
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.models.prompts import QuestionSet
+from dualvad_ray.probing.qa_prompt import SCORE_QUESTION, SCORES, SYSTEM, prompt
 from dualvad_ray.probing.questions import likelihood_columns, probe_questions
 from dualvad_ray.probing.weights import load_model
 
 log = logging.getLogger(__name__)
 
 LOW_ANSWER_MASS = 0.25
+CAPTION_TOKENS = 96
 Progress = Callable[[int], None]  # told the number of clips just probed; it may raise, to cancel
+
+
+def frames_of(video: Footage, numbers: Sequence[int]) -> Frames:
+    return Frames(numbers, list(video.read(numbers)), video.index.since_first(numbers))
+
+
+def _finite(results: torch.Tensor) -> np.ndarray:
+    logprobs = results.cpu().double().numpy()  # The first wait for a GPU's results.
+    if not np.isfinite(logprobs).all():
+        raise VideoError("the model gave likelihoods that are not finite")
+    return logprobs
 
 
 class ClipProber:
@@ -68,11 +82,35 @@ class ClipProber:
         frames = Frames(clip.frames, pixels, times)
         return self._table("", [clip], [self._likelihoods([clip], [frames], FeatureCache())])
 
+    def predict(self, video: Footage, numbers: Sequence[int]) -> list[float]:
+        """Return the log-likelihood of each abnormality score, asked about these frames as in training."""
+        asked = QuestionSet(SYSTEM, (prompt(SCORE_QUESTION, SCORES),), (SCORES,))
+        frames = frames_of(video, numbers)
+        result = self._model_thread.submit(self.engine.likelihoods, [frames], asked, FeatureCache()).result()
+        return _finite(result)[0].tolist()
+
     def _likelihoods(
         self, clips: Sequence[Clip], batch: Sequence[Frames], cache: FeatureCache
     ) -> torch.Tensor:
         asked = [probe_questions(self.settings, clip.incidents) for clip in clips]
-        return self._model_thread.submit(self.engine.likelihoods, batch, asked, cache).result()
+
+        def ask() -> torch.Tensor:
+            return self.engine.likelihoods([self._evidence(frames, cache) for frames in batch], asked, cache)
+
+        return self._model_thread.submit(ask).result()
+
+    def _evidence(self, frames: Frames, cache: FeatureCache) -> Frames | str:
+        """Return what `probe.evidence` has the model judge a clip by."""
+        evidence, question = self.settings.probe.evidence, self.settings.prompt.caption_question
+        if evidence == "caption":
+            caption = self.engine.generate(frames, SYSTEM, question, cache, CAPTION_TOKENS)
+            return f"You cannot see the clip, and have this description of it: {caption}\n"
+        if evidence == "shuffled":  # The times stay in order, or they would give the true order away.
+            order = np.random.default_rng(frames.numbers).permutation(len(frames.numbers))
+            return Frames(
+                [frames.numbers[at] for at in order], [frames.pixels[at] for at in order], frames.times
+            )
+        return frames
 
     def _batches(
         self, video: Footage, clips: Sequence[Clip], first_needed: Sequence[int]
@@ -95,9 +133,7 @@ class ClipProber:
         """Turn the engine's results into rows of `clips/`, and warn once if the answers look like noise."""
         if not clips:
             return SCHEMAS["clips"].empty_table()
-        logprobs = torch.cat(list(results)).cpu().double().numpy()  # The first wait for a GPU's results.
-        if not np.isfinite(logprobs).all():
-            raise VideoError("the model gave likelihoods that are not finite")
+        logprobs = _finite(torch.cat(list(results)))
         columns = {
             "video": [name] * len(clips),
             "frame": [clip.centre for clip in clips],

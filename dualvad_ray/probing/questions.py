@@ -16,8 +16,10 @@ if TYPE_CHECKING:
 DIGITS, DIGIT_SCORERS = tuple("0123456789"), ("flat", "generated")
 
 
-def threshold_questions(settings: Settings) -> tuple[str, ...]:
-    return tuple(settings.prompt.question.replace("{threshold}", str(t)) for t in settings.probe.thresholds)
+def threshold_questions(settings: Settings, question: str | None = None) -> tuple[str, ...]:
+    """Return a question, by default `prompt.question`, at each threshold."""
+    question = question or settings.prompt.question
+    return tuple(question.replace("{threshold}", str(t)) for t in settings.probe.thresholds)
 
 
 def question_about(incident: Incident) -> str:
@@ -38,6 +40,8 @@ def probe_questions(settings: Settings, incidents: Sequence[int] = ()) -> "Quest
     if settings.scans:
         system = prompt.questions_system
         questions = tuple(question_about(settings.screen.incidents[at]) for at in incidents)
+    elif prompt.opposite_question:
+        questions += threshold_questions(settings, prompt.opposite_question)
     return QuestionSet(system, questions, (prompt.yes_answers + prompt.no_answers,) * len(questions))
 
 
@@ -47,13 +51,18 @@ def likelihood_columns(
     """Turn the (clips, answers) result of `probe_questions` into columns. An answer's spellings add up.
 
     In a scan, a row has an entry for each incident, which is null unless the clip was asked about it.
+    The entries of an opposite question follow the others, with its answers swapped to mean the same.
     """
     unused: list[list[float]] = [[] for _ in logprobs]
     if settings.probe.scorer in DIGIT_SCORERS:
         return {"yes_logprob": unused, "no_logprob": unused, "digit_logprob": logprobs.tolist()}
     spellings = len(settings.prompt.yes_answers)
     by_question = logprobs.reshape(len(logprobs), -1, spellings + len(settings.prompt.no_answers))
-    yes, no = (logsumexp(side, axis=2).tolist() for side in np.split(by_question, [spellings], axis=2))
+    sides = np.stack([logsumexp(side, axis=2) for side in np.split(by_question, [spellings], axis=2)])
+    if settings.prompt.opposite_question and not settings.scans:
+        opposite = slice(len(settings.probe.thresholds), None)
+        sides[:, :, opposite] = sides[::-1, :, opposite].copy()
+    yes, no = sides.tolist()
     if settings.scans:
         yes, no = (
             [_by_incident(row, clip, settings) for row, clip in zip(side, clips, strict=True)]

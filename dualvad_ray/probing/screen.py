@@ -1,28 +1,18 @@
 """Look at every step of a video with the image-text encoder, a stretch at a time."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 
 import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import grid_frames, step_frames
+from dualvad_ray.io.embeddings import Embeddings
 from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.probing.screen_pictures import Pictures
 from dualvad_ray.probing.segmentation import Segmentation, segmentation_at
 
 CUT_SHARE = 0.6  # of the picture, changing from one step to the next
 BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
-
-
-@dataclass(frozen=True)
-class Embeddings:
-    """What the screen keeps of one stretch. None of it depends on what is looked for."""
-
-    frames: np.ndarray  # the frames that were embedded: the stretch's first, and each that shows a change
-    vectors: np.ndarray  # (frames, width), in float16
-    moved: np.ndarray  # for each step, the share of the picture that has changed by the next
-    damage: str
 
 
 def screen_segmentation(

@@ -8,7 +8,7 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.core.matching import Matcher
-from dualvad_ray.errors import StoppedError
+from dualvad_ray.errors import SettingsError, StoppedError
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.storage import Location, cache_folder
 from dualvad_ray.models.identity import ENCODER_TYPES, model_revision
@@ -19,7 +19,7 @@ PHRASE_FORMS = ("{}", "a photo of {}", AS_A_CAMERA_SHOWS_IT)
 
 
 def load_matcher(settings: Settings) -> Matcher:
-    """Return the matcher for `screen.incidents` and `screen.calm`."""
+    """Return the matcher for `screen.incidents`, `screen.calm` and `screen.head`."""
     screen = settings.screen
     lists = [
         *(i.sentences or [form.format(i.label) for form in PHRASE_FORMS] for i in screen.incidents),
@@ -28,7 +28,9 @@ def load_matcher(settings: Settings) -> Matcher:
     ]
     vectors = _embedded([sentence for sentences in lists for sentence in sentences], settings)
     *incidents, calm, restyled = (np.stack([vectors[sentence] for sentence in each]) for each in lists)
-    return Matcher(incidents, calm, restyled)
+    if screen.head and len(screen.head) != calm.shape[1] + 1:
+        raise SettingsError(f"screen.head was trained for another encoder than {screen.model}")
+    return Matcher(incidents, calm, restyled, screen.head)
 
 
 def _embedded(sentences: Sequence[str], settings: Settings) -> dict[str, np.ndarray]:

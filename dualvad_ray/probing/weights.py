@@ -108,17 +108,17 @@ def load_model(settings: ModelSettings) -> "Family":
     """Load the base model, with the adapter merged into it if there is one."""
     from dualvad_ray.models.loading import load_family
 
-    if settings.adapter is None:
-        return load_family(settings.name, settings.revision, settings.device, settings.dtype)
-    from dualvad_ray.models.adapter import base_digest, merge_adapter
-
-    base = adapter_manifest(settings.adapter)["base_model"]
-    revision = settings.revision or (base["revision"] if base["name"] == settings.name else None)
+    base = adapter_manifest(settings.adapter)["base_model"] if settings.adapter else None
+    revision = settings.revision or (base["revision"] if base and base["name"] == settings.name else None)
     family = load_family(settings.name, revision, settings.device, settings.dtype)
-    if base_digest(family) != base["weights"]:
-        raise _wrong_base(settings, base["name"])
-    with adapter_on_disk(settings.adapter) as folder:
-        merge_adapter(family, folder)
+    family.max_pixels = settings.max_pixels
+    if base and settings.adapter:
+        from dualvad_ray.models.adapter import base_digest, merge_adapter
+
+        if base_digest(family) != base["weights"]:
+            raise _wrong_base(settings, base["name"])
+        with adapter_on_disk(settings.adapter) as folder:
+            merge_adapter(family, folder)
     return family
 
 

@@ -5,19 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import Footage
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
+from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
 from dualvad_ray.probing.weights import load_model
-from dualvad_ray.qa.questions import SYSTEM, Question, prompt
+from dualvad_ray.qa.questions import Question
 
 MAX_ANSWER_TOKENS = 48
-
-
-def frames_of(video: Footage, numbers: Sequence[int]) -> Frames:
-    return Frames(numbers, list(video.read(numbers)), video.index.since_first(numbers))
 
 
 class Answerer:
@@ -26,9 +22,15 @@ class Answerer:
     def __init__(self, settings: Settings) -> None:
         self.engine = Engine(load_model(settings.model))
 
-    def answer(self, frames: Frames, questions: Sequence[Question], context: str | None = None) -> list[str]:
+    def answer(
+        self,
+        frames: Frames,
+        questions: Sequence[Question],
+        context: str | None = None,
+        cache: FeatureCache | None = None,
+    ) -> list[str]:
         """Answer each question alone. A closed one gets its likeliest option, so it is always valid."""
-        cache, system = FeatureCache(), f"{SYSTEM} {context}" if context else SYSTEM
+        cache, system = cache or FeatureCache(), f"{SYSTEM} {context}" if context else SYSTEM
         answers: dict[Question, str] = {}
         for complete in (False, True):
             # The end of the turn counts only where it must: when one option is how another begins.

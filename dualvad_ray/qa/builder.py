@@ -63,7 +63,12 @@ class QASetWriter:
             p["type"]: p | {"labelling": "model-labelled", "teacher": self.plan.teacher} for p in lesson.pairs
         }
         for kind, pair in known_pairs(sample, request.seed, self.plan.classes).items():
-            answers[kind] = pair.model_dump() | {"labelling": "from-annotations"}
+            taught, answers[kind] = (
+                answers.get(kind, {}),
+                pair.model_dump() | {"labelling": "from-annotations"},
+            )
+            if "reason" in taught and taught["answer"] == pair.answer:
+                answers[kind] |= {"reason": taught["reason"], "teacher": taught["teacher"]}
         for kind in filter(answers.__contains__, types_for(sample, self.settings)):
             place = sample.frames[0] if sample.benchmark == "image" else "video"
             yield Record(

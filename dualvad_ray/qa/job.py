@@ -18,7 +18,7 @@ from dualvad_ray.qa.builder import QASetWriter
 from dualvad_ray.qa.lessons import SCORING, TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import open_manifest, write_manifest
 from dualvad_ray.qa.records import MANIFEST
-from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.qa.splits import official_test_videos, split_videos, warn_of_test_videos
 from dualvad_ray.qa.teaching import TeacherStage
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
@@ -58,9 +58,12 @@ def build_qa_set(
                 and not all(map(plans[0].is_labelled, in_set))
             ):
                 warn_of_small_model(settings)
-            splits.update(
-                split_videos(sorted(job.run.catalog.waiting.values()), held_out, splits, settings.qa)
-            )
+            official = official_test_videos(known := sorted(job.run.catalog.waiting.values()), labels)
+            splits.update(split_videos(known, held_out, splits, settings.qa, official))
+            if len(plans) == 1:
+                warn_of_test_videos(
+                    in_set, splits, official & {video.name for video in in_set}, bool(held_out)
+                )
             return _teach(job, plans[-1], videos, ask_again=retry_failed and len(plans) == 1)
 
         job.work_through(sources, listing, retry_failed, work_on)

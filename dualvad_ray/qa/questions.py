@@ -1,12 +1,12 @@
-"""The questions that the local teacher answers, and how any question is put to a model."""
+"""The questions that the local teacher answers."""
 
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-SYSTEM = "You answer questions about camera footage. Go only by what can be seen in the frames."
+from dualvad_ray.probing.qa_prompt import SCORE_QUESTION, SCORES
+
 YES_NO = ("Yes", "No")
-SCORES = tuple(f"{tenths / 10:.1f}" for tenths in range(11))
 # UCF-Crime's classes, with the riots of XD-Violence and the fires of MSAD.
 CRIMES = (
     *("Abuse", "Arrest", "Arson", "Assault", "Burglary", "Explosion", "Fighting", "Fire", "Riot"),
@@ -60,7 +60,7 @@ BANK: dict[str, list[tuple[str, tuple[str, ...]]]] = {
             ("Do nothing", "Keep watching", "Send a guard", "Call the emergency services"),
         )
     ],
-    "abnormality_score": [("How abnormal is this video, from 0.0 (ordinary) to 1.0 (extreme)?", SCORES)],
+    "abnormality_score": [(SCORE_QUESTION, SCORES)],
 }
 
 
@@ -81,8 +81,3 @@ def class_question(answer: str, classes: Sequence[str], seed: str) -> Question:
     ]
     options = [answer, *chance.sample(others, min(len(others), len(CRIMES) - 1))]
     return Question("crime_type", BANK["crime_type"][0][0], tuple(chance.sample(options, len(options))))
-
-
-def prompt(question: str, options: Sequence[str]) -> str:
-    """Return what a teacher, a student in training and a model being scored are all asked."""
-    return f"{question} Answer with one of: {'; '.join(options)}." if options else question

@@ -13,9 +13,11 @@ from dualvad_ray.errors import InputError, some
 from dualvad_ray.io.manifest import read_manifest
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.text import bad_line, numbered_lines, read_text
+from dualvad_ray.probing.qa_prompt import why
 
 FORMAT_VERSION = 1
 MANIFEST, RECORDS, SEGMENTS = "qa.json", "records.jsonl", "segments.jsonl"
+REASON = "reason"  # the type under which the reasons for answers are learnt and scored
 MAX_FRAMES, MAX_OPTIONS, MAX_LETTERS = 64, 26, 2000
 
 Split = Literal["train", "validation", "test"]
@@ -32,6 +34,7 @@ class Pair(BaseModel):
     question: Words
     options: Annotated[tuple[Words, ...], Field(max_length=MAX_OPTIONS)] = ()
     answer: Words
+    reason: Annotated[Words | None, Field(exclude_if=lambda reason: reason is None)] = None
 
     @model_validator(mode="after")
     def _answerable(self) -> Self:
@@ -123,6 +126,17 @@ def read_qa(where: Where) -> QASet:
     if leaking := [uri for uri, found in splits.items() if len(found) > 1]:
         raise InputError(f"splits are by video, but these are in several: {some(leaking)}")
     return QASet(source, records, segments)
+
+
+def with_reasons(records: Iterable[Record]) -> Iterator[Record]:
+    """Yield each record, and after one with a reason, the open question that asks for that."""
+    for record in records:
+        yield record
+        if record.reason:
+            asked = {"question": why(record.question, record.answer), "options": (), "answer": record.reason}
+            yield record.model_copy(
+                update=asked | {"type": REASON, "id": f"{record.id}:reason", "reason": None}
+            )
 
 
 def by_input(records: Iterable[Record]) -> list[list[Record]]:

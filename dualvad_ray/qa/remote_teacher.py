@@ -11,10 +11,11 @@ from PIL import Image
 from dualvad_ray.config import Settings
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.pipeline.stage import Signals
+from dualvad_ray.probing.qa_prompt import SCORES
 from dualvad_ray.qa.chat_endpoint import BLOCKED, FLAGGED, ChatEndpoint, ChatRequest, Unanswered
-from dualvad_ray.qa.questions import SCORES, YES_NO, pick
+from dualvad_ray.qa.questions import YES_NO, pick
 from dualvad_ray.qa.samples import Sample
-from dualvad_ray.qa.teachers import Lesson
+from dualvad_ray.qa.teachers import EXPLAINED, Lesson
 from dualvad_ray.reporting.pages import jpeg_address
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,8 @@ WANTED = {
     "action_classification": "which action someone performs, with options",
     "object_existence": "whether some object is in view, with the options Yes and No",
     "spatial_reasoning": "where something is in the picture or next to something else, with options",
-    "anomaly_detection": "whether anything abnormal happens, with the options Yes and No",
+    "anomaly_detection": "whether anything abnormal happens, with the options Yes and No, "
+    'and a field "reason" that says why in one sentence',
     "crime_type": "which kind of incident this is, with options",
     "temporal_reasoning": "about the time of day or the order of events, with options",
     "security_response": "what security staff should do, with options",
@@ -100,7 +102,8 @@ def reply_schema(types: Sequence[str]) -> dict[str, Any]:
             options = {"type": "array", "items": words, "minItems": 2, "maxItems": MOST_OPTIONS}
             return with_all(question=words, options=options, answer=words)
         fixed = list(FIXED_OPTIONS[kind])
-        return with_all(question=words, answer={"type": "string", "enum": fixed} if fixed else words)
+        answer = {"type": "string", "enum": fixed} if fixed else words
+        return with_all(question=words, answer=answer, **({"reason": words} if kind == EXPLAINED else {}))
 
     return with_all(pairs=with_all(**{kind: pair(kind) for kind in types}))
 
@@ -130,7 +133,8 @@ def read_reply(choice: Any, types: Sequence[str], seed: str) -> Lesson:
             lesson.add(pick(kind, seed)._asdict() | {"answer": _score(item.get("answer"))})
         else:
             wording = {"type": kind, "question": item.get("question"), "answer": item.get("answer")}
-            lesson.add(wording | {"options": item.get("options") or FIXED_OPTIONS.get(kind, ())})
+            options = item.get("options") or FIXED_OPTIONS.get(kind, ())
+            lesson.add(wording | {"options": options}, item.get("reason") if kind == EXPLAINED else None)
     return lesson
 
 

@@ -8,13 +8,12 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import Benchmark
-from dualvad_ray.core.allocation import choose
+from dualvad_ray.core.allocation import video_level_frames
 from dualvad_ray.core.clips import spread
 from dualvad_ray.errors import SettingsError
 
 STEAD_THRESHOLD, SCREEN_THRESHOLD = 0.5, 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
-DEFAULT_VIDEO_FRAMES = 12
 
 
 @dataclass(frozen=True)
@@ -84,8 +83,7 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
             for frame in (start + spread(count, end - start)).tolist():
                 yield sample("image", [frame], abnormal)
     if "video" in settings.qa.benchmarks:
-        total = settings.allocation.video_frames or DEFAULT_VIDEO_FRAMES
-        chosen = choose([range(*span) for span in labels.segments], labels.scores, total, settings.allocation)
+        chosen = video_level_frames(labels.segments, labels.scores, settings.allocation)
         flags = np.repeat(labels.abnormal, [len(frames) for frames in chosen])
         frames = [int(frame) for frames in chosen for frame in frames]
         yield sample("video", frames, bool(labels.abnormal.any()), _context(flags, labels))

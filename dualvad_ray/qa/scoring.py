@@ -10,24 +10,31 @@ import numpy as np
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.storage import Where
+from dualvad_ray.probing.qa_prompt import SCORES
 from dualvad_ray.probing.weights import identify, with_absolute_paths
 from dualvad_ray.qa.footage import last_frame_of, open_checked
-from dualvad_ray.qa.questions import SCORES, Question
-from dualvad_ray.qa.records import Record, Split, by_input, read_qa
+from dualvad_ray.qa.questions import Question
+from dualvad_ray.qa.records import Record, Split, by_input, read_qa, with_reasons
 from dualvad_ray.reporting.progress import ProgressBar
+
+ASKED = ("id", "video", "frames", "benchmark", "type", "question", "answer")
 
 
 def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None) -> dict[str, Any]:
-    """Return, for each question type, its metric and its value, overall and in each benchmark."""
+    """Return, for each question type, its metric and its value, overall and in each benchmark.
+
+    `predictions` has each question with the model's answer.
+    """
     settings = with_absolute_paths(settings or load_settings())
     records = sorted((r for r in read_qa(qa).records if r.split == split), key=lambda record: record.uri)
     if not records:
         raise InputError(f"{qa} has no records in the {split} split: choose another with --split")
     identify(settings)
-    from dualvad_ray.qa.answering import Answerer, frames_of
+    from dualvad_ray.probing.prober import frames_of
+    from dualvad_ray.qa.answering import Answerer
 
-    answerer, marks, groups = Answerer(settings), defaultdict(list), by_input(records)
-    last_frames, video, uri = last_frame_of(records), None, ""
+    answerer, marks, groups = Answerer(settings), defaultdict(list), by_input(with_reasons(records))
+    last_frames, video, uri, predictions = last_frame_of(records), None, "", []
     with ProgressBar("Answering", "samples", len(groups)) as bar:
         for done, group in enumerate(groups, 1):
             if video is None or uri != group[0].uri:
@@ -38,6 +45,8 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
             for record, answer in zip(group, answers, strict=True):
                 metric, mark = grade(record, answer)
                 marks[record.type, metric].append((record.benchmark, mark))
+                asked = {name: getattr(record, name) for name in ASKED} | {"frames": list(record.frames)}
+                predictions.append(asked | {"prediction": answer, "metric": metric, "value": mark})
             bar.show(done)
     return {
         "split": split,
@@ -47,6 +56,7 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
             | {benchmark: _mean(found, (benchmark,)) for benchmark in ("image", "video")}
             for (kind, metric), found in sorted(marks.items())
         ],
+        "predictions": predictions,
     }
 
 

@@ -1,5 +1,6 @@
 """What a teacher is, and the default one: the configured model, on this side of the network."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,9 +10,13 @@ from pydantic import ValidationError
 
 from dualvad_ray.config import Settings
 from dualvad_ray.io.footage import Footage
-from dualvad_ray.qa.questions import class_question, pick
+from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.probing.qa_prompt import why
+from dualvad_ray.qa.questions import Question, class_question, pick
 from dualvad_ray.qa.records import Pair
 from dualvad_ray.qa.samples import Sample
+
+EXPLAINED = "anomaly_detection"  # the type of question whose answer comes with a reason
 
 
 @dataclass
@@ -22,11 +27,13 @@ class Lesson:
     rejects: list[str] = field(default_factory=list)  # why each pair that was asked for is absent
     blocked: bool = False
 
-    def add(self, fields: dict[str, Any]) -> None:
-        try:
-            self.pairs.append(Pair.model_validate(fields).model_dump(mode="json"))
-        except ValidationError:
-            self.rejects.append("invalid question or answer")
+    def add(self, fields: dict[str, Any], reason: object = None) -> None:
+        """Keep a pair if it is valid. A reason that is not valid costs only itself."""
+        for attempt in (fields | {"reason": reason}, fields):
+            with contextlib.suppress(ValidationError):
+                self.pairs.append(Pair.model_validate(attempt).model_dump(mode="json"))
+                return
+        self.rejects.append("invalid question or answer")
 
 
 class Teacher(Protocol):
@@ -44,14 +51,24 @@ class LocalTeacher:
         self.answerer = Answerer(settings)
 
     def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
-        from dualvad_ray.qa.answering import frames_of
+        from dualvad_ray.probing.prober import frames_of
 
         lesson, questions = Lesson(), [pick(kind, seed) for kind in types]
-        answers = self.answerer.answer(frames_of(video, sample.frames), questions, sample.context)
+        frames, cache = frames_of(video, sample.frames), FeatureCache()
+        answers = self.answerer.answer(frames, questions, sample.context, cache)
         for question, answer in zip(questions, answers, strict=True):
-            first_sentence = re.split(r"(?<=[.!?])\s|\n", answer)[0]  # The rest may be cut off.
-            lesson.add(question._asdict() | {"answer": answer if question.options else first_sentence})
+            reason = ""
+            if question.type == EXPLAINED:
+                asked = Question(question.type, why(question.question, answer))
+                (reason,) = self.answerer.answer(frames, [asked], sample.context, cache)
+            answer = answer if question.options else _first_sentence(answer)
+            lesson.add(question._asdict() | {"answer": answer}, _first_sentence(reason))
         return lesson
+
+
+def _first_sentence(text: str) -> str:
+    """The rest of a generated answer may be cut off."""
+    return re.split(r"(?<=[.!?])\s|\n", text)[0]
 
 
 def known_pairs(sample: Sample, seed: str, classes: Sequence[str]) -> dict[str, Pair]:

@@ -9,7 +9,7 @@ from dualvad_ray.io.parts import Format, Part, as_json
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
 from dualvad_ray.qa.samples import Sample
-from dualvad_ray.qa.teachers import Lesson, LocalTeacher, Teacher
+from dualvad_ray.qa.teachers import EXPLAINED, Lesson, LocalTeacher, Teacher
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +74,8 @@ class TeacherStage(Stage):
 
             self.teacher = RemoteTeacher(self.settings, work.signals)
         request = work.parts.read(REQUESTS)[unit]
-        lesson = self.teacher(work.video(), request.sample, request.types, request.seed)
+        # Annotations settle whether a sample is abnormal, but only the teacher can say why.
+        types = dict.fromkeys([*request.types, *({EXPLAINED} & set(self.settings.qa.types))])
+        lesson = self.teacher(work.video(), request.sample, tuple(types), request.seed)
         work.signals.count("samples", 1)
         return lesson

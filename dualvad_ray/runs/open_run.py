@@ -21,7 +21,7 @@ from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.parts import WORK, FolderStore
 from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile
 from dualvad_ray.io.storage import Location, for_each
-from dualvad_ray.io.tables import by_video
+from dualvad_ray.io.tables import SCHEMAS, by_video
 from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
@@ -80,6 +80,9 @@ class OpenRun:
         if self.catalog.is_version_1:
             self._upgrade()
         self._withdraw_damaged_shards()
+        if stored.get("video_columns") != SCHEMAS["videos"].names:
+            # Other tools read a table's files as one, so the old ones get the new columns too.
+            self.publisher.revise(dict(self.catalog.published))
         self.apply(Registration(changed=read_again))
 
     def work(self, video: CatalogEntry) -> VideoWork:

@@ -16,7 +16,7 @@ from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.run import FORMAT_VERSION, MANIFEST
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, answer_mass, by_video, time_of_day
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, answer_mass, by_video, time_of_day, with_new_columns
 from dualvad_ray.pipeline.recording import offsets_of
 from dualvad_ray.pipeline.results import Event, Result
 from dualvad_ray.runs.catalog import ROW_SCHEMA, Catalog
@@ -135,6 +135,7 @@ class Publisher:
                 "finished": not catalog.waiting,
                 "settings": self.settings.model_dump(mode="json"),
                 **details,
+                "video_columns": SCHEMAS["videos"].names,
                 "coverage": {"known": known, "waiting": len(catalog.waiting)},
                 "new_events": self.new_events,
                 "shards": [shard.to_json() for shard in shards],
@@ -284,7 +285,8 @@ class Publisher:
         self.catalog.add_shard(new, tables[CATALOG])
 
     def _read(self, shard: Shard, table: str) -> pa.Table:
-        return self.catalog.rows[shard] if table == CATALOG else shard.files[table].read(self.folder)
+        rows = self.catalog.rows[shard] if table == CATALOG else shard.files[table].read(self.folder)
+        return with_new_columns(rows, table) if table == "videos" else rows
 
     def _highest_peaks(self) -> pa.Table:
         """Go through the shards from the one with the highest peak, until no other can add to the list."""

@@ -25,7 +25,7 @@ from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.publisher import Outcome
-from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things
+from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things, predicts_anew
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +67,9 @@ def publish_stored_work(run: OpenRun) -> None:
         run.require_work_folder()
         log.info("The things to look for have changed, so the stored embeddings are matched again.")
         run.publisher.renew(run.catalog.published)
+    elif predicts_anew(run.catalog, run.settings) and run.catalog.rows:
+        run.require_work_folder()
+        run.publisher.renew(run.catalog.published)
     if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
         run.require_work_folder()
         if not new_list:
@@ -90,7 +93,8 @@ def _keeps_old_rows(run: OpenRun) -> bool:
         run.settings.events.threshold is None
     ):
         return False
-    return run.settings.screens and not waiting.keys().isdisjoint(run.catalog.published)
+    needs_a_model = run.settings.screens or run.settings.allocation.predict
+    return needs_a_model and not waiting.keys().isdisjoint(run.catalog.published)
 
 
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:

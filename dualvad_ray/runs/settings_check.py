@@ -19,6 +19,7 @@ FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
     *("screen.model", *LOOKED_FOR),  # Each list's parts are kept apart.
+    "allocation.predict",  # It only adds a stage.
 )
 # What turns parts into published rows. A change costs no model time.
 PUBLISHED_SETTINGS = (
@@ -64,6 +65,13 @@ def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
     return settings.screens and _changes(catalog, settings, LOOKED_FOR)
+
+
+def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
+    """Say whether the published videos lack the predicted scores that these settings call for."""
+    return _changes(
+        catalog, settings, ("allocation." if settings.allocation.predict else "allocation.predict",)
+    )
 
 
 def discard_parts(folder: Location, stale: list[Stage]) -> None:

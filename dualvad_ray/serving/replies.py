@@ -42,6 +42,7 @@ class VideoReply(FormReply):
     error: str | None
     score: float
     allocated_score: float | None
+    predicted_score: float | None
     timeline: list[Step]
     events: list[Event]
 

@@ -12,9 +12,9 @@ from dualvad_ray.config.schema import TrainSettings
 from dualvad_ray.core.clips import ClipGrid, spread
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
 from dualvad_ray.probing.questions import threshold_questions
-from dualvad_ray.qa.questions import SYSTEM, prompt
-from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input
+from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input, with_reasons
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def make_examples(
     lines: Sequence[Record | LabelledSegment], index: VideoIndex, settings: Settings
 ) -> Iterator[Example]:
     """Turn one video's lines into examples."""
-    for group in by_input(line for line in lines if isinstance(line, Record)):
+    for group in by_input(with_reasons(line for line in lines if isinstance(line, Record))):
         first = group[0]
         questions = tuple(prompt(record.question, record.options) for record in group)
         answers = tuple((r.answer,) for r in group)

@@ -29,9 +29,10 @@ class Learner(torch.nn.Module):
         self.adapted = add_lora(family, settings.train.lora_rank, settings.train.lora_alpha)
         self.family, self.engine = family, Engine(family)
         self.checkpointing = settings.train.gradient_checkpointing
+        self.averages = settings.train.loss == "mean"
 
     def forward(self, example: Example, tower_outputs: list[Tensor]) -> Tensor:
-        """Return the mean negative log-likelihood of an answer token."""
+        """Return the negative log-likelihood of the answers' tokens: their mean, or their sum."""
         family, engine = self.family, self.engine
         # The probe reads only an answer's first word, so ordinal examples leave the end of the turn out.
         asked = QuestionSet(
@@ -46,7 +47,9 @@ class Learner(torch.nn.Module):
             [len(a) for a in asked.answers]
         )
         tokens = sum(len(family.answer_tokens(answers[0], asked.complete)) for answers in asked.answers)
-        return -torch.stack([logprobs.logsumexp(0) for logprobs in spellings]).sum() / tokens
+        return -torch.stack([logprobs.logsumexp(0) for logprobs in spellings]).sum() / (
+            tokens if self.averages else 1
+        )
 
 
 def projector_of(family: Family) -> torch.nn.Module:

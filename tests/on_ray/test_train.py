@@ -96,8 +96,8 @@ def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
     from dualvad_ray.io.video import Video
     from dualvad_ray.models.features import FeatureCache
     from dualvad_ray.models.prompts import QuestionSet
-    from dualvad_ray.qa.answering import frames_of
-    from dualvad_ray.qa.questions import SYSTEM, prompt
+    from dualvad_ray.probing.prober import frames_of
+    from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
 
     engine = Scorer(configure(model__adapter=trained[0] / "adapter")).prober.engine
     clips = [frames_of(Video(Location.of(footage / "day 2/gate.mp4")), [frame]) for frame in (0, 9, 18)]

@@ -46,6 +46,7 @@ class Family(ABC):
 
     # The module between the frozen vision tower and the language model, if this family can be fine-tuned.
     projector: str | None = None
+    max_pixels: int | None = None  # of a frame, for a family whose tokens grow with the resolution
 
     def __init__(self, model: Any, processor: Any) -> None:
         self.model, self.processor, self.tokenizer = model, processor, processor.tokenizer
@@ -67,6 +68,10 @@ class Family(ABC):
 
     @abstractmethod
     def lay_out(self, clip: Frames) -> Layout: ...
+
+    def in_words(self, description: str) -> Layout:
+        """Lay out a clip that has a description and no frames."""
+        return Layout(self._as_text(description), [], [])
 
     @abstractmethod
     def encode(self, pieces: Sequence[Any]) -> Sequence[Tensor]:

@@ -4,6 +4,7 @@ Their vision towers attend within one time step, so a step's features are reused
 same frames return at the same size. A step is one frame in VideoLLaMA3 and a pair in Qwen3-VL.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from dualvad_ray.models.families.base import Family, Frames, Layout
 
@@ -53,11 +55,14 @@ class Gridded(Family):
         return replace(clip, **filled)
 
     def _video(self, clip: Frames) -> Tensor:
-        """Stack the frames, bringing those from after a change of resolution to the first one's size."""
-        frames = [torch.from_numpy(frame).permute(2, 0, 1)[None] for frame in clip.pixels]
-        size = frames[0].shape[2:]
+        """Stack the frames at the first one's size, or at as much of that as `max_pixels` allows."""
+        height, width = clip.pixels[0].shape[:2]
+        scale = min(math.sqrt((self.max_pixels or math.inf) / (height * width)), 1)
+        size = max(int(height * scale), 1), max(int(width * scale), 1)
+        shrinking: dict[str, Any] = {"mode": "bicubic", "antialias": True} if scale < 1 else {}
+        frames = (torch.from_numpy(frame).permute(2, 0, 1)[None] for frame in clip.pixels)
         return torch.cat(
-            [f if f.shape[2:] == size else torch.nn.functional.interpolate(f, size) for f in frames]
+            [frame if frame.shape[2:] == size else interpolate(frame, size, **shrinking) for frame in frames]
         )
 
     def _batch(self, pieces: Sequence[Any]) -> tuple[Tensor, Tensor]:
@@ -91,6 +96,8 @@ class Qwen3VL(Gridded):
         ]
 
     def positions(self, tokens: Tensor, layout: Layout) -> Tensor:
+        if layout.grid is None:
+            return torch.arange(len(tokens)).expand(3, -1)
         kinds = 2 * (tokens == self.visual_token).int()  # 0 is text, 2 is video.
         positions, _ = self.model.model.get_rope_index(tokens[None], kinds[None], video_grid_thw=layout.grid)
         return positions[:, 0]

@@ -5,6 +5,7 @@ from dualvad_ray.pipeline.stages.allocation import AllocationStage
 from dualvad_ray.pipeline.stages.coarse_probe import CoarseProbeStage
 from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage, WholeVideoStage
 from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stages.prediction import PredictionStage
 from dualvad_ray.pipeline.stages.screen import EmbeddingStage, MatchingStage
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
 from dualvad_ray.pipeline.stages.segments import CutDetectionStage, SegmentStage
@@ -20,4 +21,5 @@ STAGES: tuple[type[Stage], ...] = (
     AllocationStage,
     DenseProbeStage,
     WholeVideoStage,
+    PredictionStage,
 )

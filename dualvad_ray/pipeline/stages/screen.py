@@ -10,19 +10,19 @@ from dualvad_ray.core.baseline import Baseline
 from dualvad_ray.core.clips import step_frames
 from dualvad_ray.core.findings import Findings, Screening
 from dualvad_ray.core.timing import NOMINAL_FPS
+from dualvad_ray.io.embeddings import EMBEDDINGS, Embeddings
 from dualvad_ray.io.parts import Part, as_arrays, as_json
 from dualvad_ray.models.identity import encoder_side
 from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.probing.screen import Embeddings, FrameEmbedder
+from dualvad_ray.probing.screen import FrameEmbedder
 from dualvad_ray.probing.screen_pictures import Pictures, read_pictures, screen_stretches
 from dualvad_ray.probing.sentences import load_matcher
 
-EMBEDDINGS = Part("embeddings-{:05}.npz", as_arrays(Embeddings))
 SCREENING = Part("screening.npz", as_arrays(Screening))
 # The camera's baseline at a video's start. The job writes it, since it comes from other videos.
 BASELINE = Part("baseline.json", as_json(Baseline))
-LOOKED_FOR = ("screen.incidents", "screen.calm")
+LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head")
 NO_PAST = Baseline([], [])
 
 

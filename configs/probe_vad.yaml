@@ -1,0 +1,10 @@
+# Probe-VAD as its authors publish it, with each departure undone that a setting can undo.
+# docs/departures.md lists them. The real weights of this model have not been tried.
+model:
+  name: DAMO-NLP-SG/VideoLLaMA3-7B
+prompt:
+  yes_answers: YES
+  no_answers: NO
+clips:
+  shared_frames: false
+  times_from: video

@@ -1,0 +1,54 @@
+"""`dualvad reproduce`."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from dualvad_ray.cli import output
+from dualvad_ray.cli.options import AllowMissing, AsJson, Configs, Overrides
+
+
+def reproduce(
+    recipe: Annotated[str, Argument(metavar="RECIPE", help="A table's recipe, as in configs/tables.")],
+    data: Annotated[str, Option(metavar="FILE", help="A YAML file that says where the datasets lie.")],
+    out: Annotated[str, Option(metavar="DIR", help="The work of all tables. What is there is reused.")],
+    rows: Annotated[
+        list[str] | None, Option("--row", metavar="NAME", help="Only this row. Repeatable.")
+    ] = None,
+    allow_missing: AllowMissing = False,
+    configs: Configs = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the rows of a paper's table, and print our figures beside the published ones."""
+    from dualvad_ray.reproduction.runner import reproduce
+
+    with output.only_results():
+        table = reproduce(
+            recipe,
+            data,
+            out,
+            configs=configs or (),
+            overrides=overrides or (),
+            rows=rows or (),
+            allow_missing=allow_missing,
+        )
+    if as_json:
+        print(json.dumps(table, indent=2))
+        return
+    output.stdout(table["title"])
+    output.stdout(f"Ours is with {table['model']}, unless a row names another model.")
+    for at, name in enumerate(table["columns"]):
+        output.heading(f"{name}:")
+        lines = [(row["name"], *_figures(row["cells"][at])) for row in table["rows"]]
+        output.table(("", "ours", "95% interval", "published"), lines)
+    if table["note"]:
+        output.heading(table["note"])
+
+
+def _figures(cell: dict[str, Any]) -> tuple[str, str, str]:
+    def shown(value: float | None) -> str:
+        return "-" if value is None else f"{value:.{4 if abs(value) < 1 else 2}f}"
+
+    return shown(cell["value"]), " to ".join(map(shown, cell["interval"] or ())), shown(cell["published"])

@@ -1,0 +1,88 @@
+"""Other ways to read a run's stored likelihoods. Most of Probe-VAD's comparisons need no more than that."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from dualvad_ray.config.schema import Section
+from dualvad_ray.core import timeline
+from dualvad_ray.core.ordinal import ordinal_score, severity_profile
+from dualvad_ray.errors import InputError
+from dualvad_ray.evaluation.scores import Scores, VideoScores, run_scores
+from dualvad_ray.io.run import Run
+from dualvad_ray.io.tables import clip_scores, preferences
+
+
+class Readout(Section):
+    """What stands for a clip's score. With nothing set, that is the run's own."""
+
+    thresholds: tuple[float, ...] | None = None  # the ordinal score over only these
+    at: float | None = None  # the profile at this threshold
+    drop_after: float | None = None  # how far the profile falls from this threshold to the next
+    scorer: Literal["flat", "generated"] | None = None  # Both read the likelihoods of the same digits.
+    every: PositiveInt = 1  # Only every so-manyth clip counts, and the others are interpolated.
+
+
+class StoredClips:
+    """The likelihoods of some of a run's videos."""
+
+    def __init__(self, run: Run, names: Collection[str]) -> None:
+        self.run, self.settings = run, run.settings.probe
+        self.clips = {name: rows.sort_by("frame") for name, rows in run.each_video("clips", videos=names)}
+        self.source_clips = {}
+        self._profiles: dict[str, np.ndarray] = {}
+        for name, steps in run.each_video("timeline", ["clip"], names):
+            if (
+                name not in self.clips
+                or not np.isin(steps["clip"].drop_null(), self.clips[name]["frame"]).all()
+            ):
+                raise InputError(
+                    f"this goes by each file's own clips, and {name} shares some with its neighbours"
+                )
+            self.source_clips[name] = steps["clip"].fill_null(-1).to_numpy()
+
+    def read(self, name: str, scores: VideoScores, readout: Readout) -> VideoScores:
+        """Return a video's scores as the readout has them."""
+        source_clip = self.source_clips[name]
+        source_clip = np.where(np.arange(len(source_clip)) % readout.every, -1, source_clip)
+        raw = timeline.fill(source_clip, self.clips[name]["frame"].to_numpy(), self._values(name, readout))
+        return replace(scores, raw=raw, smoothed=None)
+
+    def _values(self, name: str, readout: Readout) -> np.ndarray:
+        clips, settings = self.clips[name], self.settings
+        if readout.thresholds:
+            places = [self._place(threshold) for threshold in readout.thresholds]
+            return ordinal_score(preferences(clips, settings)[:, places], readout.thresholds)
+        if readout.at is not None:
+            place = self._place(readout.at)
+            return self._profile(name)[:, place]
+        if readout.drop_after is not None:
+            place = self._place(readout.drop_after)
+            return -np.diff(self._profile(name), append=0)[:, place]
+        if readout.scorer and settings.scorer not in ("flat", "generated"):
+            raise InputError(f"{self.run.folder} holds no digits' likelihoods: set probe.scorer=flat")
+        return clip_scores(clips, settings.model_copy(update={"scorer": readout.scorer or settings.scorer}))
+
+    def _profile(self, name: str) -> np.ndarray:
+        if name not in self._profiles:
+            self._profiles[name] = severity_profile(preferences(self.clips[name], self.settings))
+        return self._profiles[name]
+
+    def _place(self, threshold: float) -> int:
+        if self.settings.scorer != "ordinal" or threshold not in self.settings.thresholds:
+            raise InputError(f"{self.run.folder} was not probed at the threshold {threshold:g}")
+        return self.settings.thresholds.index(threshold)
+
+
+def read_as(run: Run, readout: Readout) -> Scores:
+    """Return a run's scores as the readout has them."""
+    scores = run_scores(run)
+
+    def load(names: Collection[str]) -> dict[str, VideoScores]:
+        clips = StoredClips(run, names)
+        return {name: clips.read(name, video, readout) for name, video in scores.load(names).items()}
+
+    return scores if readout == Readout() else replace(scores, load=load)

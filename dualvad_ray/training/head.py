@@ -1,0 +1,123 @@
+"""Train the screen's head on a run's stored embeddings. No video is read, and no model sees a frame."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+import yaml
+
+from dualvad_ray.core.clips import spread
+from dualvad_ray.core.head import LabelledFrames, fit_head
+from dualvad_ray.errors import InputError, counted
+from dualvad_ray.evaluation.matching import match
+from dualvad_ray.evaluation.scores import run_scores
+from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.embeddings import embeddings_of
+from dualvad_ray.io.lists import read_list
+from dualvad_ray.io.names import assign
+from dualvad_ray.io.run import Run
+from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.video_labels import NORMAL, read_video_labels
+from dualvad_ray.probing.sentences import load_matcher
+from dualvad_ray.probing.weights import pinned_to
+
+MOST_STEPS = 200_000  # of all videos together. Beyond that, each video's are thinned evenly.
+LEAST_STEPS = 8  # of each kind in a video, however many videos there are
+
+
+@dataclass(frozen=True)
+class Steps:
+    """The steps of one video that the head learns from."""
+
+    frames: np.ndarray
+    abnormal: np.ndarray | None  # None: only some are, and it is not known which
+
+    @property
+    def has_incident(self) -> bool:
+        return self.abnormal is None or bool(self.abnormal.any())
+
+    @property
+    def has_calm(self) -> bool:
+        return self.abnormal is not None and not self.abnormal.all()
+
+    def thinned(self, most: int) -> "Steps":
+        """Keep at most so many of each kind."""
+        kinds = np.zeros(len(self.frames), bool) if self.abnormal is None else self.abnormal
+        by_kind = (np.flatnonzero(kinds == kind) for kind in (False, True))
+        kept = np.concatenate([steps[spread(min(most, len(steps)), len(steps))] for steps in by_kind])
+        return Steps(self.frames[kept], None if self.abnormal is None else self.abnormal[kept])
+
+
+def train_head(
+    run: Run | Where,
+    out: Where,
+    *,
+    annotations: Where | None = None,
+    labels: Where | None = None,
+    only: Where | None = None,
+) -> dict[str, int]:
+    """Write a config file that sets `screen.head`, and return how many videos and steps it learnt from.
+
+    Give either `annotations`, with the times of incidents, or `labels`, a table of `video,label`.
+    """
+    run, file = run if isinstance(run, Run) else Run(run), Location.of(out)
+    if file.is_folder():
+        raise InputError(f"{out} is a folder; --out takes a file name")
+    if not run.settings.screens:
+        raise InputError(f"{run.folder} holds no embeddings: `dualvad scan` makes a run that does")
+    if annotations is not None and labels is None:
+        videos = dict(_annotated_steps(run, annotations, only))
+    elif labels is not None and annotations is None:
+        videos = dict(_labelled_steps(run, labels, only))
+    else:
+        raise InputError("give either --annotations or --labels")
+    if not any(steps.has_incident for steps in videos.values()):
+        raise InputError(f"no incident is labelled in the {counted(len(videos), 'video')} to learn from")
+    if not any(steps.has_calm for steps in videos.values()):
+        raise InputError(f"the head needs normal footage too; its label is one of {', '.join(NORMAL)}")
+
+    # It corrects the sentences, so a head that the run already has is left out.
+    matcher = load_matcher(pinned_to(run.settings, run.info["identities"]).replace("screen", head=()))
+    examples = []
+    for name, embeddings in embeddings_of(run, videos):
+        steps = videos[name].thinned(max(MOST_STEPS // 2 // len(videos), LEAST_STEPS))
+        vectors = embeddings.at(steps.frames)
+        examples.append(LabelledFrames(vectors, matcher.match(vectors).margin.max(axis=1), steps.abnormal))
+    summary = {
+        "videos": len(videos),
+        "abnormal_videos": sum(steps.has_incident for steps in videos.values()),
+        "steps": sum(len(example.points) for example in examples),
+    }
+    config = {"screen": {"model": run.settings.screen.model, "head": fit_head(examples).round(4).tolist()}}
+    file.write(
+        (
+            f"# A head from {counted(len(videos), 'video')}, {summary['abnormal_videos']} with an incident. "
+            "It holds for this encoder,\n# and for the things that its run looked for.\n"
+            + yaml.safe_dump(config, default_flow_style=None, sort_keys=False)
+        ).encode()
+    )
+    return summary
+
+
+def _annotated_steps(run: Run, file: Where, only: Where | None) -> Iterator[tuple[str, Steps]]:
+    annotations, protocol = (
+        read_annotations(file, run.settings.evaluation.dataset),
+        run.settings.evaluation.protocol,
+    )
+    listed = read_list(only) if only else None
+    for case in match(run_scores(run), annotations, listed, protocol, allow_missing=True).cases:
+        yield case.name, Steps(case.scores.step_frames, case.is_abnormal(case.scores.step_frames))
+
+
+def _labelled_steps(run: Run, file: Where, only: Where | None) -> Iterator[tuple[str, Steps]]:
+    abnormal = read_video_labels(file)
+    scored = run.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
+    entries = run.entries(set(scored))
+    kept = assign(read_list(only), entries.values(), only) if only else entries
+    labelled = {
+        name: written for name, written in assign(abnormal, entries.values(), file).items() if name in kept
+    }
+    for name, steps in run.each_video("timeline", ["frame"], labelled):
+        known = None if abnormal[labelled[name]] else np.zeros(len(steps), bool)
+        yield name, Steps(steps["frame"].to_numpy(), known)
