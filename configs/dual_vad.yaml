@@ -6,7 +6,7 @@ segments:
   enabled: true
   detector: transnetv2
   scorer: stead
-  # Their authors' checkpoints: put them here, or name your own files with --set.
+  # Their authors' checkpoints: put them in weights/ under your working directory, or name them with --set.
   transnet_weights: weights/transnetv2.pth
   stead_weights: weights/stead.pkl
 qa:

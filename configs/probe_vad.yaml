@@ -1,5 +1,5 @@
-# Probe-VAD as its authors publish it, with each departure undone that a setting can undo.
-# docs/departures.md lists them. The real weights of this model have not been tried.
+# Probe-VAD as its authors publish it. docs/departures.md marks the departures that this undoes.
+# The real weights of this model have not been tried.
 model:
   name: DAMO-NLP-SG/VideoLLaMA3-7B
 prompt:

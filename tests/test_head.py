@@ -147,3 +147,14 @@ def test_retrieval_lends_a_score_to_the_clips_that_look_alike(site, tmp_path):
     assert evaluate(scan, labels, vera_retrieval=True)["vera_steps"] == ["retrieval"]
     with pytest.raises(DualVadError, match="give --embeddings"):
         evaluate(scores, labels, vera_retrieval=True)
+
+
+@pytest.mark.parametrize(
+    ("flag", "text"), [("annotations", TIMES), ("labels", LABELS)], ids=["times", "labels"]
+)
+def test_a_misspelt_name_is_pointed_out(pools, tmp_path, caplog, flag, text):
+    given = {flag: write(tmp_path / "a.csv", text.replace("fire1", "fire_1"))}
+    train_head(pools.scan(), tmp_path / "head.yaml", **given)
+    assert "a.csv: fire_1.mp4. Check their spelling" in caplog.text
+    with pytest.raises(DualVadError, match="overwrite"):
+        train_head(pools.out, given[flag], **given)

@@ -70,10 +70,10 @@ def test_many_sets_of_scores_are_compared_in_pairs_with_the_first(cli, tmp_path)
 def test_pil_images_score_as_their_pixels(configure):
     scorer, pixels = Scorer(configure()), np.random.default_rng(0).integers(0, 256, (2, 40, 60, 3), np.uint8)
     result = scorer.score_clip([Image.fromarray(frame).convert("RGBA") for frame in pixels])
-    assert result == scorer.score_clip(pixels)
+    assert result == scorer.score_clip(pixels) == scorer.score_clip(pixels.astype(np.float32))
     assert f"score {result.score:.3f}" in repr(result)
     assert result.plot().lines[0].get_ydata().tolist() == result.profile
-    with pytest.raises(DualVadError, match=r"not float64 of shape \(40, 60, 3\)"):
+    with pytest.raises(DualVadError, match="multiply them by 255"):
         scorer.score_clip(pixels / 255)
 
 

@@ -249,3 +249,14 @@ def test_probe_vads_own_files_are_read_as_its_authors_read_them(data, tmp_path):
     result = evaluate(data / "scores/probe_vad", annotations, write(tmp_path / "list.txt", listed))
     assert (result["videos"], result["frames"]) == (3, len(scores))
     assert result["frame_auc"] == pytest.approx(roc_auc_score(truth, scores), abs=1e-9)
+
+
+def test_a_run_from_before_the_limit_on_resolution_goes_on_without_one(archive):
+    archive.add("a.mp4", "01")
+    manifest = archive.score().info
+    del manifest["settings"]["model"]["max_pixels"]
+    write(archive.out / "run.json", json.dumps(manifest))
+    for given in ({}, {"model__max_pixels": None}, {}):
+        assert archive.score(**given).settings.model.max_pixels is None
+    with pytest.raises(DualVadError, match="max_pixels was None"):
+        archive.score(model__max_pixels=5000)

@@ -257,10 +257,12 @@ def test_splits_have_their_shares_and_hold_as_the_set_grows():
     )
 
 
-def test_a_test_list_that_protects_nothing_is_not_silent(caplog):
+def test_a_test_list_that_protects_nothing_is_not_silent(no_ray, configure, tmp_path, caplog):
     with pytest.raises(InputError, match="is it annotations"):
         split(["Abuse028_x264.mp4"], ["Abuse028_x264.mp4  Abuse  165  240  -1  -1"])
-    assert split(["a.mp4"], ["b.mp4"]) == {"a.mp4": "train"}
+    settings = configure(qa__benchmarks="image", qa__types="true_false", segments__scorer="none")
+    video, held_out = lit(tmp_path / "a.mp4", "0"), write(tmp_path / "test.txt", "b.mp4")
+    assert build_qa(video, tmp_path / "qa", settings, test_list=held_out)["splits"] == {"train": 1}
     assert "no test split" in caplog.text
 
 
@@ -354,6 +356,8 @@ def test_the_local_teacher_says_why(built):
             None,
         ),
         ("Abuse028_x264", True, set(), "ARE NOT HELD OUT: Abuse028_x264.mp4"),
+        ("Abuse028_x264 Normal_Videos001_x264", True, set(), "ARE NOT HELD OUT"),
+        ("Abuse028_x264 Abuse001_x264", "own", set(), "MAY BE TRAINED ON"),
         ("gate yard", False, set(), None),
     ],
 )
@@ -362,7 +366,12 @@ def test_official_test_videos_stay_out_of_training(
 ):
     for at, name in enumerate(names.split()):
         lit(tmp_path / "videos" / f"{name}.mp4", f"{at}")
-    labels = write(tmp_path / "a.txt", "Abuse028_x264.mp4  Abuse  2  9  -1  -1\n") if annotated else None
+    text = (
+        "video,start,end\nAbuse028_x264,2,9\n"
+        if annotated == "own"
+        else "Abuse028_x264.mp4 Abuse 2 9 -1 -1\n"
+    )
+    labels = write(tmp_path / "a.txt", text) if annotated else None
     settings = configure(qa__benchmarks="image", qa__types="true_false", segments__scorer="none")
     build_qa(tmp_path / "videos", tmp_path / "qa", settings, annotations=labels)
     records = read_qa(tmp_path / "qa").records

@@ -7,7 +7,8 @@ import pytest
 from support import FIXTURES, ROOT, flags, write
 
 from benchmarks.footage import shots
-from dualvad_ray import DualVadError, evaluate, probe_dataset, reproduce
+from dualvad_ray import DualVadError, Run, evaluate, load_settings, probe_dataset, reproduce
+from dualvad_ray.evaluation.readouts import read_as
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.reproduction.recipe import read_datasets, read_recipe
 
@@ -49,7 +50,7 @@ def bench(tmp_path_factory, no_ray, cli, tiny):
 
     run.folder, run.trained = folder, trained
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("dualvad_ray.reproduction.runner.train", train)
+        patch.setattr("dualvad_ray.reproduction.shared_work.train", train)
         patch.setattr("dualvad_ray.probing.prober.CAPTION_TOKENS", 3)
         yield run
 
@@ -82,7 +83,19 @@ def test_rows_and_tables_share_their_work(bench):
     bench.trained.clear()
     bench(recipe_named("dual_vad_benchmarks"))
     bench(recipe_named("dual_vad_video_level"))
+    bench(recipe_named("dual_vad_video_level"), "--set=clips.frames=1", "--set=probe.temperature=2")
     assert len({name for name, _ in bench.trained}) == 3
+
+
+def test_a_shared_run_keeps_the_common_smoothing_and_serves_any_temperature(bench):
+    def cell(*more):
+        return bench(recipe_named("probe_vad_smoothing"), "--row=Sigma of 0 clips", "--json", *more)["rows"][
+            0
+        ]["cells"][0]
+
+    run = Run(cell("--set=probe.temperature=2")["run"])
+    assert (run.settings.timeline.sigma, run.settings.probe.temperature) == (160, 2)
+    assert cell()["run"] == str(run.folder)
 
 
 @pytest.mark.parametrize(
@@ -93,9 +106,6 @@ def test_rows_and_tables_share_their_work(bench):
     ],
 )
 def test_a_row_read_from_stored_likelihoods_equals_a_run_of_its_own(bench, tmp_path, recipe, row, setting):
-    from dualvad_ray import Run, load_settings
-    from dualvad_ray.evaluation.readouts import read_as
-
     cell = bench(recipe_named(recipe), f"--row={row.upper()}", "--json")["rows"][0]["cells"][-2]
     overrides = [*(flag.removeprefix("--set=") for flag in SMALL), setting]
     settings = load_settings(ROOT / "configs/probe_vad.yaml", "cpu", overrides=overrides)
@@ -118,12 +128,20 @@ def test_the_table_is_printed_with_the_published_figures(bench):
         ("probe_vad_answers", "ucf_crime: {videos: v, annotations: a}", "needs msad"),
         ("probe_vad_answers", "msad: {videos: v}", "msad, annotations: Field required"),
         ("probe_vad_answers", "msad: {videos: v, annotations: a}", "no such file"),
-        ("dual_vad_sampling", "ucf_crime: {videos: v, annotations: a}", "needs a train_list"),
+        ("dual_vad_sampling", "ucf_crime: {videos: v, annotations: a.csv}", "needs a train_list"),
+        ("probe_vad_threshold_count", "msad: {videos: v, annotations: a.csv}", "0.2 among probe.thresholds"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(tmp_path, recipe, data, message):
+    write(tmp_path / "a.csv", "video,start,end\nv,1,2\n")
     with pytest.raises(DualVadError, match=message):
-        reproduce(recipe_named(recipe), write(tmp_path / "d.yaml", data), tmp_path / "out", configs=["cpu"])
+        reproduce(
+            recipe_named(recipe),
+            write(tmp_path / "d.yaml", data),
+            tmp_path / "out",
+            configs=["cpu"],
+            overrides=["probe.thresholds=0.5,1"] * ("count" in recipe),
+        )
     assert not (tmp_path / "out").exists()
 
 

@@ -12,11 +12,14 @@ from dualvad_ray.errors import SettingsError, some
 
 log = logging.getLogger(__name__)
 
+# Work from before a setting existed counts as having had its default, except for these.
+BEFORE_THEY_EXISTED = {"model.max_pixels": None}
+
 
 def stored_settings(stored: Mapping[str, Any], where: object) -> Settings:
     """Read stored settings. One that is absent, or has a value that is not valid here, takes its default."""
     known = flatten(Settings().model_dump())
-    values = {key: value for key, value in flatten(stored).items() if key in known}
+    values = {key: value for key, value in (BEFORE_THEY_EXISTED | flatten(stored)).items() if key in known}
     while True:
         try:
             return Settings.model_validate(nest(values))
@@ -30,11 +33,8 @@ def stored_settings(stored: Mapping[str, Any], where: object) -> Settings:
 
 
 def changed_settings(stored: Mapping[str, Any], now: Settings) -> dict[str, str]:
-    """Return each setting that differs from the stored one, with the words that say how.
-
-    A setting that is newer than the stored work counts as having had its default.
-    """
-    before = flatten(Settings().model_dump(mode="json")) | flatten(stored)
+    """Return each setting that differs from the stored one, with the words that say how."""
+    before = flatten(Settings().model_dump(mode="json")) | BEFORE_THEY_EXISTED | flatten(stored)
     return {
         key: f"{key} was {before[key]!r} and is now {value!r}"
         for key, value in flatten(now.model_dump(mode="json")).items()

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Literal
+from itertools import pairwise
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import PositiveInt, model_validator
 
-from dualvad_ray.config.schema import Section
+from dualvad_ray.config.schema import ProbeSettings, Section
 from dualvad_ray.core import timeline
 from dualvad_ray.core.ordinal import ordinal_score, severity_profile
 from dualvad_ray.errors import InputError
@@ -25,12 +26,30 @@ class Readout(Section):
     scorer: Literal["flat", "generated"] | None = None  # Both read the likelihoods of the same digits.
     every: PositiveInt = 1  # Only every so-manyth clip counts, and the others are interpolated.
 
+    @model_validator(mode="after")
+    def _unambiguous(self) -> Self:
+        if sum(each is not None for each in (self.thresholds, self.at, self.drop_after, self.scorer)) > 1:
+            raise ValueError("give only one of thresholds, at, drop_after and scorer")
+        if any(low >= high for low, high in pairwise(self.thresholds or ())):
+            raise ValueError("thresholds must rise")
+        return self
+
+    def check(self, settings: ProbeSettings) -> None:
+        """Refuse settings whose run would not store what this reads."""
+        if self.scorer and settings.scorer not in ("flat", "generated"):
+            raise InputError(f"the {self.scorer} score is read from digits, so it needs probe.scorer=flat")
+        for threshold in (*(self.thresholds or ()), self.at, self.drop_after):
+            if threshold is not None and (
+                settings.scorer != "ordinal" or threshold not in settings.thresholds
+            ):
+                raise InputError(f"this needs the ordinal scorer with {threshold:g} among probe.thresholds")
+
 
 class StoredClips:
     """The likelihoods of some of a run's videos."""
 
     def __init__(self, run: Run, names: Collection[str]) -> None:
-        self.run, self.settings = run, run.settings.probe
+        self.settings = run.settings.probe
         self.clips = {name: rows.sort_by("frame") for name, rows in run.each_video("clips", videos=names)}
         self.source_clips = {}
         self._profiles: dict[str, np.ndarray] = {}
@@ -52,18 +71,15 @@ class StoredClips:
         return replace(scores, raw=raw, smoothed=None)
 
     def _values(self, name: str, readout: Readout) -> np.ndarray:
-        clips, settings = self.clips[name], self.settings
+        clips, settings, place = self.clips[name], self.settings, self.settings.thresholds.index
         if readout.thresholds:
-            places = [self._place(threshold) for threshold in readout.thresholds]
-            return ordinal_score(preferences(clips, settings)[:, places], readout.thresholds)
+            return ordinal_score(
+                preferences(clips, settings)[:, list(map(place, readout.thresholds))], readout.thresholds
+            )
         if readout.at is not None:
-            place = self._place(readout.at)
-            return self._profile(name)[:, place]
+            return self._profile(name)[:, place(readout.at)]
         if readout.drop_after is not None:
-            place = self._place(readout.drop_after)
-            return -np.diff(self._profile(name), append=0)[:, place]
-        if readout.scorer and settings.scorer not in ("flat", "generated"):
-            raise InputError(f"{self.run.folder} holds no digits' likelihoods: set probe.scorer=flat")
+            return -np.diff(self._profile(name), append=0)[:, place(readout.drop_after)]
         return clip_scores(clips, settings.model_copy(update={"scorer": readout.scorer or settings.scorer}))
 
     def _profile(self, name: str) -> np.ndarray:
@@ -71,14 +87,10 @@ class StoredClips:
             self._profiles[name] = severity_profile(preferences(self.clips[name], self.settings))
         return self._profiles[name]
 
-    def _place(self, threshold: float) -> int:
-        if self.settings.scorer != "ordinal" or threshold not in self.settings.thresholds:
-            raise InputError(f"{self.run.folder} was not probed at the threshold {threshold:g}")
-        return self.settings.thresholds.index(threshold)
-
 
 def read_as(run: Run, readout: Readout) -> Scores:
     """Return a run's scores as the readout has them."""
+    readout.check(run.settings.probe)
     scores = run_scores(run)
 
     def load(names: Collection[str]) -> dict[str, VideoScores]:

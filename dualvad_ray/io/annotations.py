@@ -57,6 +57,7 @@ class Annotations:
     dataset: Dataset
     labels: dict[str, Label]
     in_seconds: bool = False
+    is_table: bool = False  # with a header line
 
     def normal_by_name(self, name: str) -> bool:
         """Say whether the dataset's naming marks a video as normal, which some files then leave out."""
@@ -100,7 +101,7 @@ def read_annotations(source: Where | TableLike, dataset: Dataset | None = None) 
     dataset = dataset or ("msad" if columns == MSAD_COLUMNS else dataset_of([stem(name) for name in labels]))
     for name, label in labels.items():
         label.category = (_category_in_name(name, dataset) or label.category) if label.intervals else None
-    return Annotations(file, dataset, labels, in_seconds=columns == SECOND_COLUMNS)
+    return Annotations(file, dataset, labels, in_seconds=columns == SECOND_COLUMNS, is_table=bool(columns))
 
 
 def dataset_of(stems: list[str]) -> Dataset:

@@ -1,5 +1,6 @@
 """The QA job: index, segment, score the segments of unlabelled videos, then ask the teacher."""
 
+import logging
 from typing import Any
 
 from dualvad_ray.config import Settings
@@ -17,12 +18,15 @@ from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.qa.builder import QASetWriter
 from dualvad_ray.qa.lessons import SCORING, TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import open_manifest, write_manifest
+from dualvad_ray.qa.public_test_sets import OfficialTestVideos
 from dualvad_ray.qa.records import MANIFEST
-from dualvad_ray.qa.splits import official_test_videos, split_videos, warn_of_test_videos
+from dualvad_ray.qa.splits import split_videos
 from dualvad_ray.qa.teaching import TeacherStage
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
+
+log = logging.getLogger(__name__)
 
 
 def build_qa_set(
@@ -58,12 +62,13 @@ def build_qa_set(
                 and not all(map(plans[0].is_labelled, in_set))
             ):
                 warn_of_small_model(settings)
-            official = official_test_videos(known := sorted(job.run.catalog.waiting.values()), labels)
-            splits.update(split_videos(known, held_out, splits, settings.qa, official))
+            known = sorted(job.run.catalog.waiting.values())
+            official = OfficialTestVideos(known, labels, has_list=bool(held_out))
+            splits.update(split_videos(known, held_out, splits, settings.qa, official.to_hold_out))
             if len(plans) == 1:
-                warn_of_test_videos(
-                    in_set, splits, official & {video.name for video in in_set}, bool(held_out)
-                )
+                official.report(in_set, splits)
+                if held_out and not sources.only and "test" not in splits.values():
+                    log.warning("No video of the test list is among these, so there is no test split.")
             return _teach(job, plans[-1], videos, ask_again=retry_failed and len(plans) == 1)
 
         job.work_through(sources, listing, retry_failed, work_on)

@@ -1,1 +1,1 @@
-"""Reproduce a paper's table: what a recipe says (`recipe`), and how its rows are run (`runner`)."""
+"""Reproduce a paper's table: its `recipe`, the `runner` of its rows, and their `shared_work`."""

@@ -56,8 +56,9 @@ class OpenRun:
         self, folder: Location, pipeline: Pipeline, claim: Claim, catalog: Catalog | None = None
     ) -> None:
         """With `catalog`, the run is opened as it was stored, and its weights need not be at hand."""
-        self.folder, self.settings, self._opened = folder, pipeline.settings, time.monotonic()
-        self.catalog = catalog or Catalog(folder)
+        self.folder, self._opened, self.catalog = folder, time.monotonic(), catalog or Catalog(folder)
+        pipeline = settings_check.continuing(self.catalog, pipeline)
+        self.settings = pipeline.settings
         stored = self.catalog.stored.info if self.catalog.stored else {}
         self.publisher = Publisher(self.catalog, self.settings, claim)
         self.identities: dict[str, str] = stored.get("identities", {})

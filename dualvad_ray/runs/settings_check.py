@@ -31,6 +31,15 @@ PUBLISHED_SETTINGS = (
 )
 
 
+def continuing(catalog: Catalog, pipeline: Pipeline) -> Pipeline:
+    """Keep the limit on resolution that a run started with, unless another is asked for."""
+    if catalog.stored is None or "max_pixels" in pipeline.settings.model.model_fields_set:
+        return pipeline
+    return pipeline.with_settings(
+        pipeline.settings.replace("model", max_pixels=catalog.stored.settings.model.max_pixels)
+    )
+
+
 def stale_stages(
     catalog: Catalog, pipeline: Pipeline, identities: dict[str, str] | None = None
 ) -> list[Stage]:

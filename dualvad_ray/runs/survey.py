@@ -24,7 +24,7 @@ from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.keys import read_differently, warn_of_unused_keys
-from dualvad_ray.runs.settings_check import looks_for_other_things, stale_stages
+from dualvad_ray.runs.settings_check import continuing, looks_for_other_things, stale_stages
 
 
 @dataclass
@@ -60,6 +60,7 @@ class _Rehearsal:
     """A run's stored work as a job would find it, with every change to it kept in memory."""
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
+        pipeline = continuing(catalog, pipeline)
         self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
         self.forgets_failures = retry_failed or bool(self.stale)
         self._clip_parts = version_1.clip_parts(self.folder) if catalog.is_version_1 else {}

@@ -29,7 +29,13 @@ KEYS = (
     "video.reader",
     "cameras.masks",
 )  # The examples' digest covers the prompt and the clips.
-FREE_KEYS = ("model.name", "model.batch_clips", "train.checkpoint_steps", "train.gradient_checkpointing")
+FREE_KEYS = (
+    "model.name",
+    "model.batch_clips",
+    "model.max_pixels",
+    "train.checkpoint_steps",
+    "train.gradient_checkpointing",
+)
 
 
 @dataclass(frozen=True)

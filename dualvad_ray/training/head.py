@@ -1,6 +1,7 @@
 """Train the screen's head on a run's stored embeddings. No video is read, and no model sees a frame."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ import yaml
 
 from dualvad_ray.core.clips import spread
 from dualvad_ray.core.head import LabelledFrames, fit_head
-from dualvad_ray.errors import InputError, counted
+from dualvad_ray.errors import InputError, counted, some
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.io.annotations import read_annotations
@@ -21,6 +22,8 @@ from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.video_labels import NORMAL, read_video_labels
 from dualvad_ray.probing.sentences import load_matcher
 from dualvad_ray.probing.weights import pinned_to
+
+log = logging.getLogger(__name__)
 
 MOST_STEPS = 200_000  # of all videos together. Beyond that, each video's are thinned evenly.
 LEAST_STEPS = 8  # of each kind in a video, however many videos there are
@@ -64,6 +67,8 @@ def train_head(
     run, file = run if isinstance(run, Run) else Run(run), Location.of(out)
     if file.is_folder():
         raise InputError(f"{out} is a folder; --out takes a file name")
+    if file in (Location.of(given) for given in (annotations, labels, only) if given):
+        raise InputError(f"--out would overwrite {out}, which the head learns from")
     if not run.settings.screens:
         raise InputError(f"{run.folder} holds no embeddings: `dualvad scan` makes a run that does")
     if annotations is not None and labels is None:
@@ -106,7 +111,9 @@ def _annotated_steps(run: Run, file: Where, only: Where | None) -> Iterator[tupl
         run.settings.evaluation.protocol,
     )
     listed = read_list(only) if only else None
-    for case in match(run_scores(run), annotations, listed, protocol, allow_missing=True).cases:
+    matched = match(run_scores(run), annotations, listed, protocol, allow_missing=True)
+    _warn_of_unused(matched.left_out, file)
+    for case in matched.cases:
         yield case.name, Steps(case.scores.step_frames, case.is_abnormal(case.scores.step_frames))
 
 
@@ -115,9 +122,19 @@ def _labelled_steps(run: Run, file: Where, only: Where | None) -> Iterator[tuple
     scored = run.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
     entries = run.entries(set(scored))
     kept = assign(read_list(only), entries.values(), only) if only else entries
-    labelled = {
-        name: written for name, written in assign(abnormal, entries.values(), file).items() if name in kept
-    }
+    assigned = assign(abnormal, entries.values(), file)
+    _warn_of_unused(abnormal.keys() - assigned.values(), file)
+    labelled = {name: written for name, written in assigned.items() if name in kept}
     for name, steps in run.each_video("timeline", ["frame"], labelled):
         known = None if abnormal[labelled[name]] else np.zeros(len(steps), bool)
         yield name, Steps(steps["frame"].to_numpy(), known)
+
+
+def _warn_of_unused(names: Collection[str], file: Where) -> None:
+    if names:
+        log.warning(
+            "The run has no scored video for these in %s: %s. Check their spelling, or their incidents "
+            "may be learnt as normal.",
+            file,
+            some(names),
+        )
