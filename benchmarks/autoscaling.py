@@ -22,7 +22,7 @@ from benchmarks.processes import wait_for
 from benchmarks.random_models import save_tiny
 
 NODES, NODE = 3, {"CPU": 2, "GPU": 1}
-MINUTES = 80  # of video, which keeps the job going while nodes start
+MINUTES = 160  # of video, which keeps the job going while nodes start
 
 
 def from_zero(*command, meanwhile=lambda ended: {}):

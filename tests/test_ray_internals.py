@@ -5,6 +5,7 @@ import functools
 import inspect
 import logging
 import os
+from unittest import mock
 
 import ray
 from support import ROOT
@@ -91,3 +92,17 @@ def test_a_replica_still_binds_its_port_through_the_function_that_is_replaced():
     from ray.serve._private import replica
 
     assert 'add_port_to_grpc_server(self._server, "[::]:0")' in inspect.getsource(replica)
+
+
+def test_a_doubled_request_is_cut_to_what_the_autoscaler_can_start():
+    from ray.data._internal.cluster_autoscaler import RateBasedClusterAutoscaler
+
+    from dualvad_ray.distributed.capacity import Capacity, NodeType
+    from dualvad_ray.distributed.ray_internals import asking_only_for
+
+    capacity = Capacity(6, 3, 2, fixed=False, node_types=(NodeType(2, 1, 3),))
+    decoder, model, autoscaler = {"CPU": 0.5}, {"CPU": 0.7, "GPU": 1}, mock.Mock()
+    with asking_only_for(capacity.room_for):
+        RateBasedClusterAutoscaler._send_resource_request(autoscaler, [decoder] * 8 + [model] * 4)
+    sent = autoscaler._autoscaling_coordinator.request_resources.call_args.kwargs["resources"]
+    assert sent == [model] * 3 + [decoder] * 6

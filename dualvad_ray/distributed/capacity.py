@@ -38,6 +38,23 @@ class Capacity:
         """A cluster with no autoscaler and no workers is waiting for nodes that someone will add."""
         return self.node_types is not None and self.cpus > 0
 
+    def room_for(self, bundles: list[dict[str, float]]) -> list[dict[str, float]]:
+        """Return those of the workers' resources that fit on the nodes that can be started, GPUs first."""
+        free = [
+            (kind.cpus, kind.gpus)
+            for kind in self.node_types or ()
+            for _ in range(min(kind.most, len(bundles)))
+        ]
+        fitting = []
+        for bundle in sorted(bundles, key=lambda bundle: (-bundle.get("GPU", 0), -bundle.get("CPU", 0))):
+            for at, (cpus, gpus) in enumerate(free):
+                left = cpus - bundle.get("CPU", 0), gpus - bundle.get("GPU", 0)
+                if min(left) > -1e-6:
+                    free[at] = left
+                    fitting.append(bundle)
+                    break
+        return fitting
+
     def gpus_for_the_preset(self) -> float:
         """Count the GPUs by which a preset is chosen, with a warning if there may be some unseen."""
         if not self.gpus and not self.is_known:

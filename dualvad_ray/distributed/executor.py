@@ -14,6 +14,7 @@ from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSch
 from dualvad_ray.distributed.capacity import Capacity, capacity
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.ray_internals import (
+    asking_only_for,
     at_each_step,
     pass_actor_arguments_by_value,
     quiet,
@@ -92,6 +93,8 @@ class RayExecutor(contextlib.ExitStack):
             self.callback(self._coordinator.close)
             if self.capacity.fixed:
                 self.enter_context(without_helper_actors())
+            elif self.capacity.node_types:
+                self.enter_context(asking_only_for(self.capacity.room_for))
         return self._coordinator
 
     def _stream(

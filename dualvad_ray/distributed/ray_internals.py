@@ -148,6 +148,22 @@ def without_helper_actors() -> Iterator[None]:
         yield
 
 
+@contextlib.contextmanager
+def asking_only_for(trim: Callable[[list[dict[str, float]]], list[dict[str, float]]]) -> Iterator[None]:
+    """Pass the resources that datasets inside ask of the autoscaler through `trim`.
+
+    Ray Data doubles its request, and the autoscaler ignores one that it cannot meet in full. So a cluster
+    that may have three nodes would stay at two.
+    """
+    from ray.data._internal.cluster_autoscaler import RateBasedClusterAutoscaler
+
+    send = RateBasedClusterAutoscaler._send_resource_request
+    with mock.patch.object(
+        RateBasedClusterAutoscaler, "_send_resource_request", lambda self, bundles: send(self, trim(bundles))
+    ):
+        yield
+
+
 def _do_nothing(*arguments: Any, **options: Any) -> None:
     pass
 
