@@ -109,10 +109,10 @@ def _tables(entries, random):
             error=pa.nulls(count),
             score=scores.max(axis=1, keepdims=True),
             allocated_score=0.6,
-            predicted_score=None,
             camera=pa.nulls(count),
             start_time=pa.nulls(count),
             gaps=pa.nulls(count),
+            predicted_score=pa.nulls(count),
         ),
         PEAKS: table(
             "events",

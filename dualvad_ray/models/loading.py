@@ -24,12 +24,12 @@ def load_family(
     """Load a vision-language model from a folder or the hub, frozen and ready to answer."""
     from dualvad_ray.models.families import FAMILIES
 
+    if device == "cuda":  # This comes before the hub is asked for anything.
+        require_gpu()
     if read_config(name, revision).get("model_type") == AUTHORS_VIDEO_LLAMA:
         with loading(name, revision) as options:
-            config, processor = (
-                video_llama.model_config(name, revision),
-                video_llama.processor(name, revision, options),
-            )
+            config = video_llama.model_config(name, revision)
+            processor = video_llama.processor(name, revision, options)
         model_class = transformers.VideoLlama3ForConditionalGeneration
         model = load_weights(
             model_class, name, revision, device, dtype, config=config, key_mapping=video_llama.RENAMED

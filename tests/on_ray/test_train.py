@@ -32,7 +32,7 @@ def history(out):
 def train_in_this_process():
     """Run the job with one worker's loop and DeepSpeed here, in place of Ray Train's processes."""
 
-    def fit(examples, folder, settings, pool):
+    def fit(examples, folder, settings, pool, capacity):
         Trainer(examples, folder, settings).run(keep=lambda checkpoint: None, progress=lambda step: None)
 
     def run(qa, out, settings):
