@@ -22,6 +22,8 @@ _PUBLIC = {
     "evaluate": "evaluation.evaluate",
     "compare": "evaluation.evaluate",
     "write_report": "reporting.report",
+    "search": "searching.search",
+    "learn_from_verdicts": "training.from_verdicts",
     "build_qa": "distributed.qa",
     "train": "distributed.train",
     "score_qa": "qa.scoring",

@@ -18,6 +18,10 @@ class InputError(DualVadError):
     """A file or argument cannot be used."""
 
 
+class BusyError(InputError):
+    """Another job is writing to the folder."""
+
+
 class VideoError(InputError):
     """One video cannot be scored. A job records it as a failed row and goes on."""
 

@@ -13,6 +13,7 @@ from unittest import mock
 
 import hypothesis
 import pytest
+from scanning import ColourTower, Site, UnitTower, WideWords, WordTower
 from support import ROOT, Archive, NoRay, write
 from teacher_replies import KEY, teacher_server
 
@@ -142,6 +143,24 @@ def archive(tmp_path, configure):
     return Archive(tmp_path, configure)
 
 
+@pytest.fixture
+def site(tmp_path, configure, monkeypatch):
+    return _site(tmp_path, configure, monkeypatch, ColourTower, WordTower)
+
+
+@pytest.fixture
+def wide_site(tmp_path, configure, monkeypatch):
+    """Its embeddings leave a head something to learn."""
+    return _site(tmp_path, configure, monkeypatch, UnitTower, WideWords)
+
+
+def _site(folder, configure, monkeypatch, image_tower, text_tower):
+    monkeypatch.setattr("dualvad_ray.models.encoder.ImageTower", image_tower)
+    monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", text_tower)
+    monkeypatch.setenv("DUALVAD_CACHE", str(folder / "cache"))
+    return Site(folder, configure)
+
+
 @pytest.fixture(scope="session")
 def cli():
     """Run the program in this process. A traceback fails the test."""
@@ -175,7 +194,7 @@ def page(program):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         page, problems = browser.new_page(), []
-        local = ("file:", "data:", "http://127.0.0.1:")
+        local = ("file:", "data:", "blob:", "http://127.0.0.1:")
         page.on("pageerror", problems.append)
         page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
         yield page

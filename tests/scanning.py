@@ -70,12 +70,29 @@ class WordTower:
         return np.eye(4, dtype=np.float32)[places]
 
 
+class UnitTower(ColourTower):
+    """Its colours are as far apart as a real encoder's scenes, in a direction that no sentence has."""
+
+    def embed(self, frames):
+        vectors = super().embed(frames)
+        return np.column_stack([vectors, 5 * vectors[:, :2]])
+
+
+class WideWords(WordTower):
+    def embed(self, sentences):
+        return np.pad(super().embed(sentences), [(0, 0), (0, 2)])
+
+
 class Site:
     """A folder of videos and its scan. `odds(label)` gives the log-odds of the model's YES."""
 
     def __init__(self, folder, configure):
         self.videos, self.out, self.configure = folder / "videos", folder / "run", configure
         self.odds, self.asked = lambda label: 0.0, []
+
+    def describe(self, pixels):
+        red, _, blue = np.median(pixels, axis=(1, 2)).max(axis=0)
+        return f"It looks {'red' if red > blue else 'blue'}. A second sentence is not wanted."
 
     def add(self, name, seconds, still=False):
         return film(self.videos / name, seconds, still)
@@ -90,13 +107,17 @@ class Site:
         return self.configure("scan", **LIST | overrides)
 
     def scan(self, executor=None, **overrides):
-        self.asked, ColourTower.embedded, WordTower.embedded = [], 0, 0
+        self.asked, self.described, ColourTower.embedded, WordTower.embedded = [], [], 0, 0
         return score_with(self.prober, self.videos, self.out, self.settings(**overrides), executor)
 
     def prober(self, settings):
         site = self
 
         class Answering:
+            def answer(self, video, numbers, question, tokens=None):
+                site.described.append(numbers)
+                return site.describe(list(video.read(numbers)))
+
             def probe(self, video, name, clips, cache, progress):
                 site.asked += clips
                 odds = np.array(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scanning import ColourTower, Site, WordTower, found
+from scanning import ColourTower, found
 from scipy.special import softmax
 from support import saved_as, write
 
@@ -16,25 +16,9 @@ TIMES = "video,start_seconds,end_seconds\n" + "".join(f"fire{at}.mp4,4,8\n" for 
 LABELS = "video,label\n" + "".join(f"fire{at}.mp4,fire\npool{at}.mp4,normal\n" for at in range(3))
 
 
-class UnitTower(ColourTower):
-    """Its colours are as far apart as a real encoder's scenes, in a direction that no sentence has."""
-
-    def embed(self, frames):
-        vectors = super().embed(frames)
-        return np.column_stack([vectors, 5 * vectors[:, :2]])
-
-
-class WideWords(WordTower):
-    def embed(self, sentences):
-        return np.pad(super().embed(sentences), [(0, 0), (0, 2)])
-
-
 @pytest.fixture
-def site(tmp_path, configure, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.models.encoder.ImageTower", UnitTower)
-    monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", WideWords)
-    monkeypatch.setenv("DUALVAD_CACHE", str(tmp_path / "cache"))
-    return Site(tmp_path, configure)
+def site(wide_site):
+    return wide_site
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from benchmarks.footage import shots
 from benchmarks.generated_run import write_archive, write_run
 from dualvad_ray import Run, write_report
 from dualvad_ray.errors import VideoError
-from dualvad_ray.reporting.pages import clock
+from dualvad_ray.reporting.pages import clock, clock_span
 
 HOSTILE = '<img src=x onerror="throw 1"> & {{ 7*7 }}.mp4'
 
@@ -38,8 +38,35 @@ def test_the_page_shows_events_truth_curves_and_failures(tmp_path, configure, cl
         1,
     ]
     assert "the file is <b>empty</b>" in page.locator(".failure").inner_text()
-    page.fill("#filter", "QUIET")
-    assert page.locator("article:visible").count() == 1
+    assert "nearest the peak" in event.locator(".peak").inner_text()
+    assert page.get_by_text("the probability of YES as a share").count() == 1
+    event.locator(".peak button").click()
+    page.keyboard.press("ArrowRight")
+    assert page.locator("#enlarged img").bounding_box()["width"] > 1000
+    assert page.locator("#enlarged span").inner_text() == event.locator(".peak + figure").inner_text().strip()
+    page.keyboard.press("Escape")
+    timeline = page.locator("article.video").first
+    assert timeline.locator(".axis i").all_inner_texts() == ["0:00", "0:15", "0:30", "0:45", "1:00"]
+    timeline.locator(".top").click()
+    assert page.locator("article.event:target").count() == 1
+    page.fill("#filter", " QUIET ")
+    assert (page.locator("article:visible").count(), page.is_visible("#no-matches")) == (1, False)
+    page.fill("#filter", "absent")
+    assert page.is_visible("#no-matches")
+
+
+def test_damaged_videos_are_counted_apart_and_no_event_lasts_no_time(archive):
+    data = bytearray((file := shots(archive.videos / "a.mp4", [640])).read_bytes())
+    data[len(data) // 3 : len(data) // 2] = bytes(len(data) // 2 - len(data) // 3)
+    file.write_bytes(data)
+    page = write_report(archive.score()).read().decode()
+    assert "0 scored, 1 damaged, 0 failed" in page
+    assert "1 video is damaged" in page
+    assert [clock_span(*span) for span in ((0, 0.5), (59.2, 59.9), (1, 3))] == [
+        ("0:00", "0:01"),
+        ("0:59", "1:00"),
+        ("0:01", "0:03"),
+    ]
 
 
 def test_a_large_run_makes_a_small_page_that_works(tmp_path, configure, page, monkeypatch):

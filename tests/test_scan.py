@@ -23,14 +23,6 @@ from dualvad_ray.runs.survey import survey
 FIRE_THEN_FLOOD = "." * 10 + "f" * 6 + "." * 34 + "w" * 4 + "." * 10
 
 
-@pytest.fixture
-def site(tmp_path, configure, monkeypatch):
-    monkeypatch.setenv("DUALVAD_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("dualvad_ray.models.encoder.ImageTower", ColourTower)
-    monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", WordTower)
-    return Site(tmp_path, configure)
-
-
 def other_site(site, name="other"):
     return Site(site.out.parent / name, site.configure)
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dualvad_ray import __version__
-from dualvad_ray.cli import doctor, evaluating, probing, reproducing, serving, settings, training
+from dualvad_ray.cli import doctor, evaluating, looking, probing, reproducing, serving, settings, training
 from dualvad_ray.cli.output import stderr
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     *(probing.demo, probing.scan, probing.incidents, probing.probe, probing.drop),
+    *(looking.review, looking.search, looking.ask, looking.learn),
     *(evaluating.evaluate, evaluating.compare, evaluating.report, evaluating.export, evaluating.calibrate),
     *(training.build_qa, training.train, training.score_qa, training.train_head, reproducing.reproduce),
     *(serving.serve, settings.settings, doctor.doctor),

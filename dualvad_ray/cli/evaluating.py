@@ -3,7 +3,7 @@
 import json
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from dualvad_ray.cli import output
 from dualvad_ray.cli.metrics import print_comparison, print_evaluation
@@ -181,22 +181,45 @@ def report(
 def export(
     run: RunFolder,
     form: Annotated[
-        Literal["probe-vad", "csv"],
-        Option("--format", help="A JSON file a video, or a CSV of events.", case_sensitive=False),
+        Literal["probe-vad", "csv", "clips", "annotations"],
+        Option(
+            "--format",
+            help="A JSON file a video, a CSV of events, an MP4 an event, or the verdicts as annotations.",
+            case_sensitive=False,
+        ),
     ],
-    out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad, a file for csv.")],
+    out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad and clips, or else a file.")],
     cameras: Cameras = None,
     since: Since = None,
     until: Until = None,
+    verdict: Annotated[
+        Literal["real", "false-alarm", "none"] | None,
+        Option(help="For csv and clips: only the events with this verdict.", case_sensitive=False),
+    ] = None,
 ) -> None:
-    """Write scores for other tools."""
+    """Write events, clips, verdicts or scores for other people and tools."""
     from dualvad_ray.io.storage import Location
-    from dualvad_ray.reporting.export import export_events, export_probe_vad
+    from dualvad_ray.reporting.export import export_annotations, export_events, export_probe_vad
     from dualvad_ray.reporting.selection import Selection
 
-    write, what = (export_events, "event") if form == "csv" else (export_probe_vad, "video")
-    written = write(Selection.of(_open(run), cameras or (), since, until), Location.of(out))
-    output.stdout(f"Wrote {counted(written, what)} to {out}")
+    if verdict and form not in ("csv", "clips"):
+        raise InputError("--verdict goes with the formats csv and clips")
+    selection = Selection.of(
+        _open(run), cameras or (), since, until, "false_alarm" if verdict == "false-alarm" else verdict
+    )
+    if form == "clips":
+        from dualvad_ray.reporting.clips import export_clips
+
+        written, problems = export_clips(selection, Location.of(out))
+        output.stdout(f"Wrote {counted(written, 'clip')} to {out}")
+        output.reasons("Not written", problems)
+        raise Exit(1 if problems else 0)
+    write, what = {
+        "csv": (export_events, "event"),
+        "annotations": (export_annotations, "annotated video"),
+        "probe-vad": (export_probe_vad, "video"),
+    }[form]
+    output.stdout(f"Wrote {counted(write(selection, Location.of(out)), what)} to {out}")
 
 
 def calibrate(
@@ -204,7 +227,7 @@ def calibrate(
     false_alarms_per_hour: Annotated[float, Option(metavar="N", help="The rate that you can live with.")],
     out: Annotated[str, Option(metavar="FILE", help="The config file to write.")],
 ) -> None:
-    """Set the alarm threshold from a run over normal footage."""
+    """Set the alarm threshold from a run whose footage is normal, but for what is marked real."""
     from dualvad_ray.evaluation import calibration
     from dualvad_ray.io.storage import Location
 
@@ -216,6 +239,13 @@ def calibrate(
     alarms = ("at most " if normal.settings.scans else "") + counted(result.alarms, "alarm")
     output.stdout(f"Threshold {result.threshold:.6f} raises {alarms} in {result.hours:.3g} hours.")
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
+    for verdict, words in (
+        ("real", "marked real, which do not count as false"),
+        ("false_alarm", "marked as false alarms"),
+    ):
+        if verdict in result.judged:
+            total, reaching = result.judged[verdict]
+            output.stdout(f"It is reached by {reaching} of the {counted(total, 'event')} {words}.")
     output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:
         output.stderr(

@@ -46,6 +46,14 @@ LookFor = Annotated[
 ]
 AllowMissing = Annotated[bool, Option("--allow-missing", help="Leave out videos without usable scores.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Host = Annotated[
+    str, Option(metavar="ADDRESS", help="Any address but loopback needs a key in DUALVAD_API_KEY.")
+]
+
+
+def scan_unless_other(configs: list[str] | None) -> list[str]:
+    """Start from the scan preset, unless the configs name another way of sampling."""
+    return [*([] if {"paper", "fast"} & set(configs or ()) else ["scan"]), *(configs or ())]
 
 
 def settings_from(

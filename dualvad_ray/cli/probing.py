@@ -19,6 +19,7 @@ from dualvad_ray.cli.options import (
     RunFolder,
     Sources,
     cluster_gpus,
+    scan_unless_other,
     settings_from,
 )
 from dualvad_ray.errors import counted, some
@@ -99,8 +100,7 @@ def demo(
     from dualvad_ray.io.run import MANIFEST, Run
     from dualvad_ray.io.storage import Location, cache_folder
 
-    sampling = [] if {"paper", "fast"} & set(configs or ()) else ["scan"]
-    settings = settings_from([*sampling, "cpu", *(configs or ())], overrides, None)
+    settings = settings_from(scan_unless_other(["cpu", *(configs or ())]), overrides, None)
     if (Location.of(out) / MANIFEST).exists() and settings.scans and not Run(out).settings.scans:
         output.stderr(f"{out} holds a run that is no scan, so this one goes beside it.")
         out = f"{out.rstrip('/')}-scan"

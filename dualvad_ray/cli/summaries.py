@@ -1,4 +1,4 @@
-"""What `probe` and `scan` print: before a job what is left, and after it what was found."""
+"""What is printed about a run: before a job what is left, and after a job or a search what was found."""
 
 import dataclasses
 import json
@@ -60,19 +60,46 @@ def _print_json(value: object, settings: "Settings") -> None:
 
 def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
     """Labels, cameras and times of day get columns only if some event has one."""
-    from dualvad_ray.reporting.pages import clock, local_time
+    from dualvad_ray.reporting.pages import clock_span, local_time
 
     columns = {
         "score": [f"{event['peak_score']:.3f}" for event in events],
         "label": [event["label"] for event in events],
         "camera": [event["camera"] for event in events],
         "time": [event["start_time"] and local_time(event["start_time"], settings) for event in events],
-        "from": [clock(event["start"]) for event in events],
-        "to": [clock(event["end"]) for event in events],
+        "from": [clock_span(event["start"], event["end"])[0] for event in events],
+        "to": [clock_span(event["start"], event["end"])[1] for event in events],
         "video": [event["video"] for event in events],
     }
+    _print_columns(columns)
+    if described := [(rank, e["description"]) for rank, e in enumerate(events, 1) if e["description"]]:
+        output.heading("Described by the model, which may be wrong:")
+        for rank, description in described:
+            output.stdout(f"  {rank}. {description}")
+
+
+def _print_columns(columns: dict[str, list[Any]]) -> None:
     shown = {name: [cell or "-" for cell in cells] for name, cells in columns.items() if any(cells)}
     output.table(list(shown), zip(*shown.values(), strict=True))
+
+
+def print_hits(hits: list[dict[str, Any]], settings: "Settings", as_json: bool) -> None:
+    from dualvad_ray.reporting.pages import clock, local_time
+
+    if as_json:
+        _print_json(hits, settings)
+    elif not hits:
+        output.stdout("There is no footage to search there.")
+    else:
+        _print_columns(
+            {
+                "score": [f"{hit['score']:.3f}" for hit in hits],
+                "camera": [hit["camera"] for hit in hits],
+                "time": [hit["time_of_day"] and local_time(hit["time_of_day"], settings) for hit in hits],
+                "at": [clock(hit["time"]) for hit in hits],
+                "video": [hit["video"] for hit in hits],
+            }
+        )
 
 
 def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:

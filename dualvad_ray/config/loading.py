@@ -51,12 +51,7 @@ def load_settings(
     `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out. The phrases in
     `look_for` replace `screen.incidents`.
     """
-    values: dict[str, Any] = {}
-    for config in (os.fspath(each) for each in configs):
-        for each in (*INCLUDED.get(config, ()), config):
-            _update(values, read_config(each), f" in {each}")
-    pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
-    _update(values, flatten(pairs), "")
+    values = _applied({}, configs, overrides)
     if phrases := [look_for] if isinstance(look_for, str) else list(dict.fromkeys(look_for)):
         values["screen.incidents"] = phrases
     if values.get("segments.scorer") == "screen":
@@ -75,6 +70,24 @@ def load_settings(
         preset = "gpu" if count_gpus() else "cpu"
         log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
     return _validate(read_config(preset) | values)
+
+
+def amended(settings: Settings, configs: Iterable[str], overrides: Iterable[str]) -> Settings:
+    """Apply configs and then overrides to other settings than the defaults, such as a run's."""
+    return _validate(_applied(flatten(settings.model_dump()), configs, overrides))
+
+
+def _applied(
+    values: dict[str, Any],
+    configs: Iterable[str | os.PathLike[str]],
+    overrides: Mapping[str, Any] | Iterable[str],
+) -> dict[str, Any]:
+    for config in (os.fspath(each) for each in configs):
+        for each in (*INCLUDED.get(config, ()), config):
+            _update(values, read_config(each), f" in {each}")
+    pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    _update(values, flatten(pairs), "")
+    return values
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -239,6 +239,7 @@ class EventSettings(Section):
 
     threshold: Share | None = None
     max_peaks: PositiveInt = 100
+    describe: Annotated[int, Field(ge=0, le=10_000)] = 0
 
 
 class Incident(Section):

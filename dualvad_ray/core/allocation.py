@@ -1,11 +1,14 @@
 """DUAL-VAD's anomaly-focused allocation, and its two baselines."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from dualvad_ray.config.schema import AllocationSettings
 from dualvad_ray.core.clips import spread
+
+ASKED_FPS = 2  # Frames closer together than this show a model little that is new.
 
 
 def allocate(scores: np.ndarray, capacities: np.ndarray, total: int, temperature: float) -> np.ndarray:
@@ -58,6 +61,15 @@ def video_level_frames(
     """Return, by segment, the frames that stand for a whole video in the video benchmark's questions."""
     total = settings.video_frames or AllocationSettings().video_frames
     return choose([range(*span) for span in segments], scores, total, settings)
+
+
+def frames_to_ask_about(
+    segments: np.ndarray, scores: np.ndarray, seconds: float, settings: AllocationSettings
+) -> list[int]:
+    """Return the frames for a question about so many seconds of footage. A short span gets fewer."""
+    usual = settings.video_frames or AllocationSettings().video_frames
+    fewer = settings.model_copy(update={"video_frames": min(usual, math.ceil(ASKED_FPS * seconds))})
+    return [int(frame) for frames in video_level_frames(segments, scores, fewer) for frame in frames]
 
 
 def choose(

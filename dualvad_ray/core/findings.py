@@ -30,7 +30,7 @@ USUAL_MARGIN = RunningMean(typical=-1.0, typical_seconds=600, fading_seconds=360
 
 @dataclass(frozen=True)
 class Findings:
-    """One row for each step. The four kinds of points add up."""
+    """One row for each step. The five kinds of points add up."""
 
     times: np.ndarray
     is_new: np.ndarray  # whether the step's frame differs from the one before
@@ -38,6 +38,7 @@ class Findings:
     usual: np.ndarray  # 0, or less by as much as this camera always looks like that
     motion: np.ndarray
     answer: np.ndarray  # what the model's answers add or take away
+    learnt: np.ndarray  # what the verdicts on this camera add or take away
     # These have a column for each incident:
     likeness: np.ndarray
     sentence: np.ndarray
@@ -45,7 +46,7 @@ class Findings:
 
     @property
     def points(self) -> np.ndarray:
-        return self.picture + self.usual + self.motion + self.answer
+        return self.picture + self.usual + self.motion + self.answer + self.learnt
 
     @property
     def scores(self) -> np.ndarray:
@@ -131,6 +132,7 @@ class Screening:
             usual=discounted.max(axis=1) - margin.max(axis=1),
             motion=np.where(moved > 0, motion - usual_motion[:, 0], STILL_POINTS) * is_measured,
             answer=np.zeros(len(steps)),
+            learnt=np.zeros(len(steps)),
             likeness=likeness,
             sentence=self.sentence[shown],
             yes_odds=np.full(likeness.shape, np.nan, np.float32),

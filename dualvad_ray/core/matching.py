@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dualvad_ray.core.head import head_points
+
 POINTS = 100  # Cosines are given in hundredths, which is near the scale of the encoder's own logits.
 BEST_SENTENCES = 3  # A list of sentences fits a frame as well as this many of its best do on average.
 # Along a direction in which calm sentences have this variance, a difference counts half.
@@ -54,7 +56,7 @@ class Matcher:
         best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
         plain, played_down = self._over_calm(frames), self._over_calm(without_scene)
         head_start = HEAD_START * math.log(USUAL_INCIDENTS / len(self.incidents))
-        learnt = (frames @ self.head[:-1] + self.head[-1])[:, None] if len(self.head) else 0
+        learnt = head_points(self.head, frames)[:, None] if len(self.head) else 0
         return Matches(
             played_down + head_start + learnt, (2 * plain + played_down) / 3, best.astype(np.uint8)
         )

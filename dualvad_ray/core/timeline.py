@@ -49,6 +49,12 @@ def at_frames(scores: np.ndarray, step_frames: np.ndarray, frames: np.ndarray) -
     return scores[(np.searchsorted(step_frames, frames, side="right") - 1).clip(0)]
 
 
+def steps_between(times: np.ndarray, start: float, end: float) -> range:
+    """Return the steps or frames, at least one, that last between two times, which may be rounded to 1 ms."""
+    first = max(int(np.searchsorted(times, start + 1e-3, side="right")) - 1, 0)
+    return range(first, max(int(np.searchsorted(times, end - 1e-3)), first + 1))
+
+
 def vera_retrieval(scores: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Apply VERA's first step: each clip becomes a weighted mean of the clips of its video most like it."""
     vectors = vectors / np.linalg.norm(vectors.astype(np.float32), axis=1, keepdims=True)

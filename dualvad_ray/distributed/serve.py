@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import os
-import socket
 import threading
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -32,7 +31,7 @@ from dualvad_ray.errors import (
     is_machine_fault,
 )
 from dualvad_ray.probing.weights import identify, pinned_to, with_absolute_paths
-from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest
+from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest, listen_on
 from dualvad_ray.serving.api import Updates, create_api
 from dualvad_ray.serving.progress import Tracker, Unavailable
 from dualvad_ray.serving.replies import Progress
@@ -154,12 +153,7 @@ def build(args: Mapping[str, Any]) -> Any:
 
 def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000) -> None:
     """Serve until Ctrl-C or SIGTERM."""
-    if not is_loopback(host) and not os.environ.get(API_KEY):
-        raise SettingsError(f"{host} can be reached from other machines: set an API key in {API_KEY}")
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+    listen_on(host, port).close()
     bound, on_a_cluster = application(settings), attaching()
     with connect(with_metrics=True):
         quiet("ray.serve")

@@ -1,7 +1,7 @@
 """Set the alarm threshold from a run over normal footage."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,10 +11,14 @@ from scipy.ndimage import grey_closing
 from scipy.special import gammaincinv
 
 from dualvad_ray.core.events import PAUSE_SECONDS, alarm_threshold
+from dualvad_ray.core.timeline import steps_between
 from dualvad_ray.core.timing import NOMINAL_FPS, unbroken
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.recordings import Timetable, recordings
 from dualvad_ray.io.run import Run
+from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.io.verdict_log import REAL
+from dualvad_ray.io.verdicts import JudgedSpan, Verdicts
 
 # With no alarm in H hours, the rate is below 3 / H with 95% confidence.
 ALARMS_FOR_CONFIDENCE = 3
@@ -28,6 +32,8 @@ class Calibration:
     rate: float  # asked for, per hour
     hours: float
     alarms: int  # that the threshold raises on this footage. A scan may join some of them.
+    # For each verdict, how many spans have it, and how many of those reach the threshold.
+    judged: Mapping[str, tuple[int, int]]
 
     @property
     def upper_rate(self) -> float:
@@ -48,11 +54,15 @@ class Calibration:
 
 
 def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
-    """Find the lowest threshold that keeps to the rate on the run's footage, which must all be normal."""
+    """Find the lowest threshold that keeps to the rate. All footage that is not marked real is normal."""
     if not 0 < false_alarms_per_hour < math.inf:
         raise InputError("the rate of false alarms must be above 0")
     run.warn_if_unfinished()
-    hours = run.videos["duration"].drop_null().to_numpy().sum().item() / 3600
+    spans = Verdicts(RunFiles(run)).by_video()
+    real_seconds = sum(
+        span.end - span.start for own in spans.values() for span in own if span.verdict == REAL
+    )
+    hours = max(run.videos["duration"].drop_null().to_numpy().sum().item() - real_seconds, 0) / 3600
     allowed = math.floor(false_alarms_per_hour * hours + 1e-9)
     if allowed < 1:
         raise InputError(
@@ -63,18 +73,35 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     stride, frames = run.settings.clips.stride, run.videos["frames"].drop_null().to_numpy()
     steps = sum(shard.steps for shard in run.shards) or int(np.ceil(frames / stride).sum())
     ends: dict[str, tuple[float, float]] = {}
-    threshold, raised = alarm_threshold(_timelines(run, ends), steps, allowed, _joints(run, ends))
+    peaks: dict[tuple[str, int], float] = {}
+    threshold, raised = alarm_threshold(
+        _timelines(run, spans, ends, peaks), steps, allowed, _joints(run, ends)
+    )
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
-    return Calibration(threshold, false_alarms_per_hour, hours, raised)
+    reaching = {
+        kind: [peak >= threshold for (own, _), peak in peaks.items() if own == kind] for kind, _ in peaks
+    }
+    judged = {kind: (len(each), sum(each)) for kind, each in reaching.items()}
+    return Calibration(threshold, false_alarms_per_hour, hours, raised, judged)
 
 
-def _timelines(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.ndarray]:
-    """Yield the scores between gaps. Where files are joined, note each one's first and last in `ends`."""
+def _timelines(
+    run: Run,
+    spans: Mapping[str, list[JudgedSpan]],
+    ends: dict[str, tuple[float, float]],
+    peaks: dict[tuple[str, int], float],
+) -> Iterator[np.ndarray]:
+    """Yield the scores between gaps, with 0 for what is marked real.
+
+    Where files are joined, note each one's first and last in `ends`. Note each verdict's highest in `peaks`.
+    """
     with_gaps = run.videos.filter(pc.list_value_length(pc.field("gaps")) > 0).to_pylist()
     gaps = {row["video"]: np.array([(gap["start"], gap["end"]) for gap in row["gaps"]]) for row in with_gaps}
-    for name, rows in run.each_video("timeline", ["score", "time"] if gaps else ["score"]):
+    for name, rows in run.each_video("timeline", ["score", "time"] if gaps or spans else ["score"]):
         scores = rows["score"].to_numpy()
+        if name in spans:
+            scores = _without_real_events(scores, rows["time"].to_numpy(), spans[name], peaks)
         if run.settings.scans:  # A short pause does not make two alarms of one.
             scores = grey_closing(scores, 1 + int(PAUSE_SECONDS * NOMINAL_FPS / run.settings.clips.stride))
         if run.settings.cameras.join:
@@ -83,6 +110,21 @@ def _timelines(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.nd
             yield from (scores[steps] for steps in unbroken(rows["time"].to_numpy(), gaps[name]))
         else:
             yield scores
+
+
+def _without_real_events(
+    scores: np.ndarray, times: np.ndarray, spans: list[JudgedSpan], peaks: dict[tuple[str, int], float]
+) -> np.ndarray:
+    normal = scores.copy()
+    for start, end, verdict, piece in spans:
+        steps = steps_between(times, start, end)
+        first, stop = steps.start, steps.stop
+        peaks[verdict, piece] = max(peaks.get((verdict, piece), 0), float(scores[first:stop].max()))
+        if verdict == REAL:  # At a lower threshold, its slopes would be part of it.
+            falling_before = np.diff(scores[: first + 1], prepend=np.inf) > 0
+            falling_after = np.diff(scores[stop - 1 :], append=np.inf) < 0
+            normal[first - falling_before[::-1].argmin() : stop + falling_after.argmin()] = 0
+    return normal
 
 
 def _joints(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.ndarray]:

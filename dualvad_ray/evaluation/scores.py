@@ -15,6 +15,7 @@ from dualvad_ray.io import in_memory
 from dualvad_ray.io.in_memory import TableLike
 from dualvad_ray.io.parquet import is_parquet, named_columns, read_parquet
 from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.run_files import span_of
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import by_video
 from dualvad_ray.io.text import read_text, table_rows
@@ -118,8 +119,7 @@ def run_scores(run: Run) -> Scores:
             "timeline", ["time", "raw", *(["frame", "score"] * by_time)], names
         ):
             row, raw = rows[name], np.array(steps["raw"])
-            end = row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())
-            times = np.append(steps["time"].to_numpy(), end)
+            times = np.append(steps["time"].to_numpy(), span_of(row))
             whole = {"allocated": row["allocated_score"], "predicted": row["predicted_score"]}
             videos[name] = VideoScores(raw, stride, row["frames"], times, whole, row["duration"])
             if by_time:

@@ -27,6 +27,11 @@ class CatalogEntry(NamedTuple):
     def location(self) -> Location:
         return Location.of(self.uri)
 
+    @property
+    def work_key(self) -> str:
+        """The key of the work that holds its scores: that of the joined video which it is in, or its own."""
+        return self.joined if self.joined and self.place >= 0 else self.key
+
 
 ENTRY_SCHEMA = pa.schema(
     {

@@ -1,13 +1,15 @@
 """The screen's stored embeddings, and how to read those of a run's videos."""
 
+import contextlib
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 
 import numpy as np
 
+from dualvad_ray.core.timeline import at_frames
 from dualvad_ray.errors import DamagedFileError, InputError
-from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.joined import MEMBERS, first_frames
 from dualvad_ray.io.parts import FolderStore, Part, as_arrays
 from dualvad_ray.io.run import Run
@@ -32,35 +34,46 @@ class VideoEmbeddings:
 
     frames: np.ndarray
     vectors: np.ndarray
+    first_frame: int  # the file's, among those of the files that are joined with it
+    stretch_sizes: tuple[int, ...]  # how many of the vectors each stored part holds
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""
-        return self.vectors[(np.searchsorted(self.frames, frames, side="right") - 1).clip(0)]
+        return at_frames(self.vectors, self.frames, frames)
+
+
+def require_embeddings(run: Run) -> None:
+    if not run.settings.screens:
+        raise InputError(f"{run.folder} holds no embeddings: `dualvad scan` makes a run that does")
 
 
 def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, VideoEmbeddings]]:
     """Yield the embeddings of some of a run's scored videos, in no stated order, holding few at a time."""
-    if not run.settings.screens:
-        raise InputError(f"{run.folder} holds no embeddings: `dualvad scan` makes a run that does")
-    entries = run.entries(set(videos))
+    require_embeddings(run)
+    entries, work_key = run.entries(set(videos)), attrgetter("work_key")
     if lacking := set(videos) - entries.keys():
         raise InputError(f"{run.folder} has no stored work for {min(lacking)}")
-
-    def work_key(video: CatalogEntry) -> str:
-        return video.joined if video.joined and video.place >= 0 else video.key
-
     for key, sharing in groupby(sorted(entries.values(), key=work_key), work_key):
         store, files = FolderStore(run.folder, key), list(sharing)
-        try:
+        with reading_embeddings(run, files[0].name):
             units = range(max(sum(map(EMBEDDINGS.matches, store.names())), 1))
             stretches = [store.read(EMBEDDINGS.of(unit)) for unit in units]
-            members = store.read(MEMBERS) if key != files[0].key else None
-        except DamagedFileError as error:
-            raise InputError(
-                f"the embeddings of {files[0].name} in {run.folder} are missing or damaged ({error.name})"
-            ) from error
+            members = store.read(MEMBERS) if key != files[0].key else []
         frames = np.concatenate([stretch.frames for stretch in stretches])
         vectors = np.concatenate([stretch.vectors for stretch in stretches])
+        sizes, firsts = tuple(len(stretch.frames) for stretch in stretches), first_frames(members)
         for video in files:
-            first = first_frames(members)[video.place] - members[video.place].first if members else 0
-            yield video.name, VideoEmbeddings(frames - first, vectors)
+            first = int(firsts[video.place]) - members[video.place].first if members else 0
+            yield video.name, VideoEmbeddings(frames - first, vectors, first, sizes)
+
+
+@contextlib.contextmanager
+def reading_embeddings(run: Run, video: str) -> Iterator[None]:
+    """Turn the error for a damaged part into one that names the video."""
+    try:
+        yield
+    except DamagedFileError as error:
+        raise InputError(
+            f"the embeddings of {video} in {run.folder} are missing or damaged ({error.name}): "
+            "restore them, or `dualvad drop` the video and scan it again"
+        ) from error

@@ -59,6 +59,7 @@ def joined_index(members: Sequence[Member], indexes: Sequence[VideoIndex]) -> Vi
         sizes=np.concatenate(sizes if all(map(len, sizes)) else [sizes[0][:0]]),
         times=np.concatenate(times),
         end=end,
+        pixel_aspect=indexes[scored[0]].pixel_aspect,
         gaps=np.concatenate(gaps),
         frames_before=int(bounds[scored[0]]),
         frames_after=int(bounds[-1] - bounds[scored[-1] + 1]),
@@ -89,3 +90,10 @@ class JoinedVideo(Footage):
                     yield from itertools.repeat(last, owed)
                     owed = 0
         yield from itertools.repeat(np.zeros((*(size or BLACK_SIZE)[::-1], 3), np.uint8), owed)
+
+
+def trimmed(video: Footage, frames: range) -> Footage:
+    """Return some of a video's frames as a video of their own."""
+    members = [Member(CatalogEntry("", "", 0, 0, "", "", ""), frames.start, frames.stop, True)]
+    index = joined_index(members, [video.index])
+    return JoinedVideo(members, index, lambda place, numbers, size: video.read(numbers, size))

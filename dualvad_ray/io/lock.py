@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import filelock
 
-from dualvad_ray.errors import InputError, StoppedError
+from dualvad_ray.errors import BusyError, InputError, StoppedError
 from dualvad_ray.io.shards import SPARE
 from dualvad_ray.io.storage import Location
 
@@ -53,8 +53,8 @@ def claim(folder: Location, manifest: str) -> Iterator[Claim]:
         yield held
 
 
-def _busy(file: Location) -> InputError:
-    return InputError(f"another job is writing to {file.parent}: wait for it, or use another --out")
+def _busy(file: Location) -> BusyError:
+    return BusyError(f"another job is writing to {file.parent}: wait for it, or use another --out")
 
 
 @contextlib.contextmanager

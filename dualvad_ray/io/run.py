@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.errors import InputError, counted, first_line, some
 from dualvad_ray.io import version_1
-from dualvad_ray.io.catalog import CatalogEntry, entries_of
+from dualvad_ray.io.catalog import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
 from dualvad_ray.io.manifest import read_manifest
 from dualvad_ray.io.names import Names
 from dualvad_ray.io.plots import plot_timeline
@@ -46,6 +46,7 @@ class Run:
 
     def __init__(self, folder: Where) -> None:
         self.folder = Location.of(folder)
+        self._names_in: dict[TableFile, pa.Array] = {}  # the videos of each shard that has been looked into
         self._read_manifest()
 
     def __repr__(self) -> str:
@@ -169,6 +170,16 @@ class Run:
                 found |= {entry.name: entry for entry in entries_of(rows)}
         return found
 
+    def all_entries(self) -> pa.Table:
+        """Return the catalog's entry for every published video, as a table."""
+        if self.info["format_version"] == 1:
+            return table_of(version_1.entries(self.folder))
+        tables = [ENTRY_SCHEMA.empty_table()]
+        for file in self._files(CATALOG, None):
+            with contextlib.suppress(OSError, pa.ArrowException):
+                tables.append(file.open(self.folder).read(ENTRY_SCHEMA.names).cast(ENTRY_SCHEMA))
+        return pa.concat_tables(tables)
+
     def _read_manifest(self) -> None:
         file = self.folder / MANIFEST
         self.info = read_manifest(file, "a run", FORMAT_VERSION, ("finished", "settings"))
@@ -219,11 +230,16 @@ class Run:
         wanted = None if videos is None else pa.array(videos, pa.string())
         for shard in (shard for shard in self.shards if table in shard.files):
             if wanted is not None and "videos" in shard.files:
-                with self._reading(shard.files["videos"]):
-                    held = shard.files["videos"].open(self.folder).read(["video"])["video"]
-                if not pc.any(pc.is_in(wanted, held.combine_chunks())).as_py():
+                fewer, more = sorted((wanted, self._names(shard.files["videos"])), key=len)
+                if not pc.any(pc.is_in(more, fewer)).as_py():
                     continue
             yield shard.files[table]
+
+    def _names(self, videos: TableFile) -> pa.Array:
+        if videos not in self._names_in:
+            with self._reading(videos):
+                self._names_in[videos] = videos.open(self.folder).read(["video"])["video"].combine_chunks()
+        return self._names_in[videos]
 
     def _version_1_files(self, table: str, videos: Collection[str] | None) -> list[TableFile]:
         if table != "clips":

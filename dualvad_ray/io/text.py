@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from dualvad_ray.errors import InputError, first_line
-from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.storage import Location, Where, is_usable
 
 SEPARATORS = ",;\t|"
 MAX_FRAME_DIGITS = 12
@@ -113,3 +113,14 @@ def table_rows(file: Where, text: str, required: Sequence[str]) -> Iterator[Row]
             yield Row(file, first + reader.line_num, dict(zip(names, cells, strict=False)), separator != ",")
     except csv.Error as error:
         raise bad_line(file, first + reader.line_num, str(error)) from error
+
+
+def typed_text(text: str, kind: str, most: int) -> str:
+    """Check a question or a phrase that someone has typed, and return it without the space around it."""
+    if not (text := text.strip()):
+        raise InputError(f"the {kind} is empty")
+    if len(text) > most:
+        raise InputError(f"a {kind} may have at most {most} characters, and this has {len(text)}")
+    if not is_usable(text):
+        raise InputError(f"the {kind} is not UTF-8 text")
+    return text

@@ -20,7 +20,7 @@ from dualvad_ray.pipeline.stored_work import FileChangedError, shelf_for, sortin
 
 def scored_as(video: CatalogEntry, settings: Settings) -> CatalogEntry:
     """Return what goes through the pipeline for a video: itself, or an entry for all its joined files."""
-    if not settings.cameras.join or video.joined in ("", video.key) or video.place < 0:
+    if not settings.cameras.join or video.work_key == video.key:
         return video
     return CatalogEntry(f"{video.name} and the files around it", "", 0, 0, "", video.joined, video.joined)
 

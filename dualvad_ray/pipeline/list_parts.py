@@ -18,16 +18,20 @@ def for_the_list(store: PartStore, settings: Settings) -> PartStore:
     if not settings.screens:
         return store
     resting_on_it = [stage.writes for stage in Pipeline(settings).stale_stages(LOOKED_FOR)]
+    return _ListParts(store, [*resting_on_it, BASELINE], list_hash(settings))
+
+
+def list_hash(settings: Settings) -> str:
+    """Return what stands for the things that a scan looks for."""
     head = {"head"} if settings.screen.head else set()
-    listed = settings.screen.model_dump_json(include={"incidents", "calm"} | head)
-    return _ListParts(store, [*resting_on_it, BASELINE], short_hash(listed)[:12])
+    return short_hash(settings.screen.model_dump_json(include={"incidents", "calm"} | head))[:12]
 
 
 class _ListParts(PartStore):
     """Stores some kinds of part under names that end in the list's hash, and hides those of other lists."""
 
-    def __init__(self, store: PartStore, kinds: Sequence[Part[Any]], list_hash: str) -> None:
-        self.store, self.kinds, self.ending = store, kinds, f"@{list_hash}"
+    def __init__(self, store: PartStore, kinds: Sequence[Part[Any]], ending: str) -> None:
+        self.store, self.kinds, self.ending = store, kinds, f"@{ending}"
 
     def names(self) -> set[str]:
         own = (name.removesuffix(self.ending) for name in self.store.names())

@@ -86,9 +86,10 @@ class Pipeline:
         work.parts.write(stage.writes.of(unit), value)
         stage.tidy(work)
 
-    def run(self, work: VideoWork) -> None:
-        """The plain loop: do all that is left of one video, in this process."""
-        while step := self.next_step(work):
+    def run(self, work: VideoWork, last: type[Stage] | None = None) -> None:
+        """The plain loop: do all that is left of one video in this process, or all up to a `last` stage."""
+        later = self.kinds[self.kinds.index(last) + 1 :] if last else ()
+        while (step := self.next_step(work)) and not isinstance(self.stages[step.stage], later):
             self.prepare(stage := self.stages[step.stage])
             work.signals.begin(stage.activity, stage.clips(work, step.units))
             for unit in step.units:

@@ -25,4 +25,7 @@ def label_and_reason(findings: Findings, screen: ScreenSettings, first: int, ste
         reasons.append(f"Asked about each, the model says yes: {answers} ({findings.answer[step]:+.1f}).")
     else:
         reasons.append("The model was not asked about it.")
+    if abs(learnt := findings.learnt[step]) >= LEAST_POINTS:
+        kind = "real" if learnt > 0 else "a false alarm"
+        reasons.append(f"It is like what has been marked as {kind} ({learnt:+.1f}).")
     return {"label": incident.label, "reason": " ".join(reasons)}

@@ -42,6 +42,12 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         ],
         (-1, 2),
     )
+    described = [
+        (offset + at, text)
+        for file, offset in zip(files, offsets, strict=False)
+        for at, text in reversed(file.descriptions)
+        if text
+    ]
     sigma, stride = settings.timeline.sigma, settings.clips.stride
     scores, found = np.empty_like(raw), defaultdict(list)
     for steps in unbroken(times, gaps):
@@ -71,6 +77,10 @@ def with_events(files: Sequence[Result]) -> list[Result]:
                     "start_time": time_of_day(files[file].unix_start, bounds[event.start] - offsets[file]),
                     "end_time": time_of_day(files[last].unix_start, bounds[event.end] - offsets[last]),
                     "open": is_last and event.rests_on >= settled,
+                    "description": next(
+                        (text for at, text in described if bounds[event.start] <= at < bounds[event.end]),
+                        None,
+                    ),
                     **(explain(peak_step) if explain else {}),
                 }
             )

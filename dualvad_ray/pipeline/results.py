@@ -1,7 +1,7 @@
 """From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -14,8 +14,10 @@ from dualvad_ray.config import Settings
 from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import step_frames
 from dualvad_ray.core.findings import Findings
-from dualvad_ray.errors import counted
+from dualvad_ray.core.head import CameraHead
+from dualvad_ray.errors import DamagedFileError, counted
 from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.parts import PartStore
 from dualvad_ray.io.plots import plot_timeline
 from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, matrix, time_of_day
 from dualvad_ray.pipeline.pipeline import Pipeline
@@ -23,9 +25,10 @@ from dualvad_ray.pipeline.reasons import label_and_reason
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION
 from dualvad_ray.pipeline.stages.dense_probe import WHOLE_VIDEO
+from dualvad_ray.pipeline.stages.description import DESCRIPTIONS
 from dualvad_ray.pipeline.stages.prediction import PredictionStage
 from dualvad_ray.pipeline.stages.probing import ProbedClips, ProbeStage
-from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_findings
+from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_embeddings, read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
 
 Event = dict[str, Any]  # a row of `events/`
@@ -54,6 +57,7 @@ class Result:
     frames_encoded: int
     model_seconds: float
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
+    descriptions: Sequence[tuple[float, str]] = ()  # of the peaks at these seconds
     # In a scan, until the events are found: gives the label and the reason for a peak at a step.
     explain: Callable[[int], dict[str, str]] | None = None
 
@@ -106,10 +110,19 @@ class Result:
         return {name: getattr(self, name) for name in SCHEMAS["videos"].names if name != "uri"}
 
 
+def read_descriptions(parts: PartStore) -> list[tuple[float, str]]:
+    """Return the second and the sentence of each described peak of a file. Damaged ones are made again."""
+    try:
+        return [(peak, text) for peak, text in parts.read(DESCRIPTIONS)] if parts.has(DESCRIPTIONS) else []
+    except DamagedFileError:
+        return []
+
+
 class StoredScores:
     """The unsmoothed scores of a video, or of joined files, that has been through the whole pipeline."""
 
-    def __init__(self, pipeline: Pipeline, work: VideoWork) -> None:
+    def __init__(self, pipeline: Pipeline, work: VideoWork, head: CameraHead | None = None) -> None:
+        """`head` is the one that a scan has learnt from the verdicts on this video's camera."""
         self.settings, self.index = pipeline.settings, work.index
         self.probed: dict[str, ProbedClips] = {
             part.name: work.parts.read(part)
@@ -139,6 +152,8 @@ class StoredScores:
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
         self.findings = self._findings(work) if self.settings.scans else None
+        if self.findings and head:
+            self.findings = replace(self.findings, learnt=self._learnt_points(work, head))
         if self.findings:
             self.source_clip = np.where(np.isin(self.steps, self.centres), self.steps, -1)
             self.raw = self.findings.scores
@@ -201,6 +216,11 @@ class StoredScores:
         return findings.with_answers(
             self.steps.searchsorted(self.centres), odds / self.settings.probe.temperature
         )
+
+    def _learnt_points(self, work: VideoWork, head: CameraHead) -> np.ndarray:
+        stretches = [(s.frames, head.points(s.vectors)) for s in read_embeddings(work, self.settings)]
+        frames, points = map(np.concatenate, zip(*stretches, strict=True))
+        return timeline.at_frames(points, frames, self.steps)
 
     def _steps_of(self, frames: range) -> slice:
         first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])

@@ -9,11 +9,13 @@ from PIL import Image
 
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
+from dualvad_ray.core.allocation import frames_to_ask_about
 from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.footage import Footage
+from dualvad_ray.io.joined import trimmed
 from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.parts import MemoryStore
 from dualvad_ray.io.pictures import Pictures, rgb_pixels
@@ -22,17 +24,23 @@ from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import clip_scores, preferences
+from dualvad_ray.io.text import typed_text
+from dualvad_ray.pipeline.asking import Answer, span_frames
 from dualvad_ray.pipeline.features import FeatureShelf, MemoryShelf
 from dualvad_ray.pipeline.notes import FootageNotes
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import Result, StoredScores
 from dualvad_ray.pipeline.stage import Signals, VideoWork
+from dualvad_ray.pipeline.stages.allocation import AllocationStage, scored_segments
 from dualvad_ray.probing.prober import ClipProber, Progress
+from dualvad_ray.probing.qa_prompt import MAX_QUESTION
 from dualvad_ray.probing.weights import identify, with_absolute_paths
 
 if TYPE_CHECKING:
     from dualvad_ray.models.families import Family
+
+Begin = Callable[[str, int], None]  # told what a stage does, and how many clips it will report
 
 
 @dataclass(frozen=True)
@@ -88,20 +96,10 @@ class Scorer:
         video: Footage,
         name: str,
         progress: Progress = lambda clips: None,
-        begin: Callable[[str, int], None] = lambda activity, clips: None,
+        begin: Begin = lambda activity, clips: None,
     ) -> Result:
-        """Score a video that is open already. Nothing is written to a disk.
-
-        `begin` is told what each stage does, and how many clips it will report to `progress`.
-        """
-
-        def count(counter: str, amount: int) -> None:
-            if counter in ("frames", "clips", "other inputs"):
-                progress(amount)
-
-        shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
-        work = VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count, begin=begin))
-        self._pipeline.run(work)
+        """Score a video that is open already. Nothing is written to a disk."""
+        self._pipeline.run(work := self._work(video, name, progress, begin))
         uri, key = (
             (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
         )
@@ -126,3 +124,43 @@ class Scorer:
         if probe.scorer != "ordinal":
             return ClipResult(score, (), [])
         return ClipResult(score, probe.thresholds, severity_profile(preferences(row, probe))[0].tolist())
+
+    def ask(self, path: Where, question: str, start: float | None = None, end: float | None = None) -> Answer:
+        """Answer a question about a video, or about its seconds from `start` to `end`."""
+        location = Location.of(path)
+        return self.ask_video(open_video(location, self.settings), location.name, question, start, end)
+
+    def ask_video(
+        self,
+        video: Footage,
+        name: str,
+        question: str,
+        start: float | None = None,
+        end: float | None = None,
+        progress: Progress = lambda clips: None,
+        begin: Begin = lambda activity, clips: None,
+    ) -> Answer:
+        """Answer a question about an open video. Allocation chooses the frames by its segments' scores."""
+        question, span = typed_text(question, "question", MAX_QUESTION), span_frames(video.index, start, end)
+        # A table of segment scores counts the whole video's frames.
+        scored = range(video.index.frames) if self.settings.segments.scorer == "table" else span
+        work = self._work(trimmed(video, scored), name, progress, begin)
+        self._pipeline.run(work, last=AllocationStage)
+        segments, scores = scored_segments(work, self.settings)
+        frames = frames_to_ask_about(
+            (segments + scored.start).clip(span.start, span.stop),
+            scores,
+            video.index.seconds_between(span.start, span.stop),
+            self.settings.allocation,
+        )
+        begin("asking the model", 0)
+        answer = self.prober.answer(video, frames, question)
+        return Answer(answer, frames, video.index.times[frames].round(3).tolist())
+
+    def _work(self, video: Footage, name: str, progress: Progress, begin: Begin) -> VideoWork:
+        def count(counter: str, amount: int) -> None:
+            if counter in ("frames", "clips", "other inputs"):
+                progress(amount)
+
+        shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
+        return VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count, begin=begin))

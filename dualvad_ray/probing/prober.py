@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,7 +27,7 @@ from dualvad_ray.probing.weights import load_model
 log = logging.getLogger(__name__)
 
 LOW_ANSWER_MASS = 0.25
-CAPTION_TOKENS = 96
+CAPTION_TOKENS, ANSWER_TOKENS = 96, 128
 Progress = Callable[[int], None]  # told the number of clips just probed; it may raise, to cancel
 
 
@@ -88,6 +89,16 @@ class ClipProber:
         frames = frames_of(video, numbers)
         result = self._model_thread.submit(self.engine.likelihoods, [frames], asked, FeatureCache()).result()
         return _finite(result)[0].tolist()
+
+    def answer(
+        self, video: Footage, numbers: Sequence[int], question: str, tokens: int = ANSWER_TOKENS
+    ) -> str:
+        """Return the model's answer about some frames. A last sentence that was cut off is left out."""
+        asked = frames_of(video, numbers), SYSTEM, question, FeatureCache(), tokens
+        answer = self._model_thread.submit(self.engine.generate, *asked).result()
+        is_cut_off = len(self.engine.family.tokenise(answer)) >= tokens - 1
+        whole_sentences = re.match(r".*[.!?](?=\s|$)", answer, re.DOTALL)
+        return (whole_sentences[0] if whole_sentences else f"{answer}…") if is_cut_off else answer
 
     def _likelihoods(
         self, clips: Sequence[Clip], batch: Sequence[Frames], cache: FeatureCache

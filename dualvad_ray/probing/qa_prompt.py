@@ -1,9 +1,11 @@
-"""How a QA set's questions are put to a model: in teaching, in training, and to predict a score."""
+"""How questions are put to a model: in teaching, in training, to predict a score, and by users."""
 
 from collections.abc import Sequence
 
 SYSTEM = "You answer questions about camera footage. Go only by what can be seen in the frames."
 SCORE_QUESTION = "How abnormal is this video, from 0.0 (ordinary) to 1.0 (extreme)?"
+DESCRIPTION_QUESTION = "In one short sentence, say what happens in this video."
+MAX_QUESTION = 1000  # characters
 SCORES = tuple(f"{tenths / 10:.1f}" for tenths in range(11))
 
 

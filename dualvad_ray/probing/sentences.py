@@ -2,7 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from dualvad_ray.errors import SettingsError, StoppedError
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.storage import Location, cache_folder
 from dualvad_ray.models.identity import ENCODER_TYPES, model_revision
+
+if TYPE_CHECKING:
+    from dualvad_ray.models.encoder import TextTower
 
 AS_A_CAMERA_SHOWS_IT = "cctv footage: {}"
 # A phrase that stands alone is matched in these three forms, which makes its wording matter less.
@@ -33,7 +37,23 @@ def load_matcher(settings: Settings) -> Matcher:
     return Matcher(incidents, calm, restyled, screen.head)
 
 
-def _embedded(sentences: Sequence[str], settings: Settings) -> dict[str, np.ndarray]:
+def embed_phrase(phrase: str, settings: Settings, load: Callable[[Settings], "TextTower"]) -> np.ndarray:
+    """Return one vector of length 1 for a phrase to search for."""
+    mean = np.mean(
+        list(_embedded([form.format(phrase) for form in PHRASE_FORMS], settings, load).values()), axis=0
+    )
+    return mean / np.linalg.norm(mean)
+
+
+def load_text_tower(settings: Settings) -> "TextTower":
+    from dualvad_ray.models.encoder import TextTower
+
+    return TextTower(settings.screen.model, settings.screen.revision, settings.model.device)
+
+
+def _embedded(
+    sentences: Sequence[str], settings: Settings, load: Callable[[Settings], "TextTower"] = load_text_tower
+) -> dict[str, np.ndarray]:
     """The text tower is loaded only if some sentence is not in the cache."""
     screen = settings.screen
     folder = cache_folder() / "sentences" / model_revision(screen.model, screen.revision, ENCODER_TYPES)
@@ -43,10 +63,7 @@ def _embedded(sentences: Sequence[str], settings: Settings) -> dict[str, np.ndar
         with contextlib.suppress(OSError, ValueError, EOFError):  # It is absent or damaged.
             vectors[sentence] = np.load(io.BytesIO(file.read()))
     if missing := [sentence for sentence in files if sentence not in vectors]:
-        from dualvad_ray.models.encoder import TextTower
-
-        tower = TextTower(screen.model, screen.revision, settings.model.device)
-        vectors |= zip(missing, tower.embed(missing), strict=True)
+        vectors |= zip(missing, load(settings).embed(missing), strict=True)
     for sentence in missing:
         np.save(buffer := io.BytesIO(), vectors[sentence])
         with contextlib.suppress(OSError, StoppedError):  # A home that cannot be written only costs time.

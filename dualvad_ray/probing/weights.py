@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dualvad_ray.config import Settings
+from dualvad_ray.config import Settings, local_gpus
 from dualvad_ray.config.schema import ModelSettings
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.errors import ModelError, require_extra
@@ -80,6 +80,13 @@ def pinned_to(settings: Settings, identities: Mapping[str, str]) -> Settings:
     """Hold the models to the commits that were identified, so that every worker loads the same weights."""
     settings = settings.replace("model", revision=identities.get("model.name"))
     return settings.replace("screen", revision=identities.get("screen.model"))
+
+
+def for_this_machine(settings: Settings) -> Settings:
+    """Let the settings of a run that was made on a GPU serve on a machine that has none."""
+    if settings.model.device == "cpu" or local_gpus():
+        return settings
+    return settings.replace("model", device="cpu", dtype="float32")
 
 
 def changed_weights(

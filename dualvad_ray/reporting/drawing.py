@@ -1,6 +1,8 @@
 """The shapes of timelines and curves, in the units of the pages' SVG drawings."""
 
 import math
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +11,19 @@ import pyarrow as pa
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import nearest
 from dualvad_ray.errors import counted
+from dualvad_ray.io.cameras import zone_of
+from dualvad_ray.reporting.pages import clock
 
 WIDTH, HEIGHT = 1000, 100  # of a timeline
 CURVE_POINTS, TIMELINE_POINTS = 400, 300
 LEAST_SPAN, FLAT_SPAN = 0.1, 0.01  # of a timeline's scale, and of scores that count as all the same
+DAY = 86_400
+AXIS_TICKS, MOST_PEAKS = 6, 50  # on one timeline
+AXIS_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, DAY)
+TICK_PERCENT, LABEL_PERCENT = 12, 30  # of the width, which is what their words take on a phone
 POINTS_A_BAR = 3  # A timeline has at most one bar of the budget for so many points of its line.
+
+Axis = list[tuple[float, str]]
 
 
 def curve(x: np.ndarray, y: np.ndarray) -> str:
@@ -47,12 +57,59 @@ class Scale(NamedTuple):
         return HEIGHT - 4 - (HEIGHT - 8) * (scores - self.low) / (self.high - self.low)
 
 
+class EventMark(NamedTuple):
+    """An event on a timeline, in seconds of footage."""
+
+    start: float
+    end: float
+    peak: float
+    score: float
+    label: str
+    link: str = ""
+
+
 class Marks(NamedTuple):
     """What is drawn on a timeline beside its scores."""
 
-    events: list[tuple[float, ...]]  # start and end, in seconds of footage
-    truth: list[tuple[int, int]]  # in frames
-    gaps: list[float]  # They take no room on it.
+    axis: Axis
+    events: Sequence[EventMark]  # highest first
+    truth: Sequence[tuple[int, int]] = ()  # in frames
+    gaps: Sequence[float] = ()  # They take no room on it.
+
+
+def time_axis(start: float, end: float, origin: datetime | None, settings: Settings) -> Axis:
+    """Return round moments between two seconds, in words: times of day if that of second 0 is known."""
+    step = next((step for step in AXIS_STEPS if (end - start) / step <= AXIS_TICKS), None)
+    step = step or DAY * math.ceil((end - start) / DAY / AXIS_TICKS)
+    if origin is None:
+        return [(at, clock(at)) for at in range(step * math.ceil(max(start, 0) / step), math.ceil(end), step)]
+    zone = zone_of(settings.cameras)
+    local = origin.timestamp() + (origin.astimezone(zone).utcoffset() or timedelta()).total_seconds()
+    form = "%H:%M:%S" if step < 60 else "%H:%M" if end - start < DAY + 7200 else "%m-%d %H:%M"
+    moments = np.arange(step * math.ceil((local + start) / step) - local, end, step).tolist()
+    return [(at, (origin + timedelta(seconds=at + 1e-3)).astimezone(zone).strftime(form)) for at in moments]
+
+
+def placed(axis: Axis, start: float, end: float) -> Axis:
+    """Give an axis in percent of a drawing's width, without the ticks that would overlap or stick out."""
+    ticks: Axis = []
+    for seconds, words in axis:
+        percent = round(100 * (seconds - start) / (end - start), 1)
+        if 0 <= percent <= 100 - TICK_PERCENT and (not ticks or percent - ticks[-1][0] >= TICK_PERCENT):
+            ticks.append((percent, words))
+    return ticks
+
+
+def _peak_marks(events: Sequence[EventMark], duration: float, scale: Scale) -> list[dict[str, Any]]:
+    """Place each event's peak in percent. A label is left out where a higher event's is in its way."""
+    marks, labelled = [], list[float]()
+    for event in events[:MOST_PEAKS]:
+        x = round(100 * event.peak / duration, 1)
+        has_room = all(abs(x - other) >= LABEL_PERCENT for other in labelled)
+        labelled += [x] * has_room
+        y = round(scale.height(event.score))
+        marks.append({"x": x, "y": y, "label": event.label, "has_room": has_room, "link": event.link})
+    return marks
 
 
 def timeline_shapes(
@@ -81,7 +138,9 @@ def timeline_shapes(
     plot = {
         "line": " ".join(f"{a:.0f},{b:.0f}" for a, b in zip([*x[starts], WIDTH], [*y, y[-1]], strict=True)),
         "truth": boxes(marks.truth),
-        "events": [(start * a_second, max((end - start) * a_second, 1.5)) for start, end in marks.events],
+        "events": [(e.start * a_second, max((e.end - e.start) * a_second, 1.5)) for e in marks.events],
+        "peaks": _peak_marks(marks.events, duration, scale),
+        "axis": placed(marks.axis, 0, duration),
         "gaps": "".join(
             f"M{at} 0v{HEIGHT}" for at in sorted({round(gap * a_second / 10) * 10 for gap in marks.gaps})
         ),

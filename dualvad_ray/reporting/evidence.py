@@ -9,19 +9,16 @@ import pyarrow.compute as pc
 
 from dualvad_ray.core.clips import nearest
 from dualvad_ray.core.ordinal import severity_profile
-from dualvad_ray.errors import DamagedFileError, VideoError
+from dualvad_ray.errors import VideoError
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint, size_and_date
-from dualvad_ray.io.footage import Footage
-from dualvad_ray.io.parts import WORK, FolderStore
-from dualvad_ray.io.readers import INDEX, open_video
 from dualvad_ray.io.run import Run
+from dualvad_ray.io.run_files import Row, RunFiles
 from dualvad_ray.io.tables import preferences, time_of_day
-from dualvad_ray.reporting.joined_rows import JoinedRows, Row, recording_around, rows_by_name
+from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.pages import clock, jpeg_address, local_time
 from dualvad_ray.reporting.selection import Selection
 
-PICTURE_SIDE = 240
+PICTURE_SIDE, PEAK_SIDE = 480, 960
 # A still stretch is probed at its middle and shown by its first frame, which may both be this far off.
 FURTHEST_SECONDS = 3700
 NEAR_SECONDS = 30  # A peak that was interpolated has a probed clip within this.
@@ -39,13 +36,15 @@ def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_byt
     else:
         shown = _peak_clips(run, events, recordings, peaks)
     entries = run.entries({row["video"] for frames in shown for row, _ in frames})
-    for event, frames in zip(events, shown, strict=True):
+    for event, frames, recording, peak in zip(events, shown, recordings, peaks, strict=True):
         try:
             if picture_bytes <= 0:
                 raise VideoError("the page holds as many pictures as it may")
             if not frames:
                 raise VideoError("the file that holds them is no longer in the run")
-            event["frames"] = list(_pictures(run, entries, frames))
+            numbers = np.array([recording.first_frame(row["video"]) + number for row, number in frames])
+            event["peak_picture"] = int(np.abs(numbers - peak).argmin())
+            event["frames"] = list(_pictures(selection.files, entries, frames, event["peak_picture"]))
             picture_bytes -= sum(len(picture) for _, picture in event["frames"])
         except (VideoError, OSError) as error:
             event["frames"], event["no_frames"] = [], str(error)
@@ -53,18 +52,16 @@ def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_byt
 
 def _locate_peaks(selection: Selection, events: list[dict[str, Any]]) -> tuple[list[JoinedRows], list[int]]:
     """Return the files around each event, and the frame of its peak as counted through them."""
-    run = selection.run
-    starts = rows_by_name(run.videos, [event["video"] for event in events])
+    starts = selection.files.rows([event["video"] for event in events])
     files = [
-        recording_around(
-            selection,
+        selection.files.recording_around(
             starts[e["video"]],
             min(e["peak_time"] - FURTHEST_SECONDS, 0),
             e["peak_time"] + FURTHEST_SECONDS,
         )
         for e in events
     ]
-    rows = rows_by_name(run.videos, list({file.name for each in files for file in each}))
+    rows = selection.files.rows({file.name for each in files for file in each})
     recordings = [JoinedRows([rows[file.name] for file in each]) for each in files]
     peaks = [
         each.first_frame(e["video"]) + e["peak_frame"] for each, e in zip(recordings, events, strict=True)
@@ -73,12 +70,11 @@ def _locate_peaks(selection: Selection, events: list[dict[str, Any]]) -> tuple[l
 
 
 def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> Frames:
-    """Return frames from just before an event to its end, and note in the event which of them is the peak."""
+    """Return frames from just before an event to its end, of which one is its peak."""
     seconds = np.linspace(event["start"] - LEAD_SECONDS, event["end"], SCAN_FRAMES) - event["peak_time"]
     numbers = peak + (seconds * recording.frames / recording.duration).round().astype(int)
     numbers[1 + np.abs(seconds[1:]).argmin()] = peak
     distinct = np.unique(numbers.clip(0, recording.frames - 1)).tolist()
-    event["peak_picture"] = distinct.index(min(peak, recording.frames - 1))
     return list(filter(None, map(recording.locate, distinct)))
 
 
@@ -114,26 +110,15 @@ def _peak_clips(
     return shown
 
 
-def _pictures(run: Run, entries: Mapping[str, CatalogEntry], frames: Frames) -> Iterator[tuple[str, str]]:
-    """Yield each frame's time in words, and its picture as a data: address."""
+def _pictures(
+    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: Frames, peak: int
+) -> Iterator[tuple[str, str]]:
+    """Yield each frame's time in words, and its picture as a data: address. `peak` is the place of one."""
+    places = itertools.count()
     for row, group in itertools.groupby(frames, key=lambda frame: frame[0]):
-        video, numbers = _open(run, entries.get(row["video"])), [number for _, number in group]
+        video, numbers = files.open(entries.get(row["video"])), [number for _, number in group]
         start = row["start_time"] and row["start_time"].timestamp()
         for seconds, picture in zip(video.index.times[numbers], video.pictures(numbers), strict=True):
             moment = time_of_day(start, seconds)
-            when = local_time(moment, run.settings, date=False) if moment else clock(seconds)
-            yield when, jpeg_address(picture, PICTURE_SIDE)
-
-
-def _open(run: Run, entry: CatalogEntry | None) -> Footage:
-    """Open a run's video, unless the file is no longer the one that was scored."""
-    if entry is None:
-        raise VideoError(f"the run has no {WORK if run.info['format_version'] == 1 else '_catalog'} folder")
-    file = entry.location
-    if (size_and_date(file) or [None])[0] != entry.size or entry.content not in ("", fingerprint(file)):
-        raise VideoError("the file has moved or changed since it was scored")
-    try:
-        index = FolderStore(run.folder, entry.key).read(INDEX)
-    except DamagedFileError:
-        index = None
-    return open_video(file, run.settings, index, stream=entry.stream)
+            when = local_time(moment, files.run.settings, date=False) if moment else clock(seconds)
+            yield when, jpeg_address(picture, PEAK_SIDE if next(places) == peak else PICTURE_SIDE)

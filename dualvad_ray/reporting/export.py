@@ -1,21 +1,29 @@
-"""Scores in the forms that other tools read."""
+"""Scores, events and verdicts in the forms that other tools read."""
 
 import codecs
 import csv
 import io
 import json
+import logging
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import InputError
+from dualvad_ray.errors import InputError, some
+from dualvad_ray.io.excerpts import moment_table
 from dualvad_ray.io.names import without_suffix
 from dualvad_ray.io.storage import Location
+from dualvad_ray.io.tables import by_video
+from dualvad_ray.io.verdict_log import REAL
+from dualvad_ray.io.verdicts import JudgedSpan
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
+
+log = logging.getLogger(__name__)
 
 
 def export_probe_vad(selection: Selection, folder: Location) -> int:
@@ -58,6 +66,67 @@ def export_events(selection: Selection, file: Location) -> int:
     return len(events)
 
 
+def export_annotations(selection: Selection, file: Location) -> int:
+    """Write the verdicts as annotations in seconds, and return how many videos those name.
+
+    A video is listed with each span that is marked real, or as normal if its events are all false alarms.
+    """
+    if file.is_folder():
+        raise InputError(f"{file} is a folder; the annotations need a file name")
+    judged, chosen = selection.verdicts.by_video(), set(selection.videos["video"].to_pylist())
+    events = selection.verdicts.on(selection.run.events)
+    unreviewed = set(events.filter(pc.field("verdict").is_null())["video"].to_pylist())
+    real = [(name, s) for name in sorted(judged.keys() & chosen) for s in judged[name] if s.verdict == REAL]
+    abnormal = {name for name, _ in real}
+    normal = sorted(judged.keys() & chosen - abnormal - unreviewed)
+    if not (abnormal or normal):
+        raise InputError(
+            "no chosen video has a real event, or only false alarms: mark some in `dualvad review`"
+        )
+    if unsure := abnormal & unreviewed:
+        log.warning("These videos also have events with no verdict, which count as normal: %s.", some(unsure))
+    labels = _labels_of_real_spans(selection, real, events)
+    rows = [
+        *(
+            (_as_a_path(name), s.start, s.end, _cell(labels.get(s.piece, ""), selection.run.settings))
+            for name, s in real
+        ),
+        *((_as_a_path(name), "", "", "") for name in normal),
+    ]
+    file.write(codecs.BOM_UTF8 + _csv_lines([("video", "start_seconds", "end_seconds", "class"), *rows]))
+    return len(abnormal) + len(normal)
+
+
+def _labels_of_real_spans(
+    selection: Selection, spans: list[tuple[str, JudgedSpan]], events: pa.Table
+) -> dict[int, str]:
+    """Return, by piece, the corrected label of each span, or else that of the event which starts in it."""
+    names = {name for name, _ in spans}
+    moments = moment_table(
+        selection.files, [(name, s.start, s.end, (s.start + s.end) / 2) for name, s in spans]
+    )
+    corrected = selection.verdicts.on(moments)["corrected_label"].to_pylist()
+    found, labels = (
+        by_video(events.filter(pc.field("video").isin(pa.array(names, pa.string())))),
+        dict[int, str](),
+    )
+    for (name, span), label in zip(spans, corrected, strict=True):
+        own = found[name].to_pylist() if name in found else []
+        overlapping = (e["label"] for e in own if e["start"] < span.end and e["end"] > span.start)
+        if label := label or next(overlapping, None):
+            labels.setdefault(span.piece, label)
+    return labels
+
+
+def _as_a_path(name: str) -> str:
+    """Keep a spreadsheet from running a name as a formula, in a way by which it still names its video."""
+    return f"./{name}" if _is_formula(name) else name
+
+
+def _is_formula(text: str) -> bool:
+    return text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+
+
 def _csv_lines(rows: Iterable[Iterable[object]]) -> bytes:
     csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
     return text.getvalue().encode()
@@ -74,7 +143,5 @@ def _cell(value: object, settings: Settings) -> object:
     if isinstance(value, bool):  # Unquoted cells are all numbers.
         return str(value).lower()
     if isinstance(value, str):
-        return (
-            f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value[:1] in "\t\r" else value
-        )
+        return f"'{value}" if _is_formula(value) else value
     return round(value, 6) if isinstance(value, float) else value

@@ -4,19 +4,24 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.core.events import runs
 from dualvad_ray.io.recordings import SLACK_SECONDS, Timetable
 from dualvad_ray.io.tables import time_of_day
-from dualvad_ray.reporting.drawing import WIDTH
+from dualvad_ray.io.verdict_log import FALSE_ALARM, REAL
+from dualvad_ray.reporting.drawing import WIDTH, placed, time_axis
 from dualvad_ray.reporting.selection import Selection
 
 MOST_CAMERAS, LISTED_GAPS = 100, 5
 
 
-def footage_by_camera(selection: Selection, events: list[dict[str, Any]]) -> dict[str, Any] | None:
-    """Return a strip for each camera, all over one period, or None if no camera's times are known."""
+def footage_by_camera(selection: Selection, events: pa.Table, fitted: bool = False) -> dict[str, Any] | None:
+    """Return a strip for each camera, all over one period, or None if no camera's times are known.
+
+    The period is the selection's or, if `fitted`, only the part of it from the first footage to the last.
+    """
     timetable = Timetable.of_videos(selection.videos, selection.run.settings.cameras)
     if not (cameras := timetable.cameras):
         return None
@@ -25,9 +30,12 @@ def footage_by_camera(selection: Selection, events: list[dict[str, Any]]) -> dic
     for row in selection.videos.filter(has_gaps).to_pylist():
         start = row["start_time"].timestamp()
         within_files[row["camera"]] += [(start + gap["start"], start + gap["end"]) for gap in row["gaps"]]
-    start = selection.since.timestamp() if selection.since else pc.min(timetable.files["start"]).as_py()
+    first_start = pc.min(timetable.files["start"]).as_py()
     last_end = pc.max(pc.add(timetable.files["start"], timetable.files["span"])).as_py()
+    start = selection.since.timestamp() if selection.since else first_start
     end = selection.until.timestamp() if selection.until else last_end
+    if fitted:
+        start, end = max(start, first_start), min(end, last_end)
 
     def shape(spans: Any) -> str:
         """Return a path that covers the periods, each at least one unit wide."""
@@ -45,7 +53,11 @@ def footage_by_camera(selection: Selection, events: list[dict[str, Any]]) -> dic
         gaps = np.concatenate([between, np.reshape(within_files[camera], (-1, 2))]).clip(start, end)
         gaps = gaps[gaps[:, 1] - gaps[:, 0] > SLACK_SECONDS]
         longest = sorted(gaps[np.argsort(gaps[:, 0] - gaps[:, 1])[:LISTED_GAPS]].tolist())
-        own = [event for event in events if event["camera"] == camera and event["start_time"]]
+        own = events.filter((pc.field("camera") == camera) & pc.field("start_time").is_valid())
+        spans = np.column_stack(
+            [own[side].cast(pa.int64()).to_numpy() / 1000 for side in ("start_time", "end_time")]
+        )
+        verdicts = own["verdict"].fill_null("none").to_numpy()
         strips.append(
             {
                 "camera": camera,
@@ -53,7 +65,12 @@ def footage_by_camera(selection: Selection, events: list[dict[str, Any]]) -> dic
                 "gaps": len(gaps),
                 "longest": [(time_of_day(first), time_of_day(last), last - first) for first, last in longest],
                 "gap_shape": shape(gaps),
-                "event_shape": shape([(e["start_time"].timestamp(), e["end_time"].timestamp()) for e in own]),
+                "events": len(own),
+                "event_shapes": {
+                    kind: shape(spans[verdicts == kind]) for kind in (FALSE_ALARM, "none", REAL)
+                },
             }
         )
-    return {"start": time_of_day(start), "end": time_of_day(end), "strips": strips, "cameras": len(cameras)}
+    axis = placed(time_axis(0, end - start, time_of_day(start), selection.run.settings), 0, end - start)
+    period = {"start": time_of_day(start), "end": time_of_day(end), "axis": axis}
+    return period | {"strips": strips, "cameras": len(cameras)}

@@ -7,10 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.io.recordings import TimedFile
-from dualvad_ray.reporting.selection import Selection
-
-Row = dict[str, Any]
+from dualvad_ray.io.run_files import Row, span_of
 
 
 class JoinedRows:
@@ -40,6 +37,14 @@ class JoinedRows:
         )
         return self._offsets[at] + seconds - lost
 
+    def footage_at(self, seconds: float) -> float:
+        """Like `footage_before`, for a time that counts from the first video's start, gaps included."""
+        for row in self.rows[:-1]:
+            if seconds < span_of(row):
+                return self.footage_before(row["video"], seconds)
+            seconds -= span_of(row)
+        return self.footage_before(self.names[-1], seconds)
+
     def table(self, by_video: Mapping[str, pa.Table]) -> pa.Table | None:
         """Join the videos' rows of a table, with frames and times counted from the first video."""
         pieces = []
@@ -52,17 +57,3 @@ class JoinedRows:
                     columns["time"] = self.footage_before(name, rows["time"].to_numpy())
                 pieces.append(pa.table(columns))
         return pa.concat_tables(pieces).combine_chunks() if pieces else None
-
-
-def recording_around(selection: Selection, row: Row, start: float, end: float) -> list[TimedFile]:
-    """Return the files of a video's recording that reach into a period, in seconds from its own start."""
-    if not (selection.run.settings.cameras.join and row["camera"] and row["start_time"]):
-        return [TimedFile(row["video"], row["uri"], "", 0, row["duration"])]
-    time = row["start_time"].timestamp()
-    file = TimedFile(row["video"], row["uri"], row["camera"], time, row["duration"])
-    return selection.timetable.recording_of(file, time + start, time + end)
-
-
-def rows_by_name(videos: pa.Table, names: Sequence[str]) -> dict[str, Row]:
-    rows = videos.filter(pc.field("video").isin(pa.array(names, pa.string())))
-    return {row["video"]: row for row in rows.to_pylist()}

@@ -2,7 +2,9 @@
 
 import base64
 import io
-from datetime import datetime
+import math
+from datetime import datetime, timedelta
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -18,6 +20,17 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}" if minutes >= 60 else f"{minutes}:{second:02}"
 
 
+def clock_span(start: float, end: float) -> tuple[str, str]:
+    """Write the whole seconds that hold a span, so that the shortest still ends after it starts."""
+    return clock(start), clock(max(math.ceil(end - 0.05), int(start) + 1))
+
+
+def local_span(start: datetime, end: datetime, settings: Settings) -> str:
+    """Write a span by the cameras' clocks. Like `clock_span`, it lasts at least a second."""
+    end = max(end + timedelta(seconds=0.95), start + timedelta(seconds=1))
+    return f"{local_time(start, settings)}–{local_time(end, settings, date=False)}"
+
+
 def local_time(moment: datetime, settings: Settings, date: bool = True) -> str:
     """Write a time of day as the cameras' own clocks show it."""
     return moment.astimezone(zone_of(settings.cameras)).strftime(
@@ -30,16 +43,26 @@ def iso_time(moment: datetime, settings: Settings) -> str:
     return moment.astimezone(zone_of(settings.cameras)).isoformat(timespec="milliseconds")
 
 
-def jpeg_address(picture: Image.Image, longest_side: int, quality: int = 70) -> str:
-    """Return a picture as a data: address, shrunk to fit if it is larger."""
+def jpeg_bytes(picture: Image.Image, longest_side: int, quality: int = 70) -> bytes:
+    """Return a picture as JPEG, shrunk to fit if it is larger."""
     image, buffer = picture.copy(), io.BytesIO()
     image.thumbnail((longest_side, longest_side))
     image.save(buffer, "JPEG", quality=quality)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return buffer.getvalue()
+
+
+def jpeg_address(picture: Image.Image, longest_side: int, quality: int = 70) -> str:
+    """Return a picture as a data: address."""
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg_bytes(picture, longest_side, quality)).decode()}"
 
 
 def render(template: str, **values: Any) -> str:
     """Fill in an HTML template. Every value is escaped."""
+    return _templates().get_template(template).render(**values)
+
+
+@cache
+def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dualvad_ray.reporting"),
         autoescape=True,
@@ -47,5 +70,6 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"clock": clock, "counted": counted, "local_time": local_time}
-    return environment.get_template(template).render(**values)
+    filters = (clock, clock_span, counted, local_span, local_time)
+    environment.filters |= {each.__name__: each for each in filters}
+    return environment

@@ -1,5 +1,6 @@
 """A progress bar on a terminal, and a line now and then in a log."""
 
+import contextlib
 import time
 from datetime import timedelta
 from typing import Self
@@ -64,3 +65,20 @@ class ProgressBar:
         if not stderr.is_terminal and now - self._logged >= LOG_SECONDS:
             self._logged = now
             stderr.print(f"{self.action}: {self._status}")
+
+
+class StageBars(contextlib.ExitStack):
+    """A bar for each stage of the plain loop that has something to count, one after another."""
+
+    _bar: ProgressBar | None = None
+    _done = 0
+
+    def begin(self, activity: str, total: int) -> None:
+        self.close()
+        self._bar = self.enter_context(ProgressBar(activity.capitalize(), "steps", total)) if total else None
+        self._done = 0
+
+    def advance(self, amount: int) -> None:
+        self._done += amount
+        if self._bar:
+            self._bar.show(self._done)

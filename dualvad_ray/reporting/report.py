@@ -21,7 +21,7 @@ from dualvad_ray.reporting.selection import Moment, Selection
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 
 LISTED = 1000  # the most events, timelines and failures on the page
-PICTURED_EVENTS, PICTURE_BYTES = 50, 3_500_000
+PICTURED_EVENTS, PICTURE_BYTES = 50, 5_000_000
 
 
 def write_report(
@@ -52,12 +52,14 @@ def write_report(
         run=run,
         unreliable=rests_on_small_model(run.settings) and UNRELIABLE,
         scored=len(scored),
+        damaged=len(damaged := scored.filter(pc.field("status") == "damaged")),
+        damage=damaged[:LISTED].to_pylist(),
         seconds=pc.sum(scored["duration"], min_count=0).as_py(),
         clips_probed=run.info.get("counts", {}).get("clips_probed") if selection.is_everything else None,
         selection=selection,
         videos=cards,
         drawn=sum(len(joined.rows) for joined in timelines),
-        footage=footage_by_camera(selection, events),
+        footage=footage_by_camera(selection, selection.events),
         events=events,
         pictured=PICTURED_EVENTS,
         failed=len(failed),

@@ -4,36 +4,47 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from functools import cached_property
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.errors import InputError, some
 from dualvad_ray.io.cameras import zone_of
-from dualvad_ray.io.recordings import Timetable, spans_of
+from dualvad_ray.io.recordings import spans_of
 from dualvad_ray.io.run import Run
+from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.reporting.pages import local_time
 
 Moment = str | datetime | None
+Verdict = Literal["real", "false_alarm", "none"]
 
 
 @dataclass
 class Selection:
     """A part of a run: the videos and events of some cameras that reach into a period. By default, all."""
 
-    run: Run
+    files: RunFiles  # all of the run's, since a chosen event may reach into files that are not chosen
     cameras: list[str]
     since: datetime | None
     until: datetime | None
+    verdict: Verdict | None = None  # It narrows only the events.
 
     @classmethod
     def of(
-        cls, run: Run, cameras: str | Iterable[str] = (), since: Moment = None, until: Moment = None
+        cls,
+        run: Run | RunFiles,
+        cameras: str | Iterable[str] = (),
+        since: Moment = None,
+        until: Moment = None,
+        verdict: Verdict | None = None,
     ) -> "Selection":
         """A time without an offset is in `cameras.timezone`. A date alone stands for its whole day."""
-        wanted, chosen = [cameras] if isinstance(cameras, str) else cameras, []
-        known = run.videos["camera"].drop_null().unique().to_pylist()
+        files = run if isinstance(run, RunFiles) else RunFiles(run)
+        run, wanted, chosen = files.run, [cameras] if isinstance(cameras, str) else cameras, []
         for name in wanted:
+            known = files.cameras
             if not (found := [camera for camera in known if camera.casefold() == name.strip().casefold()]):
                 has = (
                     f"it has {some(known, 20)}" if known else "it has none, and cameras.pattern can name them"
@@ -45,7 +56,11 @@ class Selection:
             raise InputError("the period must end after it starts")
         if (start or end) and run.videos["start_time"].null_count == len(run.videos):
             raise InputError(f"no video of {run.folder} has a time of day: cameras.pattern can give them one")
-        return cls(run, chosen, start, end)
+        return cls(files, chosen, start, end, verdict)
+
+    @property
+    def run(self) -> Run:
+        return self.files.run
 
     @property
     def is_everything(self) -> bool:
@@ -62,12 +77,21 @@ class Selection:
 
     @cached_property
     def events(self) -> pa.Table:
-        return self.run.events if self.is_everything else self.run.all_events(self._condition())
+        """The events, highest first, with what people have said about each."""
+        events = self.run.events if self.is_everything else self.run.all_events(self._condition())
+        return self.among(self.verdicts.on(events))
 
     @cached_property
-    def timetable(self) -> Timetable:
-        """All of the run's videos, since a chosen event may reach into files that are not chosen."""
-        return Timetable.of_videos(self.run.videos, self.run.settings.cameras)
+    def verdicts(self) -> Verdicts:
+        return Verdicts(self.files)
+
+    def among(self, events: pa.Table) -> pa.Table:
+        """Return the chosen ones of some events that have their verdicts."""
+        condition = self._condition()
+        if self.verdict:
+            verdict = pc.field("verdict")
+            condition &= verdict.is_null() if self.verdict == "none" else verdict == self.verdict
+        return events.filter(condition)
 
     def in_words(self) -> str:
         moments = (("from", self.since), ("until", self.until))

@@ -7,10 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.config import Settings
 from dualvad_ray.errors import counted
 from dualvad_ray.evaluation.matching import Case
+from dualvad_ray.io.run_files import Row, span_of
 from dualvad_ray.reporting import drawing
-from dualvad_ray.reporting.joined_rows import JoinedRows, Row, recording_around, rows_by_name
+from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.selection import Selection
 
 POINTS_IN_ALL = 150_000  # Many timelines each get fewer points.
@@ -34,7 +36,9 @@ def choose_timelines(selection: Selection, events: list[Row], most: int) -> list
         if row["video"] not in covered:
             groups.append(list(_same_hour(selection, row)))
             covered.update(groups[-1])
-    rows = rows_by_name(scored, list(covered))
+    rows = selection.files.rows(
+        scored.filter(pc.field("video").isin(pa.array(covered, pa.string())))["video"].to_pylist()
+    )
     chosen = [JoinedRows([rows[name] for name in names if name in rows]) for names in groups]
     return sorted(chosen, key=lambda joined: -max(row["score"] for row in joined.rows))
 
@@ -60,10 +64,8 @@ def draw_timelines(
         joined, arrived[number][name] = chosen[number], steps
         if len(arrived[number]) == len(joined.rows):
             marks = drawing.Marks(
-                events=[
-                    tuple(joined.footage_before(e["video"], e[side]) for side in ("start", "end"))
-                    for e in events_of[number]
-                ],
+                axis=_axis(joined, run.settings),
+                events=[_event_mark(joined, event) for event in events_of[number]],
                 truth=[
                     (joined.first_frame(name) + start, joined.first_frame(name) + end)
                     for name in joined.names
@@ -88,6 +90,22 @@ def draw_timelines(
     return cards, scale
 
 
+def _axis(joined: JoinedRows, settings: Settings) -> drawing.Axis:
+    axis = drawing.time_axis(0, sum(map(span_of, joined.rows)), joined.rows[0]["start_time"], settings)
+    # Of the moments in a gap, which all lie at one place, the last is nearest to what follows.
+    return list({round(joined.footage_at(seconds), 3): words for seconds, words in axis}.items())
+
+
+def _event_mark(joined: JoinedRows, event: Row) -> drawing.EventMark:
+    start, end, peak = (
+        joined.footage_before(event["video"], event[at]) for at in ("start", "end", "peak_time")
+    )
+    label = event["corrected_label"] or event["label"] or event["kind"]
+    return drawing.EventMark(
+        start, end, min(peak, joined.duration), event["peak_score"], label, f"#event-{event['id']}"
+    )
+
+
 def _whole_segments(joined: JoinedRows, by_video: Mapping[str, pa.Table]) -> pa.Table | None:
     """Leave out the rows in which a segment only goes on after a cut between files."""
     cuts = pa.array([joined.first_frame(name) for name in joined.names[1:]], pa.int64())
@@ -98,7 +116,7 @@ def _whole_segments(joined: JoinedRows, by_video: Mapping[str, pa.Table]) -> pa.
 def _same_hour(selection: Selection, row: Row) -> Iterator[str]:
     """Yield the names of the files of a video's recording that start in the same hour as it."""
     start = row["start_time"].timestamp() if row["start_time"] else 0
-    for file in recording_around(selection, row, -(start % HOUR), HOUR - start % HOUR):
+    for file in selection.files.recording_around(row, -(start % HOUR), HOUR - start % HOUR):
         if file.name == row["video"] or file.start // HOUR == start // HOUR:
             yield file.name
 

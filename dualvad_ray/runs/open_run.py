@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray import __version__
@@ -28,6 +29,7 @@ from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stored_work import FAILURE, Failure
 from dualvad_ray.probing.weights import pinned_to
 from dualvad_ray.runs import settings_check
+from dualvad_ray.runs.camera_heads import Heads, read_heads
 from dualvad_ray.runs.catalog import COSTS, Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.runs.keys import read_differently
@@ -73,7 +75,8 @@ class OpenRun:
         warn_of_unknown_settings(stored.get("settings", {}), folder)
         self.pipeline = pipeline.with_settings(pinned_to(self.settings, self.identities))
         self.skipped_files = stored.get("counts", {}).get("skipped_files", 0)
-        self.details: dict[str, Any] = {"rate": stored["rate"]} if "rate" in stored else {}
+        self.details: dict[str, Any] = {name: stored[name] for name in ("rate", "heads") if name in stored}
+        self.heads: Heads = {}
         if catalog is not None:  # Settings of another release stay as they are.
             self.details["settings"] = stored["settings"]
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
@@ -120,6 +123,19 @@ class OpenRun:
         catalog.waiting |= {name: relabelled[name] for name in renewed}
         self.publisher.revise(relabelled)
         self.publisher.renew(video.first_name for video in retimed)
+
+    def take_up_heads(self) -> None:
+        """Read the heads from verdicts, and have each camera whose head has changed published anew."""
+        self.heads, before = read_heads(self.folder, self.settings), self.details.get("heads", {})
+        now = {camera: short_hash(head) for camera, head in self.heads.items()}
+        if changed := [
+            camera for camera in now.keys() | before.keys() if now.get(camera) != before.get(camera)
+        ]:
+            self.require_work_folder()
+            rows = self.catalog.all_rows()
+            of_those_cameras = pc.is_in(rows["camera"].fill_null(""), pa.array(changed))
+            self.publisher.renew(rows.filter(of_those_cameras)["first_name"].to_pylist())
+            self.details["heads"] = now
 
     def renew_neighbours(self, first_names: Sequence[str]) -> None:
         """Have the files beside these published videos in their recordings published anew."""

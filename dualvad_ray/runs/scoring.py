@@ -17,10 +17,11 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor, News
 from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import Result
+from dualvad_ray.pipeline.results import Event, Result
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.amount import Amount, progress_noun
 from dualvad_ray.runs.baselines import CameraBaselines
+from dualvad_ray.runs.descriptions import describe_events
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
@@ -51,6 +52,8 @@ def score_videos(
         job = Job(run, executor)
         scoring = Scoring(job)
         job.work_through(sources, listing, retry_failed, scoring.work_on)
+        if count := run.settings.events.describe:
+            describe(job, (published := Run(folder)).events[:count].to_pylist(), published)
         waiting = () if sources.only else run.catalog.waiting.values()
         if missing := [video.name for video in waiting if not video.location.exists()]:
             log.warning(
@@ -79,10 +82,18 @@ def publish_stored_work(run: OpenRun) -> None:
         else:
             for shard in list(run.catalog.rows):
                 run.publisher.withdraw(shard)
+    run.take_up_heads()
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
     _add(run, run.publisher.take_rebuilds())
     add_finished(run, run.catalog.waiting.values())
+
+
+def describe(job: Job, events: list[Event], published: Run) -> None:
+    """Describe those of some published events that have no description yet, and publish that."""
+    if not all(event["description"] for event in events):
+        describe_events(job, events, published)
+        commit_whole(job.run)
 
 
 def _keeps_old_rows(run: OpenRun) -> bool:

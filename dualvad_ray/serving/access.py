@@ -3,15 +3,22 @@
 import hashlib
 import hmac
 import ipaddress
+import os
+import socket
 from collections.abc import Collection
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from fastapi import HTTPException, Request
+from fastapi import Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from dualvad_ray.errors import InputError, SettingsError
+
 API_KEY = "DUALVAD_API_KEY"
+Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
 def is_loopback(host: str) -> bool:
@@ -21,9 +28,30 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def listen_on(host: str, port: int) -> socket.socket:
+    """Return a socket that listens. Without an API key, it may only be on loopback."""
+    if not is_loopback(host) and not os.environ.get(API_KEY):
+        raise SettingsError(f"{host} can be reached from other machines: set an API key in {API_KEY}")
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+
+
 def key_digest(key: str | None) -> bytes | None:
     """Only a digest travels to the gateway, as Ray keeps and shows a deployment's arguments."""
     return hashlib.sha256(key.strip().encode()).digest() if key else None
+
+
+def guard(api: FastAPI, digest: bytes | None, allowed_hosts: Collection[str]) -> Any:
+    """Give an application the access rules, and return the dependency for its routes that need the key."""
+    if digest is None:
+        api.add_middleware(OwnSiteOnly, allowed_hosts)
+
+    async def allowed(request: Request, bearer: Bearer) -> None:
+        check_access(request, bearer.credentials if bearer else None, digest)
+
+    return Depends(allowed)
 
 
 def check_access(request: Request, token: str | None, digest: bytes | None) -> None:

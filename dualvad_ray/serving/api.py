@@ -8,21 +8,29 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from starlette.requests import ClientDisconnect
 
 from dualvad_ray import __version__
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DualVadError, InputError
-from dualvad_ray.serving.access import OwnSiteOnly, check_access
+from dualvad_ray.errors import DualVadError
+from dualvad_ray.pipeline.asking import span_frames
+from dualvad_ray.serving.access import guard
 from dualvad_ray.serving.progress import Unavailable, in_a_thread
-from dualvad_ray.serving.replies import ClipReply, Problem, Progress, VideoReply
+from dualvad_ray.serving.replies import AskReply, ClipReply, Problem, Progress, VideoReply
 from dualvad_ray.serving.upload_page import result_card, upload_page
-from dualvad_ray.serving.uploads import MAX_CLIP_FRAMES, decode_frames, index_upload, parse_times, read_form
+from dualvad_ray.serving.uploads import (
+    MAX_CLIP_FRAMES,
+    decode_frames,
+    index_upload,
+    parse_question,
+    parse_seconds,
+    parse_times,
+    read_form,
+    take_video,
+)
 
 RETRY_SECONDS = 5
-FILE = {"type": "string", "format": "binary"}
-Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+FILE, SECONDS = {"type": "string", "format": "binary"}, {"type": "number"}
 WithProgress = Annotated[bool, Query(description="Answer in lines of JSON: progress, and last the result.")]
 WithHtml = Annotated[bool, Query(include_in_schema=False)]  # for the upload page
 Updates = AsyncGenerator[Progress | dict[str, Any], None]
@@ -33,9 +41,7 @@ def create_api(
 ) -> FastAPI:
     """`call(name, *arguments)` runs that method of `Service`, and yields its progress and then its result."""
     limits, waiting = settings.serve, 0
-
-    async def allowed(request: Request, bearer: Bearer) -> None:
-        check_access(request, bearer.credentials if bearer else None, key)
+    api = FastAPI(title="dualvad", version=__version__, redoc_url=None)
 
     async def place_in_queue() -> AsyncIterator[None]:
         """Hold a place from before the request's body is read until its reply has been sent."""
@@ -51,7 +57,7 @@ def create_api(
     problems: dict[int | str, dict[str, Any]] = {
         code: {"model": Problem} for code in (401, 403, 408, 413, 422, 503)
     }
-    v1 = APIRouter(prefix="/v1", dependencies=[Depends(allowed)], responses=problems)
+    v1 = APIRouter(prefix="/v1", dependencies=[guard(api, key, limits.allowed_hosts)], responses=problems)
 
     queued = [Depends(place_in_queue)]
 
@@ -59,9 +65,7 @@ def create_api(
     async def score(request: Request, progress: WithProgress = False, html: WithHtml = False) -> Any:
         """Score a video: its highest score, its timeline and its events."""
         form = await read_form(request, limits, partial(index_upload, settings))
-        if len(form["video"]) != 1:
-            raise InputError("send one file, in a field named video")
-        data = bytes(form.pop("video")[0])
+        data = take_video(form)
         updates = call("video", data, await in_a_thread(partial(index_upload, settings, data)))
         ignored = sorted(form)
 
@@ -89,6 +93,22 @@ def create_api(
         times = parse_times(form.pop("times", []), len(frames))
         return ClipReply(**await _result(call("clip", frames, times)), ignored_fields=sorted(form))
 
+    @v1.post(
+        "/ask",
+        response_model=AskReply,
+        dependencies=queued,
+        openapi_extra=_form(required=2, video=FILE, question={"type": "string"}, start=SECONDS, end=SECONDS),
+    )
+    async def ask(request: Request) -> Any:
+        """Answer a question about a video, or about its seconds from `start` to `end`."""
+        form = await read_form(request, limits, partial(index_upload, settings))
+        data, question = take_video(form), parse_question(form.pop("question", []))
+        start, end = (parse_seconds(form.pop(name, []), name) for name in ("start", "end"))
+        index = await in_a_thread(partial(index_upload, settings, data))
+        span_frames(index, start, end)  # It refuses a wrong span before the model is waited for.
+        answer = await _result(call("ask", data, index, question, start, end))
+        return AskReply(**answer, ignored_fields=sorted(form))
+
     @v1.get("/model")
     async def model() -> dict[str, Any]:
         """The model, the settings that shape its scores, and the limits."""
@@ -100,10 +120,7 @@ def create_api(
             "limits": limits.model_dump() | {"max_clip_frames": MAX_CLIP_FRAMES},
         }
 
-    api = FastAPI(title="dualvad", version=__version__, redoc_url=None)
     api.include_router(v1)
-    if key is None:
-        api.add_middleware(OwnSiteOnly, limits.allowed_hosts)
     page = upload_page(settings, needs_key=key is not None)
 
     @api.get("/healthz")
@@ -151,7 +168,7 @@ async def _lines(
         yield json.dumps({"status": status, "detail": detail}) + "\n"
 
 
-def _form(**fields: dict[str, Any]) -> dict[str, Any]:
-    """Describe a form that the route reads for itself. The first field is required."""
-    schema = {"type": "object", "properties": fields, "required": list(fields)[:1]}
+def _form(required: int = 1, **fields: dict[str, Any]) -> dict[str, Any]:
+    """Describe a form that the route reads for itself. So many of the first fields are required."""
+    schema = {"type": "object", "properties": fields, "required": list(fields)[:required]}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}

@@ -55,6 +55,14 @@ class ClipReply(FormReply):
     profile: list[float]
 
 
+class AskReply(FormReply):
+    """The model's answer, with the numbers and the seconds of the frames that it saw."""
+
+    answer: str
+    frames: list[int]
+    times: list[float]
+
+
 class Progress(BaseModel):
     """What is being done with a request, and how many of that stage's clips or frames are done."""
 

@@ -21,9 +21,7 @@ class Service:
         self.scorer = Scorer(within_limits(settings))
 
     def video(self, data: bytes, index: VideoIndex, tracker: Tracker) -> dict[str, Any]:
-        # Always our own reader, which opens nothing but the upload.
-        settings = self.scorer.settings
-        video = Video(data, settings.video, index, tracker.beat, reading=reading_of("", settings))
+        video = self._open(data, index, tracker)
         result = self.scorer.score_video(video, "upload", tracker.advance, tracker.begin)
         return result.summary() | {
             "timeline": result.timeline.to_pylist(),
@@ -35,3 +33,21 @@ class Service:
         result = self.scorer.score_clip([frame.copy() for frame in frames], times)
         tracker.advance(1)
         return dataclasses.asdict(result)
+
+    def ask(
+        self,
+        data: bytes,
+        index: VideoIndex,
+        question: str,
+        start: float | None,
+        end: float | None,
+        tracker: Tracker,
+    ) -> dict[str, Any]:
+        video = self._open(data, index, tracker)
+        answer = self.scorer.ask_video(video, "upload", question, start, end, tracker.advance, tracker.begin)
+        return dataclasses.asdict(answer)
+
+    def _open(self, data: bytes, index: VideoIndex, tracker: Tracker) -> Video:
+        """Always use our own reader, which opens nothing but the upload."""
+        settings = self.scorer.settings
+        return Video(data, settings.video, index, tracker.beat, reading=reading_of("", settings))

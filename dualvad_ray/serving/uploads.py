@@ -18,7 +18,9 @@ from dualvad_ray.config.schema import ServeSettings
 from dualvad_ray.errors import InputError, LimitError, VideoError
 from dualvad_ray.io.footage import Beat, VideoIndex
 from dualvad_ray.io.readers import reading_of
+from dualvad_ray.io.text import typed_text
 from dualvad_ray.io.video import Video
+from dualvad_ray.probing.qa_prompt import MAX_QUESTION
 from dualvad_ray.serving.progress import in_a_thread
 
 MAX_PARTS, MAX_CLIP_FRAMES, MAX_FPS = 64, 32, 120
@@ -146,6 +148,25 @@ def decode_frames(images: Sequence[bytearray], limits: ServeSettings, beat: Beat
         except (OSError, ValueError, SyntaxError) as error:
             raise InputError(f"frame {number} is not a whole JPEG, PNG or WebP picture") from error
     return frames
+
+
+def take_video(form: dict[str, list[bytearray]]) -> bytes:
+    if len(files := form.pop("video", [])) != 1:
+        raise InputError("send one file, in a field named video")
+    return bytes(files[0])
+
+
+def parse_question(fields: Sequence[bytearray]) -> str:
+    if len(fields) != 1:
+        raise InputError("send one question, in a field named question")
+    return typed_text(fields[0].decode(errors="surrogateescape"), "question", MAX_QUESTION)
+
+
+def parse_seconds(fields: Sequence[bytearray], name: str) -> float | None:
+    try:
+        return float(text) if (text := b",".join(fields).strip()) else None
+    except ValueError:
+        raise InputError(f"{name} should be one number of seconds") from None
 
 
 def parse_times(fields: Sequence[bytearray], frames: int) -> list[float] | None:

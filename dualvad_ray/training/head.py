@@ -14,7 +14,7 @@ from dualvad_ray.errors import InputError, counted, some
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.embeddings import embeddings_of
+from dualvad_ray.io.embeddings import embeddings_of, require_embeddings
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import assign
 from dualvad_ray.io.run import Run
@@ -69,14 +69,13 @@ def train_head(
         raise InputError(f"{out} is a folder; --out takes a file name")
     if file in (Location.of(given) for given in (annotations, labels, only) if given):
         raise InputError(f"--out would overwrite {out}, which the head learns from")
-    if not run.settings.screens:
-        raise InputError(f"{run.folder} holds no embeddings: `dualvad scan` makes a run that does")
+    require_embeddings(run)
     if annotations is not None and labels is None:
         videos = dict(_annotated_steps(run, annotations, only))
     elif labels is not None and annotations is None:
         videos = dict(_labelled_steps(run, labels, only))
     else:
-        raise InputError("give either --annotations or --labels")
+        raise InputError("give either --annotations or --labels. To learn from verdicts, use `dualvad learn`")
     if not any(steps.has_incident for steps in videos.values()):
         raise InputError(f"no incident is labelled in the {counted(len(videos), 'video')} to learn from")
     if not any(steps.has_calm for steps in videos.values()):

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from dualvad_ray.config import Settings
 from dualvad_ray.core.sampling import Plan, make_plan, plan_questions
 from dualvad_ray.io.parts import Part, as_json
 from dualvad_ray.pipeline.stage import Unit, VideoWork
@@ -44,3 +47,10 @@ class AllocationStage(SegmentingStage):
         planned = len(already_probed) + len(plan.centres)
         work.signals.count("unexpected clips", planned - clips_expected(work.index, self.settings))
         return Allocation(scores.tolist(), plan)
+
+
+def scored_segments(work: VideoWork, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Return a video's segments and their scores. Without segments, the whole video counts as one."""
+    if not settings.segments.enabled:
+        return np.array([[work.index.scored.start, work.index.scored.stop]]), np.zeros(1)
+    return work.parts.read(SEGMENTATION).segments, np.array(work.parts.read(ALLOCATION).scores)

@@ -11,9 +11,8 @@ from dualvad_ray.core.ordinal import flat_score
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.parts import Part, as_json
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.pipeline.stages.allocation import ALLOCATION
+from dualvad_ray.pipeline.stages.allocation import scored_segments
 from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.pipeline.stages.segments import SEGMENTATION
 
 if TYPE_CHECKING:
     from dualvad_ray.probing.prober import ClipProber
@@ -68,9 +67,5 @@ class PredictionStage(Stage):
         return float(flat_score(logprobs, self.settings.probe.temperature)[0])
 
     def _frames(self, work: VideoWork) -> list[int]:
-        """Without segments the video counts as one, so the frames are spread evenly."""
-        segments, scores = np.array([[work.index.scored.start, work.index.scored.stop]]), [0.0]
-        if self.settings.segments.enabled:
-            segments, scores = work.parts.read(SEGMENTATION).segments, work.parts.read(ALLOCATION).scores
-        chosen = video_level_frames(segments, np.array(scores), self.settings.allocation)
+        chosen = video_level_frames(*scored_segments(work, self.settings), self.settings.allocation)
         return [int(frame) for frames in chosen for frame in frames]

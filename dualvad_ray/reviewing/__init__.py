@@ -1,0 +1,1 @@
+"""The web app in which a person watches a run's events and marks them."""

@@ -1,0 +1,112 @@
+"""A compressed copy of one shard's embeddings, by which a search need not read them all.
+
+It lies in this machine's cache, so a read-only run can be searched, and no format is promised.
+"""
+
+import io
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.core.clips import spread
+from dualvad_ray.io.content import short_hash
+from dualvad_ray.io.embeddings import embeddings_of
+from dualvad_ray.io.run import Run
+from dualvad_ray.io.storage import Location
+
+LAYOUT = 1  # A new number here makes every machine build its indexes again.
+PLAIN_FRAMES = 4096  # Up to so many are kept as they are.
+TRAINING_FRAMES = 4096
+# A frame's video among the shard's, when it is shown, and where its embedding lies in the stored work.
+FRAME = np.dtype([("video", "i4"), ("start", "f4"), ("end", "f4"), ("unit", "u2"), ("place", "u2")])
+
+
+class ShardIndex:
+    """Finds the frames of one shard that are nearest to a vector. Its scores are estimates."""
+
+    def __init__(self, run: Run, catalog: pa.Table, folder: Path) -> None:
+        """`catalog` has the catalog's rows for the shard's scored videos."""
+        self.run, self.catalog = run, catalog
+        works = pc.binary_join_element_wise(
+            catalog["key"], catalog["joined"], catalog["place"].cast("string"), " "
+        )
+        self.name = short_hash(
+            LAYOUT, run.info["identities"].get("screen.model"), " ".join(works.to_pylist())
+        )
+        self._codes, self._frames = (folder / f"{self.name}.{kind}" for kind in ("faiss", "npy"))
+
+    @cached_property
+    def unix_starts(self) -> np.ndarray:
+        """When each video starts, or NaN."""
+        return self.catalog["start"].to_numpy()
+
+    @property
+    def is_built(self) -> bool:
+        return self._frames.exists() and self._codes.exists()
+
+    def frames(self) -> np.ndarray:
+        return np.load(self._frames, mmap_mode="r")
+
+    def nearest(
+        self, query: np.ndarray, count: int, allowed: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the best of the `allowed` frames, and their scores. The index is not kept in memory."""
+        index, options = faiss.read_index(str(self._codes)), faiss.SearchParameters()
+        if allowed is not None:
+            bits = np.packbits(allowed, bitorder="little")
+            selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
+            options.sel = (
+                selector  # faiss only points to these two, so they need names until the search ends.
+            )
+        scores, numbers = index.search(
+            query[None].astype(np.float32), min(count, index.ntotal), params=options
+        )
+        found = numbers[0] >= 0
+        return self.frames()[numbers[0][found]], scores[0][found]
+
+    def build(self) -> None:
+        names = self.catalog["name"].to_pylist()
+        number_of, spans = {name: at for at, name in enumerate(names)}, self.catalog["span"].to_pylist()
+        steps = dict(self.run.each_video("timeline", ["frame", "time"], names))
+        frames, vectors = [], []
+        for name, stored in embeddings_of(self.run, names):
+            step_frames, times = (steps[name][column].to_numpy() for column in ("frame", "time"))
+            # The frame that a file opens with may have been embedded in the file before it.
+            first, stop = np.searchsorted(stored.frames, step_frames[[0, -1]], side="right")
+            own, bounds = np.arange(max(first - 1, 0), max(stop, 1)), np.cumsum([0, *stored.stretch_sizes])
+            rows = np.empty(len(own), FRAME)
+            rows["video"], rows["start"] = number_of[name], np.interp(stored.frames[own], step_frames, times)
+            rows["end"] = np.append(rows["start"][1:], spans[number_of[name]] or times[-1])
+            rows["unit"] = np.searchsorted(bounds, own, side="right") - 1
+            rows["place"] = own - bounds[rows["unit"]]
+            frames.append(rows)
+            vectors.append(stored.vectors[own])
+        Location.of(self._codes).write(faiss.serialize_index(_index_of(np.concatenate(vectors))).tobytes())
+        np.save(buffer := io.BytesIO(), np.concatenate(frames))
+        Location.of(self._frames).write(buffer.getvalue())
+
+
+def _index_of(vectors: np.ndarray) -> Any:
+    """Keep the quarter of the directions in which the vectors vary most, with four bits for each."""
+    width = vectors.shape[1]
+    if len(vectors) <= PLAIN_FRAMES:
+        index = faiss.index_factory(width, "SQfp16", faiss.METRIC_INNER_PRODUCT)
+    else:
+        sample = vectors[spread(TRAINING_FRAMES, len(vectors))].astype(np.float32)
+        kept = max(width // 4, 1)
+        directions = np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :kept]
+        turn = faiss.LinearTransform(width, kept, False)
+        faiss.copy_array_to_vector(np.ascontiguousarray(directions.T).ravel(), turn.A)
+        turn.is_trained = True
+        index = faiss.IndexPreTransform(
+            turn, faiss.index_factory(kept, f"PQ{kept}x4fs", faiss.METRIC_INNER_PRODUCT)
+        )
+        index.train(sample)
+    for start in range(0, len(vectors), TRAINING_FRAMES):
+        index.add(vectors[start : start + TRAINING_FRAMES].astype(np.float32))
+    return index

@@ -1,0 +1,48 @@
+"""The review app on a real port of loopback, in this process."""
+
+import contextlib
+import threading
+
+import uvicorn
+
+from benchmarks.processes import wait_for
+from dualvad_ray import Run
+from dualvad_ray.io.excerpts import Excerpt
+from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.io.verdict_log import Remarks
+from dualvad_ray.io.verdicts import Verdicts
+from dualvad_ray.reviewing.app import create_app
+from dualvad_ray.reviewing.state import Review
+from dualvad_ray.serving.access import key_digest, listen_on
+
+
+@contextlib.contextmanager
+def reviewing(folder, key=None):
+    """Give the app's address."""
+    run = Run(folder)
+    app = create_app(Review(run, run.settings), key_digest(key))
+    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
+    with listen_on("127.0.0.1", 0) as listening:
+        (thread := threading.Thread(target=server.run, args=([listening],))).start()
+        try:
+            wait_for(lambda: server.started)
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def mark(run, event, **remarks):
+    files = RunFiles(run)
+    excerpt = Excerpt.of(files, event["video"], event["start"], event["end"])
+    return Verdicts(files).add(excerpt, Remarks(**remarks), event.get("id"))
+
+
+def judged(run):
+    """Return the run's events with their verdicts, in order of time."""
+    events = Verdicts(RunFiles(run)).on(run.events)
+    return events.sort_by([("video", "ascending"), ("start", "ascending")]).to_pylist()
+
+
+def verdicts(run):
+    return [event["verdict"] for event in judged(run)]

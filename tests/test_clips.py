@@ -1,0 +1,94 @@
+"""Excerpts of a run, and the clips that are made of them."""
+
+import io
+
+import av
+import numpy as np
+import pytest
+from recorder_files import ffmpeg
+from reviewing import judged, mark
+from scanning import FPS
+
+from dualvad_ray.errors import InputError
+from dualvad_ray.io.excerpts import Excerpt
+from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.video import Video
+from dualvad_ray.reporting.clips import stream_clip
+
+
+def watched(file):
+    """Return a letter for each second of a clip, as `film` takes them. Browsers must be able to play it."""
+    with av.open(file) as clip:
+        context = clip.streams.video[0].codec_context
+        assert (context.name, context.pix_fmt) == ("h264", "yuv420p")
+        redness = [np.median(frame.to_ndarray(format="rgb24")[..., 0]) for frame in clip.decode(video=0)]
+    return "".join("f" if red > 150 else "." for red in redness[FPS // 2 :: FPS])
+
+
+def test_a_clip_crosses_files_and_has_seconds_to_either_side(site, cli, tmp_path):
+    for at, seconds in enumerate(("......", "....ff", "ff....", "......")):
+        site.record(6 * at, seconds)
+    site.add("../videos/-a b/<c>.mp4", "fff.....")
+    run = site.scan(cameras__timezone="Europe/Berlin")
+    mark(run, judged(run)[1], verdict="real", note="bins")
+    result = cli("export", site.out, "--format=clips", f"--out={tmp_path}/clips")
+    assert (result.code, result.out) == (0, f"Wrote 2 clips to {tmp_path}/clips\n")
+    loose, gate = sorted((tmp_path / "clips").iterdir())
+    assert (loose.name, gate.name) == ("a-b-c_0-00.mp4", "gate_2026-01-05_12-00-09.mp4")
+    assert (watched(str(loose)), watched(str(gate))[:10]) == ("fff...", "...ffff...")
+    assert gate.read_bytes().index(b"moov") < gate.read_bytes().index(b"mdat")
+    with av.open(str(gate)) as clip:
+        assert (clip.metadata["title"], clip.metadata["comment"]) == ("fire", "real: bins")
+
+
+def test_a_missing_file_costs_only_the_footage_that_it_held(site, cli, tmp_path):
+    before, _, _ = (site.record(6 * at, seconds) for at, seconds in enumerate(("......", "fff...", "......")))
+    gone = site.add("gone.mp4", "..fff..")
+    site.scan()
+    before.unlink()
+    gone.unlink()
+    result = cli("export", site.out, "--format=clips", f"--out={tmp_path}/clips")
+    assert result.code == 1
+    assert "gone.mp4 has been moved or deleted" in result.out
+    assert [watched(str(file)) for file in (tmp_path / "clips").iterdir()] == ["fff..."]
+
+
+def test_events_of_one_name_get_a_clip_each(site, cli, tmp_path):
+    site.add("a b.mp4", "..fff..")
+    site.add("A-b.mp4", "..fff...")
+    site.scan()
+    cli("export", site.out, "--format=clips", f"--out={tmp_path}/clips")
+    assert len({file.name.lower() for file in (tmp_path / "clips").iterdir()}) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "size"),
+    [
+        ("odd.mkv", "-vf scale=97:55,setsar=1 -c:v ffv1 -pix_fmt yuv444p", (96, 56)),
+        ("wide.avi", "-vf scale=96:54,setsar=2 -c:v mpeg4", (192, 54)),
+        ("large.ts", "-vf scale=1280:720,setsar=1 -c:v mpeg2video", (960, 540)),
+    ],
+)
+def test_any_codec_and_shape_is_streamed_at_its_own_speed(program, tmp_path, name, options, size):
+    ffmpeg(program, "-f", "lavfi", "-i", "testsrc=d=2:r=25", *options.split(), tmp_path / name)
+    pieces = list(stream_clip(Video(Location.of(tmp_path / name))))
+    assert len(pieces) > 3
+    with av.open(io.BytesIO(b"".join(pieces))) as clip:
+        frames = list(clip.decode(video=0))
+    assert (frames[0].width, frames[0].height) == size
+    assert (len(frames), frames[-1].time) == (30, pytest.approx(1.95, abs=0.05))
+
+
+def test_a_margin_ends_at_a_gap_and_a_span_outside_the_footage_is_refused(site, program, tmp_path):
+    whole = site.add("../whole.mp4", "......fff...")
+    site.videos.mkdir(exist_ok=True)
+    ffmpeg(
+        program, "-i", whole, "-vf", "setpts='PTS+gte(T,5)*60/TB'", "-fps_mode", "vfr", site.videos / "a.mp4"
+    )
+    files = RunFiles(site.scan())
+    excerpt = Excerpt.of(files, "a.mp4", 66, 69, margin=3)
+    assert (excerpt.start, excerpt.end, excerpt.open().video.index.end) == pytest.approx((65, 72, 7))
+    for span in (("a.mp4", 80, 90), ("a.mp4", 3, 3), ("a.mp4", 0, np.nan), ("../whole.mp4", 0, 1)):
+        with pytest.raises(InputError):
+            Excerpt.of(files, *span)
