@@ -31,10 +31,10 @@ def time_scan(video, out, configs, overrides):
     return seconds_of([*PROGRAM, "scan", video, f"--out={out}", *options])
 
 
-def peak_megabytes():
-    """Return this process's peak memory. On Linux, `getrusage` would count its parent's too."""
+def peak_megabytes(pid="self"):
+    """Return a process's peak memory. On Linux, `getrusage` would count its parent's too."""
     if sys.platform == "linux":
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) // 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 2**20
 
 

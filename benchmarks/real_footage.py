@@ -29,20 +29,20 @@ def write_busy_footage(data, file):
     ffmpeg("-stream_loop", -1, "-i", once, "-t", BUSY_SECONDS, "-c", "copy", file)
 
 
-def write_still_camera(data, file, camera):
-    """Write an hour of 1080p H.264 with noise and a clock: a frozen room, in which someone at times falls."""
+def write_still_camera(
+    data, file, camera, size="1920:1080", minutes=STILL_MINUTES, incidents=INCIDENT_MINUTES
+):
+    """Write H.264 with noise and a clock: a frozen room, in which someone falls in some of the minutes."""
     (noise, rate), (source,) = CAMERAS[camera], data.glob(FALL)
     for name, moving in (("still", 0.03), ("fall", INCIDENT_SECONDS)):
         held = f"tpad=start_duration={INCIDENT_START}:start_mode=clone"
         graph = (
-            f"fps=30,trim={FALL_START}:duration={moving},setpts=PTS-STARTPTS,scale=1920:1080,setsar=1,split[a][b];"
+            f"fps=30,trim={FALL_START}:duration={moving},setpts=PTS-STARTPTS,scale={size},setsar=1,split[a][b];"
             f"[a]trim=end_frame=1,loop=-1:1,setpts=N/30/TB[room];[b]fps=30,{held}[fall];"
             f"[room][fall]overlay=eof_action=pass,{noise},{CLOCK}"
         )
         encoding = f"-c:v libx264 -preset veryfast -g 120 -sc_threshold 0 -bf 0 {rate} -r 30 -t 60 -an"
         ffmpeg("-i", source, "-filter_complex", graph, *encoding.split(), file.with_stem(name))
-    minutes = ("fall" if minute in INCIDENT_MINUTES else "still" for minute in range(STILL_MINUTES))
-    (listed := file.with_suffix(".txt")).write_text(
-        "".join(f"file {name}{file.suffix}\n" for name in minutes)
-    )
+    names = ("fall" if minute in incidents else "still" for minute in range(minutes))
+    (listed := file.with_suffix(".txt")).write_text("".join(f"file {name}{file.suffix}\n" for name in names))
     ffmpeg("-f", "concat", "-i", listed, "-c", "copy", file)

@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -15,7 +14,7 @@ import requests
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.generated_scan import SCENE_STEPS, write_scan
-from benchmarks.processes import PROGRAM, answers, free_port, wait_for
+from benchmarks.processes import PROGRAM, answers, free_port, peak_megabytes, wait_for
 from dualvad_ray import Run
 from dualvad_ray.io.excerpts import Excerpt
 from dualvad_ray.io.run_files import RunFiles
@@ -55,7 +54,7 @@ def generate(options):
     verdicts = Verdicts(files := RunFiles(Run(options.folder / "run")))
     for event in files.run.events[:VERDICTS].to_pylist():
         excerpt = Excerpt.of(files, event["video"], event["start"], event["end"])
-        verdicts.add(excerpt, Remarks(verdict="false_alarm"), event["id"])
+        verdicts.add(excerpt, Remarks(verdict="false_alarm"))
     np.save(options.folder / "exact.npy", np.sort(np.concatenate(best), axis=0)[-TOP])
 
 
@@ -95,7 +94,7 @@ def measure(options):
             found = []
             for phrase, tenth_best in zip(PHRASES, np.load(options.folder / "exact.npy"), strict=True):
                 hits = timed("a search", "search", text=phrase)["items"][:TOP]
-                found += [hit["peak_score"] >= tenth_best - 2e-4 for hit in hits]
+                found += [tenth_best - hit["peak_score"] for hit in hits]
                 timed(
                     "a search of one camera's day",
                     "search",
@@ -104,6 +103,7 @@ def measure(options):
                     until="2026-01-05",
                 )
                 timed("more like this", "search", video=hits[0]["video"], seconds=hits[0]["peak_time"])
+            memory = peak_megabytes(server.pid)
         finally:
             server.terminate()
     return {
@@ -111,8 +111,9 @@ def measure(options):
         "median and longest seconds": {
             name: np.round([np.median(each), max(each)], 3).tolist() for name, each in seconds.items()
         },
-        "share of hits that are among the exact top ten": np.mean(found),
-        "peak megabytes": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024,
+        "share of hits that are among the exact top ten": np.mean(np.array(found) <= 2e-4),
+        "most by which a hit falls short of those": max(found).item(),
+        "peak megabytes": memory,
     }
 
 

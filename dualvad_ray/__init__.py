@@ -18,6 +18,7 @@ _PUBLIC = {
     "Run": "io.run",
     "Scorer": "pipeline.scorer",
     "probe_dataset": "distributed.probe",
+    "watch": "distributed.watch",
     "drop_videos": "runs.drop",
     "evaluate": "evaluation.evaluate",
     "compare": "evaluation.evaluate",

@@ -16,5 +16,6 @@ from dualvad_ray.runs.drop import drop_videos as drop_videos
 from dualvad_ray.training.head import train_head as train_head
 
 __version__: str
+from dualvad_ray.distributed.watch import watch as watch
 from dualvad_ray.searching.search import search as search
 from dualvad_ray.training.from_verdicts import learn_from_verdicts as learn_from_verdicts

@@ -1,5 +1,6 @@
 """The errors that a user can act on. The command line prints each as one message."""
 
+import re
 from collections.abc import Iterable
 from importlib.util import find_spec
 
@@ -68,6 +69,12 @@ def is_machine_fault(error: BaseException) -> bool:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def without_secrets(address: str) -> str:
+    """Return only the scheme of what looks like an address. Any other part may hold a password."""
+    found = re.match(r"(.*?\w):(//|.*@)", address, re.DOTALL)
+    return f"{found[1]}://…" if found else address
 
 
 def counted(number: int, noun: str) -> str:

@@ -35,7 +35,7 @@ def reviewing(folder, key=None):
 def mark(run, event, **remarks):
     files = RunFiles(run)
     excerpt = Excerpt.of(files, event["video"], event["start"], event["end"])
-    return Verdicts(files).add(excerpt, Remarks(**remarks), event.get("id"))
+    return Verdicts(files).add(excerpt, Remarks(**remarks))
 
 
 def judged(run):

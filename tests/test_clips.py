@@ -54,6 +54,15 @@ def test_a_missing_file_costs_only_the_footage_that_it_held(site, cli, tmp_path)
     assert [watched(str(file)) for file in (tmp_path / "clips").iterdir()] == ["fff..."]
 
 
+def test_a_clip_that_holds_only_a_part_of_its_event_is_pointed_out(site, cli, tmp_path):
+    site.record(0, "......ff")
+    later = site.record(8, "ffff....")
+    site.scan()
+    later.unlink()
+    result = cli("export", site.out, "--format=clips", f"--out={tmp_path}/clips")
+    assert (result.code, "Wrote 1 clip" in result.out, "holds only a part" in result.out) == (1, True, True)
+
+
 def test_events_of_one_name_get_a_clip_each(site, cli, tmp_path):
     site.add("a b.mp4", "..fff..")
     site.add("A-b.mp4", "..fff...")

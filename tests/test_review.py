@@ -45,12 +45,14 @@ def test_an_operator_watches_marks_asks_and_searches(site, page):
         expect(page.locator("#curve .axis")).to_contain_text("12:00:")
         page.keyboard.type(f"larson\nn{HOSTILE}\nr")
         expect(page.locator("#heading h2")).to_have_text("flood")
-        page.keyboard.type("ru")
-        expect(page.locator("#toast")).to_contain_text("Undone")
-        page.keyboard.press("f")
+        page.keyboard.type("runfor a car\n")  # The keys after the undo wait for it.
+        expect(page.locator("#toast")).to_contain_text("The note is saved")
+        page.keyboard.press("k")
+        page.click("#real")
+        page.keyboard.type(" f")
         expect(rows(page).locator(".badge")).to_have_text(["real", "false alarm"])
         said = [(e["verdict"], e["corrected_label"], e["note"]) for e in judged(run) if e["camera"] == "gate"]
-        assert said == [("real", "arson", HOSTILE), ("false_alarm", None, None)]
+        assert said == [("real", "arson", HOSTILE), ("false_alarm", None, "for a car")]
 
         page.select_option("[name=verdict]", "none")
         expect(page.locator("#empty")).to_have_text("Nothing here is left to review.")
@@ -85,6 +87,7 @@ def test_an_operator_watches_marks_asks_and_searches(site, page):
             strip.click(position={"x": share * strip.bounding_box()["width"], "y": 5})
             expect(page.locator("#heading h2")).to_have_text(title)
             playing(page)
+        expect(page.locator("[data-video] .name")).to_have_text(f"{HOSTILE}.mp4")
 
 
 def test_a_hundred_events_are_cleared_by_keys_while_a_job_adds_more_and_another_tab_looks_on(site, page):

@@ -58,7 +58,8 @@ def test_a_search_follows_a_run_that_grows_and_needs_no_video(cameras, cli, tmp_
     hits = json.loads(cli("search", cameras.out, "blue", "--top=2", "--json").out)
     assert {hit["video"] for hit in hits} == {"pool.mp4", "gate_20260105_120024.mp4"}
     assert all(isinstance(hit[name], float) for hit in hits for name in ("time", "score"))
-    shutil.rmtree(tmp_path / "cache")
+    for file in (tmp_path / "cache").rglob("*.faiss"):
+        file.write_bytes(file.read_bytes()[:50])
     assert "pool.mp4" in cli("search", cameras.out, "blue").out
 
 

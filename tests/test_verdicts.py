@@ -73,7 +73,9 @@ def test_without_a_camera_a_verdict_follows_its_footage(site):
     assert verdicts(site.scan()) == ["real"]
     site.add("b.mp4", "...fff........www...")
     assert verdicts(site.scan()) == ["real", None]
-    site.add("b.mp4", "wwwwww..")  # This is other footage.
+    site.scan(events__threshold=0.9999)
+    assert verdicts(site.scan()) == ["real", None]
+    site.add("b.mp4", "w" * 6 + "." * 20)  # This is other footage.
     assert verdicts(site.scan()) == [None]
 
 
@@ -142,6 +144,13 @@ def test_annotations_from_verdicts_serve_evaluate_and_build_qa(gate, cli, tmp_pa
     build_qa(gate.videos / "=odd.mp4", tmp_path / "qa", settings, annotations=tmp_path / "a.csv")
     flags = [segment.abnormal for segment in read_qa(tmp_path / "qa").segments]
     assert [flag for flag, _ in itertools.groupby(flags)] == [False, True, False]
+
+
+def test_a_file_into_which_an_unreviewed_event_reaches_is_not_called_normal(site, cli, tmp_path):
+    site.record(0, "......ff")
+    site.record(8, "fff.........ww...")
+    mark(run := site.scan(), judged(run)[1], verdict="false_alarm")
+    assert "no chosen video" in cli("export", site.out, "--format=annotations", f"--out={tmp_path}/a.csv").err
 
 
 def test_calibration_leaves_out_what_is_marked_real(site, cli, tmp_path):

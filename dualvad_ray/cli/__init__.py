@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(probing.demo, probing.scan, probing.incidents, probing.probe, probing.drop),
+    *(probing.demo, probing.scan, probing.watch, probing.incidents, probing.probe, probing.drop),
     *(looking.review, looking.search, looking.ask, looking.learn),
     *(evaluating.evaluate, evaluating.compare, evaluating.report, evaluating.export, evaluating.calibrate),
     *(training.build_qa, training.train, training.score_qa, training.train_head, reproducing.reproduce),

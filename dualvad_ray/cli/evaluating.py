@@ -212,7 +212,7 @@ def export(
 
         written, problems = export_clips(selection, Location.of(out))
         output.stdout(f"Wrote {counted(written, 'clip')} to {out}")
-        output.reasons("Not written", problems)
+        output.reasons("Clips that are missing or incomplete", problems)
         raise Exit(1 if problems else 0)
     write, what = {
         "csv": (export_events, "event"),

@@ -121,7 +121,7 @@ def learn(
         output.stdout()
     if learnt["events_after"] is None:
         output.stdout(
-            "A job is writing to the run. `watch` applies this by itself; after `scan`, run this again."
+            "A job holds the run, so its rows stay until the next. `watch` uses this for new footage."
         )
     else:
         output.stdout(

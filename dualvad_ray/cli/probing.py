@@ -1,5 +1,6 @@
-"""The commands that make and change a run: `scan`, `probe`, `drop` and `demo`."""
+"""The commands that make and change a run: `scan`, `watch`, `probe`, `drop` and `demo`."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -63,6 +64,32 @@ def probe(
         _survey(sources, out, only, settings, retry_failed, as_json)
     else:
         _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json)
+
+
+def watch(
+    sources: Annotated[
+        list[str], Argument(metavar="SOURCE...", help="Folders, and streams as rtsp://… or NAME=rtsp://….")
+    ],
+    out: Out,
+    notify: Annotated[
+        list[str] | None,
+        Option(
+            metavar="URL", envvar="DUALVAD_NOTIFY", help="An Apprise address to send alerts to. Repeatable."
+        ),
+    ] = None,
+    look_for: LookFor = None,
+    configs: Configs = None,
+    overrides: Overrides = None,
+) -> None:
+    """Keep scanning folders and live cameras, and raise an alert for each incident."""
+    from dualvad_ray.distributed.watch import watch
+
+    settings, results = (
+        settings_from(["scan", *(configs or ())], overrides, cluster_gpus, look_for),
+        sys.stdout,
+    )
+    with output.only_results():
+        watch(sources, out, settings, notify=notify or (), lines=results)
 
 
 def incidents() -> None:

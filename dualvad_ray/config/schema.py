@@ -464,6 +464,14 @@ class ServeSettings(Section):
         return self
 
 
+class WatchSettings(Section):
+    """How long `watch` keeps its own recordings, and when a silent camera is an alert."""
+
+    keep_days: PositiveFloat | None = 7.0
+    keep_gigabytes: PositiveFloat | None = 50.0
+    silence_seconds: PositiveFloat | None = 600.0
+
+
 class Settings(Section):
     """All settings, by section. `load_settings` builds them from presets, files and overrides."""
 
@@ -485,6 +493,7 @@ class Settings(Section):
     teacher: TeacherSettings = TeacherSettings()
     train: TrainSettings = TrainSettings()
     serve: ServeSettings = ServeSettings()
+    watch: WatchSettings = WatchSettings()
 
     @model_validator(mode="after")
     def _joins_by_time(self) -> Self:

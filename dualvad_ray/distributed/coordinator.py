@@ -41,7 +41,9 @@ class Coordinator:
     def __init__(self, *members: object) -> None:
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._name, self._notes_shown = f"dualvad-{uuid.uuid4().hex}", set[str]()
-        host = ray.remote(_Host).options(name=self._name, num_cpus=0, scheduling_strategy=here)
+        host = ray.remote(_Host).options(
+            name=self._name, num_cpus=0, scheduling_strategy=here, enable_task_events=False
+        )
         self._actor = host.remote(StatusBoard(), *members)
 
     def __getstate__(self) -> str:

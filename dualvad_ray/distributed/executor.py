@@ -3,8 +3,8 @@
 import contextlib
 import pickle
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import pyarrow as pa
 import ray
@@ -41,7 +41,7 @@ BYTES_A_CORE = 128 << 20  # of Ray's object store, for rows between two pools
 class RayExecutor(contextlib.ExitStack):
     """One command's use of Ray. Embedded Ray starts with the first work, so a finished run needs none."""
 
-    def __enter__(self) -> "RayExecutor":
+    def __enter__(self) -> Self:
         if attaching():
             self.enter_context(connect())
         self.capacity = capacity()
@@ -91,11 +91,14 @@ class RayExecutor(contextlib.ExitStack):
             requests = RequestSchedule(settings.teacher.requests_per_minute, settings.teacher.max_requests)
             self._coordinator = Coordinator(Arrivals(), CrashRecord(settings.job.attempts), requests)
             self.callback(self._coordinator.close)
-            if self.capacity.fixed:
-                self.enter_context(without_helper_actors())
-            elif self.capacity.node_types:
-                self.enter_context(asking_only_for(self.capacity.room_for))
+            self._adapt_ray_data()
         return self._coordinator
+
+    def _adapt_ray_data(self) -> None:
+        if self.capacity.fixed:
+            self.enter_context(without_helper_actors())
+        elif self.capacity.node_types:
+            self.enter_context(asking_only_for(self.capacity.room_for))
 
     def _stream(
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
@@ -121,12 +124,18 @@ class RayExecutor(contextlib.ExitStack):
                     num_cpus=pool.cpus,
                     num_gpus=pool.gpus,
                 )
-        try:
+        with stopping_on_rays_errors():
             return [pickle.loads(row["task"]) for row in dataset.take_all()]
-        except ray.exceptions.RayError as error:
-            raise StoppedError(
-                f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
-            ) from error
+
+
+@contextlib.contextmanager
+def stopping_on_rays_errors() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        raise StoppedError(
+            f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
+        ) from error
 
 
 def _long_videos(tasks: Sequence[Task], pool: Pool) -> set[str]:

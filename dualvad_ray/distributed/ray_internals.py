@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import sys
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +24,11 @@ RAY_LOG_HANDLERS = ("PlainRayHandler", "StreamHandler")
 def local_cpus() -> float:
     """Count the CPUs that an embedded Ray would offer, within any container's limit."""
     return ray._private.utils.get_num_cpus()
+
+
+def hiding_the_command_line() -> contextlib.AbstractContextManager[Any]:
+    """Keep a Ray that starts inside from noting this program's arguments, which may hold passwords."""
+    return mock.patch.object(ray._private.utils, "get_entrypoint_name", lambda: " ".join(sys.argv[:2]))
 
 
 def autoscaler_config() -> dict[str, Any] | None:

@@ -43,7 +43,8 @@ def connect(with_metrics: bool = False) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
-    with interrupts.restored(), _attached() if attaching() else _embedded(with_metrics):
+    started = _attached() if attaching() else _embedded(with_metrics)
+    with interrupts.restored(), ray_internals.hiding_the_command_line(), started:
         try:
             interrupts.interrupt_on_sigterm()
             yield

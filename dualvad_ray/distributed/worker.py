@@ -39,6 +39,10 @@ def tasks_of(video: CatalogEntry, step: Step) -> list[Task]:
     return [Task(video, step.stage, unit, len(step.units)) for unit in step.units]
 
 
+def pool_of(task: Task, pipeline: Pipeline) -> str:
+    return pipeline.stages[task.stage].pools[0 if task.decoded is None else -1]
+
+
 class Worker:
     """Whichever worker finishes a video's last unit at a stage takes the video on to the next.
 
@@ -69,7 +73,7 @@ class Worker:
 
     def __call__(self, row: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
         task = pickle.loads(row["task"])
-        if self._pool_of(task) not in self.pool.serves:
+        if pool_of(task, self.pipeline) not in self.pool.serves:
             yield row
             return
         try:
@@ -85,9 +89,6 @@ class Worker:
 
     def _stage_name(self, task: Task) -> str:
         return type(self.pipeline.stages[task.stage]).__name__
-
-    def _pool_of(self, task: Task) -> str:
-        return self.pipeline.stages[task.stage].pools[0 if task.decoded is None else -1]
 
     def _take_on(self, task: Task) -> list[Task]:
         """Do a unit and, if it is the last of its stage, all that follows in this pool. Return the rest."""

@@ -80,7 +80,8 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
     reaching = {
-        kind: [peak >= threshold for (own, _), peak in peaks.items() if own == kind] for kind, _ in peaks
+        kind: [peak >= threshold for (own, _), peak in peaks.items() if own == kind]
+        for kind in {kind for kind, _ in peaks}
     }
     judged = {kind: (len(each), sum(each)) for kind, each in reaching.items()}
     return Calibration(threshold, false_alarms_per_hour, hours, raised, judged)

@@ -24,7 +24,8 @@ _THEN, _BEFORE, _AFTER = r"(?:[T_ ,.-]{0,3})", r"(?P<before>[^/]*?)", r"(?P<afte
 _FOLDERS_THEN_TIME = rf"/(?:(?!\d\d/)(?P<camera>[^/]+)/)?(?:\d\d/)?{_BEFORE}(?<![\d.]){_TIME}{_OFFSET}[^/]*"
 
 LAYOUTS = {
-    "Frigate": _DATE + r"/(?P<H>\d\d)/(?P<camera>[^/]+)/(?P<M>\d\d)\.(?P<S>\d\d)(?P<utc>)",
+    "Frigate, and `watch` with milliseconds": _DATE
+    + r"/(?P<H>\d\d)/(?P<camera>[^/]+)/(?P<M>\d\d)\.(?P<S>\d\d)(?:\.(?P<f>\d{3}))?(?P<utc>)",
     "ZoneMinder, deep": r"(?P<camera>[^/]+)/(?P<y>\d\d)/(?P<m>\d\d)/(?P<d>\d\d)"
     r"/(?P<H>\d\d)/(?P<M>\d\d)/(?P<S>\d\d)/\d+-video[^/]*",
     "ZoneMinder, medium and shallow": r"(?P<camera>[^/]+)/(?:\d{4}-\d\d-\d\d/)?"

@@ -34,6 +34,7 @@ class OpenExcerpt(NamedTuple):
 
     video: JoinedVideo
     start: float
+    missing: str  # why a part of the span is left out; empty if none is
 
 
 @dataclass(frozen=True)
@@ -108,9 +109,10 @@ class Excerpt:
             try:
                 opened.append((piece, self.files.open(entries.get(piece.row["video"]))))
             except VideoError as error:
+                problem = problem or (error if self._is_essential(piece) else None)
                 if any(self._is_essential(earlier) for earlier, _ in opened):
                     break
-                opened, problem = [], problem or (error if self._is_essential(piece) else None)
+                opened = []
         if not any(self._is_essential(piece) for piece, _ in opened):
             raise problem or VideoError(f"{self.video} has no footage there")
         members, videos = [], [video for _, video in opened]
@@ -119,7 +121,8 @@ class Excerpt:
             members.append(Member(entries[piece.row["video"]], frames.start, frames.stop, True))
         index = joined_index(members, [video.index for video in videos])
         joined = JoinedVideo(members, index, lambda place, frames, size: videos[place].read(frames, size))
-        return OpenExcerpt(joined, opened[0][0].start + videos[0].index.time_of(members[0].first))
+        start = opened[0][0].start + videos[0].index.time_of(members[0].first)
+        return OpenExcerpt(joined, start, str(problem or ""))
 
     def _is_essential(self, piece: Piece) -> bool:
         return piece.start < self.essential[1] - 1e-6 and piece.end > self.essential[0] + 1e-6

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
-from dualvad_ray.errors import InputError, StoppedError, first_line
+from dualvad_ray.errors import InputError, StoppedError, first_line, without_secrets
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -78,7 +78,10 @@ class Location:
         elif scheme in ("s3", "gs"):
             path = path.rstrip("/")
         else:
-            raise InputError(f"{text}: only local paths, s3:// and gs:// are supported")
+            streams = ", and `dualvad watch` takes streams" if scheme.lower().startswith("rtsp") else ""
+            raise InputError(
+                f"{without_secrets(text)}: only local paths, s3:// and gs:// are supported{streams}"
+            )
         if not is_usable(path):
             raise InputError(f"the path {path!a} is not UTF-8 text: rename it")
         return cls(scheme, path)

@@ -43,9 +43,10 @@ class Change(Remarks):
     written: datetime
     video: str  # its first name in the run, which a renamed file keeps
     content: str
+    span: float  # This and its first picture tell whether a file with other content has only grown.
+    opening: list[int]
     start: float
     end: float
-    event: str | None = None
     camera: str | None = None
     start_time: AwareDatetime | None = None
     end_time: AwareDatetime | None = None
@@ -76,7 +77,7 @@ class VerdictLog:
         with self._lock:
             latest = int(next(reversed(self.changes), "0")[:16], 16)
             name = f"{max(time.time_ns(), latest + 1):016x}-{uuid.uuid4().hex[:8]}.json"
-            (self.folder / name).write(change.model_dump_json(indent=2, exclude_none=True).encode())
+            (self.folder / name).write(change.model_dump_json(exclude_none=True).encode())
             self.changes = self.changes | {name: change}
         return name
 

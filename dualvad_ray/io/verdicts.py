@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from dualvad_ray.core.overlay import Overlay
 from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.run_files import RunFiles, span_of
+from dualvad_ray.io.growth import has_grown, opening_of
+from dualvad_ray.io.run_files import Row, RunFiles, span_of
 from dualvad_ray.io.verdict_log import REAL, Change, Remarks, VerdictLog
 
 FIELDS = tuple(Remarks.model_fields)
@@ -50,7 +51,7 @@ class Verdicts:
         self._places: dict[str, Place | None] = {}
         self._laid: tuple[list[str], list[str], dict[str, Overlay]] | None = None
 
-    def add(self, excerpt: Excerpt, remarks: Remarks, event: str | None = None) -> str:
+    def add(self, excerpt: Excerpt, remarks: Remarks) -> str:
         """Store remarks about an excerpt, and return the name by which `log.undo` takes them back."""
         entry = self.files.run.entries({excerpt.video}).get(excerpt.video)
         change = Change(
@@ -60,7 +61,8 @@ class Verdicts:
             content=entry.content if entry else "",
             start=excerpt.start,
             end=excerpt.end,
-            event=event,
+            span=span_of(self.files.scored_row(excerpt.video)),
+            opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
             camera=excerpt.camera,
             start_time=excerpt.time_of_day(excerpt.start),
             end_time=excerpt.time_of_day(excerpt.end),
@@ -102,6 +104,17 @@ class Verdicts:
             for name, length in lengths.items()
         }
 
+    def videos_under(self, events: pa.Table) -> set[str]:
+        """Return the videos that any of the events reach into."""
+        names = set(events["video"].to_pylist())
+        timed = events.select(["camera", "start_time", "end_time"]).drop_null().to_pylist()
+        for camera, start, end in map(dict.values, timed):
+            names.update(
+                name
+                for name, *_ in self._in_files(Place(CAMERA + camera, start.timestamp(), end.timestamp()))
+            )
+        return names
+
     def _in_files(self, place: Place) -> Iterator[tuple[str, float, float]]:
         if place.track.startswith(VIDEO):
             yield place.track.removeprefix(VIDEO), place.start, place.end
@@ -134,21 +147,19 @@ class Verdicts:
         run, first_names = self.files.run, [change.video for change in changes.values()]
         entries = run.all_entries().filter(pc.field("first_name").isin(first_names))
         by_first_name = {entry["first_name"]: entry for entry in entries.to_pylist()}
-        ids = pa.array([change.event for change in changes.values() if change.event], pa.string())
-        events = run.events.filter(pc.field("id").isin(ids)).select(["id", "video", "start_time"]).to_pylist()
-        # A file that has grown has other content, but keeps its events.
-        by_event = {event["id"]: event["video"] for event in events if not event["start_time"]}
+        rows = self.files.rows(entries["name"].to_pylist())
 
-        def video_of(change: Change) -> str | None:
+        def row_of(change: Change) -> Row | None:
             entry = by_first_name.get(change.video)
-            if entry and (change.content == entry["content"] or not (change.content and entry["content"])):
-                return entry["name"]
-            return by_event.get(change.event)
+            if not entry or (row := rows.get(entry["name"])) is None or row["status"] == "failed":
+                return None
+            if change.content == entry["content"] or not (change.content and entry["content"]):
+                return row
+            now = span_of(row), opening_of(run.folder, entry["key"])
+            return row if has_grown(change.span, np.array(change.opening), *now) else None
 
-        videos = {name: video_of(change) for name, change in changes.items()}
-        rows = self.files.rows(list(filter(None, videos.values())))
         for name, change in changes.items():
-            if (row := rows.get(videos[name] or "")) is None or row["status"] == "failed":
+            if (row := row_of(change)) is None:
                 self._places[name] = _by_the_clock(change)
             elif row["camera"] and row["start_time"]:
                 start, stored = row["start_time"].timestamp() + change.start, _by_the_clock(change) or change

@@ -1,7 +1,7 @@
 """A list of stages under given settings: what is left of a video, and how one unit of it is run."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dualvad_ray.config import Settings
@@ -37,14 +37,19 @@ class Pipeline:
         load_prober: Callable[[Settings], "ClipProber"] = _load_prober,
     ) -> None:
         self.settings, self.kinds, self._load_prober = settings, tuple(stages), load_prober
-        self.stages = [stage for stage in (kind(settings) for kind in self.kinds) if stage.applies]
-        self.prepared: set[Stage] = set()
+        self._made: dict[type[Stage], Stage] = {}
+        self.stages, self.prepared = self._applying(), set[Stage]()
+        self._probers: list[ClipProber] = []  # It holds the one, once that is loaded.
 
     def with_settings(self, settings: Settings) -> "Pipeline":
         return Pipeline(settings, self.kinds, self._load_prober)
 
     def with_stages(self, stages: Iterable[type[Stage]]) -> "Pipeline":
-        return Pipeline(self.settings, stages, self._load_prober)
+        """Return a pipeline of other stages. What either has loaded, both have."""
+        other = copy.copy(self)
+        other.kinds = tuple(stages)
+        other.stages = other._applying()
+        return other
 
     def next_step(self, work: VideoWork) -> Step | None:
         """Return what is left to do next, or None if the video is done. A damaged part counts as missing."""
@@ -68,7 +73,7 @@ class Pipeline:
     def prepare(self, stage: Stage) -> None:
         """Load the stage's weights, unless that has been done."""
         if stage not in self.prepared:
-            stage.prepare(lambda: self._prober)
+            stage.prepare(self._prober)
             self.prepared.add(stage)
 
     def run_unit(self, work: VideoWork, stage: Stage, unit: Unit, decoded: Any = None) -> None:
@@ -104,9 +109,14 @@ class Pipeline:
                 stale.append(stage)
         return stale
 
-    @cached_property
+    def _applying(self) -> list[Stage]:
+        self._made |= {kind: kind(self.settings) for kind in self.kinds if kind not in self._made}
+        return [self._made[kind] for kind in self.kinds if self._made[kind].applies]
+
     def _prober(self) -> "ClipProber":
-        return self._load_prober(self.settings)
+        if not self._probers:
+            self._probers.append(self._load_prober(self.settings))
+        return self._probers[0]
 
     def _progress(self, work: VideoWork) -> Iterator[tuple[Step, list[Unit]]]:
         """Yield each stage's missing and finished units. It must not be read past an unfinished stage."""

@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from itertools import pairwise
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
+import pyarrow as pa
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, VideoError
@@ -56,27 +58,34 @@ def stream_clip(video: Footage) -> Iterator[bytes]:
 
 
 def export_clips(selection: Selection, folder: Location) -> tuple[int, dict[str, str]]:
-    """Write an MP4 for each event. Return how many, and why each other event has none, by its clip's name."""
+    """Write an MP4 for each event. Return how many, and what is wrong with any, by its name."""
     if folder.exists() and not folder.is_folder():
         raise InputError(f"{folder} is a file; clips need a folder")
-    selection.run.warn_if_unfinished()
-    # In order of time, so that of two events with one name the same one gets it plain in every export.
-    events = selection.events.sort_by([("video", "ascending"), ("start", "ascending")])
-    taken, problems = set[str](), {}
-    with ProgressBar("Writing", "clips", len(events)) as bar:
-        for event in (event for batch in events.to_batches(1000) for event in batch.to_pylist()):
-            name = _clip_name(event, selection.run.settings)
-            name = f"{name}_{event['id'][:8]}.mp4" if f"{name}.mp4".casefold() in taken else f"{name}.mp4"
-            taken.add(name.casefold())
+    run, written, problems = selection.run, 0, dict[str, str]()
+    run.warn_if_unfinished()
+    # Names that clash are found in the whole run, so that a clip has one name whatever else is exported.
+    names = {e["id"]: _clip_name(e, run.settings) for e in _each(run.events, selection.events)}
+    uses = Counter(name.casefold() for name in names.values())
+    with ProgressBar("Writing", "clips", len(selection.events)) as bar:
+        for done, event in enumerate(_each(selection.events), 1):
+            name = names[event["id"]]
+            name += ".mp4" if uses[name.casefold()] == 1 else f"_{event['id'][:8]}.mp4"
+            excerpt = Excerpt.of(
+                selection.files, event["video"], event["start"], event["end"], MARGIN_SECONDS
+            )
             try:
-                excerpt = Excerpt.of(
-                    selection.files, event["video"], event["start"], event["end"], MARGIN_SECONDS
-                )
-                _write_clip(excerpt.open().video, folder / name, _tags(event))
+                video, _, missing = excerpt.open()
+                _write_clip(video, folder / name, _tags(event))
+                written += 1
+                problems |= {name: f"it holds only a part, since {missing}"} if missing else {}
             except VideoError as error:
-                problems[name] = str(error)
-            bar.show(len(taken))
-    return len(events) - len(problems), problems
+                problems[name] = f"it is not written, since {error}"
+            bar.show(done)
+    return written, problems
+
+
+def _each(*tables: pa.Table) -> Iterator[dict[str, Any]]:
+    return (row for table in tables for batch in table.to_batches(1000) for row in batch.to_pylist())
 
 
 def _clip_name(event: Mapping[str, Any], settings: Settings) -> str:

@@ -75,7 +75,7 @@ def export_annotations(selection: Selection, file: Location) -> int:
         raise InputError(f"{file} is a folder; the annotations need a file name")
     judged, chosen = selection.verdicts.by_video(), set(selection.videos["video"].to_pylist())
     events = selection.verdicts.on(selection.run.events)
-    unreviewed = set(events.filter(pc.field("verdict").is_null())["video"].to_pylist())
+    unreviewed = selection.verdicts.videos_under(events.filter(pc.field("verdict").is_null()))
     real = [(name, s) for name in sorted(judged.keys() & chosen) for s in judged[name] if s.verdict == REAL]
     abnormal = {name for name, _ in real}
     normal = sorted(judged.keys() & chosen - abnormal - unreviewed)

@@ -67,6 +67,19 @@ class ProgressBar:
             stderr.print(f"{self.action}: {self._status}")
 
 
+class NoBar(ProgressBar):
+    """Takes a bar's place in a job that never ends, and shows nothing."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+    def show(self, done: int, correction: int = 0, waiting: bool = False, also: str = "") -> None:
+        pass
+
+
 class StageBars(contextlib.ExitStack):
     """A bar for each stage of the plain loop that has something to count, one after another."""
 

@@ -78,8 +78,11 @@ class Selection:
     @cached_property
     def events(self) -> pa.Table:
         """The events, highest first, with what people have said about each."""
-        events = self.run.events if self.is_everything else self.run.all_events(self._condition())
-        return self.among(self.verdicts.on(events))
+        return self.among(self.verdicts.on(self.events_as_found()))
+
+    def events_as_found(self) -> pa.Table:
+        """Return the events of the cameras and the period. Peaks are the highest of those alone."""
+        return self.run.events if self.is_everything else self.run.all_events(self._condition())
 
     @cached_property
     def verdicts(self) -> Verdicts:

@@ -162,15 +162,17 @@ def _add_footage(api: APIRouter, review: Review) -> None:
     @api.get("/curve")
     def curve(moment: Annotated[Moment, Query()]) -> dict[str, Any]:
         """The curve covers just what the clip does, so that a place on one is a place in the other."""
-        excerpt, problem = moment.played(review.published), None
+        excerpt, problem, notes = moment.played(review.published), None, []
         try:
-            video, start = excerpt.open()
+            video, start, missing = excerpt.open()
             end = start + video.index.end
+            notes += [f"Only a part can be played: {missing}."] if missing else []
         except VideoError as error:
             start, end, problem = excerpt.start, excerpt.end, str(error)
         drawn = plots.curve(excerpt, start, end, moment.peak_time)
-        is_cut = moment.end - moment.start > PLAYED_SECONDS
-        return {"html": drawn, "start": start, "seconds": end - start, "problem": problem, "is_cut": is_cut}
+        if moment.end - moment.start > PLAYED_SECONDS:
+            notes.append(f"It is long, so the {PLAYED_SECONDS // 60} minutes around its peak are played.")
+        return {"html": drawn, "start": start, "seconds": end - start, "problem": problem, "notes": notes}
 
     @api.get("/clip")
     def clip(moment: Annotated[Moment, Query()]) -> StreamingResponse:
@@ -181,14 +183,16 @@ def _add_footage(api: APIRouter, review: Review) -> None:
     def ask(asked: Question) -> dict[str, Any]:
         question, settings = typed_text(asked.question, "question", MAX_QUESTION), review.settings
         excerpt = Excerpt.of(review.published.files, asked.video, asked.start, asked.end, margin=1)
-        video, start = opened = excerpt.open()
+        video, start, missing = opened = excerpt.open()
         frames, seen = excerpt_frames(excerpt, opened, settings.allocation), []
         for seconds, image in zip(start + video.index.times[frames], video.pictures(frames), strict=True):
             moment = excerpt.time_of_day(seconds)
             when = local_time(moment, settings, date=False) if moment else clock(seconds)
             seen.append((when, jpeg_address(image, SEEN_SIDE)))
         answer = review.prober().answer(video, frames, question)
-        return {"html": render("review/answer.html", question=question, answer=answer, seen=seen)}
+        return {
+            "html": render("review/answer.html", question=question, answer=answer, seen=seen, missing=missing)
+        }
 
 
 def _add_verdicts(api: APIRouter, review: Review) -> None:
@@ -197,6 +201,8 @@ def _add_verdicts(api: APIRouter, review: Review) -> None:
         """Return an event as it is now, or the span by itself if it is no event or no longer one."""
         published = review.published
         found = published.events.filter(pc.field("id") == (moment.id or ""))
+        if not found and moment.id and published.run.settings.events.threshold is None:
+            found = published.judged(published.run.all_events(pc.field("id") == moment.id))
         if not found:
             Excerpt.of(published.files, moment.video, moment.start, moment.end)
             span = moment.video, moment.start, moment.end, moment.peak_time
@@ -208,7 +214,7 @@ def _add_verdicts(api: APIRouter, review: Review) -> None:
         """The span is the one that the person saw, even if its event has grown since."""
         published = review.published
         excerpt = Excerpt.of(published.files, marking.video, marking.start, marking.end)
-        return {"change": published.verdicts.add(excerpt, marking, marking.id)}
+        return {"change": published.verdicts.add(excerpt, marking)}
 
     @api.delete("/verdicts/{change}")
     def undo(change: str) -> dict[str, str]:

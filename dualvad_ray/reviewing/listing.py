@@ -31,7 +31,11 @@ class Filters(BaseModel):
         return Selection.of(published.files, cameras, *period, self.verdict or None)
 
     def events(self, published: Published) -> pa.Table:
-        events = self.selection(published).among(published.events)
+        selection = self.selection(published)
+        are_peaks = published.run.settings.events.threshold is None
+        events = selection.among(
+            published.judged(selection.events_as_found()) if are_peaks else published.events
+        )
         return events.filter(pc.field("shown_label") == self.label) if self.label else events
 
 

@@ -42,15 +42,31 @@ def curve(excerpt: Excerpt, start: float, end: float, peak: float) -> str:
 
 
 def timelines(published: Published, filters: Filters, before: date | None) -> str:
-    """Draw each camera's last days before one or, if no camera's times are known, the highest videos."""
+    """Draw each camera's last days before one. Videos without a camera or time follow the earliest."""
     selection, events = filters.selection(published), filters.events(published)
-    settings, timetable = published.run.settings, published.files.timetable
-    if not timetable.cameras:
-        listed = events[: VIDEOS * 10].to_pylist()
-        videos, scale = draw_timelines(selection, choose_timelines(selection, listed, VIDEOS), listed, {})
-        return render("review/videos.html", videos=videos, scale=scale, total=len(selection.videos))
+    days, more = _days(selection, events, before)
+    has_cameras = bool(published.files.timetable.cameras)
+    page = (
+        render("review/days.html", days=days, more=more, settings=selection.run.settings)
+        if has_cameras
+        else ""
+    )
+    is_untimed = pc.field("camera").is_null() | pc.field("start_time").is_null()
+    selection.videos = selection.videos.filter(is_untimed & (pc.field("status") != "failed"))
+    if more or (has_cameras and not selection.videos):
+        return page
+    listed = events.filter(is_untimed)[: VIDEOS * 10].to_pylist()
+    videos, scale = draw_timelines(selection, choose_timelines(selection, listed, VIDEOS), listed, {})
+    return page + render("review/videos.html", videos=videos, scale=scale, total=len(selection.videos))
+
+
+def _days(selection: Selection, events: pa.Table, before: date | None) -> tuple[list[dict[str, Any]], bool]:
+    """Return the strips of the last days that have footage, and whether there are earlier ones."""
+    settings, timetable = selection.run.settings, selection.files.timetable
     zone, days = zone_of(settings.cameras), list[dict[str, Any]]()
-    files = timetable.files.filter(pc.field("camera").isin(selection.cameras or timetable.cameras))
+    files = timetable.files.filter(
+        pc.field("camera").isin(pa.array(selection.cameras or timetable.cameras, pa.string()))
+    )
     starts, spans = files["start"].to_numpy(), files["span"].to_numpy()
     since = selection.since.timestamp() if selection.since else -np.inf
     until = min(
@@ -59,16 +75,16 @@ def timelines(published: Published, filters: Filters, before: date | None) -> st
     )
     while (left := (starts < until) & (starts + spans > since)).any() and until > since:
         if len(days) == DAYS:
-            return render("review/days.html", days=days, more=True, settings=settings)
+            return days, True
         day = datetime.fromtimestamp(min((starts + spans)[left].max(), until) - 1e-3, zone).date()
         start, end = (datetime.combine(day + timedelta(n), time(), zone).timestamp() for n in (0, 1))
         of_the_day = Selection(
-            published.files, selection.cameras, time_of_day(max(start, since)), time_of_day(min(end, until))
+            selection.files, selection.cameras, time_of_day(max(start, since)), time_of_day(min(end, until))
         )
         if footage := footage_by_camera(of_the_day, of_the_day.among(events), fitted=True):
             days.append(footage | {"date": day})
         until = start
-    return render("review/days.html", days=days, more=False, settings=settings)
+    return days, False
 
 
 def moment_at(published: Published, filters: Filters, camera: str, when: float, reach: float) -> pa.Table:

@@ -1,9 +1,11 @@
 """Which videos a run knows: those that are published, and those that wait for work. This only reads."""
 
 import logging
-from collections.abc import Container, Iterable
+from collections import Counter
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,16 +18,11 @@ from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.shards import CATALOG, WAITING, Shard
 from dualvad_ray.io.storage import Location, for_each
 from dualvad_ray.runs.event_ids import EarlierEvents
+from dualvad_ray.runs.resting_shards import COSTS, RestingShard, hashes_of, totals_of
 
 log = logging.getLogger(__name__)
 
 # A published video's row: its entry, what came of it, and what that cost.
-COSTS = {
-    "clips": pa.int64(),
-    "frames_encoded": pa.int64(),
-    "model_seconds": pa.float64(),
-    "answer_mass": pa.float64(),
-}
 ROW_SCHEMA = pa.schema(
     [
         *ENTRY_SCHEMA,
@@ -48,6 +45,9 @@ class Catalog:
         self.waiting: dict[str, CatalogEntry] = {}
         self.overall = Shard()  # the files that belong to the whole run: its highest peaks, and who waits
         self.unreadable: list[Shard] = []
+        self.resting: dict[
+            Shard, RestingShard
+        ] = {}  # These are in none of the above until they are recalled.
         if self.is_version_1:
             self.waiting = {entry.first_name: entry for entry in version_1.entries(folder)}
         elif self.stored is not None:
@@ -90,6 +90,27 @@ class Catalog:
 
     def all_rows(self) -> pa.Table:
         return pa.concat_tables([ROW_SCHEMA.empty_table(), *self.rows.values()])
+
+    def totals(self) -> Counter[str]:
+        """Count the published videos, the failed ones, and each of the `COSTS`."""
+        totals = totals_of(self.all_rows())
+        for shard in self.resting.values():
+            totals.update(shard.totals)
+        return totals
+
+    def set_aside(self, shard: Shard) -> None:
+        self.resting[shard] = RestingShard.of(self.rows[shard])
+        self.remove_shard(shard)
+
+    def recall(self, words: Collection[str], periods: Sequence[tuple[float, float]] = ()) -> None:
+        """Take up the resting shards that know one of some names, addresses or keys, or lie in a period."""
+        hashes, spans = hashes_of(words), np.reshape(periods, (-1, 2))
+        for shard in [
+            s for s, kept in self.resting.items() if kept.knows(hashes) or kept.may_reach_into(spans)
+        ]:
+            self.add_shard(shard, shard.files[CATALOG].read(self.folder))
+            del self.resting[shard]
+            self.rows = {shard: self.rows[shard]} | self.rows  # New rows are merged with the last shards.
 
     def add_shard(self, shard: Shard, rows: pa.Table) -> None:
         self.rows[shard] = rows

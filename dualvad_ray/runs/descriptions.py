@@ -16,7 +16,6 @@ from dualvad_ray.pipeline.asking import excerpt_frames
 from dualvad_ray.pipeline.results import Event, read_descriptions
 from dualvad_ray.pipeline.stages.description import DESCRIPTION, DESCRIPTIONS, SHOWN_FRAMES, DescriptionStage
 from dualvad_ray.pipeline.stored_work import failure_of
-from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 
 log = logging.getLogger(__name__)
@@ -32,13 +31,15 @@ class _Request(NamedTuple):
     peak: float  # in that file's seconds
 
 
-def describe_events(job: Job, events: list[Event], published: Run) -> None:
+def describe_events(job: Job, events: list[Event], published: Run, retry_failed: bool) -> None:
     """Store a sentence for each of the events that has none, and have their rows made again."""
     run, files = job.run, RunFiles(published)
-    requests = [r for event in events if not event["description"] and (r := _request(job, files, event))]
+    requests = [
+        r for event in events if not event["description"] and (r := _request(job, files, event, retry_failed))
+    ]
     pipeline = run.pipeline.with_stages([DescriptionStage])
     unfinished = job.unfinished(pipeline, [request.excerpt for request in requests])
-    job.advance(pipeline, unfinished, ProgressBar("Describing", "events", len(unfinished)))
+    job.advance(pipeline, unfinished, job.bar("Describing", "events", len(unfinished)))
     for excerpt, file, peak in requests:
         work, parts = run.work(excerpt), run.work(file).parts
         if failure := failure_of(work):
@@ -52,7 +53,7 @@ def describe_events(job: Job, events: list[Event], published: Run) -> None:
     run.release(request.excerpt for request in requests)
 
 
-def _request(job: Job, files: RunFiles, event: Event) -> _Request | None:
+def _request(job: Job, files: RunFiles, event: Event, retry_failed: bool) -> _Request | None:
     """Store which frames show the event. Return None if its files are gone, or the model has failed on it."""
     excerpt = Excerpt.of(files, event["video"], event["start"], event["end"], LEAD_SECONDS)
     piece = next(
@@ -60,7 +61,7 @@ def _request(job: Job, files: RunFiles, event: Event) -> _Request | None:
     )
     (file,) = files.run.entries({piece.row["video"]}).values()
     peak = round(event["peak_time"] - piece.start + 1e-3, 3)  # just inside the peak's step
-    if (peak, "") in read_descriptions(job.run.work(file).parts):
+    if not retry_failed and (peak, "") in read_descriptions(job.run.work(file).parts):
         return None
     try:
         opened = excerpt.open()

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dualvad_ray.core.events import PEAK_REACH_SECONDS
-from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.growth import has_grown, opening_of
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import event_id
 from dualvad_ray.pipeline.results import Event, Result
 
 KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
-SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
 
 
 class EarlierEvents(NamedTuple):
@@ -26,15 +23,10 @@ class EarlierEvents(NamedTuple):
     read: Callable[[], list[Event]]
 
     def still_apply_to(self, result: Result, run: Location) -> bool:
-        """A file that is longer and opens with the same picture has grown. Any other is new footage."""
+        """They do if the file is the same or has grown. Any other is new footage."""
         if self.key in ("", result.key):
             return True
-        try:
-            old, new = (FolderStore(run, key).read(INDEX).opening for key in (self.key, result.key))
-        except DamagedFileError:
-            old = new = np.empty(0)
-        looks_new = old.size and new.size and np.abs(old.astype(int) - new).max() > SAME_PICTURE
-        return result.span > self.span and not looks_new
+        return has_grown(self.span, opening_of(run, self.key), result.span, opening_of(run, result.key))
 
     def to_json(self) -> str:
         events = [{name: event[name] for name in KEPT} for event in self.read()]

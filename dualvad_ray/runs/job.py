@@ -32,8 +32,8 @@ Unfinished = list[tuple[CatalogEntry, Step]]
 class Job:
     """One command's work on a run."""
 
-    def __init__(self, run: OpenRun, executor: Executor) -> None:
-        self.run, self.executor = run, executor
+    def __init__(self, run: OpenRun, executor: Executor, bar: type[ProgressBar] = ProgressBar) -> None:
+        self.run, self.executor, self.bar = run, executor, bar
 
     def work_through(
         self,
@@ -67,7 +67,7 @@ class Job:
             if not (left := work_on(self._waiting(videos))):
                 break
         (run.folder / FEATURES).delete()
-        if any(_as_listed(video) == VideoFile(*video[:4]) for video in left):
+        if any(as_listed(video) == VideoFile(*video[:4]) for video in left):
             raise StoppedError("some units were lost on the way: run the same command again")
         if left:
             log.warning(
@@ -108,7 +108,7 @@ class Job:
         """Index the videos first and by themselves, so that the amount of other work is known."""
         pipeline = self.run.pipeline.with_stages([IndexStage])
         unindexed = self.unfinished(pipeline, videos)
-        self.advance(pipeline, unindexed, ProgressBar("Indexing", "videos", len(unindexed)))
+        self.advance(pipeline, unindexed, self.bar("Indexing", "videos", len(unindexed)))
 
     def clips_left(self, pipeline: Pipeline, videos: Unfinished) -> int:
         def count(video: CatalogEntry) -> int:
@@ -152,12 +152,12 @@ def register_job(
         names = (
             n.rpartition("#")[0] if v.stream else n for n, v in catalog.waiting.items() if n not in settled
         )
-        others = map(_as_listed, filter(None, map(catalog.entry, dict.fromkeys(names))))
+        others = map(as_listed, filter(None, map(catalog.entry, dict.fromkeys(names))))
         if files := list(filter(None, others)):
             yield register(catalog, files, settings)
 
 
-def _as_listed(video: CatalogEntry) -> VideoFile | None:
+def as_listed(video: CatalogEntry) -> VideoFile | None:
     """Return a known video's file as a listing would show it now, or None if it is gone."""
     if (found := size_and_date(video.location)) is None:
         return None

@@ -21,6 +21,7 @@ from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.parts import WORK, FolderStore
 from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile
+from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location, for_each
 from dualvad_ray.io.tables import SCHEMAS, by_video
 from dualvad_ray.pipeline.joined_work import work_of
@@ -30,7 +31,7 @@ from dualvad_ray.pipeline.stored_work import FAILURE, Failure
 from dualvad_ray.probing.weights import pinned_to
 from dualvad_ray.runs import settings_check
 from dualvad_ray.runs.camera_heads import Heads, read_heads
-from dualvad_ray.runs.catalog import COSTS, Catalog
+from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.runs.keys import read_differently
 from dualvad_ray.runs.publisher import Publisher
@@ -91,6 +92,12 @@ class OpenRun:
 
     def work(self, video: CatalogEntry) -> VideoWork:
         return work_of(self.folder, video, self.settings)
+
+    def as_published(self) -> Run:
+        """Return the last commit for reading, without the shards that are set aside."""
+        run = Run(self.folder)
+        run.shards = [self.catalog.overall, *self.catalog.rows]
+        return run
 
     def each(self, read: Callable[[CatalogEntry], T], videos: Iterable[CatalogEntry]) -> Iterator[T]:
         """Read something from the run for each video, in order."""
@@ -197,10 +204,7 @@ class OpenRun:
 
     def commit(self) -> None:
         """Publish all changes, with the run's totals, and then delete the work that no video uses."""
-        rows, catalog = self.catalog.all_rows(), self.catalog
-        # Identical files share their work, which is counted once.
-        costs = rows.group_by(["key", "joined", "place"]).aggregate([(name, "max") for name in COSTS])
-        total = {name: pc.sum(costs[f"{name}_max"], min_count=0).as_py() for name in COSTS}
+        total, catalog = self.catalog.totals(), self.catalog
         self.publisher.commit(
             {
                 "model_revision": self.identities.get("model.name"),
@@ -211,8 +215,8 @@ class OpenRun:
                     "model_seconds": total["model_seconds"],
                 },
                 "counts": {
-                    "videos": len(rows),
-                    "failed": pc.sum(rows["failed"], min_count=0).as_py(),
+                    "videos": total["videos"],
+                    "failed": total["failed"],
                     "skipped_files": self.skipped_files,
                     "frames_encoded": total["frames_encoded"],
                     "clips_probed": total["clips"],
@@ -222,6 +226,7 @@ class OpenRun:
             }
         )
         if self._released:
+            catalog.recall(self._released)
             self._released -= {""} | {
                 key
                 for each in (catalog.published, catalog.waiting)

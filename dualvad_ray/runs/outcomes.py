@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.core.events import LASTING_SHARE, PEAK_REACH_SECONDS
+from dualvad_ray.core.events import LASTING_SHARE, PAUSE_SECONDS, PEAK_REACH_SECONDS
 from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.cameras import origin_of
@@ -38,7 +38,9 @@ class Outcomes:
     def __init__(self, run: OpenRun) -> None:
         self.run, self.settings = run, run.settings
         # A change at one moment can move a peak that is within reach of it, whose bounds lie as far again.
-        self.reach = 2 * PEAK_REACH_SECONDS + 5 * self.settings.timeline.sigma / NOMINAL_FPS
+        # An alarm is followed to its ends instead.
+        furthest = PAUSE_SECONDS if self.settings.raises_alarms else PEAK_REACH_SECONDS
+        self.reach = 2 * furthest + 5 * self.settings.timeline.sigma / NOMINAL_FPS
         self._finished = lru_cache(4)(self._read_work)
         self._videos: dict[str, CatalogEntry] = {}
 
@@ -107,7 +109,9 @@ class Outcomes:
             return False
         if self.settings.scans:
             # An incident outlasts a pause, and with a threshold of 0 there are only peaks.
-            return file.score >= LASTING_SHARE * threshold > 0
+            return threshold > 0 and (
+                file.score >= LASTING_SHARE * threshold or file.span <= 2 * PAUSE_SECONDS
+            )
         return file.timeline["score"][side].as_py() >= threshold
 
     def _readable_around(self, file: TimedFile, recording: Sequence[TimedFile]) -> dict[str, Result]:

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 # A shard is full at either of these, so that changing one video rewrites a bounded amount.
 SHARD_STEPS, SHARD_VIDEOS = 100_000, 5000
 SMALL_SHARD = 0.1  # A shard that is less full than this is always joined by the next videos.
+RESTING_SHARD = 0.5  # One that is fuller can never be joined by another of like size.
 
 
 class Outcome(NamedTuple):
@@ -115,6 +116,13 @@ class Publisher:
             self.catalog.waiting.setdefault(entry.first_name, entry)
             self.to_rebuild.append(entry.first_name)
 
+    def set_large_shards_aside(self) -> None:
+        """Let go of the shards that new rows will not join, unless one of their videos waits."""
+        in_use = {self.catalog.shard_of.get(name) for name in self.catalog.waiting}
+        for shard in self.catalog.rows.keys() - in_use:
+            if _fullness(shard.videos, shard.steps) > RESTING_SHARD:
+                self.catalog.set_aside(shard)
+
     def renew_overall_files(self) -> None:
         """Have the next commit write the files that belong to the whole run, even if no video has changed."""
         self._committed = None
@@ -126,8 +134,9 @@ class Publisher:
             overall = {"events": self._highest_peaks()} if self.settings.events.threshold is None else {}
             overall |= {WAITING: table_of(catalog.waiting.values())} if catalog.waiting else {}
             catalog.overall = write_shard(self.folder, overall)
-        shards = [catalog.overall, *catalog.rows]
+        shards = [catalog.overall, *catalog.resting, *catalog.rows]
         known = len(catalog.published) + sum(name not in catalog.published for name in catalog.waiting)
+        known += sum(shard.videos for shard in catalog.resting)
         self.claim.check()
         (self.folder / MANIFEST).write_json(
             {

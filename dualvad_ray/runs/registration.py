@@ -45,7 +45,7 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
     if unsure:
         if len(unsure) >= MANY_FILES:
             log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
-        contents = dict(zip(unsure, for_each(_content, unsure, parallel=True), strict=True))
+        contents = dict(zip(unsure, for_each(content_of, unsure, parallel=True), strict=True))
         unchanged = {entry.first_name for entry in result.found}
         same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
         names = _names(unsure, same | replaced, at_address, result.overwritten)
@@ -94,7 +94,7 @@ def _scores_by_name(settings: Settings) -> bool:
     return settings.segments.enabled and settings.segments.scorer == "table"
 
 
-def _content(file: VideoFile | CatalogEntry) -> str:
+def content_of(file: VideoFile | CatalogEntry) -> str:
     try:
         return fingerprint(Location.of(file.uri))
     except OSError:  # The index stage finds out whether the file or the disk is to blame.
@@ -117,7 +117,7 @@ def _match(
         if entry.size != file.size or entry.uri == file.uri:
             return entry.size == file.size
         # A version 1 run knows only names and sizes. If its file is still there, that can be compared.
-        return not entry.content and _content(entry) in ("", contents[file])
+        return not entry.content and content_of(entry) in ("", contents[file])
 
     def take(file: VideoFile, candidates: Iterator[CatalogEntry | None]) -> None:
         if entry := next((e for e in candidates if e and e.name in free and holds(file, e)), None):

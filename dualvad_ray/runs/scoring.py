@@ -18,7 +18,6 @@ from dualvad_ray.pipeline.executor import Executor, News
 from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import Event, Result
-from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.amount import Amount, progress_noun
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
@@ -53,7 +52,7 @@ def score_videos(
         scoring = Scoring(job)
         job.work_through(sources, listing, retry_failed, scoring.work_on)
         if count := run.settings.events.describe:
-            describe(job, (published := Run(folder)).events[:count].to_pylist(), published)
+            describe(job, (published := Run(folder)).events[:count].to_pylist(), published, retry_failed)
         waiting = () if sources.only else run.catalog.waiting.values()
         if missing := [video.name for video in waiting if not video.location.exists()]:
             log.warning(
@@ -89,10 +88,10 @@ def publish_stored_work(run: OpenRun) -> None:
     add_finished(run, run.catalog.waiting.values())
 
 
-def describe(job: Job, events: list[Event], published: Run) -> None:
+def describe(job: Job, events: list[Event], published: Run, retry_failed: bool = False) -> None:
     """Describe those of some published events that have no description yet, and publish that."""
     if not all(event["description"] for event in events):
-        describe_events(job, events, published)
+        describe_events(job, events, published, retry_failed)
         commit_whole(job.run)
 
 
@@ -153,9 +152,9 @@ class Scoring:
         self._last_news: float | None = None  # None until the model has started on its first unit
         self._published_at, self._pause = time.monotonic(), PUBLISH_SECONDS
 
-    def work_on(self, videos: list[CatalogEntry]) -> list[CatalogEntry]:
-        """Score the videos, and return those that still wait."""
-        job, pipeline = self.job, self.run.pipeline
+    def work_on(self, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> list[CatalogEntry]:
+        """Score the videos, by default with the run's pipeline, and return those that still wait."""
+        job, pipeline = self.job, pipeline or self.run.pipeline
         videos = job.take_in(videos)
         wholes = [scored_as(video, pipeline.settings) for video in videos]
         unfinished = job.ready(pipeline, wholes)
@@ -166,7 +165,7 @@ class Scoring:
         self._ended = [video for key in self._by_key.keys() - running for video in self._by_key[key]]
         self._baselines = CameraBaselines(self.run, videos)
         action = "Scanning" if pipeline.settings.scans else "Probing"
-        bar = ProgressBar(action, self._counted, job.clips_left(pipeline, unfinished))
+        bar = job.bar(action, self._counted, job.clips_left(pipeline, unfinished))
         try:
             job.advance(pipeline, unfinished, bar, self._follow)
         except StoppedError:

@@ -56,6 +56,8 @@ class ShardIndex:
         self, query: np.ndarray, count: int, allowed: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the best of the `allowed` frames, and their scores. The index is not kept in memory."""
+        if allowed is not None and not allowed.any():
+            return np.empty(0, FRAME), np.empty(0)
         index, options = faiss.read_index(str(self._codes)), faiss.SearchParameters()
         if allowed is not None:
             bits = np.packbits(allowed, bitorder="little")

@@ -159,11 +159,12 @@ class Searcher:
     def _candidates(self, vector: np.ndarray, count: int, selection: Selection) -> _Candidates:
         found = [(np.empty(0, int), np.empty(0, FRAME), np.empty(0))]
         for number, index in enumerate(self._indexes):
-            if not index.is_built:  # The cache has been cleared.
+            try:
+                frames, scores = index.nearest(vector, count, _allowed(index, selection))
+            except (OSError, RuntimeError, ValueError, EOFError):  # The cache has been cleared or damaged.
                 index.build()
-            if (allowed := _allowed(index, selection)) is None or allowed.any():
-                frames, scores = index.nearest(vector, count, allowed)
-                found.append((np.full(len(frames), number), frames, scores))
+                frames, scores = index.nearest(vector, count, _allowed(index, selection))
+            found.append((np.full(len(frames), number), frames, scores))
         return _Candidates(*map(np.concatenate, zip(*found, strict=True)))
 
     def _tracks(self, found: _Candidates) -> tuple[np.ndarray, np.ndarray]:

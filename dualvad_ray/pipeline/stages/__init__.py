@@ -1,7 +1,7 @@
 """The stages that score a video, in order. Each runs only where the settings call for it."""
 
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.pipeline.stages.allocation import AllocationStage
+from dualvad_ray.pipeline.stages.allocation import AllocationStage, EmptyAllocationStage
 from dualvad_ray.pipeline.stages.coarse_probe import CoarseProbeStage
 from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage, WholeVideoStage
 from dualvad_ray.pipeline.stages.index import IndexStage
@@ -23,3 +23,5 @@ STAGES: tuple[type[Stage], ...] = (
     WholeVideoStage,
     PredictionStage,
 )
+# `watch` publishes new footage after these, and has the model asked about it later.
+SCREEN_ONLY: tuple[type[Stage], ...] = (*STAGES[: STAGES.index(AllocationStage)], EmptyAllocationStage)

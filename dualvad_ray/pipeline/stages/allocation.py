@@ -49,6 +49,13 @@ class AllocationStage(SegmentingStage):
         return Allocation(scores.tolist(), plan)
 
 
+class EmptyAllocationStage(AllocationStage):
+    """Gives a scan's video no questions, so that it can be published on the screen's word alone."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.replace("allocation", clips_per_minute=0))
+
+
 def scored_segments(work: VideoWork, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """Return a video's segments and their scores. Without segments, the whole video counts as one."""
     if not settings.segments.enabled:

@@ -1,7 +1,7 @@
 // The chosen moment, and what a person does with it.
 const onPhone = matchMedia("(max-width: 760px)"), REMARKS = { corrected_label: "shown_label", note: "note" };
 const undoable = [], unsaved = new Set();
-let chosen = null, saving = Promise.resolve(), acting = Promise.resolve(), toastTimer;
+let chosen = null, saving = Promise.resolve(), toastTimer;
 
 function choose(item) {
   document.activeElement?.closest("#remarks") && document.activeElement.blur();  // This saves what was typed.
@@ -46,17 +46,20 @@ async function step(by) {
 
 // Changes are sent one after another, in the order in which they were made, and no key waits for them.
 function save(item, remarks, words) {
-  const marking = { ...spanOf(item), ...remarks };
+  const marking = { ...spanOf(item), ...remarks }, [field] = Object.keys(remarks), about = `${field} ${nameOf(item)}`;
   unsaved.add(marking);
   $("undo").disabled = false;
   saving = saving.then(async () => {
     try {
       undoable.push({ item, ...await post("verdicts", marking) });
-      setProblem(nameOf(item), "");
+      setProblem(about, "");
       toast(words, true);
     } catch (error) {
-      setProblem(nameOf(item), `That was not saved. ${sentence(error.message)} Make the change again`);
-      if ("verdict" in remarks && item !== chosen) choose(item);
+      setProblem(about, `That was not saved. ${sentence(error.message)} Make the change again`);
+      if (item === chosen && field in REMARKS) {  // What was typed stays, and counts as new.
+        $(field).defaultValue = item[REMARKS[field]] ?? "";
+        $(field).value = remarks[field];
+      }
     }
     await reload(item);
     unsaved.delete(marking);
@@ -118,17 +121,18 @@ async function ask(event) {
   if (item === chosen) answer.scrollIntoView({ block: "nearest" });
 }
 
-// Keys may come faster than the next page of the list, so each waits for the one before.
-const inTurn = action => () => { acting = acting.then(action); };
 const ACTIONS = {
-  real: inTurn(() => mark("real")),
-  false_alarm: inTurn(() => mark("false_alarm")),
-  skip: inTurn(() => step(1)),
-  undo: inTurn(undo),
+  real: () => mark("real"),
+  false_alarm: () => mark("false_alarm"),
+  skip: () => step(1),
+  undo,
   like: () => chosen && !$("like").hidden && searchFor({ video: chosen.video, seconds: player.paused && played ? played.start + player.currentTime : chosen.peak_time }),
   close: () => choose(null),
 };
-for (const [id, action] of Object.entries(ACTIONS)) $(id).onclick = action;
+for (const [id, action] of Object.entries(ACTIONS)) {
+  $(id).onclick = action;
+  $(id).onpointerup = () => setTimeout(() => $(id).blur());  // Or the space bar would press it again.
+}
 $("toast").lastChild.onclick = ACTIONS.undo;
 $("ask").onsubmit = ask;
 for (const field of Object.keys(REMARKS)) {
@@ -137,4 +141,7 @@ for (const field of Object.keys(REMARKS)) {
     save(chosen, { [field]: target.defaultValue = target.value }, field === "note" ? "The note is saved." : "The label is saved.");
   };
 }
-addEventListener("beforeunload", event => unsaved.size && event.preventDefault());
+addEventListener("beforeunload", event => {
+  if (unsaved.size) event.preventDefault();
+  document.activeElement.blur();  // This sends a note that is still being typed.
+});

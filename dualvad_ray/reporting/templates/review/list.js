@@ -73,7 +73,7 @@ function describeList(page) {
 // `quietly` brings the list up to date where it is. Otherwise it starts afresh.
 async function loadList(quietly = false) {
   if (quietly && search) return;
-  const signal = listSignal = newList();
+  const signal = listSignal = newList(), chosenBefore = chosen;
   document.body.classList.toggle("searching", Boolean(search));
   $("back-to-events").hidden = !search;
   if (!quietly) {
@@ -88,7 +88,8 @@ async function loadList(quietly = false) {
     setItems(page.items, quietly);
     describeList(page);
     setProblem("list", "");
-    if (!quietly && !onPhone.matches && !$("list-view").hidden) choose(items.find(item => search || !item.verdict) ?? items[0]);
+    const isBusy = chosen !== chosenBefore || document.activeElement.closest("#remarks, #ask");
+    if (!quietly && !isBusy && !onPhone.matches && !$("list-view").hidden) choose(items.find(item => search || !item.verdict) ?? items[0]);
     return true;
   } catch (error) {
     if (signal.aborted) return;

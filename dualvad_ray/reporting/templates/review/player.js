@@ -11,7 +11,7 @@ function stopPlaying() {
   player.removeAttribute("poster");
   player.load();
   played = null;
-  $("playhead").hidden = $("is-cut").hidden = true;
+  $("playhead").hidden = $("clip-notes").hidden = true;
   $("curve").replaceChildren();
   return signal;
 }
@@ -23,7 +23,7 @@ async function play(item) {
   try {
     const curve = await get("curve", spanOf(item), signal);
     $("curve").innerHTML = curve.html;
-    $("is-cut").hidden = !curve.is_cut;
+    Object.assign($("clip-notes"), { textContent: curve.notes.join(" "), hidden: !curve.notes.length });
     if (curve.problem) throw new Error(`It cannot be played: ${curve.problem}`);
     played = curve;
     const reply = await request(`clip?${query(spanOf(item))}`, { signal });

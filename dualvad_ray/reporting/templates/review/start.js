@@ -35,8 +35,8 @@ async function follow() {
     setProblem("state", "");
     showState();
     if (shownVersion === undefined) {
-      shownVersion = state.version;
-      await loadList();
+      const { version } = state;
+      if (await loadList() || items.length) shownVersion = version;
     } else if (state.version !== shownVersion && !unsaved.size) {
       if (!$("timelines").hidden && !$("timelines").dataset.extended) loadTimelines();
       const { version } = state;
@@ -52,23 +52,45 @@ const type = field => () => {
   field === "corrected_label" ? $(field).select() : $(field).setSelectionRange?.(1e6, 1e6);
 };
 const KEYS = {
-  r: ACTIONS.real, f: ACTIONS.false_alarm, c: inTurn(() => mark("")), u: ACTIONS.undo, m: ACTIONS.like,
-  j: ACTIONS.skip, arrowdown: ACTIONS.skip, k: inTurn(() => step(-1)), arrowup: inTurn(() => step(-1)),
+  r: ACTIONS.real, f: ACTIONS.false_alarm, c: () => mark(""), u: ACTIONS.undo, m: ACTIONS.like,
+  j: ACTIONS.skip, arrowdown: ACTIONS.skip, k: () => step(-1), arrowup: () => step(-1),
   l: type("corrected_label"), n: type("note"), a: type("question"), "/": type("phrase"), "?": () => $("keys").showModal(),
-  " ": () => player.paused ? player.play().catch(() => {}) : player.pause(),
+  " ": () => { player.paused ? player.play().catch(() => {}) : player.pause(); },
   arrowleft: () => { player.currentTime -= 1; }, arrowright: () => { player.currentTime += 1; },
   escape: () => search && searchFor(null),
 };
-document.onkeydown = event => {
-  const { target } = event, key = event.key?.toLowerCase();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
-  if (target.matches("input, select")) {
-    if (key === "escape" && target.closest("#remarks")) target.value = target.defaultValue;
-    if (key === "escape" || (key === "enter" && target.closest("#remarks"))) target.blur();
-  } else if (Object.hasOwn(KEYS, key) && !(key === " " && target.matches("button:focus-visible, summary, video"))) {
-    event.preventDefault();
-    if (!(event.repeat && "rfcu".includes(key))) KEYS[key]();  // A key that is held down marks only one.
+
+// An undo or the next page of the list takes a moment. Keys that come meanwhile wait, and then act in order.
+let heldKeys = null;
+async function act(action) {
+  heldKeys = [];
+  try {
+    await action();
+    while (heldKeys.length) {
+      const key = heldKeys.shift(), field = document.activeElement.closest("input");
+      if (!field) await KEYS[key.toLowerCase()]?.();
+      else if (key.length === 1) field.setRangeText(key, field.selectionStart, field.selectionEnd, "end");
+      else if (key === "Enter" && field.form) field.form.requestSubmit();
+      else leaveField(field, key);
+    }
+  } finally {
+    heldKeys = null;
   }
+}
+
+function leaveField(field, key) {
+  if (key === "Escape" && field.closest("#remarks")) field.value = field.defaultValue;
+  if (key === "Escape" || (key === "Enter" && field.closest("#remarks"))) field.blur();
+}
+
+document.onkeydown = event => {
+  const { target, key = "" } = event, action = KEYS[key.toLowerCase()];
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
+  if (target.matches("input, select")) return leaveField(target, key);
+  if (!(action || heldKeys) || (key === " " && target.matches("button, summary, video"))) return;
+  event.preventDefault();
+  if (event.repeat && /^[rfcu]$/i.test(key)) return;  // A key that is held down marks only one.
+  heldKeys ? heldKeys.push(key) : act(action);
 };
 
 $("filters").onchange = ({ target }) => {
@@ -78,6 +100,7 @@ $("filters").onchange = ({ target }) => {
 $("filters").onreset = () => setTimeout(applyFilters);
 $("filters").onsubmit = event => event.preventDefault();
 $("show-filters").onclick = () => { $("show-filters").ariaExpanded = document.body.classList.toggle("filtering"); };
+for (const button of document.querySelectorAll("header button, #back-to-events")) button.onpointerup = () => setTimeout(() => button.blur());
 $("show-keys").onclick = KEYS["?"];
 $("sign-in").onclose = () => {
   sessionStorage.setItem("key", /^[ -~]*$/.test($("key").value) ? $("key").value.trim() : "");

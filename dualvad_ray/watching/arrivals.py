@@ -1,0 +1,80 @@
+"""The files that wait to be scanned, from folders and from streams."""
+
+import contextlib
+import queue
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dualvad_ray.config.schema import CameraSettings
+from dualvad_ray.io.sources import VideoFile
+from dualvad_ray.io.storage import Location
+from dualvad_ray.watching.folders import FolderWatch
+from dualvad_ray.watching.memory import Memory
+from dualvad_ray.watching.recorder import Recorder, Recordings
+from dualvad_ray.watching.sources import Stream
+
+STOPPING_SECONDS = 3.0
+
+
+class Arrival(NamedTuple):
+    """A finished file."""
+
+    file: VideoFile
+    is_live: bool  # or else it was there before the first start
+    time: float  # when it was finished or found
+
+
+class Arrivals(contextlib.ExitStack):
+    """Records the streams while it is open, and looks into the folders when it is asked."""
+
+    def __init__(
+        self, run: Location, folders: Sequence[Location], streams: Sequence[Stream], memory: Memory
+    ) -> None:
+        super().__init__()
+        self.run, self.folders, self.memory, self.recordings = run, folders, memory, Recordings(run)
+        self._recorded: queue.SimpleQueue[VideoFile] = queue.SimpleQueue()
+        self._recorders = [Recorder(stream, self.recordings, self._recorded.put) for stream in streams]
+        self._watches: list[FolderWatch] = []
+
+    def __enter__(self) -> "Arrivals":
+        self.recordings.keep_leftovers()
+        self.callback(self._stop_recording)
+        for recorder in self._recorders:
+            recorder.start()
+        return self
+
+    def everything(self, settings: CameraSettings) -> Iterator[Arrival]:
+        """Yield all files that there are, which the run may have already. `new` goes on from here."""
+        self._watches = [FolderWatch(folder, self.run, settings) for folder in self.folders]
+        for file in self.recordings.files():
+            yield Arrival(file, True, file.modified / 1e9)
+        for watch in self._watches:
+            for file, arrived in watch.first_look():
+                yield Arrival(file, arrived >= self.memory.first_starts[str(watch.root)], arrived)
+
+    def new(self) -> list[Arrival]:
+        found, now = [], time.time()
+        while not self._recorded.empty():
+            found.append(Arrival(file := self._recorded.get(), True, min(file.modified / 1e9, now)))
+        for watch in self._watches:
+            for file, arrived in watch.look():
+                found.append(Arrival(file, arrived >= self.memory.first_starts[str(watch.root)], now))
+        return found
+
+    def last_heard(self) -> dict[str, float]:
+        """Return when each camera last sent anything, or 0. A folder with no cameras stands for one."""
+        heard = {recorder.stream.camera: recorder.last_packet for recorder in self._recorders}
+        for watch in self._watches:
+            known = self.memory.cameras.setdefault(str(watch.root), [])
+            known += watch.last_seen.keys() - set(known)
+            for camera in known or [watch.root.name]:
+                heard[camera] = max(heard.get(camera, 0), watch.last_seen.get(camera, 0))
+        return heard
+
+    def _stop_recording(self) -> None:
+        for recorder in self._recorders:
+            recorder.stopping.set()
+        end = time.monotonic() + STOPPING_SECONDS
+        for recorder in self._recorders:
+            recorder.join(max(end - time.monotonic(), 0))

@@ -1,0 +1,127 @@
+"""Keep the job's own recordings within an age and a size. What shows an event or has a verdict is spared."""
+
+import logging
+import math
+import time
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.config.schema import CameraSettings
+from dualvad_ray.io.cameras import origin_of
+from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.io.shards import CATALOG, Shard
+from dualvad_ray.io.verdict_log import VerdictLog
+from dualvad_ray.io.verdicts import Verdicts
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.scoring import commit_whole
+from dualvad_ray.watching.recorder import Recordings
+
+log = logging.getLogger(__name__)
+
+# A file's stored work takes at most about this much: for its parts, and for embeddings at every step.
+WORK_BYTES, WORK_BYTES_A_SECOND = 50_000, 3000
+SPARED_SECONDS = 10.0  # before and after an event
+NEWEST_SECONDS = 30.0  # An event may yet come to reach back into footage that is younger.
+FILES_AT_ONCE = 2000
+NEIGHBOURHOOD_SECONDS = 3600.0  # An event that reaches into a file began at most so long before.
+
+
+class _Held(NamedTuple):
+    """The recordings among a shard's videos."""
+
+    starts: np.ndarray
+    size: int
+
+
+class Retention:
+    """Goes through the recordings once, from the oldest, as the limits come to require."""
+
+    def __init__(self, run: OpenRun, recordings: Recordings) -> None:
+        self.run, self.recordings, self.limits = run, recordings, run.settings.watch
+        self._held: dict[Shard, _Held] = {}
+        self._passed, self._warned, self._verdicts = -math.inf, False, VerdictLog(run.folder)
+
+    def enforce(self, in_use: Container[str]) -> bool:
+        """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left."""
+        catalog, now = self.run.catalog, time.time()
+        self._held = {
+            shard: self._held.get(shard) or self._look_into(shard)
+            for shard in (*catalog.resting, *catalog.rows)
+        }
+        excess = (
+            sum(held.size for held in self._held.values()) - (self.limits.keep_gigabytes or math.inf) * 1e9
+        )
+        too_old = now - (self.limits.keep_days or math.inf) * 86_400
+        until = now - NEWEST_SECONDS if excess > 0 else min(too_old, now - NEWEST_SECONDS)
+        due = (
+            held.starts[(held.starts > self._passed) & (held.starts < until)] for held in self._held.values()
+        )
+        if not len(starts := np.sort(np.concatenate([[], *due]))[:FILES_AT_ONCE]):
+            return False
+        catalog.recall((), [(starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS)])
+        rows = self._own(catalog.all_rows()).filter(
+            (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
+        )
+        spared, doomed, passed = self._spared(), [], self._passed
+        for row in rows.sort_by("start").to_pylist():
+            if (excess <= 0 and row["start"] >= too_old) or row["first_name"] in in_use:
+                passed = min(passed, math.nextafter(row["start"], 0))
+                break
+            passed = row["start"]
+            if row["name"] not in spared:
+                doomed.append(catalog.published[row["first_name"]])
+                excess -= row["bytes"]
+        else:
+            if excess > 0 and len(starts) < FILES_AT_ONCE and not doomed and not self._warned:
+                self._warned = True
+                log.warning(
+                    "The recordings of events alone take more than watch.keep_gigabytes. They are kept."
+                )
+        self._passed = passed
+        if doomed:
+            for video in doomed:  # Files go first, so that a full disk has room for the rest.
+                self.recordings.delete(video.uri)
+            self.run.remove(doomed)
+            commit_whole(self.run)
+        return passed == starts[-1] and len(starts) == FILES_AT_ONCE
+
+    def _spared(self) -> set[str]:
+        """Return the videos at hand that lie near an event, or under a verdict."""
+        files = RunFiles(self.run.as_published())
+        self._verdicts.refresh()
+        spared = set(Verdicts(files, self._verdicts).by_video())
+        for event in files.run.events.select(["camera", "start_time", "end_time"]).drop_null().to_pylist():
+            start, end = (
+                event["start_time"].timestamp() - SPARED_SECONDS,
+                event["end_time"].timestamp() + SPARED_SECONDS,
+            )
+            spared.update(file.name for file in files.timetable.between(event["camera"], start, end))
+        return spared
+
+    def _look_into(self, shard: Shard) -> _Held:
+        rows = self.run.catalog.rows.get(shard)
+        own = self._own(shard.files[CATALOG].read(self.run.folder) if rows is None else rows)
+        return _Held(own["start"].to_numpy(), int(own["bytes"].to_numpy().sum()))
+
+    def _own(self, rows: pa.Table) -> pa.Table:
+        """Return the name, the start and the `bytes` of each of our recordings, failed ones too."""
+        rows = rows.filter(pa.array(list(map(self.recordings.owns, rows["uri"].to_pylist())), pa.bool_()))
+        starts = [
+            start or origin_of(uri, CameraSettings()).start or 0.0
+            for start, uri in zip(rows["start"].to_pylist(), rows["uri"].to_pylist(), strict=True)
+        ]
+        size = (
+            rows["size"].to_numpy() + WORK_BYTES + WORK_BYTES_A_SECOND * rows["span"].fill_null(0).to_numpy()
+        )
+        return pa.table(
+            {
+                "name": rows["name"],
+                "first_name": rows["first_name"],
+                "start": pa.array(starts, pa.float64()),
+                "bytes": size,
+            }
+        )

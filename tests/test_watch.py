@@ -1,0 +1,251 @@
+"""What `watch` does with files as they come: scanning, alerts, falling behind, and tidying up."""
+
+import base64
+import itertools
+import json
+import os
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from reviewing import judged, mark
+from scanning import ColourTower, Site, film, found
+from watching import Guard
+
+from benchmarks.live import PASSWORD, Webhook
+from benchmarks.processes import wait_for
+from dualvad_ray import Run, learn_from_verdicts
+from dualvad_ray.io.shards import TableFile
+from dualvad_ray.io.storage import Location
+from dualvad_ray.watching import watcher as loop
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    for name, value in {
+        "finishing.WHOLE": 0,
+        "folders.LISTING_SHARE": 1e9,
+        "outbox.FIRST_WAIT": 0.02,
+        "outbox.LONGEST_WAIT": 0.1,
+        "watcher.BEHIND_SECONDS": 1e9,
+    }.items():
+        monkeypatch.setattr(f"dualvad_ray.watching.{name}", value)
+
+
+@pytest.fixture
+def guard(site):
+    return Guard(site)
+
+
+def test_one_incident_gives_one_alert_while_it_goes_on_and_older_footage_gives_none(site, guard, tmp_path):
+    site.record(-100, "..www...")
+    with guard.job() as watcher:
+        site.record(0, ".....fff")
+        site.odds = lambda label: (
+            pytest.fail("the alert must not wait for the model") if not guard.alerts else 1.0
+        )
+        watcher.step()
+        (alert,) = guard.alerts
+        assert [alert[name] for name in ("type", "camera", "label", "open")] == [
+            "event",
+            "gate",
+            "fire",
+            True,
+        ]
+        assert (alert["start_time"][:19], alert["score"] > 0.55) == ("2026-01-05T12:00:04", True)
+        for at, seconds in enumerate(("ffffffff", "ff.....f", "f.......", "........", "..ww...."), 1):
+            site.record(8 * at, seconds)
+            run = guard.settle()
+    assert guard.labels == ["fire", "flood"]
+    assert alert["id"] in run.events["id"].to_pylist()
+    assert all("the model says" in reason for reason in run.events["reason"].to_pylist())
+    (archive := Site(tmp_path / "archive", site.configure)).videos = site.videos
+    assert sorted(found(archive.scan())) == sorted(found(run))
+    assert (len(site.scan().events), site.asked, ColourTower.embedded) == (len(run.events), [], 0)
+
+
+def test_the_models_answer_can_raise_the_alert_that_the_screen_did_not(site, guard):
+    site.odds = lambda label: 5.0
+    with guard.job(events__threshold=0.8, events__describe=1):
+        site.record(0, "..eeee..")
+        site.record(8, "........")
+        assert guard.settle().events["description"].to_pylist() == ["It looks red."]
+    assert guard.labels == ["fire"]
+
+
+class Killed(BaseException):
+    pass
+
+
+def test_a_job_that_dies_at_any_write_loses_no_alert_and_repeats_none(tmp_path, site, monkeypatch):
+    writing = Location.writing
+    for fatal in itertools.count(0, 2):
+        own = Site(tmp_path / str(fatal), site.configure)
+        own.out.parent.mkdir()
+        guard, writes = Guard(own), itertools.count()
+
+        def write_or_die(file, fatal=fatal, writes=writes):
+            is_step = file.name.endswith((".json", ".draft")) or "plan.json" in file.name
+            if is_step and next(writes) in (fatal, fatal + 1 + fatal % 4):
+                raise Killed
+            return writing(file)
+
+        deaths = 0
+        with guard.job():
+            own.record(0, "..fff...")
+        monkeypatch.setattr(Location, "writing", write_or_die)
+        while True:
+            try:
+                with guard.job():
+                    run = guard.settle()
+                break
+            except Killed:
+                deaths += 1
+        monkeypatch.setattr(Location, "writing", writing)
+        assert (guard.labels, len(run.events), run.info["finished"], len(run.clips)) == (["fire"], 1, True, 1)
+        if not deaths:
+            assert fatal > 8
+            break
+
+
+def test_a_receiver_that_is_down_delays_its_alerts_and_nothing_else(site, guard, caplog):
+    webhook = Webhook()
+    with guard.job([webhook.address]):
+        site.record(0, "..fff...")
+        site.record(60, "..www...", camera="yard")
+        assert len(guard.settle().events) == len(guard.alerts) == 2
+        wait_for(lambda: "takes no alerts" in caplog.text, 30)
+    stored = [file.read_bytes() for file in site.out.rglob("*") if file.is_file()]
+    assert not any(PASSWORD.encode() in each for each in [*stored, caplog.text.encode()])
+    with webhook, guard.job([webhook.address]):
+        wait_for(lambda: len(webhook.received) == 2, 30)
+    fire, flood = webhook.received
+    assert (fire["title"], flood["title"], len(guard.alerts)) == ("gate: fire", "yard: flood", 2)
+    assert fire["message"].startswith("fire on gate at Mon 2026-01-05 12:00:01, with a score of 0.9")
+    assert base64.b64decode(fire["attachments"][0]["base64"]).startswith(b"\xff\xd8")
+
+
+def test_a_silent_camera_is_one_alert_until_it_has_sent_again(site, guard, monkeypatch):
+    now = time.time
+
+    def wait(minutes):
+        later = time.time() - now() + 60 * minutes
+        monkeypatch.setattr("time.time", lambda: now() + later)
+        guard.settle()
+
+    with guard.job():
+        site.record(0, "....")
+        guard.settle()
+        wait(9)
+        assert guard.labels == []
+        wait(2)
+        wait(30)
+    with guard.job():
+        wait(30)
+        assert [(alert["type"], alert["camera"]) for alert in guard.alerts] == [("silence", "gate")]
+        site.record(4, ".....")
+        guard.settle()
+        wait(11)
+    assert guard.labels == ["silence", "silence"]
+
+
+def test_when_it_is_behind_it_says_so_and_the_model_waits(site, guard, caplog, monkeypatch):
+    caplog.set_level("INFO")
+    with guard.job() as watcher:
+        monkeypatch.setattr(loop, "BEHIND_SECONDS", 0)
+        site.record(0, "..fff...")
+        watcher.step()
+        assert (guard.labels, site.asked) == (["fire"], [])
+        assert "seconds behind" in caplog.text
+        monkeypatch.setattr(loop, "BEHIND_SECONDS", 1e9)
+        site.record(8, "........")
+        guard.settle()
+    assert (len(site.asked), "has caught up" in caplog.text) == (1, True)
+
+
+def test_bad_and_vanishing_files_do_not_stop_it(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.watching.finishing.UNKNOWN", 0)
+    gone = site.record(-50, "....")
+    with guard.job():
+        gone.unlink()
+        (site.videos / "gate_20260105_115000.mkv").write_text("This is no video.")
+        site.add("loose.mp4", "..fff...")
+        assert list(guard.settle().failed) == ["gate_20260105_115000.mkv"]
+        site.add("loose.mp4", "..fff........www...")  # It grows after all.
+        guard.settle()
+    assert guard.labels == ["fire", "flood"]
+
+
+def test_a_new_file_reads_nothing_of_the_shards_that_are_set_aside(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.runs.publisher.SHARD_VIDEOS", 4)
+    monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
+    old = [site.record(-86_400 + 4 * at, "..ff" if at == 7 else "..." + "." * (at % 2)) for at in range(12)]
+    before = site.scan()
+    opened, source = [], TableFile._source
+    monkeypatch.setattr(
+        TableFile, "_source", lambda file, *rest, **more: opened.append(file) or source(file, *rest, **more)
+    )
+    with guard.job() as watcher:
+        guard.settle()
+        assert len(watcher.catalog.published) == 0
+        opened.clear()
+        site.record(0, "..www.....")
+        run = guard.settle()
+        assert set(opened).isdisjoint(file for shard in before.shards for file in shard.files.values())
+        assert (run.info["counts"]["videos"], str(run.coverage), len(run.events)) == (
+            13,
+            "13 of 13 videos",
+            2,
+        )
+        # What concerns an old file brings its shard back: the next in its recording, and a new name.
+        site.record(-86_400 + 48, ".....")
+        old[0].rename(site.videos / "first.mp4")
+        names = guard.settle().videos["video"].to_pylist()
+    assert (len(names), "first.mp4" in names, guard.labels) == (14, True, ["flood"])
+
+
+def test_what_is_learnt_meanwhile_holds_for_new_footage(wide_site, monkeypatch):
+    monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
+    with (guard := Guard(wide_site)).job():
+        wide_site.record(0, "....www.......")
+        mark(run := guard.settle(), judged(run)[0], verdict="false_alarm")
+        learn_from_verdicts(run)
+        wide_site.record(100, ".....www......")
+        wide_site.record(200, ".....fff......")
+        guard.settle()
+    assert guard.labels == ["flood", "fire"]
+
+
+def own_recordings(site, days_ago, letters):
+    """Write six-second files where `watch` records."""
+    start, files = datetime.now(UTC).replace(microsecond=0) - timedelta(days=days_ago), []
+    for at, letter in enumerate(letters):
+        name = f"{start + timedelta(seconds=6 * at):%Y-%m-%d/%H/gate/%M.%S}.000.mkv"
+        files.append(film(site.out / "recordings" / name, f"..{letter * 3}."))
+    return files
+
+
+@pytest.mark.parametrize("limit", [{"watch__keep_days": 2}, {"watch__keep_gigabytes": 11.5 * 72e-6}])
+def test_its_own_recordings_are_kept_within_limits_but_for_events_and_verdicts(
+    site, guard, monkeypatch, limit
+):
+    users = site.record(0, "....")
+    with guard.job():
+        pass
+    old, young = own_recordings(site, 3, "....f......."), own_recordings(site, 1, ".....")
+    (stranger := old[0].with_name("mine.mkv")).write_bytes(old[0].read_bytes())
+    with guard.job():
+        run = guard.settle()
+    name = os.path.relpath(old[-1], site.out / "recordings")
+    mark(run, {"video": name, "start": 1, "end": 2}, verdict="real")
+    events, work = run.events.select(["id", "start", "end"]), len(list((site.out / "_work").iterdir()))
+    (site.out / "watch.json").write_text(
+        json.dumps(json.loads((site.out / "watch.json").read_text()) | {"recent": {}})
+    )
+    with guard.job(**limit):
+        run = guard.settle()
+    assert "".join("x" if file.exists() else "." for file in old) == "..xxxxx....x"
+    assert all(file.exists() for file in (*young, users, stranger))
+    assert (len(run.videos), run.events.select(["id", "start", "end"])) == (12, events)
+    assert len(list((site.out / "_work").iterdir())) == work - 6
+    assert Run(site.out).info["finished"]

@@ -1,0 +1,64 @@
+"""`watch` without Ray, a step at a time."""
+
+import contextlib
+import io
+import json
+import time
+
+from benchmarks.processes import wait_for
+from dualvad_ray import Run
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.executor import PlainExecutor
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.arrivals import Arrivals
+from dualvad_ray.watching.memory import Memory
+from dualvad_ray.watching.outbox import Outbox, printing_to, receivers_for
+from dualvad_ray.watching.watcher import Watcher
+
+
+class Guard:
+    """Watches a `Site`'s folder. Each `with` block is one job, and the lines of all are kept."""
+
+    def __init__(self, site):
+        self.site, self.lines = site, io.StringIO()
+        site.videos.mkdir(exist_ok=True)
+        site.described = []
+
+    @contextlib.contextmanager
+    def job(self, notify=(), **overrides):
+        out, folder = Location.of(self.site.out), Location.of(self.site.videos)
+        pipeline = Pipeline(self.site.settings(**overrides), load_prober=self.site.prober)
+        with claim(out, "run.json") as held:
+            publish_stored_work(run := OpenRun(out, pipeline, held))
+            commit_whole(run)
+            memory, outbox = Memory.read(out), Outbox(out, [printing_to(self.lines), *receivers_for(notify)])
+            memory.first_starts.setdefault(str(folder), time.time())
+            memory.write(out)
+            time.sleep(0.02)  # A file's dates lag the clock by a tick.
+            with Arrivals(out, [folder], [], memory) as arrivals:
+                arrivals.callback(outbox.close)
+                outbox.start()
+                self.watcher = Watcher(
+                    run, PlainExecutor(), arrivals, Alerts(out, run.settings, memory, outbox)
+                )
+                yield self.watcher
+
+    def settle(self):
+        """Work until nothing is left, and return the run."""
+        for _ in range(2):
+            while self.watcher.step():
+                pass
+        return Run(self.site.out)
+
+    @property
+    def alerts(self):
+        wait_for(lambda: not list((self.site.out / "alerts/stdout").glob("*.json")), 30)
+        return [json.loads(line) for line in self.lines.getvalue().splitlines()]
+
+    @property
+    def labels(self):
+        return [alert.get("label", alert["type"]) for alert in self.alerts]
