@@ -8,6 +8,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from recorder_files import ffmpeg
 from reviewing import judged, mark
 from scanning import ColourTower, Site, film, found
 from watching import Guard
@@ -17,6 +18,8 @@ from benchmarks.processes import wait_for
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.io.shards import TableFile
 from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.executor import PlainExecutor
+from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.watching import watcher as loop
 
 
@@ -134,7 +137,9 @@ def test_a_silent_camera_is_one_alert_until_it_has_sent_again(site, guard, monke
         guard.settle()
 
     with guard.job():
+        site.record(-4, "....")
         site.record(0, "....")
+        site.add("07-20260105120000.mp4", "...")  # A counter is no camera.
         guard.settle()
         wait(9)
         assert guard.labels == []
@@ -144,6 +149,7 @@ def test_a_silent_camera_is_one_alert_until_it_has_sent_again(site, guard, monke
         wait(30)
         assert [(alert["type"], alert["camera"]) for alert in guard.alerts] == [("silence", "gate")]
         site.record(4, ".....")
+        site.record(9, "......")
         guard.settle()
         wait(11)
     assert guard.labels == ["silence", "silence"]
@@ -202,6 +208,63 @@ def test_a_new_file_reads_nothing_of_the_shards_that_are_set_aside(site, guard, 
         old[0].rename(site.videos / "first.mp4")
         names = guard.settle().videos["video"].to_pylist()
     assert (len(names), "first.mp4" in names, guard.labels) == (14, True, ["flood"])
+
+
+def test_a_long_live_video_gets_its_turns_before_the_model_does(site, guard, monkeypatch):
+    class Impatient(PlainExecutor):
+        """Like the resident executor when a turn is over, it does one unit and leaves the rest."""
+
+        def run(self, pipeline, folder, videos, report):
+            for video, step in videos:
+                if len(step.units) == 1:
+                    super().run(pipeline, folder, [(video, step)], report)
+                else:
+                    pipeline.prepare(stage := pipeline.stages[step.stage])
+                    pipeline.run_unit(work_of(folder, video, pipeline.settings), stage, step.units[0])
+
+    monkeypatch.setattr("dualvad_ray.probing.screen_pictures.STRETCH_STEPS", 16)
+    with guard.job() as watcher:
+        watcher.job.executor = Impatient()
+        site.record(0, "." * 20 + "fff.", camera="yard")
+        for at in range(3):
+            site.record(6 * at, "..ww.."[: 6 - at])
+            watcher.step()
+    assert sorted(set(guard.labels)) == ["fire", "flood"]
+
+
+def test_old_footage_under_a_new_name_raises_no_alert(site, guard):
+    site.add("gate/20260105_120000.mp4", "..fff...")
+    with guard.job():
+        guard.settle()
+        (site.videos / "gate").rename(site.videos / "front")
+        assert guard.settle().events["camera"].to_pylist() == ["front"]
+    assert guard.labels == []
+
+
+def test_two_sites_a_second_stream_and_a_reused_name_each_get_their_alert(site, guard, program, tmp_path):
+    with guard.job():
+        for place, seconds in (("shop", "..fff..."), ("depot", "..fff....")):
+            site.add(f"{place}/cam_20260105_120000.mp4", seconds)
+        site.add("latest.mp4", "..www...")
+        guard.settle()
+        site.add("latest.mp4", "e.www..")
+        streams = [
+            part for name in ("....", ".ff.") for part in ("-i", film(tmp_path / f"{name}x.mp4", name))
+        ]
+        ffmpeg(program, *streams, "-map", 0, "-map", 1, "-c", "copy", site.videos / "two.mp4")
+        guard.settle()
+    assert sorted(guard.labels) == ["fire", "fire", "fire", "flood", "flood"]
+
+
+def test_an_incident_that_outlasts_its_first_shards_stays_one_event(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.runs.publisher.SHARD_VIDEOS", 4)
+    for name, value in {"TIDYING_SECONDS": 0, "NEIGHBOURHOOD_SECONDS": 12, "REFINING_SECONDS": 0}.items():
+        monkeypatch.setattr(loop, name, value)
+    with guard.job():
+        for at in range(12):
+            site.record(8 * at, "f" * 8)
+            run = guard.settle()
+    assert (found(run), guard.labels) == ([("fire", 0, 96)], ["fire"])
 
 
 def test_what_is_learnt_meanwhile_holds_for_new_footage(wide_site, monkeypatch):

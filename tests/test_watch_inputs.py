@@ -1,6 +1,7 @@
 """Where `watch` gets its files, and whom it tells: folders, a real RTSP server and a real MQTT broker."""
 
 import contextlib
+import errno
 import io
 import os
 import queue
@@ -21,14 +22,14 @@ from benchmarks.footage import shots
 from benchmarks.live import PASSWORD, StreamServer, listens
 from benchmarks.processes import free_port, wait_for
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.errors import StoppedError
+from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.executor import PlainExecutor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.watching import finishing, folders, recorder
-from dualvad_ray.watching.outbox import Alert, Outbox, printing_to, receivers_for
+from dualvad_ray.watching.outbox import Alert, Outbox, Receiver, printing_to, receivers_for
 from dualvad_ray.watching.session import keep_watch
 from dualvad_ray.watching.sources import parse_sources
 
@@ -59,6 +60,7 @@ def test_a_camera_is_named_without_a_secret(source, camera):
         ("watch ../x=rtsp://me:hunter2@host/a", "camera's name"),
         ("watch rtsp://me:hunter2@one/gate rtsp://me:hunter2@two/Gate", "both called gate"),
         ("watch . --notify=nothing://me:hunter2@host", "number 1 is no address"),
+        ("watch . --notify=ntfy://me:hunter2@127.0.0.1/a/b", "several recipients"),
         ("watch . --set=events.threshold=0", "threshold above 0"),
         ("scan rtsp://me:hunter2@host/a", "`dualvad watch` takes streams"),
     ],
@@ -128,9 +130,46 @@ def test_a_look_does_not_grow_with_the_archive_and_still_finds_a_file_in_an_old_
     folder.after(1000)
     monkeypatch.setattr(folders.os, "stat", lambda path, **more: looked_at.append(path) or stat(path, **more))
     folder.watch.look()
-    assert len(looked_at) <= folders.OTHER_FOLDERS + 1
+    assert len(looked_at) <= folders.OTHER_FOLDERS + 2
     write(tmp_path / "day 0/3/late.ts", "some footage")
     assert [name for _ in range(4) for name in folder.after(100)] == ["day 0/3/late.ts"]
+
+
+def test_a_passing_fault_loses_no_file_and_one_that_is_rewritten_is_found(tmp_path, monkeypatch):
+    folder, stat = Folder(tmp_path, monkeypatch), os.stat
+    write(tmp_path / "a.ts", "some footage")
+
+    def stale(path, **more):
+        if str(path).endswith("a.ts"):
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return stat(path, **more)
+
+    for _ in range(2):  # when it is listed, and when it is followed
+        monkeypatch.setattr(folders.os, "stat", stale)
+        assert folder.after(5) == []
+        monkeypatch.setattr(folders.os, "stat", stat)
+        assert folder.after(0) == []
+    assert (folder.after(40), folder.after(200), folder.after(400)) == (["a.ts"], [], [])
+    write(tmp_path / "a.ts", "other footage")
+    os.utime(tmp_path / "a.ts", (folder.now, folder.now))
+    assert folder.after(400) + folder.after(40) == ["a.ts"]
+
+
+def test_an_alert_that_is_always_refused_does_not_hold_up_the_next(tmp_path, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.watching.outbox.FIRST_WAIT", 0.001)
+    taken = []
+    receiver = Receiver("r", "it", lambda alert: alert.title != "bad" and not taken.append(alert.title))
+    outbox = Outbox(Location.of(tmp_path), [receiver])
+    for number, title in enumerate(("bad", "one", "two")):
+        outbox.prepare(str(number), Alert(title, "", {}))
+    outbox.release(lambda name: True)
+    outbox.start()
+    wait_for(lambda: len(taken) == 2, 30)
+    outbox.close()
+    assert (taken, [file.name for file in tmp_path.glob("alerts/r/*")]) == (
+        ["one", "two"],
+        ["0.json.refused"],
+    )
 
 
 def payloads(file):
@@ -236,11 +275,13 @@ def test_after_a_fault_the_scan_starts_again_by_itself(site, monkeypatch, caplog
     def start_workers(pipeline):
         if not starts:
             site.record(0, "..fff...")
-        starts.append(Failing() if not starts else PlainExecutor())
+        starts.append(PlainExecutor() if starts else Failing())
+        if len(starts) == 2:
+            raise InputError("cannot attach to Ray")
         return contextlib.nullcontext(starts[-1])
 
     pipeline, places = (
-        Pipeline(site.settings(), load_prober=site.prober),
+        Pipeline(site.settings(watch__silence_seconds=1e-3), load_prober=site.prober),
         ([Location.of(site.videos)], [], Location.of(site.out)),
     )
     job = threading.Thread(
@@ -248,9 +289,10 @@ def test_after_a_fault_the_scan_starts_again_by_itself(site, monkeypatch, caplog
     )
     job.start()
     try:
-        wait_for(lambda: lines.getvalue() or not job.is_alive(), 60)
+        wait_for(lambda: "fire" in lines.getvalue() or not job.is_alive(), 60)
     finally:
         stop.set()
         job.join()
-    assert (len(starts), lines.getvalue().count('"label": "fire"')) == (2, 1)
+    assert (len(starts), lines.getvalue().count('"label": "fire"')) == (3, 1)
+    assert lines.getvalue().count('{"type": "stop", "reason": "the disk is full"}') == 1
     assert "starts again in 0 seconds: the disk is full" in caplog.text

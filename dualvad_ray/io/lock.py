@@ -30,6 +30,12 @@ class Claim:
     lease: Location | None = None
     holder: str = ""
 
+    def is_lost(self) -> bool:
+        """Say whether another job is known to have taken the folder."""
+        with contextlib.suppress(OSError):
+            return self.lease is not None and _holder(self.lease) != self.holder
+        return False
+
     def check(self) -> None:
         """Call this before publishing. It stops a job that stalled so long that another took its folder."""
         if self.lease is None:

@@ -13,7 +13,7 @@ from dualvad_ray.reviewing.state import Published
 from dualvad_ray.searching.search import Hit
 
 PAGE, MOST_LISTED, HITS = 40, 2000, 30
-HIT_SECONDS = 5  # A hit is played from at most this long before its best frame, until as long after it.
+HIT_SECONDS = 2  # A hit reaches at most this far to either side of its best frame.
 Item = dict[str, Any]
 
 

@@ -17,9 +17,10 @@ from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
-from dualvad_ray.reviewing.listing import HIT_SECONDS, Filters
+from dualvad_ray.reviewing.listing import Filters
 from dualvad_ray.reviewing.state import Published
 
+SPOT_SECONDS = 10  # So much is played from a place on a timeline that has no event.
 DAYS, VIDEOS = 7, 100  # on one page of timelines
 
 
@@ -100,5 +101,5 @@ def moment_at(published: Published, filters: Filters, camera: str, when: float, 
         raise InputError(f"{camera} has no footage at that time")
     file = min(files, key=lambda file: max(file.start - when, when - file.end))
     seconds = float(np.clip(when - file.start, 0, max(file.span - 0.1, 0)))
-    excerpt = Excerpt.of(published.files, file.name, seconds, seconds + 2 * HIT_SECONDS)
+    excerpt = Excerpt.of(published.files, file.name, seconds, seconds + SPOT_SECONDS)
     return published.judged(moment_table(published.files, [(file.name, excerpt.start, excerpt.end, seconds)]))

@@ -1,8 +1,8 @@
 """What came of videos: their rows from the stored work, with those of the neighbours that they change."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -87,12 +87,12 @@ class Outcomes:
 
         The set names the files of which that holds too, so that they need no turn of their own.
         """
-        widened = 0.0
+        widened, result_of = 0.0, cache(self._result)
         while True:
             reach = self.reach + widened
             reached = self.timetable.recording_of(file, file.start - reach, end + reach)
             around = self.timetable.recording_of(file, reached[0].start - reach, reached[-1].end + reach)
-            if not (unsmoothed := self._readable_around(file, around)):
+            if not (unsmoothed := self._readable_around(file, around, result_of)):
                 return set(), {}
             complete = dict(zip(unsmoothed, with_events(list(unsmoothed.values())), strict=True))
             names, results = list(complete), {f.name: complete[f.name] for f in reached if f.name in complete}
@@ -114,11 +114,16 @@ class Outcomes:
             )
         return file.timeline["score"][side].as_py() >= threshold
 
-    def _readable_around(self, file: TimedFile, recording: Sequence[TimedFile]) -> dict[str, Result]:
+    def _readable_around(
+        self,
+        file: TimedFile,
+        recording: Sequence[TimedFile],
+        result_of: Callable[[CatalogEntry], Result | None],
+    ) -> dict[str, Result]:
         """Return the unsmoothed results of a file and its neighbours, as far as their work can be read."""
         results: dict[str, Result] = {}
         for other in recording:
-            if result := self._result(self._videos[other.name]):
+            if result := result_of(self._videos[other.name]):
                 results[other.name] = result
             elif file.name in results:
                 break

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
+from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.excerpts import Excerpt
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.storage import Location
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 SAME_INCIDENT_SECONDS = 10.0  # An event so soon after one with its label belongs to that incident.
 REMEMBERED_SECONDS = 25 * 3600  # Even a recorder that writes one file a day may go on with an incident.
 PICTURE_SIDE = 960
+THE_SCAN = ""  # among the silent cameras
 
 
 class Alerts:
@@ -32,27 +34,14 @@ class Alerts:
 
     def __init__(self, run: Location, settings: Settings, memory: Memory, outbox: Outbox) -> None:
         self.run, self.settings, self.memory, self.outbox = run, settings, memory, outbox
-        self._number = 0
-        outbox.release(memory.has_noted)
+        self._number, self._started = 0, time.time()
+        self._release()
 
     def of_events(self, files: RunFiles, live: pa.Table) -> None:
         """Raise an alert for each new incident. `live` has the catalog's rows of the live videos."""
         now, is_news = time.time(), False
         for event in _reaching_into(files.run.events, live):
-            timed = event["camera"] and event["start_time"]
-            span = (
-                (event["start_time"].timestamp(), event["end_time"].timestamp())
-                if timed
-                else (event["start"], event["end"])
-            )
-            track = (
-                event["camera"]
-                if timed
-                else f"/{files.run.entries({event['video']})[event['video']].first_name}"
-            )
-            seen = Alerted(
-                alert="", track=track, label=event["label"], start=span[0], end=span[1], last_seen=now
-            )
+            seen = _incident_of(event, files, now)
             if incident := next((each for each in self.memory.alerted if _is_the_same(each, seen)), None):
                 incident.start, incident.end = min(incident.start, seen.start), max(incident.end, seen.end)
                 incident.last_seen = now
@@ -65,8 +54,9 @@ class Alerts:
         if is_news:
             self._release()
 
-    def of_silence(self, last_heard: Mapping[str, float], since: float) -> None:
-        """Raise an alert for each camera that has been silent too long. `since` is the job's start."""
+    def of_silence(self, last_heard: Mapping[str, float]) -> None:
+        """Raise an alert for each camera that has been silent too long while this job has listened."""
+        since = self._started
         limit, silent, is_news = self.settings.watch.silence_seconds, self.memory.silent, False
         for camera, heard in last_heard.items():
             quiet = time.time() - max(heard, since)
@@ -77,6 +67,18 @@ class Alerts:
             elif limit and camera not in silent and quiet >= limit:
                 silent[camera], is_news = self._prepare(self._silence_alert(camera, max(heard, since))), True
         if is_news:
+            self._release()
+
+    def of_a_stop(self, reason: str | None, since: float = 0) -> None:
+        """Raise one alert when the scan has stood still as long as a camera may be silent. None: it runs."""
+        limit = self.settings.watch.silence_seconds
+        if reason is None:
+            self.memory.silent.pop(THE_SCAN, None)
+        elif limit and THE_SCAN not in self.memory.silent and time.time() - since >= limit:
+            body = f"No footage is being scanned: {reason}"
+            self.memory.silent[THE_SCAN] = self._prepare(
+                Alert("The scan has stopped", body, {"type": "stop", "reason": reason})
+            )
             self._release()
 
     def _prepare(self, alert: Alert) -> str:
@@ -137,6 +139,19 @@ def _reaching_into(events: pa.Table, videos: pa.Table) -> Iterable[Event]:
         )
         wanted |= (pc.field("camera") == camera) & starts_before & ends_in
     return events.filter(wanted).sort_by([("start_time", "ascending"), ("start", "ascending")]).to_pylist()
+
+
+def _incident_of(event: Event, files: RunFiles, now: float) -> Alerted:
+    """Two sites may each have a camera of one name. Without a camera, an event goes by its id."""
+    track, start, end = event["id"], event["start"], event["end"]
+    if event["camera"] and event["start_time"]:
+        site = origin_of(files.scored_row(event["video"])["uri"], files.run.settings.cameras).site
+        track, start, end = (
+            f"{site}/{event['camera']}",
+            event["start_time"].timestamp(),
+            event["end_time"].timestamp(),
+        )
+    return Alerted(alert="", track=track, label=event["label"], start=start, end=end, last_seen=now)
 
 
 def _is_the_same(known: Alerted, seen: Alerted) -> bool:

@@ -1,6 +1,7 @@
 """The files that wait to be scanned, from folders and from streams."""
 
 import contextlib
+import itertools
 import queue
 import time
 from collections.abc import Iterator, Sequence
@@ -62,14 +63,22 @@ class Arrivals(contextlib.ExitStack):
                 found.append(Arrival(file, arrived >= self.memory.first_starts[str(watch.root)], now))
         return found
 
+    def look_again(self, files: Sequence[VideoFile]) -> None:
+        """Follow files that have changed since they were found, until they are finished."""
+        for watch, file in itertools.product(self._watches, files):
+            if file.uri == f"{watch.root}/{file.name}":
+                watch.follow(file, time.time())
+
     def last_heard(self) -> dict[str, float]:
         """Return when each camera last sent anything, or 0. A folder with no cameras stands for one."""
         heard = {recorder.stream.camera: recorder.last_packet for recorder in self._recorders}
         for watch in self._watches:
             known = self.memory.cameras.setdefault(str(watch.root), [])
             known += watch.last_seen.keys() - set(known)
-            for camera in known or [watch.root.name]:
-                heard[camera] = max(heard.get(camera, 0), watch.last_seen.get(camera, 0))
+            own = {camera: watch.last_seen.get(camera, 0) for camera in known} or {
+                watch.root.name: watch.last_change
+            }
+            heard |= {camera: max(heard.get(camera, 0), when) for camera, when in own.items()}
         return heard
 
     def _stop_recording(self) -> None:

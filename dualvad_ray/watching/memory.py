@@ -14,7 +14,7 @@ class Alerted(BaseModel):
     """An incident that has had its alert, as far as it has gone on since."""
 
     alert: str
-    track: str  # its camera, or else its video
+    track: str  # its site and camera, or else its event's id
     label: str | None
     start: float
     end: float

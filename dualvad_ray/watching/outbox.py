@@ -10,6 +10,7 @@ import logging
 import os
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TextIO
@@ -17,7 +18,7 @@ from typing import Any, NamedTuple, TextIO
 import apprise
 from apprise.attachment.memory import AttachMemory
 
-from dualvad_ray.errors import DualVadError, InputError
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.storage import Location
 
@@ -25,7 +26,8 @@ log = logging.getLogger(__name__)
 
 ALERTS = "alerts"
 FIRST_WAIT, LONGEST_WAIT = 1.0, 30.0
-PICTURE_TRIES = 5  # After so many failures in a row, an alert is also tried without its picture.
+# After so many failures in a row, an alert is also tried without its picture, and so is the one after it.
+PLAIN_TRIES = 5
 
 
 class Alert(NamedTuple):
@@ -63,6 +65,12 @@ def receivers_for(addresses: Sequence[str]) -> list[Receiver]:
             raise InputError(
                 f"--notify number {number} is no address that Apprise can use. "
                 "A webhook is written json://HOST/PATH, or jsons://HOST/PATH for HTTPS"
+            )
+        if (
+            len(service) > 1
+        ):  # Apprise does not say which have got an alert, so the others would get it again.
+            raise InputError(
+                f"--notify number {number} has several recipients: give each a --notify of its own"
             )
         key = short_hash(service.url(privacy=True).partition("?")[0])[:12]
         key += "+" * sum(other.key.startswith(key) for other in receivers)
@@ -148,21 +156,37 @@ class _Sender(threading.Thread):
         while True:
             self.news.clear()
             try:
-                is_done = all(
-                    map(self._deliver, (n for n in self.folder.files(False) if n.endswith(".json")))
-                )
-            except (OSError, DualVadError):
-                is_done, self._failures = False, self._failures + 1
+                is_done = self._send_all()
+            except (
+                Exception
+            ):  # Its words may hold the address. The disk, a closed pipe or Apprise may be at fault.
+                is_done = False
             if self.closing.is_set():
                 return
             if is_done:
                 self.news.wait()
                 continue
+            self._failures += 1
             if self._failures == 1:
                 log.warning(
                     "%s takes no alerts just now. They are kept, and tried again.", self.receiver.name
                 )
             self.closing.wait(min(FIRST_WAIT * 2 ** min(self._failures - 1, 10), LONGEST_WAIT))
+
+    def _send_all(self) -> bool:
+        """Say whether all have gone. One that is still refused when the next is taken is put aside."""
+        names = deque(name for name in self.folder.files(recursive=False) if name.endswith(".json"))
+        while names:
+            if not self._deliver(name := names.popleft()):
+                if self._failures < PLAIN_TRIES or not (names and self._deliver(names.popleft())):
+                    return False
+                if not self._deliver(name):
+                    (self.folder / name).move_to(refused := self.folder / f"{name}.refused")
+                    log.warning("%s refuses one alert, which is kept in %s.", self.receiver.name, refused)
+            if self._failures:
+                log.info("%s takes alerts again.", self.receiver.name)
+            self._failures = 0
+        return True
 
     def _deliver(self, name: str) -> bool:
         try:
@@ -170,15 +194,8 @@ class _Sender(threading.Thread):
         except (InputError, TypeError):
             log.warning("The alert %s is damaged, so it is not sent.", self.folder / name)
         else:
-            may_go_without = alert.picture and self._failures >= PICTURE_TRIES
-            if not (
-                self.receiver.send(alert)
-                or (may_go_without and self.receiver.send(alert._replace(picture="")))
-            ):
-                self._failures += 1
+            plain = [alert._replace(picture="")] if alert.picture and self._failures >= PLAIN_TRIES else []
+            if not any(map(self.receiver.send, [alert, *plain])):
                 return False
         (self.folder / name).delete()
-        if self._failures:
-            log.info("%s takes alerts again.", self.receiver.name)
-        self._failures = 0
         return True

@@ -121,6 +121,9 @@ class Recorder(threading.Thread):
         self.stream, self.recordings, self.deliver = stream, recordings, deliver
         self.stopping, self.last_packet = threading.Event(), 0.0
         self._wait, self._problem = FIRST_WAIT, ""
+        self._finished: list[
+            tuple[Path, float]
+        ] = []  # drafts that have yet to get their places, and their starts
 
     def run(self) -> None:
         while not self.stopping.is_set():
@@ -188,6 +191,19 @@ class Recorder(threading.Thread):
                 return None, False
         finally:
             if written:
-                self.deliver(self.recordings.keep(draft, clock.unix_time(start)))
+                self._finished.append((draft, clock.unix_time(start)))
+                self._keep_finished()
             else:
                 draft.unlink(missing_ok=True)
+
+    def _keep_finished(self) -> None:
+        """While the run's storage is down, the stream goes on and its drafts wait."""
+        try:
+            while self._finished:
+                self.deliver(self.recordings.keep(*self._finished[0]))
+                del self._finished[0]
+        except (OSError, DualVadError) as error:
+            if not self._finished[0][0].exists():
+                del self._finished[0]
+            elif len(self._finished) == 1:
+                log.warning("The files of %s wait to be stored: %s", self.stream.camera, first_line(error))

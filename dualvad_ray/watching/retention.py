@@ -12,10 +12,12 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.io.cameras import origin_of
+from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.shards import CATALOG, Shard
 from dualvad_ray.io.verdict_log import VerdictLog
 from dualvad_ray.io.verdicts import Verdicts
+from dualvad_ray.pipeline.results import Event
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.scoring import commit_whole
 from dualvad_ray.watching.recorder import Recordings
@@ -27,7 +29,8 @@ WORK_BYTES, WORK_BYTES_A_SECOND = 50_000, 3000
 SPARED_SECONDS = 10.0  # before and after an event
 NEWEST_SECONDS = 30.0  # An event may yet come to reach back into footage that is younger.
 FILES_AT_ONCE = 2000
-NEIGHBOURHOOD_SECONDS = 3600.0  # An event that reaches into a file began at most so long before.
+NEIGHBOURHOOD_SECONDS = 3600.0  # The events so near to the files in question are read.
+RETRACING_SECONDS = 86_400  # So often it starts again from the oldest, for files that were scanned late.
 
 
 class _Held(NamedTuple):
@@ -43,10 +46,22 @@ class Retention:
     def __init__(self, run: OpenRun, recordings: Recordings) -> None:
         self.run, self.recordings, self.limits = run, recordings, run.settings.watch
         self._held: dict[Shard, _Held] = {}
+        self._events: dict[str, Event] = {}
+        self._began = time.time()
         self._passed, self._warned, self._verdicts = -math.inf, False, VerdictLog(run.folder)
 
     def enforce(self, in_use: Container[str]) -> bool:
         """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left."""
+        if time.time() - self._began > RETRACING_SECONDS:
+            self._passed, self._began = -math.inf, time.time()
+        doomed, is_more = self.delete_files(in_use)
+        if doomed:
+            self.run.remove(doomed)
+            commit_whole(self.run)
+        return is_more
+
+    def delete_files(self, in_use: Container[str]) -> tuple[list[CatalogEntry], bool]:
+        """Do the first half of `enforce`, which writes nothing. Return the videos, and if more are left."""
         catalog, now = self.run.catalog, time.time()
         self._held = {
             shard: self._held.get(shard) or self._look_into(shard)
@@ -61,7 +76,7 @@ class Retention:
             held.starts[(held.starts > self._passed) & (held.starts < until)] for held in self._held.values()
         )
         if not len(starts := np.sort(np.concatenate([[], *due]))[:FILES_AT_ONCE]):
-            return False
+            return [], False
         catalog.recall((), [(starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS)])
         rows = self._own(catalog.all_rows()).filter(
             (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
@@ -82,19 +97,24 @@ class Retention:
                     "The recordings of events alone take more than watch.keep_gigabytes. They are kept."
                 )
         self._passed = passed
-        if doomed:
-            for video in doomed:  # Files go first, so that a full disk has room for the rest.
-                self.recordings.delete(video.uri)
-            self.run.remove(doomed)
-            commit_whole(self.run)
-        return passed == starts[-1] and len(starts) == FILES_AT_ONCE
+        for video in doomed:
+            self.recordings.delete(video.uri)
+        return doomed, passed == starts[-1] and len(starts) == FILES_AT_ONCE
 
     def _spared(self) -> set[str]:
         """Return the videos at hand that lie near an event, or under a verdict."""
         files = RunFiles(self.run.as_published())
         self._verdicts.refresh()
         spared = set(Verdicts(files, self._verdicts).by_video())
-        for event in files.run.events.select(["camera", "start_time", "end_time"]).drop_null().to_pylist():
+        # An event's row lies with its first file, whose shard may be set aside before its last is reached.
+        events = files.run.events.select(["id", "camera", "start_time", "end_time"]).drop_null().to_pylist()
+        earlier = {
+            key: e
+            for key, e in self._events.items()
+            if e["end_time"].timestamp() + SPARED_SECONDS > self._passed
+        }
+        self._events = earlier | {event["id"]: event for event in events}
+        for event in self._events.values():
             start, end = (
                 event["start_time"].timestamp() - SPARED_SECONDS,
                 event["end_time"].timestamp() + SPARED_SECONDS,

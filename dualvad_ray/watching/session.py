@@ -1,13 +1,14 @@
 """One `watch` command: what lasts throughout, and starting the scan again after a fault."""
 
+import contextlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
-from dualvad_ray.errors import SettingsError, StoppedError, first_line
-from dualvad_ray.io.lock import claim
+from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, first_line
+from dualvad_ray.io.lock import Claim, claim
 from dualvad_ray.io.run import MANIFEST
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor
@@ -18,6 +19,8 @@ from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.memory import Memory
 from dualvad_ray.watching.outbox import Outbox, Receiver
+from dualvad_ray.watching.recorder import Recordings
+from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.sources import Stream
 from dualvad_ray.watching.watcher import Watcher
 
@@ -40,35 +43,49 @@ def keep_watch(
         raise SettingsError("watch needs the scan preset, and an events.threshold above 0 to raise alerts at")
     started = time.time()
     with claim(out, MANIFEST) as held:
-        run = OpenRun(out, pipeline, held)
-        publish_stored_work(run)
-        commit_whole(run)  # From here on the folder is a run, whatever else comes to lie in it.
+        run = _open(
+            out, pipeline, held
+        )  # From here on the folder is a run, whatever else comes to lie in it.
         memory, outbox = Memory.read(out), Outbox(out, receivers)
         memory.first_starts = dict.fromkeys(map(str, folders), started) | memory.first_starts
-        memory.write(out)
+        alerts = Alerts(out, run.settings, memory, outbox)
         with Arrivals(out, folders, streams, memory) as arrivals:
             arrivals.callback(outbox.close)
             outbox.start()
-            has_stopped = False
+            last_step, has_stopped = None, False
             while not stop.is_set():
                 try:
-                    if has_stopped:  # What was in memory may be half done.
-                        publish_stored_work(run := OpenRun(out, pipeline, held))
-                        commit_whole(run)
-                    alerts = Alerts(out, run.settings, memory, outbox)
+                    run = (
+                        _open(out, pipeline, held) if has_stopped else run
+                    )  # What was in memory may be half done.
                     log.info("Loading the models.")
                     with start_workers(run.pipeline) as executor:
                         watcher = Watcher(run, executor, arrivals, alerts)
                         log.info("Watching. Ctrl-C stops it.")
                         while not stop.is_set():
-                            if not watcher.step():
-                                stop.wait(IDLE_SECONDS)
-                except (StoppedError, OSError) as error:
-                    held.check()
+                            was_busy, last_step = watcher.step(), time.time()
+                            alerts.of_a_stop(None)
+                            stop.wait(0 if was_busy else IDLE_SECONDS)
+                except (DualVadError, OSError) as error:
+                    if not (last_step or has_stopped or isinstance(error, StoppedError | OSError)):
+                        raise  # It has never worked, so the command is at fault.
+                    has_stopped = True
                     log.warning(
                         "The scan has stopped, and starts again in %g seconds: %s",
                         RETRY_SECONDS,
                         first_line(error),
                     )
-                    has_stopped = True
+                    with contextlib.suppress(StoppedError, OSError):
+                        alerts.of_a_stop(first_line(error), last_step or started)
+                    if held.is_lost():
+                        raise
                     stop.wait(RETRY_SECONDS)
+
+
+def _open(out: Location, pipeline: Pipeline, held: Claim) -> OpenRun:
+    run = OpenRun(out, pipeline, held)
+    # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
+    Retention(run, Recordings(out)).delete_files(in_use=run.catalog.waiting)
+    publish_stored_work(run)
+    commit_whole(run)
+    return run

@@ -5,23 +5,21 @@ import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.errors import DamagedFileError, counted
+from dualvad_ray.errors import counted
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import size_and_date
+from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor
-from dualvad_ray.pipeline.joined_work import scored_as
 from dualvad_ray.pipeline.stages import SCREEN_ONLY
-from dualvad_ray.pipeline.stages.allocation import ALLOCATION, Allocation, AllocationStage
-from dualvad_ray.pipeline.stages.screen import SCREENING
 from dualvad_ray.reporting.progress import NoBar
 from dualvad_ray.runs.camera_heads import read_heads
 from dualvad_ray.runs.job import Job, as_listed
@@ -31,6 +29,7 @@ from dualvad_ray.runs.registration import content_of, register
 from dualvad_ray.runs.scoring import Scoring, describe
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
+from dualvad_ray.watching.questions import OwedQuestions
 from dualvad_ray.watching.retention import Retention
 
 log = logging.getLogger(__name__)
@@ -41,14 +40,6 @@ REFINING_SECONDS = 600.0  # The model is asked about footage within this time, o
 FILES_A_ROUND = 200
 NEIGHBOURHOOD_SECONDS = 3600.0  # The files so near to a new one are looked at with it.
 TIDYING_SECONDS, TELLING_SECONDS = 30.0, 60.0
-
-
-class Unasked(NamedTuple):
-    """Joined files that have been published on the screen's word alone."""
-
-    first_names: list[str]
-    allocation: Allocation  # what the model is to be asked
-    doubt: float  # how far its highest score is from the threshold
 
 
 class Pace:
@@ -73,9 +64,8 @@ class Watcher:
         self.scoring, self.retention = Scoring(self.job), Retention(run, arrivals.recordings)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
         self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
-        self.unasked: dict[str, Unasked] = {}  # by the key of the work
+        self.questions = OwedQuestions(run)
         self._paces = {"asking": Pace(), "backlog": Pace()}
-        self._started = time.time()
         self._tidied_at = self._told_at = 0.0
         self._is_behind = self._may_describe = False
         self._sort(self._unknown(arrivals.everything(self.settings.cameras)))
@@ -91,11 +81,14 @@ class Watcher:
         if time.monotonic() - self._tidied_at >= TIDYING_SECONDS:
             self._tidy()
         self._sort(self.arrivals.new())
-        self.alerts.of_silence(self.arrivals.last_heard(), self._started)
-        if not self.live:
+        self.alerts.of_silence(self.arrivals.last_heard())
+        self._take_in([self.live.popleft() for _ in range(min(len(self.live), FILES_A_ROUND))])
+        # A long video may need several turns.
+        if not (unscreened := self._workable(self._unscreened())):
             return self._side_work()
-        waited_since = self.live[0].time
-        self._screen([self.live.popleft().file for _ in range(min(len(self.live), FILES_A_ROUND))])
+        waited_since = min(self.memory.recent[video.first_name] for video in unscreened)
+        self._work_on(unscreened, screen_only=True)
+        self._screened([video.first_name for video in unscreened])
         if not self._note_lag(time.time() - waited_since):
             self._side_work()
         return True
@@ -114,26 +107,48 @@ class Watcher:
         self.backlog += sorted((arrival.file for arrival in arrivals if not arrival.is_live), key=in_order)
 
     def _resume(self) -> None:
-        """Finish what the last job had begun with live footage."""
-        recent = self.memory.recent = dict.fromkeys(self.memory.recent, time.time())
-        waiting = [video for name, video in self.catalog.waiting.items() if name in recent]
-        self._work_on(waiting, screen_only=True)
-        self._note_unasked(
-            name for name in recent if name in self.catalog.published and not self.catalog.row(name)["clips"]
-        )
-        self._raise_alerts()
+        """Go on with the live footage of the last job."""
+        self.memory.recent = dict.fromkeys(self.memory.recent, time.time())
+        published = (name for name in self.memory.recent if name in self.catalog.published)
+        self._screened([name for name in published if not self.catalog.row(name)["clips"]])
 
-    def _screen(self, files: list[VideoFile]) -> None:
-        if videos := self._register(files):
-            self.memory.recent |= dict.fromkeys((video.first_name for video in videos), time.time())
+    def _take_in(self, arrivals: list[Arrival]) -> None:
+        """Register live files, and remember those with new footage before any of it is published."""
+        times = {arrival.file.uri: arrival.time for arrival in arrivals}
+        if videos := [v for v in self._register([arrival.file for arrival in arrivals]) if self._is_new(v)]:
+            self.memory.recent |= {video.first_name: times[video.uri] for video in videos}
             self.memory.write(self.run.folder)
-            self._work_on(videos, screen_only=True)
-            self._note_unasked(video.first_name for video in videos)
-            self._raise_alerts()
+
+    def _is_new(self, video: CatalogEntry) -> bool:
+        published = self.catalog.published.get(video.first_name)
+        return published is None or published.key != video.key
+
+    def _unscreened(self) -> list[CatalogEntry]:
+        return list(filter(self._is_new, filter(None, map(self.catalog.waiting.get, self.memory.recent))))
+
+    def _workable(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
+        """Leave out the videos whose files have changed again. Those come back when they are finished."""
+        return [video for video in videos if as_listed(video) in (None, VideoFile(*video[:4]))]
+
+    def _screened(self, first_names: list[str]) -> None:
+        """Raise the alerts of live videos, and of their files' other streams, and plan their questions."""
+        for name in list(first_names):
+            others = itertools.takewhile(
+                self.catalog.entry, (stream_name(name, n) for n in itertools.count(1))
+            )
+            first_names += (streams := list(others))
+            self.memory.recent |= dict.fromkeys(streams, self.memory.recent[name])
+        self._raise_alerts()
+        self.questions.add(first_names)
+        # The model's time for them counts from now.
+        self.memory.recent |= {name: time.time() for name in first_names if name not in self.catalog.waiting}
 
     def _register(self, files: Sequence[VideoFile]) -> list[CatalogEntry]:
         """Add files to the run, and return those of its videos that then wait."""
-        files = [file for file in dict.fromkeys(files) if _is_still(file)]
+        changed = [file for file in files if not _is_still(file)]
+        self.arrivals.look_again(changed)
+        if not (files := [file for file in dict.fromkeys(files) if file not in changed]):
+            return []
         self._recall_around(files)
         self.catalog.recall([word for file in files for word in (file.name, file.uri, content_of(file))])
         self.run.apply(registration := register(self.catalog, files, self.settings))
@@ -144,39 +159,23 @@ class Watcher:
         ]
 
     def _recall_around(self, files: Iterable[VideoFile | CatalogEntry]) -> None:
-        starts = filter(None, (origin_of(file.uri, self.settings.cameras).start for file in files))
+        starts = list(filter(None, (origin_of(file.uri, self.settings.cameras).start for file in files)))
+        # An incident that goes on in these files may have begun long before.
+        starts += [
+            moment
+            for incident in self.memory.alerted
+            if any(abs(start - incident.end) < NEIGHBOURHOOD_SECONDS for start in starts)
+            for moment in np.arange(incident.start, incident.end, NEIGHBOURHOOD_SECONDS).tolist()
+        ]
         self.catalog.recall((), [(at - NEIGHBOURHOOD_SECONDS, at + NEIGHBOURHOOD_SECONDS) for at in starts])
 
     def _work_on(self, videos: list[CatalogEntry], screen_only: bool = False) -> None:
-        """Any video that is not done afterwards stays waiting, and goes on with the backlog."""
+        """Any video that is not done afterwards stays waiting."""
         self._recall_around(videos)
-        there, gone = (
-            [v for v in videos if v.location.exists()],
-            [v for v in videos if not v.location.exists()],
-        )
-        there += [entry for video in gone for entry in self.run.give_up(video)]
+        there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
         if videos:
             self.scoring.work_on(there, self._screen_only if screen_only else None)
             self._may_describe = True
-
-    def _note_unasked(self, first_names: Iterable[str]) -> None:
-        planner, threshold = AllocationStage(self.settings), self.settings.events.threshold or 0
-        wholes: dict[CatalogEntry, list[str]] = {}
-        for video in filter(None, map(self.catalog.published.get, first_names)):
-            wholes.setdefault(scored_as(video, self.settings)._replace(name=""), []).append(video.first_name)
-        for whole, names in wholes.items():
-            work = self.run.work(whole)
-            try:
-                # A file's first frame always counts as new, but a picture that stays is not asked about.
-                if (
-                    len(work.parts.read(SCREENING).frames) > 1
-                    and (allocation := planner.run(work, 0)).plan.centres
-                ):
-                    self.unasked[whole.key] = Unasked(
-                        names, allocation, abs(max(allocation.scores) - threshold)
-                    )
-            except DamagedFileError:  # The video has failed.
-                continue
 
     def _raise_alerts(self) -> None:
         self.catalog.recall(self.memory.recent)
@@ -201,35 +200,26 @@ class Watcher:
         return self._ask_the_model() or self._scan_backlog() or self._describe()
 
     def _ask_the_model(self) -> bool:
-        """Give published footage its questions, first where the answer may decide on an alert."""
-        pace, started, videos = self._paces["asking"], time.monotonic(), []
-        keys = sorted(self.unasked, key=lambda key: self.unasked[key].doubt)[: pace.count]
-        for key in keys:
-            names, allocation, _ = self.unasked.pop(key)
-            self.catalog.recall(names)
-            own = [v for v in map(self.catalog.published.get, names) if v and v.work_key == key]
-            if own and all(
-                video.location.exists() and video.first_name not in self.catalog.waiting for video in own
-            ):
-                self.run.work(scored_as(own[0], self.settings)).parts.write(ALLOCATION, allocation)
-                self.catalog.waiting |= {video.first_name: video for video in own}
-                videos += own
-        if videos:
-            self._work_on(videos)
-            self._raise_alerts()
-            pace.took(len(keys), time.monotonic() - started)
-        return bool(keys)
+        if not self.questions:
+            return False
+        pace, started = self._paces["asking"], time.monotonic()
+        count = min(pace.count, len(self.questions))
+        self._work_on(self.questions.take(count))
+        self._raise_alerts()
+        pace.took(count, time.monotonic() - started)
+        return True
 
     def _scan_backlog(self) -> bool:
         """Go on with what waits in the run, or else with the next files from before the first start."""
         pace, started = self._paces["backlog"], time.monotonic()
-        if waiting := list(itertools.islice(self.catalog.waiting.values(), JOINED_FILES)):
-            # Files that were joined go on together, and one that has changed is taken as it is now.
-            keys = {video.work_key for video in waiting[: pace.count]}
-            waiting = [video for video in waiting if video.work_key in keys]
-            self.catalog.recall([video.first_name for video in waiting])
-            self._register(list(filter(None, map(as_listed, (v for v in waiting if not v.stream)))))
-            videos = list(filter(None, (self.catalog.waiting.get(video.first_name) for video in waiting)))
+        unscreened = set(self._unscreened())
+        others = (video for video in self.catalog.waiting.values() if video not in unscreened)
+        if waiting := self._workable(itertools.islice(others, JOINED_FILES)):
+            keys = {
+                video.work_key for video in waiting[: pace.count]
+            }  # Files that were joined go on together.
+            videos = [video for video in waiting if video.work_key in keys]
+            self.catalog.recall([video.first_name for video in videos])
         elif self.backlog:
             videos = self._register(
                 [self.backlog.popleft() for _ in range(min(pace.count, len(self.backlog)))]
@@ -260,19 +250,15 @@ class Watcher:
         self.memory.recent = {
             n: at for n, at in self.memory.recent.items() if now - at < REFINING_SECONDS or n in waiting
         }
-        self.unasked = {
-            key: each for key, each in self.unasked.items() if each.first_names[0] in self.memory.recent
-        }
+        self.questions.keep_only(self.memory.recent)
         self.run.heads = read_heads(self.run.folder, self.settings)  # They hold for new footage.
-        more = self.retention.enforce(
-            {*waiting, *(name for each in self.unasked.values() for name in each.first_names)}
-        )
+        more = self.retention.enforce({*waiting, *self.questions.first_names})
         self.run.publisher.set_large_shards_aside()
         self._tidied_at = 0 if more else time.monotonic()
 
 
 def _is_still(file: VideoFile) -> bool:
-    """Say whether a file is as it was found. One that has changed arrives again."""
+    """Say whether a file is as it was found."""
     location = Location.of(file.uri)
     found = size_and_date(location)
     return found is not None and found[0] == file.size and location.same_date(found[1], file.modified)
