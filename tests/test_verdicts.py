@@ -163,7 +163,7 @@ def test_calibration_leaves_out_what_is_marked_real(site, cli, tmp_path):
     assert result.threshold < 0.55 < too_high
     assert result.hours * 3600 == pytest.approx(81, abs=2)
     out = cli("calibrate", site.out, "--false-alarms-per-hour=60", f"--out={tmp_path}/t.yaml").out
-    assert "reached by 2 of the 2 events marked real" in out
+    assert "marked real that reach it: 2 of 2" in out
 
 
 def test_one_command_sinks_a_cameras_repeated_false_alarm(wide_site, cli):

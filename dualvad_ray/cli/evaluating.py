@@ -240,12 +240,12 @@ def calibrate(
     output.stdout(f"Threshold {result.threshold:.6f} raises {alarms} in {result.hours:.3g} hours.")
     output.stdout(f"On such footage the rate is below {result.upper_rate:.3g} an hour, with 95% confidence.")
     for verdict, words in (
-        ("real", "marked real, which do not count as false"),
-        ("false_alarm", "marked as false alarms"),
+        ("real", "real"),
+        ("false_alarm", "as false alarms"),
     ):
         if verdict in result.judged:
             total, reaching = result.judged[verdict]
-            output.stdout(f"It is reached by {reaching} of the {counted(total, 'event')} {words}.")
+            output.stdout(f"Events marked {words} that reach it: {reaching} of {total}.")
     output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")
     if result.hours < result.hours_for_confidence:
         output.stderr(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -145,3 +146,4 @@ def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:
     output.heading(f"This job added {added}, and {counted(new_events, 'new event')}.")
     if report:
         output.stdout(f"Report: {report}")
+        output.stdout(f"To watch and mark the events: dualvad review {shlex.quote(str(run.folder))}")

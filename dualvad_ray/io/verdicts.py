@@ -100,7 +100,11 @@ class Verdicts:
                 spans[name].append(JudgedSpan(first, last, verdict, piece))
         lengths = {n: span_of(row) for n, row in self.files.rows(spans).items() if row["status"] != "failed"}
         return {
-            name: [span._replace(end=min(span.end, length)) for span in spans[name] if span.start < length]
+            name: [
+                span._replace(end=min(span.end, round(length, 3)))
+                for span in spans[name]
+                if span.start < length
+            ]
             for name, length in lengths.items()
         }
 

@@ -37,7 +37,7 @@ def curve(excerpt: Excerpt, start: float, end: float, peak: float) -> str:
         axis = [(at - start, words) for at, words in drawing.time_axis(start, end, None, settings)]
     first, last, top = (np.clip([*excerpt.essential, peak], start, end) - start).tolist()
     height = scores[steps_between(times, top, top).start]
-    marks = drawing.Marks(axis, [drawing.EventMark(first, last, top, height, f"{height:.2f}")])
+    marks = drawing.Marks(axis, [drawing.EventMark(first, last, top, height, "")])
     plot = drawing.timeline_shapes(len(times), end - start, steps, None, marks, scale)
     return render("review/curve.html", plot=plot, scale=scale)
 

@@ -107,7 +107,7 @@ function toast(words, canUndo) {
 async function ask(event) {
   event.preventDefault();
   const item = chosen, question = $("question").value.trim() || $("question").placeholder;
-  const answer = Object.assign(document.createElement("div"), { className: "card", textContent: "Asking the model… On a CPU this takes some seconds." });
+  const answer = Object.assign(document.createElement("div"), { className: "card", textContent: "Asking the model… On a CPU this can take a minute." });
   (item.answers ??= []).unshift(answer);
   $("answers").prepend(answer);
   $("question").value = "";
