@@ -7,7 +7,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ray
@@ -49,77 +49,79 @@ class ResidentWorker(Worker):
         return [row["task"] for row in self({"task": task})]
 
 
+@dataclass
+class _Crew:
+    """The workers of one pool, and the tasks that wait for them."""
+
+    pool: Pool
+    actors: list[Any]
+    queue: deque[Task] = field(default_factory=deque)
+
+
 class ResidentExecutor(RayExecutor):
     """Has a fixed number of workers in each pool, from `start` to its end."""
 
     def start(self, pipeline: Pipeline, folder: Location) -> None:
+        """Start the workers, and wait until they have loaded the pipeline's models."""
         coordinator = self._coordinator_for(pipeline.settings)
         first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
         self._pools = [replace(first, serves=(IndexStage.pool, *first.serves)), *others]
-        self._actors = {
-            pool: [self._actor(pipeline, pool, folder, coordinator) for _ in range(self._size(pool))]
-            for pool in self._pools
-        }
+        self._crews = [self._crew(pipeline, pool, folder, coordinator) for pool in self._pools]
+        self._running: dict[Any, Any] = {}  # the actor of each call that is under way
+        self.callback(self._dismiss)
         wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         with coordinator.watched(lambda counts, ended: wait.hear(counts)), stopping_on_rays_errors():
-            for loading in [actor.load.remote() for actors in self._actors.values() for actor in actors]:
+            self._running = {actor.load.remote(): actor for crew in self._crews for actor in crew.actors}
+            for loading in self._running:
                 if error := wait.until_ready(loading):
                     raise error
+        self._running = {}
 
     def _adapt_ray_data(self) -> None:
         """It is not used, and takes seconds to import."""
 
-    def _size(self, pool: Pool) -> int:
-        return (
-            max(min(pool.max_size or 1, MOST_WORKERS), pool.min_size)
-            if self.capacity.fixed
-            else pool.min_size
-        )
-
-    def _actor(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> Any:
+    def _crew(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> _Crew:
+        size = max(min(pool.max_size or 1, MOST_WORKERS) if self.capacity.fixed else 1, pool.min_size)
         # As in Ray Data, a worker that dies comes back and tries again, until the `CrashRecord` says no.
         options = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
         remote = ray.remote(ResidentWorker).options(num_cpus=pool.cpus, num_gpus=pool.gpus, **options)
-        actor = remote.remote(pipeline, pool, folder, coordinator, ())
-        self.callback(ray.kill, actor)
-        return actor
+        return _Crew(pool, [remote.remote(pipeline, pool, folder, coordinator, ()) for _ in range(size)])
+
+    def _dismiss(self) -> None:
+        for call in self._running:  # Or Ray would announce that it tries them again.
+            ray.cancel(call)
+        for actor in (actor for crew in self._crews for actor in crew.actors):
+            ray.kill(actor)
 
     def _stream(
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
     ) -> list[Task]:
         """Give each task to an idle worker of its pool, and likewise those that come of it."""
         coordinator.ask(Arrivals.clear)
-        queues: dict[Pool, deque[Task]] = {pool: deque() for pool in self._pools}
-        idle, running = (
-            {pool: list(actors) for pool, actors in self._actors.items()},
-            dict[Any, tuple[Pool, Any]](),
-        )
-        turn_ends, self._wait = (
-            time.monotonic() + TURN_SECONDS,
-            WorkerWait(self._pools, self.capacity, pipeline.settings),
-        )
+        self._wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
+        turn_ends = time.monotonic() + TURN_SECONDS
         while True:
             for task in tasks:
-                queues[next(p for p in self._pools if pool_of(task, pipeline) in p.serves)].append(task)
-            for pool, queue in queues.items():
-                # Decoded pictures wait in memory, so few are decoded ahead.
-                while (
-                    queue
-                    and idle[pool]
-                    and not any(
-                        len(queues[p]) > len(self._actors[p])
-                        for p in self._pools[self._pools.index(pool) + 1 :]
-                    )
-                ):
-                    task = queue.popleft()
-                    if task.units == 1 or task.decoded is not None or time.monotonic() < turn_ends:
-                        actor = idle[pool].pop()
-                        running[actor.do.remote(pipeline.kinds, pickle.dumps(task))] = pool, actor
-            if not running:
+                next(
+                    crew for crew in self._crews if pool_of(task, pipeline) in crew.pool.serves
+                ).queue.append(task)
+            self._hand_out(pipeline, is_late=time.monotonic() > turn_ends)
+            if not self._running:
                 return []
             with stopping_on_rays_errors():
-                while not (ready := ray.wait(list(running), timeout=0.25)[0]):
+                while not (ready := ray.wait(list(self._running), timeout=0.25)[0]):
                     self._wait.check()
-                pool, actor = running.pop(ready[0])
-                idle[pool].append(actor)
+                del self._running[ready[0]]
                 tasks = [pickle.loads(task) for task in ray.get(ready[0])]
+
+    def _hand_out(self, pipeline: Pipeline, is_late: bool) -> None:
+        """Start from the last pool. Decoded pictures wait in memory, so few are decoded ahead of it."""
+        for crew in reversed(self._crews):
+            idle = [actor for actor in crew.actors if actor not in self._running.values()]
+            while crew.queue and idle:
+                task = crew.queue.popleft()
+                if task.units == 1 or task.decoded is not None or not is_late:
+                    actor = idle.pop()
+                    self._running[actor.do.remote(pipeline.kinds, pickle.dumps(task))] = actor
+            if len(crew.queue) > len(crew.actors):
+                return
