@@ -47,12 +47,11 @@ class StreamServer(contextlib.AbstractContextManager):
         wait_for(lambda: listens(self.port), 30)
         return self
 
-    def play(self, camera, file, loop=True):
-        """Send a file at its own speed. Return the process."""
-        source = ["-re", *(["-stream_loop", "-1"] * loop), "-i", file]
+    def play(self, camera, file):
+        """Send a file at its own speed, over and over."""
+        source = ["-re", "-stream_loop", "-1", "-i", file]
         output = ["-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", self.address(camera)]
         self.processes.append(subprocess.Popen(["ffmpeg", "-nostdin", "-v", "fatal", *source, *output]))
-        return self.processes[-1]
 
     def kill(self):
         while self.processes:

@@ -126,13 +126,10 @@ class NoRay(PlainExecutor, contextlib.nullcontext):
 
 def terminal_job(command):
     """Start a command as a terminal does: in its own process group, and open to Ctrl-C."""
-
-    def heed_ctrl_c():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs inherit "ignore".
-
-    return subprocess.Popen(
-        command, cwd=ROOT, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed_ctrl_c
-    )
+    # A shell's background jobs inherit "ignore", but a handler becomes the default in a new program.
+    # `preexec_fn` would need a real fork, which hangs now and then once gRPC has threads in this process.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    return subprocess.Popen(command, cwd=ROOT, stderr=subprocess.PIPE, text=True, start_new_session=True)
 
 
 def assert_ctrl_c_stops_cleanly(job):

@@ -3,14 +3,18 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
+from reviewing import judged
 from support import FIXTURES, names, stamps, tables, write
 
 from benchmarks.stand_in import score_with
-from dualvad_ray import Run, Scorer, build_qa, evaluate, write_report
+from dualvad_ray import Run, Scorer, build_qa, evaluate, load_settings, write_report
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.adapters import adapter_manifest
 from dualvad_ray.qa.records import read_qa
+from dualvad_ray.runs.camera_heads import read_heads
+from dualvad_ray.watching.memory import Memory
 
 V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 
@@ -124,3 +128,17 @@ def test_a_manifest_edited_by_hand_is_named(tmp_path, manifest, read, settings):
     write(tmp_path / manifest, json.dumps({"format_version": 1, **rest}))
     with pytest.raises(InputError, match=f"{manifest} is damaged"):
         read(tmp_path)
+
+
+def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path):
+    folder = shutil.copytree(
+        FIXTURES / "review_1", shutil.copytree(V2 / "run", tmp_path / "run"), dirs_exist_ok=True
+    )
+    run = Run(folder)
+    assert ("real", "fall", "by the gate") in [
+        (e["verdict"], e["corrected_label"], e["note"]) for e in judged(run)
+    ]
+    settings = load_settings("scan", "cpu", overrides={"screen.incidents": ["fall"], "screen.calm": ["calm"]})
+    assert read_heads(run.folder, settings)["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
+    memory = Memory.read(run.folder)
+    assert (memory.has_noted("0a"), memory.has_noted("0b"), list(memory.recent)) == (True, True, ["gate.mp4"])
