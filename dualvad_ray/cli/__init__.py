@@ -9,25 +9,24 @@ from typing import Annotated
 import typer
 
 from dualvad_ray import __version__
-from dualvad_ray.cli import doctor, evaluating, looking, probing, reproducing, serving, settings, training
+from dualvad_ray.cli import looking, probing
+from dualvad_ray.cli.commands import GROUPS, GroupedCommands, examples, name_of
 from dualvad_ray.cli.output import stderr
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
 
 app = typer.Typer(
-    help="Find the abnormal moments in video with a vision-language model.",
+    cls=GroupedCommands,
+    help="Find and name the incidents in video, such as crime, crashes and fire.",
+    epilog=examples("To start, scan a folder and then watch what was found:", probing.scan, looking.review)
+    + "\n\n`dualvad COMMAND --help` gives a command's options and an example.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    *(probing.demo, probing.scan, probing.watch, probing.incidents, probing.probe, probing.drop),
-    *(looking.review, looking.search, looking.ask, looking.learn),
-    *(evaluating.evaluate, evaluating.compare, evaluating.report, evaluating.export, evaluating.calibrate),
-    *(training.build_qa, training.train, training.score_qa, training.train_head, reproducing.reproduce),
-    *(serving.serve, settings.settings, doctor.doctor),
-):
-    app.command()(command)
+for group in GROUPS.values():
+    for command in group:
+        app.command(name_of(command), epilog=examples("Example:", command))(command)
 
 
 @app.callback(invoke_without_command=True)

@@ -22,7 +22,10 @@ def doctor(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check versions, the GPU, the model, the sources and the output on one worker."""
+    """Check that a job can run on this machine or cluster.
+
+    It tries the versions, the GPU, the model, the sources and the output on one worker.
+    """
     from dualvad_ray.distributed.doctor import examine
 
     findings = []

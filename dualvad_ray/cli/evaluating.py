@@ -142,7 +142,7 @@ def compare(
     video_score: VideoScore = "max",
     as_json: AsJson = False,
 ) -> None:
-    """Measure several sets of scores on the same videos, with paired differences."""
+    """Measure several sets of scores on the same videos."""
     from dualvad_ray.evaluation.evaluate import compare
 
     result = compare(
@@ -197,7 +197,7 @@ def export(
         Option(help="For csv and clips: only the events with this verdict.", case_sensitive=False),
     ] = None,
 ) -> None:
-    """Write events, clips, verdicts or scores for other people and tools."""
+    """Write events, clips, verdicts or scores to files."""
     from dualvad_ray.io.storage import Location
     from dualvad_ray.reporting.export import export_annotations, export_events, export_probe_vad
     from dualvad_ray.reporting.selection import Selection
@@ -227,7 +227,10 @@ def calibrate(
     false_alarms_per_hour: Annotated[float, Option(metavar="N", help="The rate that you can live with.")],
     out: Annotated[str, Option(metavar="FILE", help="The config file to write.")],
 ) -> None:
-    """Set the alarm threshold from a run whose footage is normal, but for what is marked real."""
+    """Fit the alarm threshold to your own normal footage.
+
+    All of the run's footage counts as normal, except what is marked real in review.
+    """
     from dualvad_ray.evaluation import calibration
     from dualvad_ray.io.storage import Location
 

@@ -29,7 +29,7 @@ def review(
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
-    """Watch a run's events in a browser, mark them, search, and ask about them."""
+    """Play, mark and search a run's events in a browser."""
     from dualvad_ray.config.loading import amended
     from dualvad_ray.io.run import Run
     from dualvad_ray.reviewing.app import serve_review
@@ -109,7 +109,7 @@ def learn(
         bool, Option("--forget", help="Go back to the scores without what was learnt.")
     ] = False,
 ) -> None:
-    """Learn from the verdicts, so that each camera's repeated false alarms sink."""
+    """Lower the false alarms that you have marked in review."""
     from dualvad_ray.training.from_verdicts import learn_from_verdicts
 
     learnt = learn_from_verdicts(run, forget=forget)

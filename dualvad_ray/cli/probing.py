@@ -58,7 +58,7 @@ def probe(
     retry_failed: RetryFailed = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score videos by the severity that the model gives their clips, as the papers do."""
+    """Score videos by the severity that the model gives each clip."""
     settings = partial(settings_from, configs, overrides)
     if dry_run:
         _survey(sources, out, only, settings, retry_failed, as_json)
@@ -81,7 +81,7 @@ def watch(
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
-    """Keep scanning folders and live cameras, and raise an alert for each incident."""
+    """Keep scanning folders and live cameras, and send alerts."""
     from dualvad_ray.distributed.watch import watch
 
     settings, results = (
@@ -93,7 +93,7 @@ def watch(
 
 
 def incidents() -> None:
-    """Print the built-in list of things that scan looks for, to copy and edit."""
+    """Print the list of things that scan looks for, to edit."""
     from dualvad_ray.config.loading import BUILT_IN_LIST
 
     print(BUILT_IN_LIST.read_text("utf-8"), end="")

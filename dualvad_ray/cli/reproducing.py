@@ -21,7 +21,7 @@ def reproduce(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the rows of a paper's table, and print our figures beside the published ones."""
+    """Run a paper's table, and show our figures beside its own."""
     from dualvad_ray.reproduction.runner import reproduce
 
     with output.only_results():

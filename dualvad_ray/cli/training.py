@@ -38,7 +38,7 @@ def build_qa(
     overrides: Overrides = None,
     retry_failed: RetryFailed = False,
 ) -> None:
-    """Build the image and video QA benchmarks."""
+    """Build a set of questions and answers about videos."""
     from dualvad_ray.distributed.qa import build_qa
 
     settings = settings_from(configs, overrides, cluster_gpus)
@@ -69,7 +69,7 @@ def train(
     configs: Configs = None,
     overrides: Overrides = None,
 ) -> None:
-    """Fine-tune the model with LoRA."""
+    """Fine-tune the model on a QA set, with LoRA."""
     from dualvad_ray.distributed.train import train
 
     with output.only_results():
@@ -89,7 +89,7 @@ def score_qa(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model or an adapter on a QA split, by question type."""
+    """Measure a model or an adapter on a QA set."""
     from dualvad_ray.config import local_gpus
     from dualvad_ray.qa.scoring import score_qa
 
@@ -124,7 +124,7 @@ def train_head(
     ] = None,
     only: Only = None,
 ) -> None:
-    """Teach the screen your own footage, from a scan's stored embeddings."""
+    """Fit the scan to your labelled footage, in seconds."""
     from dualvad_ray.training.head import train_head
 
     learnt = train_head(run, out, annotations=annotations, labels=labels, only=only)

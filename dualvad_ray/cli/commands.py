@@ -1,0 +1,67 @@
+"""Which commands there are, in the groups and with the examples that --help shows."""
+
+from collections.abc import Callable
+from typing import Any
+
+from typer.core import TyperGroup
+
+from dualvad_ray.cli import doctor, evaluating, looking, probing, reproducing, serving, settings, training
+
+# Each command comes with the arguments of one example. The manual has the same examples.
+GROUPS: dict[str, dict[Callable[..., None], str]] = {
+    "Find incidents": {
+        probing.demo: "",
+        probing.scan: "videos --out runs/first",
+        probing.watch: "recordings --out runs/live --notify mqtt://127.0.0.1/dualvad",
+        probing.incidents: "> mine.yaml",
+        evaluating.calibrate: "runs/normal --false-alarms-per-hour 20 --out alarm.yaml",
+    },
+    "Work with what was found": {
+        looking.review: "runs/first",
+        looking.search: 'runs/site "a person lying on the floor" --top 3',
+        looking.ask: 'crash.mp4 "What kind of vehicle crashes, and where?" --start 5 --end 12',
+        evaluating.report: "runs/site --camera street",
+        evaluating.export: "runs/site --format clips --verdict real --out clips",
+        probing.drop: "runs/first fall-05.mp4",
+    },
+    "Measure on datasets, as the papers do": {
+        probing.probe: "UCF_Crimes --list Anomaly_Test.txt --out runs/ucf --config fast",
+        evaluating.evaluate: "runs/ucf --annotations Temporal_Anomaly_Annotation.txt",
+        evaluating.compare: "runs/ucf runs/ucf-scan --annotations Temporal_Anomaly_Annotation.txt",
+        reproducing.reproduce: "configs/tables/probe_vad_main.yaml --data datasets.yaml --out tables",
+    },
+    "Teach it your footage": {
+        looking.learn: "runs/site",
+        training.train_head: "runs/falls --annotations falls.csv --out head.yaml",
+        training.build_qa: "falls --annotations falls.csv --out qa --config small.yaml",
+        training.train: "qa --out tuned --config small.yaml",
+        training.score_qa: "qa --config small.yaml --set model.adapter=tuned/adapter",
+    },
+    "Set up and serve": {
+        doctor.doctor: "videos --out runs/first --config scan",
+        settings.settings: "--config cpu --config fast --changed",
+        serving.serve: "--config scan",
+    },
+}
+
+
+def name_of(command: Callable[..., None]) -> str:
+    return command.__name__.replace("_", "-")
+
+
+def examples(title: str, *commands: Callable[..., None]) -> str:
+    """Return the paragraph that ends a help text. Its first line keeps it from being wrapped."""
+    arguments = {command: example for group in GROUPS.values() for command, example in group.items()}
+    lines = (f"  dualvad {name_of(command)} {arguments[command]}".rstrip() for command in commands)
+    return "\n".join(["\b", title, *lines])
+
+
+class GroupedCommands(TyperGroup):
+    """Lists the commands under the headings of `GROUPS`, each with the first paragraph of its help."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        summaries = {name: (each.help or "").partition("\n\n")[0] for name, each in self.commands.items()}
+        for title, group in GROUPS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), summaries[name]) for name in map(name_of, group)])
