@@ -21,15 +21,15 @@ from dualvad_ray.cli import output
 from dualvad_ray.core.clips import ClipGrid
 from dualvad_ray.core.timeline import at_frames
 from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.io.clip_scores import clip_scores, matrix
 from dualvad_ray.io.embeddings import EMBEDDINGS
+from dualvad_ray.io.footage import INDEX
 from dualvad_ray.io.parts import MemoryStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import clip_scores, matrix
 from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.pipeline.events import with_events
 from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import StoredScores
 from dualvad_ray.pipeline.stages.screen import (
     NO_PAST,

@@ -15,9 +15,10 @@ from dualvad_ray.core.clips import step_frames
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import fingerprint, short_hash
 from dualvad_ray.io.embeddings import EMBEDDINGS, embeddings_of
+from dualvad_ray.io.footage import INDEX
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.readers import INDEX, open_video
+from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.run import MANIFEST
 from dualvad_ray.io.shards import CATALOG
 from dualvad_ray.io.storage import Location

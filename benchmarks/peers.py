@@ -26,15 +26,15 @@ from scipy.special import expit
 
 from benchmarks.llama_cpp import llama_server
 from dualvad_ray.core.clips import Clip, ClipGrid, spread, step_frames
+from dualvad_ray.io.clip_scores import matrix
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import matrix
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.probing.prober import ClipProber
 from dualvad_ray.probing.questions import probe_questions
 from dualvad_ray.probing.screen import FrameEmbedder
-from dualvad_ray.probing.screen_pictures import read_pictures, screen_stretches
+from dualvad_ray.probing.screen_pictures import read_pictures, screen_units
 
 PLAIN_BATCH, PAPER_CLIPS, SCAN_FRAMES = 16, 16, 6
 # The server gives the likelihoods of one next token, so both sides get spellings of one token.
@@ -56,7 +56,7 @@ def compare_screens(file):
     """Time both from the file to the embeddings of its first stretch, with the models loaded."""
     settings = dualvad_ray.load_settings("scan", "cpu")
     video, embedder = open_video(Location.of(file), settings), FrameEmbedder(settings)
-    stretch = screen_stretches(video.index, settings)[0]
+    stretch = screen_units(video.index, settings)[0]
     steps = step_frames(video.index, settings.clips)[stretch].tolist()
     model = transformers.AutoModel.from_pretrained(settings.screen.model)
     processor = transformers.AutoImageProcessor.from_pretrained(settings.screen.model)

@@ -9,7 +9,7 @@ from scipy.stats import spearmanr
 from dualvad_ray import Run
 from dualvad_ray.core import timeline
 from dualvad_ray.evaluation.matching import match
-from dualvad_ray.evaluation.measures import ScoredStretches, pooled_counts
+from dualvad_ray.evaluation.measures import ScoredFrames, pooled_counts
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.io.annotations import read_annotations
 
@@ -26,7 +26,7 @@ def compare(paper, fast, annotations):
     def quality(raws):
         lines = smooth(raws)
         stretches = [
-            ScoredStretches(case, np.arange(len(line)) * settings.clips.stride, line)
+            ScoredFrames(case, np.arange(len(line)) * settings.clips.stride, line)
             for line, case in zip(lines, cases, strict=True)
         ]
         return {

@@ -23,9 +23,9 @@ from benchmarks.meter import counting_flops, matmul_flops, now, timing
 from benchmarks.processes import time_scan
 from benchmarks.reference import reference_likelihoods
 from dualvad_ray.core.clips import ClipGrid, spread
+from dualvad_ray.io.clip_scores import clip_preferences
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import preferences
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
@@ -112,7 +112,7 @@ def measure(options):
     if options.scan:
         with tempfile.TemporaryDirectory() as out:
             seconds["scan"] = time_scan(options.video, out, configs, options.set)
-    found = preferences(probed, paper.settings.replace("probe", temperature=1.0).probe)[sample]
+    found = clip_preferences(probed, paper.settings.replace("probe", temperature=1.0).probe)[sample]
     result = {
         "model": paper.settings.model.name,
         "device": f"{family.model.device}, {paper.settings.model.dtype}, {torch.get_num_threads()} threads",

@@ -7,16 +7,22 @@ import os
 import sys
 import time
 import uuid
+from collections import Counter
+from collections.abc import Sequence
 
 import pyarrow as pa
 import ray
 
+from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import SCHEMAS
-from dualvad_ray.pipeline.executor import PlainExecutor
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.scoring import score_videos
+from dualvad_ray.pipeline.executor import News, Report
+from dualvad_ray.pipeline.joined_work import work_of
+from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
+from dualvad_ray.pipeline.stage import Signals
+from dualvad_ray.pipeline.stored_work import sorting_out_errors
+from dualvad_ray.runs.probe_job import score_videos
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not find this file.
 
@@ -83,3 +89,26 @@ def run_the_program(seconds):
 
     probe.Pipeline = functools.partial(Pipeline, load_prober=functools.partial(StandIn, seconds=seconds))
     main()
+
+
+class PlainExecutor:
+    """Takes the place of Ray: one video after another, in this process."""
+
+    def check(self, pipeline: Pipeline) -> None:
+        pass
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        folder: Location,
+        videos: Sequence[tuple[CatalogEntry, PendingUnits]],
+        report: Report,
+    ) -> None:
+        signals = Signals(count=lambda counter, amount: report(News(Counter({counter: amount}))))
+        report(News(Counter(workers=1)))
+        for video, _ in videos:
+            work = work_of(folder, video, pipeline.settings, signals)
+            with sorting_out_errors(work):
+                pipeline.run(work)
+            work.shelf.clear()
+            report(News(ended=[video.key]))

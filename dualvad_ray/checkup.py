@@ -14,10 +14,11 @@ from packaging.requirements import Requirement
 
 from dualvad_ray import __version__
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DualVadError, InputError, VideoError, counted, first_line, require_extra
+from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line, require_extra
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.io.storage import Location
+from dualvad_ray.wording import counted
 
 P = ParamSpec("P")
 
@@ -26,7 +27,7 @@ TRIED_VIDEOS = 3
 ACCESS_ADVICE = "Give every node the credentials for the bucket, or mount the folder on all of them."
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     """The outcome of one check."""
 
     check: str
@@ -35,18 +36,18 @@ class Finding(NamedTuple):
     advice: str = ""
 
 
-def check(name: str, advice: str) -> Callable[[Callable[P, str | Finding]], Callable[P, Finding]]:
+def check(name: str, advice: str) -> Callable[[Callable[P, str | CheckResult]], Callable[P, CheckResult]]:
     """Make a check of a function that returns what it found, or raises."""
 
-    def decorate(look: Callable[P, str | Finding]) -> Callable[P, Finding]:
+    def decorate(look: Callable[P, str | CheckResult]) -> Callable[P, CheckResult]:
         @functools.wraps(look)
-        def checked(*arguments: P.args, **options: P.kwargs) -> Finding:
+        def checked(*arguments: P.args, **options: P.kwargs) -> CheckResult:
             try:
                 found = look(*arguments, **options)
             except Exception as error:  # Whatever would end a job is a finding here.
                 words = str(error) if isinstance(error, DualVadError) else first_line(error)
-                return Finding(name, "failed", words, advice)
-            return found if isinstance(found, Finding) else Finding(name, "ok", found)
+                return CheckResult(name, "failed", words, advice)
+            return found if isinstance(found, CheckResult) else CheckResult(name, "ok", found)
 
         return checked
 
@@ -74,7 +75,7 @@ def check_worker(drivers_versions: str) -> str:
 
 
 @check("GPU", "")
-def check_gpu(settings: Settings) -> str | Finding:
+def check_gpu(settings: Settings) -> str | CheckResult:
     import torch
 
     from dualvad_ray.models.gpus import driver_version, require_gpu
@@ -84,13 +85,13 @@ def check_gpu(settings: Settings) -> str | Finding:
         if driver is None:
             return "none is used, since model.device is cpu"
         unused = f"there is an NVIDIA driver ({driver}), but model.device is cpu"
-        return Finding("GPU", "warning", unused, "To use the GPU, add --config gpu.")
+        return CheckResult("GPU", "warning", unused, "To use the GPU, add --config gpu.")
     require_gpu()
     gpu = torch.cuda.get_device_properties(0)
     found = f"{gpu.name} with {gpu.total_memory / 2**30:.0f} GB, driver {driver}, CUDA {torch.version.cuda}"
     if settings.model.dtype == "bfloat16" and not torch.cuda.is_bf16_supported(including_emulation=False):
         advice = "It will be slow: choose a newer GPU, or add --set model.dtype=float32."
-        return Finding("GPU", "warning", f"{found}; it has no bfloat16", advice)
+        return CheckResult("GPU", "warning", f"{found}; it has no bfloat16", advice)
     return found
 
 
@@ -110,7 +111,7 @@ def check_model(settings: Settings) -> str:
 
 
 @check("sources", ACCESS_ADVICE)
-def check_sources(videos: Sequence[VideoFile], listed: int, settings: Settings) -> str | Finding:
+def check_sources(videos: Sequence[VideoFile], listed: int, settings: Settings) -> str | CheckResult:
     """Read a few of the videos that the driver has listed."""
     unreadable = list(_unreadable(videos, settings))
     found = (
@@ -120,7 +121,7 @@ def check_sources(videos: Sequence[VideoFile], listed: int, settings: Settings) 
         raise InputError(f"{found} ({unreadable[0]})")
     if unreadable:
         advice = "A job records such a video as failed, and goes on."
-        return Finding("sources", "warning", f"{found} ({unreadable[0]})", advice)
+        return CheckResult("sources", "warning", f"{found} ({unreadable[0]})", advice)
     return found
 
 
@@ -142,10 +143,10 @@ def check_writing(scratch: Location) -> str:
 
 
 @check("teacher", "")
-def check_teacher(settings: Settings) -> str | Finding:
+def check_teacher(settings: Settings) -> str | CheckResult:
     """Nothing is sent, since a request may cost money."""
     require_extra("teacher", "openai")
     if os.environ.get(variable := settings.teacher.api_key_env, "").strip():
         return f"the worker has a key in {variable}; the endpoint was not asked"
     advice = "Unless the endpoint needs none, put the key in the environment of every node."
-    return Finding("teacher", "warning", f"the worker has no key in {variable}", advice)
+    return CheckResult("teacher", "warning", f"the worker has no key in {variable}", advice)

@@ -1,7 +1,6 @@
 """The errors that a user can act on. The command line prints each as one message."""
 
 import re
-from collections.abc import Iterable
 from importlib.util import find_spec
 
 
@@ -75,14 +74,3 @@ def without_secrets(address: str) -> str:
     """Return only the scheme of what looks like an address. Any other part may hold a password."""
     found = re.match(r"(.*?\w):(//|.*@)", address, re.DOTALL)
     return f"{found[1]}://…" if found else address
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Iterable[str], most: int = 8) -> str:
-    """List the first few names and count the others."""
-    ordered = sorted(names)
-    rest = f" and {len(ordered) - most} more" if len(ordered) > most else ""
-    return ", ".join(ordered[:most]) + rest

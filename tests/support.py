@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 from benchmarks.processes import descendants, survivors
-from benchmarks.stand_in import StandIn, score_with
+from benchmarks.stand_in import PlainExecutor, StandIn, score_with
 from dualvad_ray import load_settings
 from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.pipeline.executor import PlainExecutor
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -14,7 +14,7 @@ from dualvad_ray.io.excerpts import Excerpt
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
-from dualvad_ray.reporting.clips import stream_clip
+from dualvad_ray.reporting.mp4 import stream_clip
 
 
 def watched(file):

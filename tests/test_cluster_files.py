@@ -18,7 +18,7 @@ from dualvad_ray.distributed.capacity import Capacity, NodeType, node_types_of, 
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stages import STAGES
-from dualvad_ray.qa.lessons import SCORING, TEACHING
+from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING
 
 
 def read(name):
@@ -30,7 +30,7 @@ def assert_one_worker_fits_every_job(cpus, gpus):
     node, settings = Capacity(cpus, gpus, cpus, fixed=True), load_settings("gpu", "fast")
     for pipeline in (
         Pipeline(load_settings("gpu")),
-        *(Pipeline(settings, stages) for stages in (STAGES, SCORING, TEACHING)),
+        *(Pipeline(settings, stages) for stages in (STAGES, SEGMENT_SCORING_STAGES, TEACHING)),
     ):
         assert sum(pool.gpus for pool in size_pools(pipeline.stages[1:], pipeline.settings, node)) == 1
     assert size_workers(settings, node).gpus == size_replicas(settings, node).gpus == 1

@@ -6,7 +6,7 @@ from dualvad_ray import load_settings
 from dualvad_ray.distributed.capacity import Capacity, NodeType
 from dualvad_ray.distributed.resources import size_pools
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.qa.teaching import TeacherStage
+from dualvad_ray.qa.teacher_stage import TeacherStage
 
 
 @pytest.mark.parametrize(

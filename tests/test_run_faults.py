@@ -9,7 +9,7 @@ import pytest
 from support import Archive, names, stamps, tables, write
 
 from dualvad_ray import Run
-from dualvad_ray.distributed.agreements import Arrivals, CrashRecord
+from dualvad_ray.distributed.agreements import CrashRecord, FinishedUnits
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.io.storage import Location
 
@@ -247,6 +247,6 @@ def test_deaths_blame_a_video_only_where_others_come_through(story, outcome):
 
 
 def test_a_restarted_worker_is_told_the_same_about_being_last():
-    arrivals = Arrivals()
+    arrivals = FinishedUnits()
     told = [arrivals.is_last("probe", "video", unit, 3) for unit in (2, 0, 2, 1, 1, 0)]
     assert told == [False, False, False, True, True, False]

@@ -9,13 +9,13 @@ import pytest
 from scanning import ColourTower, Site, WordTower, found
 from support import tables
 
+from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, drop_videos, write_report
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import by_video
-from dualvad_ray.pipeline.executor import PlainExecutor
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.runs.survey import survey
@@ -188,8 +188,8 @@ def test_baselines_are_the_same_in_whatever_order_videos_end(site, monkeypatch):
         def run(self, pipeline, folder, videos, report):
             super().run(pipeline, folder, videos[::-1], report)
 
-    monkeypatch.setattr("dualvad_ray.runs.scoring.PUBLISH_SECONDS", 0)
-    monkeypatch.setattr("dualvad_ray.runs.scoring.PUBLISH_SHARE", np.inf)
+    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SHARE", np.inf)
     daily = other_site(site)
     for number in range(3):
         glowing_gate(site, [number])

@@ -18,7 +18,7 @@ from support import SAVED_AS, flags, write
 from dualvad_ray import Run, Scorer, load_settings
 from dualvad_ray.core.baseline import RunningMean
 from dualvad_ray.core.clips import Clip
-from dualvad_ray.core.events import alarms, incidents
+from dualvad_ray.core.events import alarms, scan_alarms
 from dualvad_ray.core.matching import Matcher
 from dualvad_ray.errors import ModelError, SettingsError
 from dualvad_ray.io.pictures import Pictures
@@ -46,7 +46,7 @@ def test_a_running_mean_rests_on_earlier_values_alone_wherever_they_are_cut(valu
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=60), st.floats(0, 1))
 def test_incidents_cover_every_alarm_and_are_never_more(scores, threshold):
     scores = np.array(scores)
-    found, covered = incidents(scores, np.arange(len(scores)), threshold), np.zeros(len(scores), int)
+    found, covered = scan_alarms(scores, np.arange(len(scores)), threshold), np.zeros(len(scores), int)
     for event in found:
         covered[event.start : event.end] += 1
         assert scores[event.peak] == scores[event.start : event.end].max() >= threshold
@@ -59,7 +59,7 @@ def test_incidents_cover_every_alarm_and_are_never_more(scores, threshold):
 
 def test_a_wavering_score_is_one_incident_which_is_open_until_a_pause_has_passed():
     scores = np.array([0, 6, 4.5, 7, 0, 0, 6, 0, 0, 0, 0, 4.5, 0, 0, 0, 0, 6, 0]) / 10
-    first, second = incidents(scores, np.arange(len(scores)), 0.5)
+    first, second = scan_alarms(scores, np.arange(len(scores)), 0.5)
     assert (first[:3], second[:3]) == ((1, 7, 3), (16, 17, 16))
     assert first.rests_on < len(scores) <= second.rests_on
 
@@ -93,7 +93,7 @@ def test_each_clip_of_a_batch_is_asked_its_own_questions(configure):
     video = Pictures(np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8), 1)
 
     def answers(*asked):
-        clips = [Clip(frame, (frame,), (0,), incidents) for frame, incidents in asked]
+        clips = [Clip(frame, (frame,), (0,), scan_alarms) for frame, scan_alarms in asked]
         return prober.probe(video, "", clips, FeatureCache())["yes_logprob"].to_pylist()
 
     (first,), (second,) = answers((0, (0, 1, 2, 3))), answers((1, (0, 1, 2, 3)))
@@ -164,13 +164,13 @@ def test_a_users_list_replaces_the_incidents_and_keeps_the_calm_scenes(tmp_path)
     text = "Screen:\n  Incidents:\n    - a person climbs the fence\n"
     text += "    - Label: No\n      Sentences: an open gate\n"
     screen = load_settings("scan", write(tmp_path / "mine.yaml", text), "cpu").screen
-    assert [(i.label, i.sentences) for i in screen.incidents] == [
+    assert [(i.label, i.sentences) for i in screen.scan_alarms] == [
         ("a person climbs the fence", ()),
         ("No", ("an open gate",)),
     ]
     assert screen.calm == load_settings("scan", "cpu").screen.calm
     assert (
-        load_settings("scan", "cpu", look_for="smoke, or steam").screen.incidents[0].label
+        load_settings("scan", "cpu", look_for="smoke, or steam").screen.scan_alarms[0].label
         == "smoke, or steam"
     )
 

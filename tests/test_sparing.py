@@ -15,7 +15,7 @@ from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.synthetic import write_video
 from dualvad_ray.probing.screen import FrameEmbedder
-from dualvad_ray.probing.screen_pictures import Pictures, read_pictures, screen_stretches
+from dualvad_ray.probing.screen_pictures import ScreenInput, read_pictures, screen_units
 
 FPS, GROUP, SECONDS = 10, 40, 48  # A key frame comes every four seconds.
 TEXTURE = gaussian_filter(np.random.default_rng(0).normal(110, 120, (216, 384, 3)), (2, 2, 0)).astype(
@@ -48,7 +48,7 @@ def read(file, settings):
     """Return the seconds of the pictures that the encoder would get, and how many frames were read."""
     video = open_video(file, settings)
     with mock.patch.object(video, "read", wraps=video.read) as reading:
-        pictures = read_pictures(video, screen_stretches(video.index, settings)[0], 224, settings)
+        pictures = read_pictures(video, screen_units(video.index, settings)[0], 224, settings)
     return pictures.frames / FPS, sum(len(call.args[0]) for call in reading.call_args_list)
 
 
@@ -108,7 +108,7 @@ def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure
 
 def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(configure):
     angles, is_between = np.array([0, 9, 0.2, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 0, 1, 0, 0, 0], bool)
-    pictures = Pictures(np.arange(7), list(angles), is_between, np.zeros(7), "")
+    pictures = ScreenInput(np.arange(7), list(angles), is_between, np.zeros(7), "")
 
     def embed(**overrides):
         embedder, passed = FrameEmbedder(configure("scan", screen__int8=False, **overrides)), []

@@ -15,10 +15,10 @@ from watching import Guard
 
 from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
+from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.io.shards import TableFile
 from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import PlainExecutor
 from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.watching import watcher as loop
 

@@ -21,12 +21,12 @@ from support import write
 from benchmarks.footage import shots
 from benchmarks.live import PASSWORD, StreamServer, listens
 from benchmarks.processes import free_port, wait_for
+from benchmarks.stand_in import PlainExecutor
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
-from dualvad_ray.pipeline.executor import PlainExecutor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.watching import finishing, folders, recorder
 from dualvad_ray.watching.outbox import Alert, Outbox, Receiver, printing_to, receivers_for
@@ -194,9 +194,9 @@ def test_a_stream_is_copied_into_short_files_and_leaves_a_gap_where_it_drops(
     with StreamServer(tmp_path) as server:
         (stream,), recordings = (
             parse_sources([server.address("gate")])[1],
-            recorder.Recordings(Location.of(tmp_path)),
+            recorder.StreamFolder(Location.of(tmp_path)),
         )
-        (thread := recorder.Recorder(stream, recordings, files.put)).start()
+        (thread := recorder.StreamCopier(stream, recordings, files.put)).start()
         server.play("gate", source)
         before = [files.get(timeout=30) for _ in range(2)]
         server.kill()
@@ -220,7 +220,7 @@ def test_a_stream_is_copied_into_short_files_and_leaves_a_gap_where_it_drops(
 
 def test_a_file_that_was_being_recorded_in_a_crash_is_kept(tmp_path):
     recordings, data = (
-        recorder.Recordings(Location.of(tmp_path)),
+        recorder.StreamFolder(Location.of(tmp_path)),
         shots(tmp_path / "a.mkv", [200]).read_bytes(),
     )
     recordings.draft("Front door", 1767614400.25).write_bytes(data[: len(data) // 2])

@@ -6,13 +6,13 @@ import json
 import time
 
 from benchmarks.processes import wait_for
+from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import PlainExecutor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.memory import Memory
@@ -34,7 +34,7 @@ class Guard:
         pipeline = Pipeline(self.site.settings(**overrides), load_prober=self.site.prober)
         with claim(out, "run.json") as held:
             publish_stored_work(run := OpenRun(out, pipeline, held))
-            commit_whole(run)
+            commit_and_rebuild(run)
             memory, outbox = Memory.read(out), Outbox(out, [printing_to(self.lines), *receivers_for(notify)])
             memory.first_starts.setdefault(str(folder), time.time())
             memory.write(out)

@@ -8,7 +8,7 @@ from typer import Argument, Exit, Option
 
 from dualvad_ray.cli import output
 from dualvad_ray.cli.options import AsJson, Configs, Overrides, settings_from
-from dualvad_ray.errors import counted
+from dualvad_ray.wording import counted
 
 
 def doctor(

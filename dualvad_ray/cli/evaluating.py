@@ -19,7 +19,8 @@ from dualvad_ray.cli.options import (
     Until,
     settings_from,
 )
-from dualvad_ray.errors import InputError, counted, some
+from dualvad_ray.errors import InputError
+from dualvad_ray.wording import counted, some
 
 if TYPE_CHECKING:
     from dualvad_ray.io.run import Run
@@ -208,7 +209,7 @@ def export(
         _open(run), cameras or (), since, until, "false_alarm" if verdict == "false-alarm" else verdict
     )
     if form == "clips":
-        from dualvad_ray.reporting.clips import export_clips
+        from dualvad_ray.reporting.mp4 import export_clips
 
         written, problems = export_clips(selection, Location.of(out))
         output.stdout(f"Wrote {counted(written, 'clip')} to {out}")

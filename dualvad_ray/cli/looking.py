@@ -19,7 +19,8 @@ from dualvad_ray.cli.options import (
     scan_unless_other,
     settings_from,
 )
-from dualvad_ray.errors import InputError, VideoError, counted
+from dualvad_ray.errors import InputError, VideoError
+from dualvad_ray.wording import counted
 
 
 def review(

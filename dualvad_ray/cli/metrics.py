@@ -3,7 +3,7 @@
 from typing import Any
 
 from dualvad_ray.cli import output
-from dualvad_ray.errors import counted, some
+from dualvad_ray.wording import counted, some
 
 COMPARED = ("frame_auc", "frame_ap", "abnormal_only_auc", "video_auc")
 RANKING, MEANS = ("frame_auc", "frame_ap"), ("mean_normal", "mean_abnormal", "mean_gap")

@@ -23,7 +23,7 @@ from dualvad_ray.cli.options import (
     scan_unless_other,
     settings_from,
 )
-from dualvad_ray.errors import counted, some
+from dualvad_ray.wording import counted, some
 
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from dualvad_ray.cli import output
-from dualvad_ray.errors import counted
+from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings

@@ -17,7 +17,7 @@ from dualvad_ray.cli.options import (
     cluster_gpus,
     settings_from,
 )
-from dualvad_ray.errors import counted
+from dualvad_ray.wording import counted
 
 QAFolder = Annotated[
     str, Argument(metavar="QA_DIR", help="A folder from build-qa, or a JSONL file of records.")

@@ -8,7 +8,8 @@ from pydantic import ValidationError
 
 from dualvad_ray.config.loading import flatten, nest
 from dualvad_ray.config.schema import Settings
-from dualvad_ray.errors import SettingsError, some
+from dualvad_ray.errors import SettingsError
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ LASTING_SHARE, PAUSE_SECONDS = 0.85, 3
 LEAST_RISE = 1e-9  # Anything less is rounding.
 
 
-class Stretch(NamedTuple):
+class EventSpan(NamedTuple):
     """An event, in steps of a timeline."""
 
     start: int
@@ -29,12 +29,12 @@ def runs(flags: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(flags, prepend=False, append=False)).reshape(-1, 2)
 
 
-def alarms(scores: np.ndarray, threshold: float) -> list[Stretch]:
+def alarms(scores: np.ndarray, threshold: float) -> list[EventSpan]:
     """Return the stretches that score at least the threshold."""
-    return [Stretch(a, b, a + int(scores[a:b].argmax()), b) for a, b in runs(scores >= threshold).tolist()]
+    return [EventSpan(a, b, a + int(scores[a:b].argmax()), b) for a, b in runs(scores >= threshold).tolist()]
 
 
-def incidents(scores: np.ndarray, times: np.ndarray, threshold: float) -> list[Stretch]:
+def scan_alarms(scores: np.ndarray, times: np.ndarray, threshold: float) -> list[EventSpan]:
     """Return a scan's events. A score that wavers around the threshold is one incident, and not many.
 
     With a threshold of 0 every peak is listed, or the whole of a level timeline.
@@ -50,18 +50,18 @@ def incidents(scores: np.ndarray, times: np.ndarray, threshold: float) -> list[S
         start, end = int(together[0, 0]), int(together[-1, 1])
         if scores[peak := start + int(scores[start:end].argmax())] >= threshold:
             pause_ends = np.searchsorted(times, times[min(end, len(times) - 1)] + PAUSE_SECONDS, "right")
-            found.append(Stretch(start, end, peak, int(pause_ends)))
+            found.append(EventSpan(start, end, peak, int(pause_ends)))
     return found
 
 
-def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
+def peaks(scores: np.ndarray, times: np.ndarray) -> list[EventSpan]:
     """Return a timeline's peaks, each as wide as the upper half of its rise. None overlap.
 
     A rise is measured from the lowest score since the last higher one, so it rests on earlier footage
     alone. Only a first peak near the start may have risen before the recording began, so the valley after
     it counts too.
     """
-    tops, found = _local_maxima(scores), list[Stretch]()
+    tops, found = _local_maxima(scores), list[EventSpan]()
     for number, (first, stop) in enumerate(tops):
         taken, height = found[-1].end if found else 0, scores[first]
         if first < taken:  # It is a ripple on the peak before it.
@@ -79,7 +79,7 @@ def peaks(scores: np.ndarray, times: np.ndarray) -> list[Stretch]:
         # A higher score before the fall to half height makes it a ripple on that higher peak.
         if height - base > LEAST_RISE and falling.max(initial=height) == height:
             start, end = max(first - len(rising), taken), stop + len(falling)
-            found.append(Stretch(start, end, (first + stop - 1) // 2, max(end, stop + len(valley))))
+            found.append(EventSpan(start, end, (first + stop - 1) // 2, max(end, stop + len(valley))))
     return found
 
 

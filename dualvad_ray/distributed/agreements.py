@@ -3,7 +3,8 @@
 import time
 from collections import Counter, defaultdict
 
-from dualvad_ray.errors import DualVadError, StoppedError, some
+from dualvad_ray.errors import DualVadError, StoppedError
+from dualvad_ray.wording import some
 
 DEATHS_IN_A_ROW = 3  # When this many videos in a row kill their workers, it is not the videos' fault.
 
@@ -43,7 +44,7 @@ class StatusBoard:
         return taken
 
 
-class Arrivals:
+class FinishedUnits:
     """Finds the worker that finishes the last of a video's units at a stage, and so takes the video on."""
 
     def __init__(self) -> None:

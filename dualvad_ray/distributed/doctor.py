@@ -9,7 +9,7 @@ from typing import Any
 import ray
 
 from dualvad_ray import checkup
-from dualvad_ray.checkup import Finding, check
+from dualvad_ray.checkup import CheckResult, check
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import spread
 from dualvad_ray.distributed.capacity import Capacity, capacity
@@ -22,7 +22,7 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage
 from dualvad_ray.probing.weights import with_absolute_paths
 
-OnWorker = Callable[..., Finding]  # It runs a check, with its arguments, on the worker.
+OnWorker = Callable[..., CheckResult]  # It runs a check, with its arguments, on the worker.
 
 
 class _Examiner:
@@ -33,13 +33,13 @@ class _Examiner:
 
         torch.set_num_threads(threads)
 
-    def run(self, look: Callable[..., Finding], *arguments: Any) -> Finding:
+    def run(self, look: Callable[..., CheckResult], *arguments: Any) -> CheckResult:
         return look(*arguments)
 
 
 def examine(
     sources: Sequence[str], out: str | None, settings_for: Callable[[Callable[[], float]], Settings]
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     """Yield each check's finding as it comes. `settings_for` is given the function that counts GPUs."""
     yield checkup.check_versions()
     with connect() if attaching() else contextlib.nullcontext():
@@ -49,14 +49,14 @@ def examine(
         try:
             (pool,) = size_pools([DenseProbeStage(settings)], settings, there)
         except SettingsError as error:  # The other checks still have something to say.
-            yield Finding("resources", "failed", str(error))
+            yield CheckResult("resources", "failed", str(error))
             pool = Pool("probe", 1, 1, cpus=0, gpus=0, threads=1)
         with connect():
             worker = (
                 ray.remote(_Examiner).options(num_cpus=pool.cpus, num_gpus=pool.gpus).remote(pool.threads)
             )
 
-            def on_worker(look: Callable[..., Finding], *arguments: Any) -> Finding:
+            def on_worker(look: Callable[..., CheckResult], *arguments: Any) -> CheckResult:
                 return ray.get(worker.run.remote(look, *arguments))
 
             try:
@@ -64,52 +64,54 @@ def examine(
                 yield WorkerWait([replace(pool, min_size=1)], there, settings).until_ready(first)
                 yield from _examine_the_worker(on_worker, sources, out, settings)
             except StoppedError as error:
-                yield Finding("worker", "failed", str(error))
+                yield CheckResult("worker", "failed", str(error))
             except ray.exceptions.RayError as error:
                 advice = "Check that every node has this package, and the memory for the model."
-                yield Finding("worker", "failed", f"it died: {first_line(error)}", advice)
+                yield CheckResult("worker", "failed", f"it died: {first_line(error)}", advice)
             finally:
                 ray.kill(worker)
 
 
-def _describe(there: Capacity) -> Finding:
+def _describe(there: Capacity) -> CheckResult:
     if there.fixed:
-        return Finding("Ray", "ok", f"it runs on this machine, with {describe(there.cpus, there.gpus)}")
+        return CheckResult("Ray", "ok", f"it runs on this machine, with {describe(there.cpus, there.gpus)}")
     if there.node_types:
-        return Finding("Ray", "ok", f"the cluster's autoscaler can start {describe_types(there.node_types)}")
+        return CheckResult(
+            "Ray", "ok", f"the cluster's autoscaler can start {describe_types(there.node_types)}"
+        )
     found = f"the cluster has {describe(there.cpus, there.gpus)}"
     if there.is_known or there.gpus:
-        return Finding("Ray", "ok", found)
+        return CheckResult("Ray", "ok", found)
     advice = "If it can start nodes with GPUs, give every job --config gpu."
-    return Finding("Ray", "warning", f"{found}, and it cannot be told what else it can start", advice)
+    return CheckResult("Ray", "warning", f"{found}, and it cannot be told what else it can start", advice)
 
 
 def _examine_the_worker(
     on_worker: OnWorker, sources: Sequence[str], out: str | None, settings: Settings
-) -> Iterator[Finding]:
+) -> Iterator[CheckResult]:
     yield (gpu := on_worker(checkup.check_gpu, settings))
     if sources:
         yield _check_sources(on_worker, sources, settings)
     else:
-        yield Finding("sources", "skipped", "none were given")
-    yield _check_output(on_worker, out) if out else Finding("output", "skipped", "no --out was given")
+        yield CheckResult("sources", "skipped", "none were given")
+    yield _check_output(on_worker, out) if out else CheckResult("output", "skipped", "no --out was given")
     if settings.teacher.base_url:
         yield on_worker(checkup.check_teacher, settings)
     if gpu.status == "failed":
-        yield Finding("model", "skipped", "it needs the GPU")
+        yield CheckResult("model", "skipped", "it needs the GPU")
     else:
         yield on_worker(checkup.check_model, settings)
 
 
 @check("sources", "Check the address, and that the driver's node has the credentials for it.")
-def _check_sources(on_worker: OnWorker, sources: Sequence[str], settings: Settings) -> Finding:
+def _check_sources(on_worker: OnWorker, sources: Sequence[str], settings: Settings) -> CheckResult:
     videos = Sources(sources).list().videos
     tried = [videos[at] for at in spread(min(checkup.TRIED_VIDEOS, len(videos)), len(videos))]
     return on_worker(checkup.check_sources, tried, len(videos), settings)
 
 
 @check("output", "Check the address, and that the driver's node may write and delete there.")
-def _check_output(on_worker: OnWorker, out: str) -> Finding:
+def _check_output(on_worker: OnWorker, out: str) -> CheckResult:
     check_output(folder := Location.of(out))
     was_there, scratch = folder.exists(), folder / f".doctor-{uuid.uuid4().hex}"
     (scratch / "driver").write(b"")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import ray
 
 from dualvad_ray.config import Settings, load_settings
-from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
+from dualvad_ray.distributed.agreements import CrashRecord, FinishedUnits, RequestSchedule, StatusBoard
 from dualvad_ray.distributed.capacity import Capacity, capacity
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.ray_internals import (
@@ -24,13 +24,14 @@ from dualvad_ray.distributed.resources import POOL_DEFAULTS, Pool, size_pools
 from dualvad_ray.distributed.runtime import attaching, connect
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, tasks_of
-from dualvad_ray.errors import StoppedError, counted, first_line
+from dualvad_ray.errors import StoppedError, first_line
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.parts import FolderStore
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import News, Report
-from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.stored_work import FAILURE, Failure
+from dualvad_ray.wording import counted
 
 # Ray Data keeps some 20 kB on the driver for each row, so a larger job is run as several datasets.
 DATASET_TASKS = 20_000
@@ -61,7 +62,7 @@ class RayExecutor(contextlib.ExitStack):
         self,
         pipeline: Pipeline,
         folder: Location,
-        videos: Sequence[tuple[CatalogEntry, Step]],
+        videos: Sequence[tuple[CatalogEntry, PendingUnits]],
         report: Report,
     ) -> None:
         coordinator, tasks = self._coordinator_for(pipeline.settings), list[Task]()
@@ -72,8 +73,8 @@ class RayExecutor(contextlib.ExitStack):
             report(News(counts, ended))
 
         with coordinator.watched(pass_on):
-            for number, (video, step) in enumerate(videos, 1):
-                tasks += tasks_of(video, step)
+            for number, (video, pending) in enumerate(videos, 1):
+                tasks += tasks_of(video, pending)
                 if len(tasks) >= DATASET_TASKS or number == len(videos):
                     while tasks:
                         tasks = self._stream(pipeline, folder, tasks, coordinator)
@@ -89,7 +90,7 @@ class RayExecutor(contextlib.ExitStack):
         if self._coordinator is None:
             self.enter_context(connect())
             requests = RequestSchedule(settings.teacher.requests_per_minute, settings.teacher.max_requests)
-            self._coordinator = Coordinator(Arrivals(), CrashRecord(settings.job.attempts), requests)
+            self._coordinator = Coordinator(FinishedUnits(), CrashRecord(settings.job.attempts), requests)
             self.callback(self._coordinator.close)
             self._adapt_ray_data()
         return self._coordinator
@@ -110,7 +111,7 @@ class RayExecutor(contextlib.ExitStack):
         pools = size_pools(
             pipeline.stages[min(task.stage for task in tasks) :], pipeline.settings, self.capacity
         )
-        coordinator.ask(Arrivals.clear)
+        coordinator.ask(FinishedUnits.clear)
         context, self._wait = _context(self.capacity), WorkerWait(pools, self.capacity, pipeline.settings)
         at_each_step(context, self._wait.check)
         with ray.data.DataContext.current(context):

@@ -10,7 +10,7 @@ from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.probing.weights import with_absolute_paths
-from dualvad_ray.runs.scoring import score_videos
+from dualvad_ray.runs.probe_job import score_videos
 
 
 def probe_dataset(

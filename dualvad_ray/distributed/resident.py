@@ -12,7 +12,7 @@ from typing import Any
 
 import ray
 
-from dualvad_ray.distributed.agreements import Arrivals
+from dualvad_ray.distributed.agreements import FinishedUnits
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.executor import RayExecutor, stopping_on_rays_errors
 from dualvad_ray.distributed.resources import Pool, size_pools
@@ -97,7 +97,7 @@ class ResidentExecutor(RayExecutor):
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
     ) -> list[Task]:
         """Give each task to an idle worker of its pool, and likewise those that come of it."""
-        coordinator.ask(Arrivals.clear)
+        coordinator.ask(FinishedUnits.clear)
         self._wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         turn_ends = time.monotonic() + TURN_SECONDS
         while True:

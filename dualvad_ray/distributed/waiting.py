@@ -11,7 +11,8 @@ import ray
 from dualvad_ray.config import Settings
 from dualvad_ray.distributed.capacity import Capacity
 from dualvad_ray.distributed.resources import Pool
-from dualvad_ray.errors import StoppedError, counted
+from dualvad_ray.errors import StoppedError
+from dualvad_ray.wording import counted
 
 log = logging.getLogger(__name__)
 

@@ -6,20 +6,21 @@ import pickle
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
-from dualvad_ray.distributed.agreements import Arrivals, CrashRecord, RequestSchedule, StatusBoard
+from dualvad_ray.distributed.agreements import CrashRecord, FinishedUnits, RequestSchedule, StatusBoard
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.resources import Pool
 from dualvad_ray.distributed.runtime import check_visible
 from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import STARTED
 from dualvad_ray.distributed.watchdog import Watchdog
-from dualvad_ray.errors import DualVadError, StoppedError, counted, first_line
+from dualvad_ray.errors import DualVadError, StoppedError, first_line
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.joined_work import work_of
-from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors
+from dualvad_ray.wording import counted
 
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
 FEW_UNITS = 2  # So few are done sooner by one worker than a new pool could load its models.
@@ -35,8 +36,8 @@ class Task(NamedTuple):
     decoded: Any = None  # the first half of a `DecodingStage`'s unit, once that is done
 
 
-def tasks_of(video: CatalogEntry, step: Step) -> list[Task]:
-    return [Task(video, step.stage, unit, len(step.units)) for unit in step.units]
+def tasks_of(video: CatalogEntry, pending: PendingUnits) -> list[Task]:
+    return [Task(video, pending.stage, unit, len(pending.units)) for unit in pending.units]
 
 
 def pool_of(task: Task, pipeline: Pipeline) -> str:
@@ -96,12 +97,12 @@ class Worker:
         if not self._run(task):
             return []
         if task.units > 1 and not self.coordinator.ask(
-            Arrivals.is_last, name, video.key, task.unit, task.units
+            FinishedUnits.is_last, name, video.key, task.unit, task.units
         ):
             return []
         self.coordinator.tell(CrashRecord.came_through, name)
-        while step := self.pipeline.next_step(self._work(video)):
-            if not self._keeps(tasks := tasks_of(video, step)):
+        while pending := self.pipeline.pending_units(self._work(video)):
+            if not self._keeps(tasks := tasks_of(video, pending)):
                 return tasks
             if not all(map(self._run, tasks)):
                 return []

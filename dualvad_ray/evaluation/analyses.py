@@ -10,7 +10,7 @@ import numpy as np
 
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import Case
-from dualvad_ray.evaluation.measures import ScoredStretches, mean_scores, pooled_counts
+from dualvad_ray.evaluation.measures import ScoredFrames, mean_scores, pooled_counts
 from dualvad_ray.evaluation.readouts import Readout, StoredClips
 from dualvad_ray.io.run import Run
 
@@ -20,7 +20,7 @@ SIGMAS = (0, 16, 40, 80, 160, 320, 640)  # frames
 def analyse(
     run: Run | None,
     cases: Sequence[Case],
-    frame_scores: Callable[[Case, float], ScoredStretches],
+    frame_scores: Callable[[Case, float], ScoredFrames],
     sigma: float,
 ) -> dict[str, list[dict[str, Any]]]:
     """Return frame AUC and AP by threshold, by interval, by subset of thresholds and by smoothing width."""

@@ -11,11 +11,11 @@ from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol, dataset_named
 from dualvad_ray.core import timeline
 from dualvad_ray.core.metrics import resample_weights
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.analyses import analyse
-from dualvad_ray.evaluation.baselines import blind_baselines
+from dualvad_ray.evaluation.blind_baselines import blind_baselines
 from dualvad_ray.evaluation.matching import Case, Matched, in_common, match
-from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredStretches, mean_scores
+from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredFrames, mean_scores
 from dualvad_ray.evaluation.scores import Scores, ScoresLike, read_scores
 from dualvad_ray.io.annotations import Annotations, read_annotations
 from dualvad_ray.io.embeddings import embeddings_of
@@ -24,6 +24,7 @@ from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import Names
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Where
+from dualvad_ray.wording import some
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
 VERA_STRIDE = 16
@@ -60,7 +61,7 @@ class Options:
             if (value := getattr(self, name)) is not None and not value >= least:  # NaN fails this too.
                 raise InputError(f"{name} cannot be {value}")
 
-    def frame_scores(self, case: Case, sigma: float) -> ScoredStretches:
+    def frame_scores(self, case: Case, sigma: float) -> ScoredFrames:
         """Return a video's scores after smoothing and any of VERA's steps."""
         steps = case.scores.step_frames
         if case.embeddings:
@@ -76,7 +77,7 @@ class Options:
         starts = starts[starts < case.frames]
         scores = timeline.at_frames(smoothed.round(1) if self.vera_rounding else smoothed, steps, starts)
         weights = timeline.position_weights(case.frames) if self.vera_position_weights else 1
-        return ScoredStretches(case, starts, scores * weights)
+        return ScoredFrames(case, starts, scores * weights)
 
 
 class Evaluation:

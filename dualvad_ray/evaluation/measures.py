@@ -41,7 +41,7 @@ class Measure:
         return Measure(self.value - other.value, self.samples - other.samples, self.why_undefined)
 
 
-class ScoredStretches:
+class ScoredFrames:
     """A video's frames, in stretches that share one score. Nothing is kept for each frame."""
 
     def __init__(self, case: Case, starts: np.ndarray, scores: np.ndarray) -> None:
@@ -51,7 +51,7 @@ class ScoredStretches:
         self.negative = np.diff(bounds).astype(np.int32) - self.positive
 
 
-def pooled_counts(videos: Sequence[ScoredStretches]) -> Counts:
+def pooled_counts(videos: Sequence[ScoredFrames]) -> Counts:
     return Counts.of(*_joined(videos))
 
 
@@ -66,7 +66,7 @@ def mean_scores(cases: Sequence[Case]) -> dict[str, float | None]:
     return {"mean_normal": normal, "mean_abnormal": abnormal, "mean_gap": gap}
 
 
-def _joined(videos: Sequence[ScoredStretches]) -> list[np.ndarray]:
+def _joined(videos: Sequence[ScoredFrames]) -> list[np.ndarray]:
     columns = ("scores", "positive", "negative")
     return [np.concatenate([getattr(video, column) for video in videos]) for column in columns]
 
@@ -74,7 +74,7 @@ def _joined(videos: Sequence[ScoredStretches]) -> list[np.ndarray]:
 class Pooled:
     """The frames of all videos together, with the resamples of videos that intervals come from."""
 
-    def __init__(self, videos: Sequence[ScoredStretches], weights: np.ndarray) -> None:
+    def __init__(self, videos: Sequence[ScoredFrames], weights: np.ndarray) -> None:
         self.videos, self.weights, self.cases = videos, weights, [video.case for video in videos]
         self.abnormal = np.array([bool(case.spans) for case in self.cases])
         self.counts = pooled_counts(videos)

@@ -13,8 +13,8 @@ from dualvad_ray.core import timeline
 from dualvad_ray.core.ordinal import ordinal_score, severity_profile
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import Scores, VideoScores, run_scores
+from dualvad_ray.io.clip_scores import clip_preferences, clip_scores
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.tables import clip_scores, preferences
 
 
 class Readout(Section):
@@ -74,7 +74,7 @@ class StoredClips:
         clips, settings, place = self.clips[name], self.settings, self.settings.thresholds.index
         if readout.thresholds:
             return ordinal_score(
-                preferences(clips, settings)[:, list(map(place, readout.thresholds))], readout.thresholds
+                clip_preferences(clips, settings)[:, list(map(place, readout.thresholds))], readout.thresholds
             )
         if readout.at is not None:
             return self._profile(name)[:, place(readout.at)]
@@ -84,7 +84,7 @@ class StoredClips:
 
     def _profile(self, name: str) -> np.ndarray:
         if name not in self._profiles:
-            self._profiles[name] = severity_profile(preferences(self.clips[name], self.settings))
+            self._profiles[name] = severity_profile(clip_preferences(self.clips[name], self.settings))
         return self._profiles[name]
 
 

@@ -16,7 +16,7 @@ from dualvad_ray.io.names import assign, looks_like_a_file, stem, without_suffix
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.text import (
     MAX_FRAME_DIGITS,
-    Row,
+    TextRow,
     bad_line,
     find_header,
     numbered_lines,
@@ -133,7 +133,7 @@ def _read_table(file: Where, text: str, columns: tuple[str, ...]) -> dict[str, L
         if "total frames" in columns:
             label.frames = row.frame("total frames")
         if row.cells[start_column] or row.cells[end_column]:
-            read = Row.number if columns == SECOND_COLUMNS else Row.frame
+            read = TextRow.number if columns == SECOND_COLUMNS else TextRow.frame
             _add(label, read(row, start_column), read(row, end_column), file, row.line)
     return labels
 

@@ -17,9 +17,9 @@ from dualvad_ray.io.run import Run
 
 @dataclass(frozen=True)
 class Embeddings:
-    """What the screen keeps of one stretch. None of it depends on what is looked for."""
+    """What the screen keeps of one unit. None of it depends on what is looked for."""
 
-    frames: np.ndarray  # the frames that were embedded: the stretch's first, and each that shows a change
+    frames: np.ndarray  # the frames that were embedded: the unit's first, and each that shows a change
     vectors: np.ndarray  # (frames, width), in float16
     moved: np.ndarray  # for each step, the share of the picture that has changed by the next
     damage: str
@@ -35,7 +35,7 @@ class VideoEmbeddings:
     frames: np.ndarray
     vectors: np.ndarray
     first_frame: int  # the file's, among those of the files that are joined with it
-    stretch_sizes: tuple[int, ...]  # how many of the vectors each stored part holds
+    unit_sizes: tuple[int, ...]  # how many of the vectors each stored part holds
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""
@@ -57,11 +57,11 @@ def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, Vide
         store, files = FolderStore(run.folder, key), list(sharing)
         with reading_embeddings(run, files[0].name):
             units = range(max(sum(map(EMBEDDINGS.matches, store.names())), 1))
-            stretches = [store.read(EMBEDDINGS.of(unit)) for unit in units]
+            parts = [store.read(EMBEDDINGS.of(unit)) for unit in units]
             members = store.read(MEMBERS) if key != files[0].key else []
-        frames = np.concatenate([stretch.frames for stretch in stretches])
-        vectors = np.concatenate([stretch.vectors for stretch in stretches])
-        sizes, firsts = tuple(len(stretch.frames) for stretch in stretches), first_frames(members)
+        frames = np.concatenate([part.frames for part in parts])
+        vectors = np.concatenate([part.vectors for part in parts])
+        sizes, firsts = tuple(len(part.frames) for part in parts), first_frames(members)
         for video in files:
             first = int(firsts[video.place]) - members[video.place].first if members else 0
             yield video.name, VideoEmbeddings(frames - first, vectors, first, sizes)

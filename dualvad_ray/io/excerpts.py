@@ -15,7 +15,7 @@ from dualvad_ray.errors import InputError, VideoError
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.joined import JoinedVideo, Member, joined_index
 from dualvad_ray.io.recordings import SLACK_SECONDS
-from dualvad_ray.io.run_files import Row, RunFiles, span_of
+from dualvad_ray.io.run_files import RunFiles, TableRow, span_of
 from dualvad_ray.io.tables import SCHEMAS, time_of_day
 
 MARGIN_SECONDS = 3.0  # A person is shown this much before and after an event.
@@ -24,7 +24,7 @@ MARGIN_SECONDS = 3.0  # A person is shown this much before and after an event.
 class Piece(NamedTuple):
     """One file of an excerpt, and the seconds at which it starts and ends."""
 
-    row: Row
+    row: TableRow
     start: float
     end: float
 

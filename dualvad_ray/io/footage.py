@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 
 from dualvad_ray.config.schema import Mask
 from dualvad_ray.core.timing import Timing
+from dualvad_ray.io.parts import Part, as_arrays
 from dualvad_ray.io.storage import Location
 
 Source = Location | bytes
@@ -105,3 +106,7 @@ def _masked(masks: tuple[Mask, ...], size: Size) -> np.ndarray:
         draw = ImageDraw.Draw(canvas)
         (draw.rectangle if len(corners) == 2 else draw.polygon)(corners, fill=1)
     return np.array(canvas)[..., None]
+
+
+# With it, a video opens without being read through.
+INDEX = Part("index.npz", as_arrays(VideoIndex, {"end": "duration"}))

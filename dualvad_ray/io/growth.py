@@ -3,8 +3,8 @@
 import numpy as np
 
 from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.footage import INDEX
 from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
 
 SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ

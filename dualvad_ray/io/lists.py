@@ -4,10 +4,11 @@ import logging
 import re
 from collections import Counter
 
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.names import looks_like_a_file, without_suffix
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.text import MAX_FRAME_DIGITS, bad_line, column_name, numbered_lines, read_text
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,11 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import fingerprint, size_and_date
 from dualvad_ray.io.storage import Location
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

@@ -1,11 +1,9 @@
-"""Open a video with the reader that the settings name, and read ahead of a slow consumer."""
+"""Open a video with the reader that the settings name, and with the rate and masks that they give it."""
 
 import io
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -16,14 +14,8 @@ from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.footage import Beat, Footage, Reading, Size, Source, VideoIndex
 from dualvad_ray.io.frame_folders import FrameFolder
 from dualvad_ray.io.names import looks_like_a_file, stream_name
-from dualvad_ray.io.parts import Part, as_arrays
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.video import Video
-
-T = TypeVar("T")
-
-# With it, a video opens without being read through.
-INDEX = Part("index.npz", as_arrays(VideoIndex, {"end": "duration"}))
 
 
 class DecordVideo(Video):
@@ -92,15 +84,3 @@ def fits(key: str, uri: str, settings: Settings, stream: int = 0) -> bool:
     if fnmatchcase(path, f"*/{glob}") or fnmatchcase(path, f"*/{glob}/*"):
         return True
     return (origin_of(uri, settings.cameras, stream).camera or "").casefold() == key
-
-
-def ahead(items: Iterator[T], depth: int) -> Generator[T]:
-    """Yield the items while a thread prepares up to `depth` more. No item may be None."""
-    thread = ThreadPoolExecutor(1, thread_name_prefix="decode")
-    try:
-        pending = deque(thread.submit(next, items, None) for _ in range(depth))
-        while (item := pending.popleft().result()) is not None:
-            pending.append(thread.submit(next, items, None))
-            yield item
-    finally:
-        thread.shutdown(cancel_futures=True)

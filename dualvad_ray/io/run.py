@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config.stored import stored_settings
-from dualvad_ray.errors import InputError, counted, first_line, some
+from dualvad_ray.errors import InputError, first_line
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
 from dualvad_ray.io.manifest import read_manifest
@@ -20,6 +20,7 @@ from dualvad_ray.io.plots import plot_timeline
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id, with_new_columns
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from dualvad_ray.errors import DamagedFileError, InputError, VideoError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import fingerprint, size_and_date
-from dualvad_ray.io.footage import Footage
+from dualvad_ray.io.footage import INDEX, Footage
 from dualvad_ray.io.parts import WORK, FolderStore
-from dualvad_ray.io.readers import INDEX, open_video
+from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.recordings import TimedFile, Timetable
 from dualvad_ray.io.run import Run
 
-Row = dict[str, Any]  # of `videos/`
+TableRow = dict[str, Any]  # of `videos/`
 
 
 class RunFiles:
@@ -33,18 +33,18 @@ class RunFiles:
     def cameras(self) -> list[str]:
         return sorted(self.run.videos["camera"].drop_null().unique().to_pylist())
 
-    def rows(self, names: Collection[str]) -> dict[str, Row]:
+    def rows(self, names: Collection[str]) -> dict[str, TableRow]:
         """Return the rows of those of the named videos that the run has."""
         rows = self.run.videos.filter(pc.field("video").isin(pa.array(names, pa.string())))
         return {row["video"]: row for row in rows.to_pylist()}
 
-    def scored_row(self, name: str) -> Row:
+    def scored_row(self, name: str) -> TableRow:
         row = self.rows([name]).get(name)
         if row is None or row["status"] == "failed":
             raise InputError(f"the run has no scored video {name}")
         return row
 
-    def recording_around(self, row: Row, start: float, end: float) -> list[TimedFile]:
+    def recording_around(self, row: TableRow, start: float, end: float) -> list[TimedFile]:
         """Return the files of a video's recording that reach into a period, in seconds from its own start."""
         if not (self.run.settings.cameras.join and row["camera"] and row["start_time"]):
             return [TimedFile(row["video"], row["uri"], "", 0, span_of(row))]
@@ -69,6 +69,6 @@ class RunFiles:
         return open_video(file, run.settings, index, stream=entry.stream)
 
 
-def span_of(row: Row) -> float:
+def span_of(row: TableRow) -> float:
     """Return the seconds to the end of a video, gaps included."""
     return row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())

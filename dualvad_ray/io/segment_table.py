@@ -4,11 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 
-from dualvad_ray.errors import VideoError, some
+from dualvad_ray.errors import VideoError
 from dualvad_ray.io.names import Names, names_another_file
 from dualvad_ray.io.parquet import is_parquet, read_parquet
 from dualvad_ray.io.storage import Where
-from dualvad_ray.io.text import Row, read_text, table_rows
+from dualvad_ray.io.text import TextRow, read_text, table_rows
+from dualvad_ray.wording import some
 
 COLUMNS = ("video", "start frame", "end frame", "score")
 
@@ -19,7 +20,9 @@ class SegmentTable:
     def __init__(self, file: Where) -> None:
         if is_parquet(file):
             records = enumerate(read_parquet(file, COLUMNS).to_pylist(), 1)
-            rows = [Row(file, at, {k: str(v) for k, v in record.items()}, False) for at, record in records]
+            rows = [
+                TextRow(file, at, {k: str(v) for k, v in record.items()}, False) for at, record in records
+            ]
         else:
             rows = list(table_rows(file, read_text(file), COLUMNS))
         self.file, self.rows = file, defaultdict(list)

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dualvad_ray.errors import InputError, first_line, some
+from dualvad_ray.errors import InputError, first_line
 from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.frame_folders import IMAGE_SUFFIXES, frames_among, frames_in
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import VIDEO_SUFFIXES, Names, names_another_file, without_suffix
 from dualvad_ray.io.storage import Location, Where, is_usable
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

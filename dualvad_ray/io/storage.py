@@ -1,29 +1,23 @@
 """Paths on a local disk, S3 or Google Cloud Storage, with atomic writes."""
 
 import contextlib
-import itertools
 import json
 import os
 import posixpath
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import fs
 
 from dualvad_ray.errors import InputError, StoppedError, first_line, without_secrets
 
-T = TypeVar("T")
-R = TypeVar("R")
-
-REQUESTS_AT_ONCE = 16
 CREDENTIALS_TIME = timedelta(seconds=5)
 
 
@@ -200,14 +194,3 @@ Where = str | os.PathLike[str] | Location
 def cache_folder() -> Path:
     """Return where this machine keeps what can be made again."""
     return Path(os.environ.get("DUALVAD_CACHE") or Path.home() / ".cache" / "dualvad")
-
-
-def for_each(read: Callable[[T], R], items: Iterable[T], parallel: bool) -> Iterator[R]:
-    """Yield `read(item)` in order. `parallel` suits reads that mostly wait, as on an object store."""
-    if not parallel:
-        yield from map(read, items)
-        return
-    items = iter(items)
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
-        while batch := list(itertools.islice(items, 8 * REQUESTS_AT_ONCE)):
-            yield from threads.map(read, batch)

@@ -43,7 +43,7 @@ def bad_line(file: Where, number: int, problem: str) -> InputError:
 
 
 @dataclass(frozen=True)
-class Row:
+class TextRow:
     """One line of a table that a user wrote. Its errors name the file and the line."""
 
     file: Where
@@ -88,7 +88,7 @@ def find_header(text: str, required: Sequence[str]) -> tuple[int, str, list[str]
     return None
 
 
-def table_rows(file: Where, text: str, required: Sequence[str]) -> Iterator[Row]:
+def table_rows(file: Where, text: str, required: Sequence[str]) -> Iterator[TextRow]:
     """Yield the rows below the header, with cells by lower-case column name."""
     header = find_header(text, required)
     if header is None:
@@ -110,7 +110,9 @@ def table_rows(file: Where, text: str, required: Sequence[str]) -> Iterator[Row]
                     file, first + reader.line_num, f"{len(cells)} cells under {len(names)} columns"
                 )
             cells += [""] * (len(names) - len(cells))
-            yield Row(file, first + reader.line_num, dict(zip(names, cells, strict=False)), separator != ",")
+            yield TextRow(
+                file, first + reader.line_num, dict(zip(names, cells, strict=False)), separator != ","
+            )
     except csv.Error as error:
         raise bad_line(file, first + reader.line_num, str(error)) from error
 

@@ -14,7 +14,8 @@ from typing import Annotated, Literal
 from pydantic import AwareDatetime, BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.threads import for_each
 
 log = logging.getLogger(__name__)
 

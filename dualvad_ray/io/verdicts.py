@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from dualvad_ray.core.overlay import Overlay
 from dualvad_ray.io.excerpts import Excerpt
 from dualvad_ray.io.growth import has_grown, opening_of
-from dualvad_ray.io.run_files import Row, RunFiles, span_of
+from dualvad_ray.io.run_files import RunFiles, TableRow, span_of
 from dualvad_ray.io.verdict_log import REAL, Change, Remarks, VerdictLog
 
 FIELDS = tuple(Remarks.model_fields)
@@ -153,7 +153,7 @@ class Verdicts:
         by_first_name = {entry["first_name"]: entry for entry in entries.to_pylist()}
         rows = self.files.rows(entries["name"].to_pylist())
 
-        def row_of(change: Change) -> Row | None:
+        def row_of(change: Change) -> TableRow | None:
             entry = by_first_name.get(change.video)
             if not entry or (row := rows.get(entry["name"])) is None or row["status"] == "failed":
                 return None

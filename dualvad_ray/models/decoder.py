@@ -18,7 +18,7 @@ KeysValues = tuple[Tensor, Tensor]  # each (key-value heads, tokens, head width)
 
 
 @dataclass(frozen=True)
-class Row:
+class TokenSequence:
     """One sequence: a causal trunk, then a tree whose tokens see the trunk and their own ancestors."""
 
     embeds: Tensor  # (tokens, width)
@@ -36,7 +36,7 @@ class Row:
 class SameShapeBatch:
     """Rows of one shape and one past. They attend in one call, since one row alone cannot fill a GPU."""
 
-    def __init__(self, rows: Sequence[Row], groups: int) -> None:
+    def __init__(self, rows: Sequence[TokenSequence], groups: int) -> None:
         first = rows[0]
         self.count, self.trunk, self.past = len(rows), first.trunk, first.past
         self.tokens, self.reads = len(rows) * len(first.embeds), len(rows) * len(first.reads)
@@ -50,7 +50,7 @@ class SameShapeBatch:
         self.read_mask = mask([row.visible[row.reads] for row in rows])
 
     @staticmethod
-    def key(row: Row) -> tuple[int, ...]:
+    def key(row: TokenSequence) -> tuple[int, ...]:
         return len(row.embeds), len(row.visible), len(row.reads), id(row.past)
 
     def with_past(self, keys: Tensor, values: Tensor, depth: int) -> KeysValues:
@@ -75,7 +75,10 @@ class SameShapeBatch:
 
 
 def run_layers(
-    model: Any, rows: Sequence[Row], keep: list[KeysValues] | None = None, checkpointing: bool = False
+    model: Any,
+    rows: Sequence[TokenSequence],
+    keep: list[KeysValues] | None = None,
+    checkpointing: bool = False,
 ) -> Tensor:
     """Return the final hidden state of every read, row after row.
 

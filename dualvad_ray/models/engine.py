@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.errors import ModelError
-from dualvad_ray.models.decoder import KeysValues, Row, run_layers
+from dualvad_ray.models.decoder import KeysValues, TokenSequence, run_layers
 from dualvad_ray.models.families.base import Family, Frames, Layout
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
@@ -85,10 +85,12 @@ class Engine:
                 break
             tokens.append(int(token))
             embeds = self.family.language.get_input_embeddings()(token)
-            row = Row(embeds, row.positions[..., -1:] + 1, row.visible, row.reads, past)
+            row = TokenSequence(embeds, row.positions[..., -1:] + 1, row.visible, row.reads, past)
         return str(self.family.tokenizer.decode(tokens, skip_special_tokens=True)).strip()
 
-    def row(self, tree: TokenTree, layout: Layout, features: Sequence[Tensor], reuse_opening: bool) -> Row:
+    def row(
+        self, tree: TokenTree, layout: Layout, features: Sequence[Tensor], reuse_opening: bool
+    ) -> TokenSequence:
         """Put a clip's features into its tokens."""
         trunk = tree.tokens[: tree.trunk]
         places = (trunk == self.family.visual_token).nonzero()[:, 0]
@@ -105,7 +107,7 @@ class Engine:
         additions = None
         if len(visual) > 1:
             additions = embeds.new_zeros(len(visual) - 1, *embeds.shape).index_copy(1, places, visual[1:])
-        return Row(
+        return TokenSequence(
             embeds=embeds.index_copy(0, places, visual[0].to(embeds.dtype)),
             positions=self._send(positions[..., start:]),
             visible=self._send(tree.visible),
@@ -150,7 +152,9 @@ class Engine:
         embeds = self.family.language.get_input_embeddings()(self._send(torch.tensor(tokens)))
         positions = torch.arange(len(tokens), device=self.device)
         root = torch.ones(1, 1, dtype=torch.bool, device=self.device)
-        row = Row(embeds, positions.expand(3, -1) if dimensions == 2 else positions, root, positions[:1])
+        row = TokenSequence(
+            embeds, positions.expand(3, -1) if dimensions == 2 else positions, root, positions[:1]
+        )
         past: list[KeysValues] = []
         run_layers(self.family.language, [row], past)
         return past

@@ -20,7 +20,7 @@ SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 def model_revision(name: str, revision: str | None = None, types: tuple[str, ...] = MODEL_TYPES) -> str:
     """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
-    folder, model_type = Path(name), read_config(name, revision).get("model_type")
+    folder, model_type = Path(name), read_model_json(name, revision).get("model_type")
     if model_type not in types:
         hint = " (for InternVL, the repositories ending in -hf)" if "internvl" in types else ""
         raise ModelError(f"{name} has model type {model_type!r}; supported are {', '.join(types)}{hint}")
@@ -31,10 +31,10 @@ def model_revision(name: str, revision: str | None = None, types: tuple[str, ...
 
 def encoder_side(name: str, revision: str | None) -> int:
     """Return the width and height, in pixels, of the pictures that an image-text encoder takes."""
-    return int(read_config(name, revision).get("vision_config", {}).get("image_size", USUAL_SIDE))
+    return int(read_model_json(name, revision).get("vision_config", {}).get("image_size", USUAL_SIDE))
 
 
-def read_config(name: str, revision: str | None, filename: str = CONFIG) -> dict[str, Any]:
+def read_model_json(name: str, revision: str | None, filename: str = CONFIG) -> dict[str, Any]:
     """Read one of the JSON files of a model in a folder or on the hub."""
     file = Path(name, filename) if Path(name).is_dir() else hub_file(name, filename, revision)
     try:

@@ -11,7 +11,7 @@ import transformers
 from dualvad_ray.errors import ModelError, first_line
 from dualvad_ray.models import video_llama
 from dualvad_ray.models.gpus import require_gpu
-from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, read_config
+from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, read_model_json
 from dualvad_ray.models.kernels import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def load_family(
 
     if device == "cuda":  # This comes before the hub is asked for anything.
         require_gpu()
-    if read_config(name, revision).get("model_type") == AUTHORS_VIDEO_LLAMA:
+    if read_model_json(name, revision).get("model_type") == AUTHORS_VIDEO_LLAMA:
         with loading(name, revision) as options:
             config = video_llama.model_config(name, revision)
             processor = video_llama.processor(name, revision, options)

@@ -9,7 +9,7 @@ from pytorchvideo.models.hub import x3d_l
 from torch import Tensor, nn
 
 from dualvad_ray.errors import ModelError, first_line
-from dualvad_ray.models.weights import load_strictly, read_weights
+from dualvad_ray.models.checkpoints import load_strictly, read_weights
 
 X3D_URL = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/X3D_L.pyth"
 X3D_CHANNELS, X3D_SIDE = 192, 320

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool3d, normalize, pad, relu
 
-from dualvad_ray.models.weights import load_strictly
+from dualvad_ray.models.checkpoints import load_strictly
 
 DILATIONS = (1, 2, 4, 8)
 NEIGHBOURS = 101  # each frame is compared with this many around it

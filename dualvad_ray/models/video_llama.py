@@ -5,7 +5,7 @@ from typing import Any
 import transformers
 
 from dualvad_ray.errors import ModelError
-from dualvad_ray.models.identity import read_config
+from dualvad_ray.models.identity import read_model_json
 
 # The authors' names of the tensors, and transformers'. That of `lm_head` is the same.
 RENAMED = {
@@ -33,7 +33,7 @@ CHAT_TEMPLATE = (
 
 def model_config(name: str, revision: str | None) -> Any:
     """Return transformers' config for the model."""
-    authors = read_config(name, revision)
+    authors = read_model_json(name, revision)
     if authors.get("mm_projector_type") != "mlp2x_gelu" or not authors.get("vision_encoder_config"):
         raise ModelError(f"{name} needs a vision_encoder_config, and mlp2x_gelu as its mm_projector_type")
     return transformers.VideoLlama3Config(
@@ -46,7 +46,10 @@ def model_config(name: str, revision: str | None) -> Any:
 
 def processor(name: str, revision: str | None, options: dict[str, Any]) -> Any:
     """Return transformers' processor for the model. `options` are those of `from_pretrained`."""
-    authors, pixels = read_config(name, revision), read_config(name, revision, "preprocessor_config.json")
+    authors, pixels = (
+        read_model_json(name, revision),
+        read_model_json(name, revision, "preprocessor_config.json"),
+    )
     tokenizer = transformers.Qwen2Tokenizer.from_pretrained(
         name, config=transformers.Qwen2Config(), **options
     )

@@ -1,4 +1,4 @@
-"""What runs a pipeline for a job. Ray Data does that in `distributed`; the plain loop is here."""
+"""What runs a pipeline for a job. The executors themselves are Ray's, in `distributed`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,10 +7,7 @@ from typing import Protocol
 
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.joined_work import work_of
-from dualvad_ray.pipeline.pipeline import Pipeline, Step
-from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.pipeline.stored_work import sorting_out_errors
+from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 
 
 @dataclass
@@ -34,30 +31,7 @@ class Executor(Protocol):
         self,
         pipeline: Pipeline,
         folder: Location,
-        videos: Sequence[tuple[CatalogEntry, Step]],
+        videos: Sequence[tuple[CatalogEntry, PendingUnits]],
         report: Report,
     ) -> None:
-        """Take each video on from its next step, as far as it can go."""
-
-
-class PlainExecutor:
-    """One video after another, in this process. Anything parallel is Ray's."""
-
-    def check(self, pipeline: Pipeline) -> None:
-        pass
-
-    def run(
-        self,
-        pipeline: Pipeline,
-        folder: Location,
-        videos: Sequence[tuple[CatalogEntry, Step]],
-        report: Report,
-    ) -> None:
-        signals = Signals(count=lambda counter, amount: report(News(Counter({counter: amount}))))
-        report(News(Counter(workers=1)))
-        for video, _ in videos:
-            work = work_of(folder, video, pipeline.settings, signals)
-            with sorting_out_errors(work):
-                pipeline.run(work)
-            work.shelf.clear()
-            report(News(ended=[video.key]))
+        """Take each video on from its pending units, as far as it can go."""

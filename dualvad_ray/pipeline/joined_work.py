@@ -8,17 +8,16 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import size_and_date
-from dualvad_ray.io.footage import Size, VideoIndex
+from dualvad_ray.io.footage import INDEX, Size, VideoIndex
 from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
 from dualvad_ray.io.parts import FolderStore, MemoryStore, PartStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.list_parts import for_the_list
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 from dualvad_ray.pipeline.stored_work import FileChangedError, shelf_for, sorting_out_errors, stored_work
 
 
-def scored_as(video: CatalogEntry, settings: Settings) -> CatalogEntry:
+def joined_entry(video: CatalogEntry, settings: Settings) -> CatalogEntry:
     """Return what goes through the pipeline for a video: itself, or an entry for all its joined files."""
     if not settings.cameras.join or video.work_key == video.key:
         return video

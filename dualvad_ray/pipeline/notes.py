@@ -4,10 +4,10 @@ import logging
 from collections import defaultdict
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import some
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.names import looks_like_a_file
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dualvad_ray.probing.prober import ClipProber
 
 
-class Step(NamedTuple):
+class PendingUnits(NamedTuple):
     """What a video needs next: the units that are missing at its first unfinished stage."""
 
     stage: int  # its place in `Pipeline.stages`
@@ -51,22 +51,22 @@ class Pipeline:
         other.stages = other._applying()
         return other
 
-    def next_step(self, work: VideoWork) -> Step | None:
+    def pending_units(self, work: VideoWork) -> PendingUnits | None:
         """Return what is left to do next, or None if the video is done. A damaged part counts as missing."""
         while True:
             try:
-                return next((step for step, _ in self._progress(work) if step.units), None)
+                return next((pending for pending, _ in self._progress(work) if pending.units), None)
             except DamagedFileError as error:
                 work.parts.discard_damaged(error.name, work.name)
 
     def clips_left(self, work: VideoWork) -> int:
         """Count the clips that an indexed video still needs. Until they are allocated, it is an estimate."""
         done = left = 0
-        for step, finished in self._progress(work):
-            if (stage := self.stages[step.stage]).shows_progress:
-                done, left = done + stage.clips(work, finished), left + stage.clips(work, step.units)
-            if step.units:
-                more_follow = any(later.shows_progress for later in self.stages[step.stage + 1 :])
+        for pending, finished in self._progress(work):
+            if (stage := self.stages[pending.stage]).shows_progress:
+                done, left = done + stage.clips(work, finished), left + stage.clips(work, pending.units)
+            if pending.units:
+                more_follow = any(later.shows_progress for later in self.stages[pending.stage + 1 :])
                 return max(clips_expected(work.index, self.settings) - done, 0) if more_follow else left
         return 0
 
@@ -94,10 +94,10 @@ class Pipeline:
     def run(self, work: VideoWork, last: type[Stage] | None = None) -> None:
         """The plain loop: do all that is left of one video in this process, or all up to a `last` stage."""
         later = self.kinds[self.kinds.index(last) + 1 :] if last else ()
-        while (step := self.next_step(work)) and not isinstance(self.stages[step.stage], later):
-            self.prepare(stage := self.stages[step.stage])
-            work.signals.begin(stage.activity, stage.clips(work, step.units))
-            for unit in step.units:
+        while (pending := self.pending_units(work)) and not isinstance(self.stages[pending.stage], later):
+            self.prepare(stage := self.stages[pending.stage])
+            work.signals.begin(stage.activity, stage.clips(work, pending.units))
+            for unit in pending.units:
                 self.run_unit(work, stage, unit)
 
     def stale_stages(self, changed: Iterable[str]) -> list[Stage]:
@@ -118,11 +118,11 @@ class Pipeline:
             self._probers.append(self._load_prober(self.settings))
         return self._probers[0]
 
-    def _progress(self, work: VideoWork) -> Iterator[tuple[Step, list[Unit]]]:
+    def _progress(self, work: VideoWork) -> Iterator[tuple[PendingUnits, list[Unit]]]:
         """Yield each stage's missing and finished units. It must not be read past an unfinished stage."""
         stored = work.parts.names()
         for place, stage in enumerate(self.stages):
             missing, finished = list[Unit](), list[Unit]()
             for unit in stage.units(work):
                 (finished if stage.writes.of(unit).name in stored else missing).append(unit)
-            yield Step(place, missing), finished
+            yield PendingUnits(place, missing), finished

@@ -15,21 +15,23 @@ from dualvad_ray.core import timeline
 from dualvad_ray.core.clips import step_frames
 from dualvad_ray.core.findings import Findings
 from dualvad_ray.core.head import CameraHead
-from dualvad_ray.errors import DamagedFileError, counted
+from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.io.clip_scores import clip_scores, matrix
 from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.parts import PartStore
 from dualvad_ray.io.plots import plot_timeline
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, clip_scores, event_id, matrix, time_of_day
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, event_id, time_of_day
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.reasons import label_and_reason
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION
 from dualvad_ray.pipeline.stages.dense_probe import WHOLE_VIDEO
-from dualvad_ray.pipeline.stages.description import DESCRIPTIONS
+from dualvad_ray.pipeline.stages.description import DESCRIBED_PEAKS
 from dualvad_ray.pipeline.stages.prediction import PredictionStage
 from dualvad_ray.pipeline.stages.probing import ProbedClips, ProbeStage
 from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_embeddings, read_findings
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION
+from dualvad_ray.wording import counted
 
 Event = dict[str, Any]  # a row of `events/`
 
@@ -113,7 +115,9 @@ class Result:
 def read_descriptions(parts: PartStore) -> list[tuple[float, str]]:
     """Return the second and the sentence of each described peak of a file. Damaged ones are made again."""
     try:
-        return [(peak, text) for peak, text in parts.read(DESCRIPTIONS)] if parts.has(DESCRIPTIONS) else []
+        return (
+            [(peak, text) for peak, text in parts.read(DESCRIBED_PEAKS)] if parts.has(DESCRIBED_PEAKS) else []
+        )
     except DamagedFileError:
         return []
 

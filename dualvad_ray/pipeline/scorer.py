@@ -13,6 +13,7 @@ from dualvad_ray.core.allocation import frames_to_ask_about
 from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.clip_scores import clip_preferences, clip_scores
 from dualvad_ray.io.content import fingerprint
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.io.joined import trimmed
@@ -23,14 +24,13 @@ from dualvad_ray.io.plots import plot_profile
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import clip_scores, preferences
 from dualvad_ray.io.text import typed_text
 from dualvad_ray.pipeline.asking import Answer, span_frames
-from dualvad_ray.pipeline.features import FeatureShelf, MemoryShelf
+from dualvad_ray.pipeline.events import with_events
 from dualvad_ray.pipeline.notes import FootageNotes
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.recording import with_events
 from dualvad_ray.pipeline.results import Result, StoredScores
+from dualvad_ray.pipeline.shelves import FeatureShelf, MemoryShelf
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 from dualvad_ray.pipeline.stages.allocation import AllocationStage, scored_segments
 from dualvad_ray.probing.prober import ClipProber, Progress
@@ -123,7 +123,7 @@ class Scorer:
         score = float(clip_scores(row, probe)[0])
         if probe.scorer != "ordinal":
             return ClipResult(score, (), [])
-        return ClipResult(score, probe.thresholds, severity_profile(preferences(row, probe))[0].tolist())
+        return ClipResult(score, probe.thresholds, severity_profile(clip_preferences(row, probe))[0].tolist())
 
     def ask(self, path: Where, question: str, start: float | None = None, end: float | None = None) -> Answer:
         """Answer a question about a video, or about its seconds from `start` to `end`."""

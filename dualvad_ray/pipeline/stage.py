@@ -7,11 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import Footage, VideoIndex
+from dualvad_ray.io.footage import INDEX, Footage, VideoIndex
 from dualvad_ray.io.parts import Part, PartStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.pipeline.features import FeatureShelf
+from dualvad_ray.pipeline.shelves import FeatureShelf
 
 if TYPE_CHECKING:
     from dualvad_ray.probing.prober import ClipProber

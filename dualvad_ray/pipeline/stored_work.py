@@ -22,8 +22,8 @@ from dualvad_ray.io.parts import FolderStore, Part, PartStore, as_json
 from dualvad_ray.io.readers import open_video
 from dualvad_ray.io.sources import holds_videos
 from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.features import FeatureShelf, FolderShelf
 from dualvad_ray.pipeline.list_parts import for_the_list
+from dualvad_ray.pipeline.shelves import FeatureShelf, FolderShelf
 from dualvad_ray.pipeline.stage import Signals, VideoWork
 
 

@@ -13,9 +13,10 @@ import torch
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import Clip
 from dualvad_ray.errors import VideoError
+from dualvad_ray.io.clip_scores import answer_mass
 from dualvad_ray.io.footage import Footage
-from dualvad_ray.io.readers import ahead
-from dualvad_ray.io.tables import SCHEMAS, answer_mass
+from dualvad_ray.io.tables import SCHEMAS
+from dualvad_ray.io.threads import ahead
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.features import FeatureCache

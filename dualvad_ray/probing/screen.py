@@ -1,4 +1,4 @@
-"""Look at every step of a video with the image-text encoder, a stretch at a time."""
+"""Look at every step of a video with the image-text encoder, a unit at a time."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,18 +8,16 @@ from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import grid_frames, step_frames
 from dualvad_ray.io.embeddings import Embeddings
 from dualvad_ray.io.footage import VideoIndex
-from dualvad_ray.probing.screen_pictures import Pictures
+from dualvad_ray.probing.screen_pictures import ScreenInput
 from dualvad_ray.probing.segmentation import Segmentation, segmentation_at
 
 CUT_SHARE = 0.6  # of the picture, changing from one step to the next
 BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
 
 
-def screen_segmentation(
-    stretches: Iterable[Embeddings], index: VideoIndex, settings: Settings
-) -> Segmentation:
+def screen_segmentation(units: Iterable[Embeddings], index: VideoIndex, settings: Settings) -> Segmentation:
     """Segment a video by what the screen saw of it, with no other pass over its frames."""
-    frames, moved, damage = zip(*((each.frames, each.moved, each.damage) for each in stretches), strict=True)
+    frames, moved, damage = zip(*((each.frames, each.moved, each.damage) for each in units), strict=True)
     steps, is_cut = (
         step_frames(index, settings.clips),
         np.concatenate(moved) >= (settings.segments.cut_threshold or CUT_SHARE),
@@ -31,7 +29,7 @@ def screen_segmentation(
 
 
 class FrameEmbedder:
-    """Holds the encoder, and embeds a stretch's pictures."""
+    """Holds the encoder, and embeds a unit's pictures."""
 
     def __init__(self, settings: Settings) -> None:
         from dualvad_ray.models.encoder import ImageTower
@@ -41,7 +39,7 @@ class FrameEmbedder:
         if self.screen.int8:
             self.tower.use_int8()
 
-    def embed(self, pictures: Pictures, progress: Callable[[int], None]) -> Embeddings:
+    def embed(self, pictures: ScreenInput, progress: Callable[[int], None]) -> Embeddings:
         """Where the steps on either side of one look alike to the encoder, it gets their mean.
 
         `progress` is told each number of steps just passed.
@@ -58,7 +56,7 @@ class FrameEmbedder:
         return Embeddings(pictures.frames, vectors.astype(np.float16), pictures.moved, pictures.damage)
 
     def _embed(
-        self, pictures: Pictures, places: np.ndarray, steps: int, progress: Callable[[int], None]
+        self, pictures: ScreenInput, places: np.ndarray, steps: int, progress: Callable[[int], None]
     ) -> np.ndarray:
         """Embed some of the pictures, and report so many steps in all on the way."""
         size, vectors = BATCHES_A_REPORT * self.tower.batch, []

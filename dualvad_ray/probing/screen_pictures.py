@@ -1,4 +1,4 @@
-"""Decode a stretch of a video for the screen: its motion, and the pictures that show a change."""
+"""Decode a unit of a video for the screen: its motion, and the pictures that show a change."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ from dualvad_ray.core.packets import quiet_groups
 from dualvad_ray.io.footage import Footage, VideoIndex
 from dualvad_ray.probing.segmentation import new_frames, thumbnail_of
 
-STRETCH_STEPS = 256  # The pictures of one stretch are held in memory.
+UNIT_STEPS = 256  # The pictures of one unit are held in memory.
 MOVED_GREY_LEVELS = 12  # A cell of a thumbnail has moved if it changes by more.
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """What the encoder is to see of one stretch: its first step, and each that shows a change."""
+class ScreenInput:
+    """What the encoder is to see of one unit: its first step, and each that shows a change."""
 
     frames: np.ndarray
     pixels: list[np.ndarray]
@@ -27,32 +27,32 @@ class Pictures:
     damage: str
 
 
-def screen_stretches(index: VideoIndex, settings: Settings) -> list[range]:
-    """Split a video's steps, by number, into the stretches that are embedded one at a time."""
+def screen_units(index: VideoIndex, settings: Settings) -> list[range]:
+    """Split a video's steps, by number, into the units that are embedded one at a time."""
     steps = range(len(step_frames(index, settings.clips)))
-    return [steps[start : start + STRETCH_STEPS] for start in steps[::STRETCH_STEPS]]
+    return [steps[start : start + UNIT_STEPS] for start in steps[::UNIT_STEPS]]
 
 
-def read_pictures(video: Footage, stretch: range, side: int, settings: Settings) -> Pictures:
-    """Decode a stretch, as squares of `side` pixels."""
-    # The step after the stretch is read too, since the last step's motion leads to it.
-    steps = step_frames(video.index, settings.clips)[stretch.start : stretch.stop + 1]
+def read_pictures(video: Footage, unit: range, side: int, settings: Settings) -> ScreenInput:
+    """Decode a unit, as squares of `side` pixels."""
+    # The step after the unit is read too, since the last step's motion leads to it.
+    steps = step_frames(video.index, settings.clips)[unit.start : unit.stop + 1]
     reader = _Reader(video, side, settings)
     shown, changes = reader.read_sparingly(steps)
     thumbnails = [reader.thumbnails[frame] for frame in shown.tolist()]
     new = np.searchsorted(shown, changes)
     kept = _with_new_looks(thumbnails, new)
-    kept = kept[kept < len(stretch)]
+    kept = kept[kept < len(unit)]
     pixels = [reader.pixels[frame] for frame in shown[kept].tolist()]
     grey = np.stack(thumbnails).astype(np.float32).mean(axis=3)
     moved = np.append(_moved(grey[:-1], grey[1:]) * np.isin(np.arange(1, len(grey)), new), 0)
-    return Pictures(
-        steps[kept], pixels, _is_between(grey, kept), moved[: len(stretch)].astype(np.float32), video.damage
+    return ScreenInput(
+        steps[kept], pixels, _is_between(grey, kept), moved[: len(unit)].astype(np.float32), video.damage
     )
 
 
 class _Reader:
-    """Reads a stretch's steps. Where the packets show no change, a key frame stands for those after it."""
+    """Reads a unit's steps. Where the packets show no change, a key frame stands for those after it."""
 
     def __init__(self, video: Footage, side: int, settings: Settings) -> None:
         self.video, self.size, self.settings = video, (side, side), settings

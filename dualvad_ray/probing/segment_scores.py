@@ -10,9 +10,9 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import nearest
 from dualvad_ray.io.footage import Footage
-from dualvad_ray.io.readers import ahead
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.storage import Location
+from dualvad_ray.io.threads import ahead
 from dualvad_ray.models.identity import weights_file
 
 X3D_CLIP_SECONDS, X3D_CLIP_FRAMES = 80 / 30, 16

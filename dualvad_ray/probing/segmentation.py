@@ -1,4 +1,4 @@
-"""Detect cuts and change in a video, a stretch at a time, and join the detections into segments."""
+"""Detect cuts and change in a video, a unit at a time, and join the detections into segments."""
 
 import itertools
 import math
@@ -19,16 +19,16 @@ from dualvad_ray.models.identity import weights_file
 DETECTION_SIZE = (192, 108)
 THUMBNAIL_SIZE = (48, 27)  # also TransNetV2's input; a cell averages enough pixels to drown sensor noise
 TRANSNET_STEP, TRANSNET_MARGIN = 50, 25
-STRETCH_FACTOR = 8  # a stretch is this many probe units long
+UNIT_FACTOR = 8  # One of these units is as long as this many of the probe's.
 TIME_LAPSE_FPS = 0.5  # A slower video has so few frames that none is skipped.
 
 
 @dataclass(frozen=True)
 class Detections:
-    """What one stretch of a video shows of cuts and of change."""
+    """What one unit of a video shows of cuts and of change."""
 
     cuts: np.ndarray  # the first frames of new shots
-    frames: np.ndarray  # the stretch's grid frames
+    frames: np.ndarray  # the unit's grid frames
     thumbnails: np.ndarray
     damage: str
 
@@ -48,9 +48,9 @@ class Segmentation:
         return ClipGrid(index, settings.clips, self.changes)
 
 
-def stretches(frames: int, settings: Settings) -> list[range]:
-    """Split a video into the stretches in which cuts are detected one at a time."""
-    length = STRETCH_FACTOR * settings.job.unit_clips * settings.clips.stride
+def cut_units(frames: int, settings: Settings) -> list[range]:
+    """Split a video into the units in which cuts are detected one at a time."""
+    length = UNIT_FACTOR * settings.job.unit_clips * settings.clips.stride
     return [range(start, min(start + length, frames)) for start in range(0, frames, length)]
 
 
@@ -79,7 +79,7 @@ def _a_second_apart(thumbnails: Thumbnails, index: VideoIndex) -> Thumbnails:
 
 
 class CutDetector:
-    """Finds cuts. It reads enough around a stretch to find those that it would in the whole video."""
+    """Finds cuts. It reads enough around a unit to find those that it would in the whole video."""
 
     def __init__(self, settings: Settings, device: str = "cpu") -> None:
         self.settings, self.transnet = settings, None
@@ -88,10 +88,10 @@ class CutDetector:
 
             self.transnet = load_transnet(weights_file(str(settings.segments.transnet_weights)), device)
 
-    def detect(self, video: Footage, stretch: range) -> Detections:
-        """Decode a stretch of frames once, for its cuts and for the thumbnails that show stillness."""
+    def detect(self, video: Footage, unit: range) -> Detections:
+        """Decode a unit of frames once, for its cuts and for the thumbnails that show stillness."""
         grid, thumbnails = grid_frames(video.index, self.settings.clips), {}
-        wanted = set(grid[(grid >= stretch.start) & (grid < stretch.stop)].tolist())
+        wanted = set(grid[(grid >= unit.start) & (grid < unit.stop)].tolist())
 
         def read(numbers: list[int], size: tuple[int, int]) -> Iterator[np.ndarray]:
             for number, pixels in zip(numbers, video.read(numbers, size), strict=True):
@@ -99,20 +99,20 @@ class CutDetector:
                     thumbnails[number] = thumbnail_of(pixels)
                 yield pixels
 
-        cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, stretch, video.index)
-        inside = np.array([cut for cut in cuts if cut in stretch], int)
+        cuts = (self._transnet_cuts if self.transnet else self._content_cuts)(read, unit, video.index)
+        inside = np.array([cut for cut in cuts if cut in unit], int)
         return Detections(
             inside, np.array(list(thumbnails), int), np.array(list(thumbnails.values())), video.damage
         )
 
     def _content_cuts(
-        self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex
+        self, read: Callable[..., Iterator[np.ndarray]], unit: range, index: VideoIndex
     ) -> list[int]:
         from scenedetect import ContentDetector, FrameTimecode
 
         # With no shortest scene, the detector remembers one frame. `tile` applies the lengths later.
         detector = ContentDetector(self.settings.segments.cut_threshold or 27.0, min_scene_len=0)
-        numbers = list(range(max(stretch.start - 1, 0), stretch.stop))
+        numbers = list(range(max(unit.start - 1, 0), unit.stop))
         return [
             cut.frame_num
             for number, pixels in zip(numbers, read(numbers, DETECTION_SIZE), strict=True)
@@ -120,12 +120,12 @@ class CutDetector:
         ]
 
     def _transnet_cuts(
-        self, read: Callable[..., Iterator[np.ndarray]], stretch: range, index: VideoIndex
+        self, read: Callable[..., Iterator[np.ndarray]], unit: range, index: VideoIndex
     ) -> list[int]:
         assert self.transnet is not None
         # Windows lie on one grid for the whole video. A cut at f needs the verdicts on f - 1 and f.
-        first = max(stretch.start - 1, 0) // TRANSNET_STEP * TRANSNET_STEP
-        windows = math.ceil((stretch.stop - first) / TRANSNET_STEP)
+        first = max(unit.start - 1, 0) // TRANSNET_STEP * TRANSNET_STEP
+        windows = math.ceil((unit.stop - first) / TRANSNET_STEP)
         numbers = np.arange(first - TRANSNET_MARGIN, first + windows * TRANSNET_STEP + TRANSNET_MARGIN)
         frames = read(numbers.clip(0, index.frames - 1).tolist(), THUMBNAIL_SIZE)
         window, verdicts = list(itertools.islice(frames, 2 * TRANSNET_MARGIN)), []

@@ -15,13 +15,12 @@ from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.pipeline.executor import Executor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.probing.weights import with_absolute_paths
-from dualvad_ray.qa.builder import QASetWriter
-from dualvad_ray.qa.lessons import SCORING, TEACHING, LessonPlan, segmenting_stages
-from dualvad_ray.qa.manifest import open_manifest, write_manifest
+from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING, LessonPlan, segmenting_stages
+from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_manifest
 from dualvad_ray.qa.public_test_sets import OfficialTestVideos
-from dualvad_ray.qa.records import MANIFEST
 from dualvad_ray.qa.splits import split_videos
-from dualvad_ray.qa.teaching import TeacherStage
+from dualvad_ray.qa.teacher_stage import TeacherStage
+from dualvad_ray.qa.writer import QASetWriter
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
@@ -44,12 +43,15 @@ def build_qa_set(
     held_out = list(read_list(test_list)) if test_list else []
     labels = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
     _check_teacher(settings)
-    for stages in (SCORING, TEACHING):
+    for stages in (SEGMENT_SCORING_STAGES, TEACHING):
         executor.check(Pipeline(settings, stages))
     with claim(folder, MANIFEST) as held:
         given = {"annotations": labels is not None, "test-list": test_list is not None}
         splits = open_manifest(folder, settings, given).get("video_splits", {})
-        job = Job(OpenRun(folder / "_run", Pipeline(settings, (*SCORING, TeacherStage)), held), executor)
+        job = Job(
+            OpenRun(folder / "_run", Pipeline(settings, (*SEGMENT_SCORING_STAGES, TeacherStage)), held),
+            executor,
+        )
         plans: list[LessonPlan] = []
 
         def work_on(videos: list[CatalogEntry]) -> list[CatalogEntry]:
@@ -84,7 +86,7 @@ def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bo
     job.take_in(videos, every_stream=False)
     for labelled, stages, bar in (
         (True, segmenting_stages(job.run.settings), ProgressBar("Segmenting")),
-        (False, SCORING, ProgressBar("Scoring segments", "clips")),
+        (False, SEGMENT_SCORING_STAGES, ProgressBar("Scoring segments", "clips")),
     ):
         pipeline = job.run.pipeline.with_stages(stages)
         chosen = [video for video in videos if plan.is_labelled(video) == labelled]

@@ -5,9 +5,11 @@ from typing import Any
 from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged
 from dualvad_ray.errors import InputError
+from dualvad_ray.io.manifest import read_manifest
 from dualvad_ray.io.storage import Location
-from dualvad_ray.qa.records import FORMAT_VERSION, MANIFEST, qa_manifest
 
+FORMAT_VERSION = 1  # of the whole QA set
+MANIFEST = "qa.json"
 SPLIT_KEYS = ("qa.seed", "qa.test_share", "qa.validation_share")
 
 
@@ -26,3 +28,7 @@ def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) 
 
 def write_manifest(folder: Location, finished: bool, **details: Any) -> None:
     (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, "finished": finished, **details})
+
+
+def qa_manifest(folder: Location) -> dict[str, Any]:
+    return read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION, ("finished",))

@@ -4,19 +4,19 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
 from dualvad_ray.config.schema import Benchmark, QuestionType
-from dualvad_ray.errors import InputError, some
-from dualvad_ray.io.manifest import read_manifest
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.text import bad_line, numbered_lines, read_text
 from dualvad_ray.probing.qa_prompt import why
+from dualvad_ray.qa.manifest import FORMAT_VERSION, MANIFEST, qa_manifest
+from dualvad_ray.wording import some
 
-FORMAT_VERSION = 1
-MANIFEST, RECORDS, SEGMENTS = "qa.json", "records.jsonl", "segments.jsonl"
+RECORDS, SEGMENTS = "records.jsonl", "segments.jsonl"
 REASON = "reason"  # the type under which the reasons for answers are learnt and scored
 MAX_FRAMES, MAX_OPTIONS, MAX_LETTERS = 64, 26, 2000
 
@@ -101,10 +101,6 @@ class QASet:
 
 
 L = TypeVar("L", bound=Line)
-
-
-def qa_manifest(folder: Location) -> dict[str, Any]:
-    return read_manifest(folder / MANIFEST, "a QA set", FORMAT_VERSION, ("finished",))
 
 
 def read_qa(where: Where) -> QASet:

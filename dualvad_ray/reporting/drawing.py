@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import nearest
-from dualvad_ray.errors import counted
 from dualvad_ray.io.cameras import zone_of
 from dualvad_ray.reporting.pages import clock
+from dualvad_ray.wording import counted
 
 WIDTH, HEIGHT = 1000, 100  # of a timeline
 CURVE_POINTS, TIMELINE_POINTS = 400, 300

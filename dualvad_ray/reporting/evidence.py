@@ -11,9 +11,10 @@ from dualvad_ray.core.clips import nearest
 from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.errors import VideoError
 from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.clip_scores import clip_preferences
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import Row, RunFiles
-from dualvad_ray.io.tables import preferences, time_of_day
+from dualvad_ray.io.run_files import RunFiles, TableRow
+from dualvad_ray.io.tables import time_of_day
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.pages import clock, jpeg_address, local_time
 from dualvad_ray.reporting.selection import Selection
@@ -25,7 +26,7 @@ NEAR_SECONDS = 30  # A peak that was interpolated has a probed clip within this.
 
 SCAN_FRAMES, LEAD_SECONDS = 6, 1  # A scan's event is shown in this many frames, from this long before it.
 
-Frames = list[tuple[Row, int]]  # videos, each with the number of one of its frames
+ShownFrames = list[tuple[TableRow, int]]  # videos, each with the number of one of its frames
 
 
 def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_bytes: int) -> None:
@@ -69,7 +70,7 @@ def _locate_peaks(selection: Selection, events: list[dict[str, Any]]) -> tuple[l
     return recordings, peaks
 
 
-def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> Frames:
+def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> ShownFrames:
     """Return frames from just before an event to its end, of which one is its peak."""
     seconds = np.linspace(event["start"] - LEAD_SECONDS, event["end"], SCAN_FRAMES) - event["peak_time"]
     numbers = peak + (seconds * recording.frames / recording.duration).round().astype(int)
@@ -80,7 +81,7 @@ def _frames_through(event: dict[str, Any], recording: JoinedRows, peak: int) -> 
 
 def _peak_clips(
     run: Run, events: list[dict[str, Any]], recordings: list[JoinedRows], peaks: list[int]
-) -> list[Frames]:
+) -> list[ShownFrames]:
     """Give each event the profile of the clip that answers for its peak, and return those clips' frames."""
     probe, near = run.settings.probe, set()
     for recording, peak in zip(recordings, peaks, strict=True):
@@ -94,24 +95,30 @@ def _peak_clips(
                 recording.names.index(first[0]["video"]) : recording.names.index(last[0]["video"]) + 1
             ]
         )
-    steps, centres = dict(run.each_video("timeline", ["frame", "clip"], near)), list[tuple[Row, int] | None]()
+    steps, centres = (
+        dict(run.each_video("timeline", ["frame", "clip"], near)),
+        list[tuple[TableRow, int] | None](),
+    )
     for recording, peak in zip(recordings, peaks, strict=True):
         known = (table := recording.table(steps)) and table.drop_null()  # An interpolated step has no clip.
         step = nearest(known["frame"].to_numpy(), np.array([peak]))[0] if known else None
         centres.append(recording.locate(known["clip"][step].as_py()) if known else None)
-    clips, shown = dict(run.each_video("clips", videos={c[0]["video"] for c in centres if c})), list[Frames]()
+    clips, shown = (
+        dict(run.each_video("clips", videos={c[0]["video"] for c in centres if c})),
+        list[ShownFrames](),
+    )
     for event, recording, centre in zip(events, recordings, centres, strict=True):
         name = centre[0]["video"] if centre else ""
         clip = clips[name].filter(pc.field("frame") == centre[1]) if centre and name in clips else None
         is_ordinal = clip and probe.scorer == "ordinal"
-        event["profile"] = severity_profile(preferences(clip, probe))[0].tolist() if is_ordinal else []
+        event["profile"] = severity_profile(clip_preferences(clip, probe))[0].tolist() if is_ordinal else []
         numbers = sorted(set(clip["frame_indices"][0].as_py())) if clip else []
         shown.append([found for n in numbers if (found := recording.locate(recording.first_frame(name) + n))])
     return shown
 
 
 def _pictures(
-    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: Frames, peak: int
+    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: ShownFrames, peak: int
 ) -> Iterator[tuple[str, str]]:
     """Yield each frame's time in words, and its picture as a data: address. `peak` is the place of one."""
     places = itertools.count()

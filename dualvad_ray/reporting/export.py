@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.excerpts import moment_table
 from dualvad_ray.io.names import without_suffix
 from dualvad_ray.io.storage import Location
@@ -22,6 +22,7 @@ from dualvad_ray.io.verdict_log import REAL
 from dualvad_ray.io.verdicts import JudgedSpan
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 

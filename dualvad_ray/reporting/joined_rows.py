@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.io.run_files import Row, span_of
+from dualvad_ray.io.run_files import TableRow, span_of
 
 
 class JoinedRows:
     """One or more videos, to be shown as one."""
 
-    def __init__(self, rows: Sequence[Row]) -> None:
+    def __init__(self, rows: Sequence[TableRow]) -> None:
         self.rows, self.names = rows, [row["video"] for row in rows]
         self._first_frames = np.cumsum([0, *(row["frames"] for row in rows)])
         self._offsets = np.cumsum([0, *(row["duration"] for row in rows)])
@@ -22,7 +22,7 @@ class JoinedRows:
     def first_frame(self, name: str) -> int:
         return int(self._first_frames[self.names.index(name)])
 
-    def locate(self, frame: int) -> tuple[Row, int] | None:
+    def locate(self, frame: int) -> tuple[TableRow, int] | None:
         """Return the video that holds a frame, and the frame's number in it."""
         if not 0 <= frame < self.frames:
             return None

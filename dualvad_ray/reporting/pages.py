@@ -11,8 +11,8 @@ import jinja2
 from PIL import Image
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import counted
 from dualvad_ray.io.cameras import zone_of
+from dualvad_ray.wording import counted
 
 
 def clock(seconds: float) -> str:

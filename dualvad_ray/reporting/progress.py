@@ -8,7 +8,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from dualvad_ray.errors import counted
+from dualvad_ray.wording import counted
 
 LOG_SECONDS = 15
 stderr = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)

@@ -17,7 +17,7 @@ from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.evidence import add_evidence
 from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
-from dualvad_ray.reporting.selection import Moment, Selection
+from dualvad_ray.reporting.selection import Selection, TimeLike
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 
 LISTED = 1000  # the most events, timelines and failures on the page
@@ -30,8 +30,8 @@ def write_report(
     only: Where | None = None,
     *,
     cameras: str | Iterable[str] = (),
-    since: Moment = None,
-    until: Moment = None,
+    since: TimeLike = None,
+    until: TimeLike = None,
 ) -> Location:
     """Write `report.html` into the run and return its location. Videos without labels are still shown.
 

@@ -9,15 +9,16 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.cameras import zone_of
 from dualvad_ray.io.recordings import spans_of
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.reporting.pages import local_time
+from dualvad_ray.wording import some
 
-Moment = str | datetime | None
+TimeLike = str | datetime | None
 Verdict = Literal["real", "false_alarm", "none"]
 
 
@@ -36,8 +37,8 @@ class Selection:
         cls,
         run: Run | RunFiles,
         cameras: str | Iterable[str] = (),
-        since: Moment = None,
-        until: Moment = None,
+        since: TimeLike = None,
+        until: TimeLike = None,
         verdict: Verdict | None = None,
     ) -> "Selection":
         """A time without an offset is in `cameras.timezone`. A date alone stands for its whole day."""
@@ -112,7 +113,7 @@ class Selection:
         return condition
 
 
-def _moment(run: Run, written: Moment, into_the_day: timedelta) -> datetime | None:
+def _moment(run: Run, written: TimeLike, into_the_day: timedelta) -> datetime | None:
     if isinstance(written, str):
         try:
             if len(text := written.strip()) <= len("2026-01-05"):

@@ -8,19 +8,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import counted
 from dualvad_ray.evaluation.matching import Case
-from dualvad_ray.io.run_files import Row, span_of
+from dualvad_ray.io.run_files import TableRow, span_of
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.wording import counted
 
 POINTS_IN_ALL = 150_000  # Many timelines each get fewer points.
 MOST_FILES = 20_000  # in all timelines together
 HOUR = 3600
 
 
-def choose_timelines(selection: Selection, events: list[Row], most: int) -> list[JoinedRows]:
+def choose_timelines(selection: Selection, events: list[TableRow], most: int) -> list[JoinedRows]:
     """Return what gets a timeline, highest first: the videos of the events, and then the highest others."""
     scored = selection.videos.filter(pc.field("status") != "failed")
     has_event = pc.is_in(scored["video"], pa.array([event["video"] for event in events], pa.string()))
@@ -44,7 +44,7 @@ def choose_timelines(selection: Selection, events: list[Row], most: int) -> list
 
 
 def draw_timelines(
-    selection: Selection, chosen: list[JoinedRows], events: list[Row], cases: Mapping[str, Case]
+    selection: Selection, chosen: list[JoinedRows], events: list[TableRow], cases: Mapping[str, Case]
 ) -> tuple[list[dict[str, Any]], drawing.Scale]:
     """Return each timeline's heading and shapes, and the scale that they share."""
     if not chosen:
@@ -96,7 +96,7 @@ def _axis(joined: JoinedRows, settings: Settings) -> drawing.Axis:
     return list({round(joined.footage_at(seconds), 3): words for seconds, words in axis}.items())
 
 
-def _event_mark(joined: JoinedRows, event: Row) -> drawing.EventMark:
+def _event_mark(joined: JoinedRows, event: TableRow) -> drawing.EventMark:
     start, end, peak = (
         joined.footage_before(event["video"], event[at]) for at in ("start", "end", "peak_time")
     )
@@ -113,7 +113,7 @@ def _whole_segments(joined: JoinedRows, by_video: Mapping[str, pa.Table]) -> pa.
     return None if (segments := joined.table(by_video)) is None else segments.filter(~goes_on)
 
 
-def _same_hour(selection: Selection, row: Row) -> Iterator[str]:
+def _same_hour(selection: Selection, row: TableRow) -> Iterator[str]:
     """Yield the names of the files of a video's recording that start in the same hour as it."""
     start = row["start_time"].timestamp() if row["start_time"] else 0
     for file in selection.files.recording_around(row, -(start % HOUR), HOUR - start % HOUR):

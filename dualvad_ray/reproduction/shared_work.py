@@ -12,7 +12,7 @@ from dualvad_ray.config.schema import ClipSettings, TimelineSettings
 from dualvad_ray.distributed.probe import probe_dataset
 from dualvad_ray.distributed.qa import build_qa
 from dualvad_ray.distributed.train import train
-from dualvad_ray.errors import InputError, counted, require_extra, some
+from dualvad_ray.errors import InputError, require_extra
 from dualvad_ray.evaluation.evaluate import evaluate
 from dualvad_ray.evaluation.readouts import Readout, read_as
 from dualvad_ray.io.annotations import read_annotations
@@ -27,6 +27,7 @@ from dualvad_ray.reproduction.recipe import (
     DatasetFiles,
     Row,
 )
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 

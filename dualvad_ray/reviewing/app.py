@@ -21,7 +21,7 @@ from dualvad_ray.io.text import typed_text
 from dualvad_ray.io.verdict_log import MAX_LABEL, MAX_NOTE, Remarks
 from dualvad_ray.pipeline.asking import excerpt_frames
 from dualvad_ray.probing.qa_prompt import MAX_QUESTION
-from dualvad_ray.reporting.clips import stream_clip
+from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.reporting.pages import clock, jpeg_address, jpeg_bytes, local_time, render
 from dualvad_ray.reviewing import plots
 from dualvad_ray.reviewing.listing import HITS, Filters, Page, event_page, hit_page, items_of

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import counted
+from dualvad_ray.wording import counted
 
 
 @dataclass

@@ -16,7 +16,8 @@ from dualvad_ray.io.catalog import ENTRY_SCHEMA, CatalogEntry, entries_of, table
 from dualvad_ray.io.recordings import TIMED_FILES, TimedFile, Timetable
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.shards import CATALOG, WAITING, Shard
-from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.threads import for_each
 from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.runs.resting_shards import COSTS, RestingShard, hashes_of, totals_of
 

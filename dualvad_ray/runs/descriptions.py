@@ -7,14 +7,19 @@ from dualvad_ray.errors import DamagedFileError, VideoError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.excerpts import Excerpt
+from dualvad_ray.io.footage import INDEX
 from dualvad_ray.io.joined import MEMBERS
 from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.pipeline.asking import excerpt_frames
 from dualvad_ray.pipeline.results import Event, read_descriptions
-from dualvad_ray.pipeline.stages.description import DESCRIPTION, DESCRIPTIONS, SHOWN_FRAMES, DescriptionStage
+from dualvad_ray.pipeline.stages.description import (
+    DESCRIBED_PEAKS,
+    EVENT_SENTENCE,
+    SHOWN_FRAMES,
+    DescriptionStage,
+)
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.runs.job import Job
 
@@ -45,10 +50,12 @@ def describe_events(job: Job, events: list[Event], published: Run, retry_failed:
         if failure := failure_of(work):
             log.warning("The event in %s cannot be described: %s.", file.name, failure)
         try:
-            sentence = "" if failure else work.parts.read(DESCRIPTION)
+            sentence = "" if failure else work.parts.read(EVENT_SENTENCE)
         except DamagedFileError:  # Its files changed on the way, and the next job tries again.
             continue
-        parts.write(DESCRIPTIONS, [*(d for d in read_descriptions(parts) if d[0] != peak), (peak, sentence)])
+        parts.write(
+            DESCRIBED_PEAKS, [*(d for d in read_descriptions(parts) if d[0] != peak), (peak, sentence)]
+        )
         run.publisher.renew([file.first_name])
     run.release(request.excerpt for request in requests)
 

@@ -3,17 +3,19 @@
 import os
 from collections.abc import Iterable
 
-from dualvad_ray.errors import InputError, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.names import Names, names_another_file
 from dualvad_ray.io.run import MANIFEST, Run
-from dualvad_ray.io.storage import Where, for_each
+from dualvad_ray.io.storage import Where
+from dualvad_ray.io.threads import for_each
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
+from dualvad_ray.wording import some
 
 
 def drop_videos(
@@ -38,7 +40,7 @@ def drop_videos(
         opened = OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog)
         opened.remove([known[name] for name in chosen])
         publish_stored_work(opened)
-        commit_whole(opened)
+        commit_and_rebuild(opened)
     return sorted(chosen)
 
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.footage import INDEX, VideoIndex
 from dualvad_ray.io.names import stream_name
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.recordings import TimedFile, timed_file
-from dualvad_ray.io.storage import for_each
+from dualvad_ray.io.threads import for_each
 from dualvad_ray.pipeline.notes import FootageNotes
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stored_work import failure_of

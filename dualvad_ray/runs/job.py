@@ -5,28 +5,29 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DamagedFileError, InputError, StoppedError, some
+from dualvad_ray.errors import DamagedFileError, InputError, StoppedError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import size_and_date
 from dualvad_ray.io.sources import Listing, Sources, VideoFile
 from dualvad_ray.pipeline.executor import Executor, News, Report
-from dualvad_ray.pipeline.features import FEATURES
-from dualvad_ray.pipeline.pipeline import Pipeline, Step
+from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
+from dualvad_ray.pipeline.shelves import FEATURES
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
-from dualvad_ray.runs.keys import warn_of_unused_keys
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.reading_rules import warn_of_unused_patterns
 from dualvad_ray.runs.registration import Registration, register
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
 # A video needs another round if its file changed, or a part of it turned out damaged, during the last.
 ROUNDS = 4
 
-Unfinished = list[tuple[CatalogEntry, Step]]
+Unfinished = list[tuple[CatalogEntry, PendingUnits]]
 
 
 class Job:
@@ -60,7 +61,7 @@ class Job:
                 if run.catalog.waiting.get(video.first_name) == video and not video.location.exists():
                     videos += run.give_up(video)
             if round_number == 0:
-                warn_of_unused_keys(run.catalog, run.settings)
+                warn_of_unused_patterns(run.catalog, run.settings)
                 if retry_failed:
                     run.retry(videos)
             run.commit()
@@ -89,20 +90,19 @@ class Job:
         return [self.run.catalog.waiting[name] for name in names if name in self.run.catalog.waiting]
 
     def unfinished(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
-        """Return the next step of each video that has not failed or finished; of identical files, one."""
+        """Return the pending units of each video that has not ended. Identical files count once."""
 
-        def next_step(video: CatalogEntry) -> Step | None:
+        def pending_units(video: CatalogEntry) -> PendingUnits | None:
             work = self.run.work(video)
-            return None if failure_of(work) else pipeline.next_step(work)
+            return None if failure_of(work) else pipeline.pending_units(work)
 
         distinct = list({video.key: video for video in videos}.values())
-        return [
-            (v, step) for v, step in zip(distinct, self.run.each(next_step, distinct), strict=True) if step
-        ]
+        each = zip(distinct, self.run.each(pending_units, distinct), strict=True)
+        return [(video, pending) for video, pending in each if pending]
 
     def ready(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
         """Like `unfinished`, but a video that could not be indexed just now waits for the next round."""
-        return [(video, step) for video, step in self.unfinished(pipeline, videos) if step.stage]
+        return [(video, pending) for video, pending in self.unfinished(pipeline, videos) if pending.stage]
 
     def _index(self, videos: Sequence[CatalogEntry]) -> None:
         """Index the videos first and by themselves, so that the amount of other work is known."""

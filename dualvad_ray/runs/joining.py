@@ -11,11 +11,10 @@ from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import short_hash, size_and_date
-from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.footage import INDEX, VideoIndex
 from dualvad_ray.io.joined import LOST_MEMBER, MEMBERS, Member, joined_index
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile, recordings
-from dualvad_ray.pipeline.joined_work import scored_as
+from dualvad_ray.pipeline.joined_work import joined_entry
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.runs.catalog import Catalog
@@ -36,8 +35,8 @@ class Joiner:
         """`indexed` has the job's videos by first name, each with its camera and time if those are known."""
         waiting, begun = self.catalog.waiting, defaultdict(list)
         for video in map(waiting.__getitem__, indexed):
-            if (whole := scored_as(video, self.settings)) is not video:
-                begun[whole.key].append(video)
+            if (joined := joined_entry(video, self.settings)) is not video:
+                begun[joined.key].append(video)
         for videos in begun.values():
             self._take_up(videos)
         # A table of segment scores goes by a file's name and frames, so with one, each file stays by itself.
@@ -60,7 +59,7 @@ class Joiner:
 
     def _take_up(self, videos: Sequence[CatalogEntry]) -> None:
         """Go on with files that an earlier job or round has joined, wherever they are by now."""
-        work, waiting = self.work(scored_as(videos[0], self.settings)), self.catalog.waiting
+        work, waiting = self.work(joined_entry(videos[0], self.settings)), self.catalog.waiting
         if failure_of(work):  # Scored one by one, only the file that is to blame fails.
             for video in videos:
                 self._leave_alone(video)
@@ -103,7 +102,7 @@ class Joiner:
         key = short_hash(*((member.video.key, *member[1:]) for member in members), *left)
         for place, video in enumerate(videos, len(before)):
             waiting[video.first_name] = video._replace(joined=key, place=place)
-        parts = self.work(scored_as(waiting[files[0].name], self.settings)).parts
+        parts = self.work(joined_entry(waiting[files[0].name], self.settings)).parts
         parts.write(MEMBERS, list(members))
         parts.write(INDEX, joined_index(members, indexes))
 

@@ -22,8 +22,9 @@ from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.parts import WORK, FolderStore
 from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import SCHEMAS, by_video
+from dualvad_ray.io.threads import for_each
 from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
@@ -33,8 +34,8 @@ from dualvad_ray.runs import settings_check
 from dualvad_ray.runs.camera_heads import Heads, read_heads
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
-from dualvad_ray.runs.keys import read_differently
 from dualvad_ray.runs.publisher import Publisher
+from dualvad_ray.runs.reading_rules import read_differently
 from dualvad_ray.runs.registration import Registration
 from dualvad_ray.runs.shard_files import damaged_files
 

@@ -14,8 +14,8 @@ from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
 from dualvad_ray.io.recordings import TimedFile, camera_and_start
-from dualvad_ray.pipeline.joined_work import scored_as
-from dualvad_ray.pipeline.recording import with_events
+from dualvad_ray.pipeline.events import with_events
+from dualvad_ray.pipeline.joined_work import joined_entry
 from dualvad_ray.pipeline.results import Result, StoredScores, read_descriptions
 from dualvad_ray.pipeline.stages.screen import BASELINE
 from dualvad_ray.pipeline.stored_work import failure_of
@@ -133,36 +133,38 @@ class Outcomes:
 
     def _result(self, video: CatalogEntry) -> Result | None:
         """Return a video's unsmoothed result, or None if it is not done."""
-        work, whole = self.run.work(video), scored_as(video, self.settings)
+        work, joined = self.run.work(video), joined_entry(video, self.settings)
         camera = origin_of(video.uri, self.settings.cameras, video.stream).camera if self.run.heads else None
         finished = (
             self._read_work(video, camera)
-            if whole is video
-            else self._finished(whole._replace(name=""), camera)
+            if joined is video
+            else self._finished(joined._replace(name=""), camera)
         )
         if finished is None or LOST_MEMBER.of(video.place).name in finished.parts:
             return None
         try:
-            index = finished.scores.index if whole is video else work.index
+            index = finished.scores.index if joined is video else work.index
         except DamagedFileError as error:
             work.parts.discard_damaged(error.name, video.name)
             return None
         origin = camera_and_start(video.uri, video.stream, index, self.settings.cameras)
         note, first = (
             DAMAGED_MEMBER.of(video.place),
-            0 if whole is video else int(finished.first_frames[video.place]),
+            0 if joined is video else int(finished.first_frames[video.place]),
         )
-        damage = self.run.work(whole).parts.read(note) if note.name in finished.parts else ""
+        damage = self.run.work(joined).parts.read(note) if note.name in finished.parts else ""
         result = finished.scores.result(video.name, video.key, index, origin, first, damage)
         return replace(result, descriptions=read_descriptions(work.parts))
 
-    def _read_work(self, whole: CatalogEntry, camera: str | None) -> _Finished | None:
-        work = self.run.work(whole._replace(name=whole.name or "joined files"))
+    def _read_work(self, joined: CatalogEntry, camera: str | None) -> _Finished | None:
+        work = self.run.work(joined._replace(name=joined.name or "joined files"))
         try:
-            if self.run.pipeline.next_step(work) or (self.settings.scans and not work.parts.has(BASELINE)):
+            if self.run.pipeline.pending_units(work) or (
+                self.settings.scans and not work.parts.has(BASELINE)
+            ):
                 return None
             scores = StoredScores(self.run.pipeline, work, self.run.heads.get(camera or ""))
-            if whole.uri:
+            if joined.uri:
                 return _Finished(scores, np.zeros(1), set())
             return _Finished(scores, first_frames(work.parts.read(MEMBERS)), work.parts.names())
         except DamagedFileError as error:

@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry, entries_of, table_of
+from dualvad_ray.io.clip_scores import answer_mass
 from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.run import FORMAT_VERSION, MANIFEST
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, answer_mass, by_video, time_of_day, with_new_columns
-from dualvad_ray.pipeline.recording import offsets_of
+from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, by_video, time_of_day, with_new_columns
+from dualvad_ray.pipeline.events import offsets_of
 from dualvad_ray.pipeline.results import Event, Result
 from dualvad_ray.runs.catalog import ROW_SCHEMA, Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents, inherit_ids

@@ -11,7 +11,8 @@ from dualvad_ray.io.content import fingerprint, short_hash
 from dualvad_ray.io.names import assign, stream_name
 from dualvad_ray.io.segment_table import SegmentTable
 from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.storage import Location
+from dualvad_ray.io.threads import for_each
 from dualvad_ray.runs.catalog import Catalog, unused_name
 from dualvad_ray.runs.keys import inputs_of, key_for, other_stream
 

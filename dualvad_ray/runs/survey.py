@@ -7,14 +7,14 @@ from datetime import datetime
 from dualvad_ray.config import Settings
 from dualvad_ray.io import version_1
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.footage import INDEX, VideoIndex
 from dualvad_ray.io.parts import FolderStore, MemoryStore
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.recordings import camera_and_start
 from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location, for_each
+from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import time_of_day
-from dualvad_ray.pipeline.joined_work import scored_as, work_of
+from dualvad_ray.io.threads import for_each
+from dualvad_ray.pipeline.joined_work import joined_entry, work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
@@ -23,7 +23,7 @@ from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
-from dualvad_ray.runs.keys import read_differently, warn_of_unused_keys
+from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
 from dualvad_ray.runs.settings_check import continuing, looks_for_other_things, stale_stages
 
 
@@ -80,24 +80,24 @@ class _Rehearsal:
         return work_of(self.folder, video, self.pipeline.settings, parts=self._stores[video.key])
 
     def is_done(self, video: CatalogEntry) -> bool:
-        whole = scored_as(video, self.pipeline.settings)
-        return bool(failure_of(self.work(video)) or not self.pipeline.next_step(self.work(whole)))
+        joined = joined_entry(video, self.pipeline.settings)
+        return bool(failure_of(self.work(video)) or not self.pipeline.pending_units(self.work(joined)))
 
     def index(self, videos: Sequence[CatalogEntry]) -> None:
         indexing = self.pipeline.with_stages([IndexStage])
 
         def run(video: CatalogEntry) -> None:
             work = self.work(video)
-            self.pipeline.next_step(work)  # This discards an index that is damaged.
+            self.pipeline.pending_units(work)  # This discards an index that is damaged.
             if not failure_of(work):
                 with sorting_out_errors(work):
                     indexing.run(work)
 
         list(for_each(run, {video.key: video for video in videos}.values(), parallel=True))
 
-    def clips_left(self, whole: CatalogEntry) -> int:
-        work = self.work(whole)
-        return self.pipeline.clips_left(work) if self.pipeline.next_step(work) else 0
+    def clips_left(self, joined: CatalogEntry) -> int:
+        work = self.work(joined)
+        return self.pipeline.clips_left(work) if self.pipeline.pending_units(work) else 0
 
 
 def survey(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Survey:
@@ -117,7 +117,11 @@ def survey(sources: Sources, folder: Location, settings: Settings, retry_failed:
         )
 
     videos = [video for video in found if is_left(video)]
-    result, cameras, wholes = Survey(done=len(found) - len(videos)), dict[str | None, CameraFootage](), {}
+    result, cameras, joined_videos = (
+        Survey(done=len(found) - len(videos)),
+        dict[str | None, CameraFootage](),
+        {},
+    )
     catalog.waiting |= {video.first_name: video for video in videos}
     for video in Intake(catalog, settings, rehearsal.work, rehearsal.index).admit(videos):
         work = rehearsal.work(video)
@@ -127,10 +131,10 @@ def survey(sources: Sources, folder: Location, settings: Settings, retry_failed:
         result.left.add_video(work.index.duration)
         camera, start = camera_and_start(video.uri, video.stream, work.index, settings.cameras)
         cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
-        whole = scored_as(video, settings)
-        wholes[whole.key] = whole  # Identical and joined files share their work.
-    warn_of_unused_keys(catalog, settings)
-    result.left.clips = sum(map(rehearsal.clips_left, wholes.values()))
+        joined = joined_entry(video, settings)
+        joined_videos[joined.key] = joined  # Identical and joined files share their work.
+    warn_of_unused_patterns(catalog, settings)
+    result.left.clips = sum(map(rehearsal.clips_left, joined_videos.values()))
     result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
     if catalog.stored and (rate := catalog.stored.clips_per_second):
         result.seconds = result.left.clips / rate

@@ -80,7 +80,7 @@ class ShardIndex:
             step_frames, times = (steps[name][column].to_numpy() for column in ("frame", "time"))
             # The frame that a file opens with may have been embedded in the file before it.
             first, stop = np.searchsorted(stored.frames, step_frames[[0, -1]], side="right")
-            own, bounds = np.arange(max(first - 1, 0), max(stop, 1)), np.cumsum([0, *stored.stretch_sizes])
+            own, bounds = np.arange(max(first - 1, 0), max(stop, 1)), np.cumsum([0, *stored.unit_sizes])
             rows = np.empty(len(own), FRAME)
             rows["video"], rows["start"] = number_of[name], np.interp(stored.frames[own], step_frames, times)
             rows["end"] = np.append(rows["start"][1:], spans[number_of[name]] or times[-1])

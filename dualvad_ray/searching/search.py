@@ -20,7 +20,7 @@ from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.embeddings import EMBEDDINGS, embeddings_of, reading_embeddings, require_embeddings
 from dualvad_ray.io.parts import FolderStore
 from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import Row
+from dualvad_ray.io.run_files import TableRow
 from dualvad_ray.io.shards import CATALOG
 from dualvad_ray.io.storage import Where, cache_folder
 from dualvad_ray.io.tables import time_of_day
@@ -28,7 +28,7 @@ from dualvad_ray.io.text import typed_text
 from dualvad_ray.probing.sentences import embed_phrase, load_text_tower
 from dualvad_ray.probing.weights import for_this_machine, pinned_to
 from dualvad_ray.reporting.progress import ProgressBar
-from dualvad_ray.reporting.selection import Moment, Selection
+from dualvad_ray.reporting.selection import Selection, TimeLike
 from dualvad_ray.searching.index import FRAME, ShardIndex
 
 MAX_PHRASE, MAX_HITS = 200, 1000
@@ -181,7 +181,7 @@ class Searcher:
         return pa.concat_arrays(names).dictionary_encode().indices.to_numpy(), np.concatenate(origins)
 
 
-def _holds(hit: Hit, video: Row, seconds: float) -> bool:
+def _holds(hit: Hit, video: TableRow, seconds: float) -> bool:
     """Say whether a second of a video lies in a hit's moment, which may have begun in another file."""
     if hit["video"] != video["video"]:
         if not (
@@ -219,8 +219,8 @@ def search(
     top: int = 10,
     *,
     cameras: str | Iterable[str] = (),
-    since: Moment = None,
-    until: Moment = None,
+    since: TimeLike = None,
+    until: TimeLike = None,
 ) -> list[Hit]:
     """Return the moments of a scan that match a phrase, best first.
 

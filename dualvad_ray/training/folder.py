@@ -11,10 +11,9 @@ from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.io import adapters
-from dualvad_ray.io.footage import VideoIndex
+from dualvad_ray.io.footage import INDEX, VideoIndex
 from dualvad_ray.io.lock import Claim
 from dualvad_ray.io.manifest import read_manifest
-from dualvad_ray.io.readers import INDEX
 from dualvad_ray.io.storage import Location
 from dualvad_ray.probing.weights import changed_weights, identify, identify_again
 from dualvad_ray.qa.footage import last_frame_of, open_checked

@@ -19,13 +19,13 @@ from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.verdict_log import REAL
 from dualvad_ray.io.verdicts import JudgedSpan, Verdicts
-from dualvad_ray.pipeline.joined_work import scored_as, work_of
+from dualvad_ray.pipeline.joined_work import joined_entry, work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import StoredScores
 from dualvad_ray.runs.camera_heads import HEADS, write_heads
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
 
 SPAN_FRAMES = 32  # the most that are taken from a span in one file
 OTHER_VIDEOS, OTHER_FRAMES = 200, 20  # of a camera's footage without a verdict, and of each such video
@@ -64,7 +64,7 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
             publish_stored_work(
                 opened := OpenRun(run.folder, Pipeline(catalog.stored.settings), held, catalog)
             )
-            commit_whole(opened)
+            commit_and_rebuild(opened)
     except BusyError:
         return summary
     return summary | {"events_after": len(Run(run.folder).events)}
@@ -110,7 +110,7 @@ def _steps(
         points = np.zeros(len(frames))
         if name in spans:
             try:
-                work = work_of(run.folder, scored_as(entries[name], run.settings), run.settings)
+                work = work_of(run.folder, joined_entry(entries[name], run.settings), run.settings)
                 scores = StoredScores(pipeline, work)
             except DamagedFileError as error:
                 raise InputError(

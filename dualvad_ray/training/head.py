@@ -10,7 +10,7 @@ import yaml
 
 from dualvad_ray.core.clips import spread
 from dualvad_ray.core.head import LabelledFrames, fit_head
-from dualvad_ray.errors import InputError, counted, some
+from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.io.annotations import read_annotations
@@ -22,6 +22,7 @@ from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.video_labels import NORMAL, read_video_labels
 from dualvad_ray.probing.sentences import load_matcher
 from dualvad_ray.probing.weights import pinned_to
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from dualvad_ray.io.sources import VideoFile
 from dualvad_ray.io.storage import Location
 from dualvad_ray.watching.folders import FolderWatch
 from dualvad_ray.watching.memory import Memory
-from dualvad_ray.watching.recorder import Recorder, Recordings
+from dualvad_ray.watching.recorder import StreamCopier, StreamFolder
 from dualvad_ray.watching.sources import Stream
 
 STOPPING_SECONDS = 3.0
@@ -33,9 +33,9 @@ class Arrivals(contextlib.ExitStack):
         self, run: Location, folders: Sequence[Location], streams: Sequence[Stream], memory: Memory
     ) -> None:
         super().__init__()
-        self.run, self.folders, self.memory, self.recordings = run, folders, memory, Recordings(run)
+        self.run, self.folders, self.memory, self.recordings = run, folders, memory, StreamFolder(run)
         self._recorded: queue.SimpleQueue[VideoFile] = queue.SimpleQueue()
-        self._recorders = [Recorder(stream, self.recordings, self._recorded.put) for stream in streams]
+        self._recorders = [StreamCopier(stream, self.recordings, self._recorded.put) for stream in streams]
         self._watches: list[FolderWatch] = []
 
     def __enter__(self) -> "Arrivals":

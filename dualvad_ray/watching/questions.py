@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.pipeline.joined_work import scored_as
+from dualvad_ray.pipeline.joined_work import joined_entry
 from dualvad_ray.pipeline.stages.allocation import ALLOCATION, Allocation, AllocationStage
 from dualvad_ray.pipeline.stages.screen import SCREENING
 from dualvad_ray.runs.open_run import OpenRun
@@ -36,11 +36,11 @@ class OwedQuestions:
 
     def add(self, first_names: Iterable[str]) -> None:
         """Plan for those of the videos that are published, as `scan` would have."""
-        planner, wholes = AllocationStage(self.settings), defaultdict(list)
+        planner, joined_videos = AllocationStage(self.settings), defaultdict(list)
         for video in filter(None, map(self.catalog.published.get, first_names)):
-            wholes[scored_as(video, self.settings)._replace(name="")].append(video.first_name)
-        for whole, names in wholes.items():
-            work = self.run.work(whole)
+            joined_videos[joined_entry(video, self.settings)._replace(name="")].append(video.first_name)
+        for joined, names in joined_videos.items():
+            work = self.run.work(joined)
             try:
                 allocation, embedded = planner.run(work, 0), work.parts.read(SCREENING).frames
             except DamagedFileError:  # The video has failed.
@@ -48,7 +48,7 @@ class OwedQuestions:
             # A file's first frame always counts as new, but a picture that stays is not asked about.
             if allocation.plan.centres and len(embedded) > 1:
                 distance = abs(max(allocation.scores) - (self.settings.events.threshold or 0))
-                self._by_work[whole.key] = _Owed(names, allocation, distance)
+                self._by_work[joined.key] = _Owed(names, allocation, distance)
 
     def keep_only(self, first_names: Container[str]) -> None:
         self._by_work = {k: owed for k, owed in self._by_work.items() if owed.first_names[0] in first_names}
@@ -61,7 +61,7 @@ class OwedQuestions:
             self.catalog.recall(names)
             own = [v for v in map(self.catalog.published.get, names) if v and v.work_key == key]
             if own and all(v.location.exists() and v.first_name not in self.catalog.waiting for v in own):
-                self.run.work(scored_as(own[0], self.settings)).parts.write(ALLOCATION, allocation)
+                self.run.work(joined_entry(own[0], self.settings)).parts.write(ALLOCATION, allocation)
                 self.catalog.waiting |= {video.first_name: video for video in own}
                 videos += own
         return videos

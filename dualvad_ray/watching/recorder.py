@@ -37,7 +37,7 @@ OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "analyzedura
 MATROSKA = {"cluster_time_limit": "1000", "flush_packets": "1"}
 
 
-class Recordings:
+class StreamFolder:
     """The folder of a run into which its streams are recorded. A file appears there when it is whole."""
 
     def __init__(self, run: Location) -> None:
@@ -113,10 +113,12 @@ class _Clock:
         return _Clock(self.unix_time(0))
 
 
-class Recorder(threading.Thread):
+class StreamCopier(threading.Thread):
     """Records one stream until it is stopped, and tells `deliver` of each finished file."""
 
-    def __init__(self, stream: Stream, recordings: Recordings, deliver: Callable[[VideoFile], None]) -> None:
+    def __init__(
+        self, stream: Stream, recordings: StreamFolder, deliver: Callable[[VideoFile], None]
+    ) -> None:
         super().__init__(name=f"recording {stream.camera}", daemon=True)
         self.stream, self.recordings, self.deliver = stream, recordings, deliver
         self.stopping, self.last_packet = threading.Event(), 0.0

@@ -19,8 +19,8 @@ from dualvad_ray.io.verdict_log import VerdictLog
 from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.pipeline.results import Event
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.scoring import commit_whole
-from dualvad_ray.watching.recorder import Recordings
+from dualvad_ray.runs.publishing import commit_and_rebuild
+from dualvad_ray.watching.recorder import StreamFolder
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class _Held(NamedTuple):
 class Retention:
     """Goes through the recordings once, from the oldest, as the limits come to require."""
 
-    def __init__(self, run: OpenRun, recordings: Recordings) -> None:
+    def __init__(self, run: OpenRun, recordings: StreamFolder) -> None:
         self.run, self.recordings, self.limits = run, recordings, run.settings.watch
         self._held: dict[Shard, _Held] = {}
         self._events: dict[str, Event] = {}
@@ -57,7 +57,7 @@ class Retention:
         doomed, is_more = self.delete_files(in_use)
         if doomed:
             self.run.remove(doomed)
-            commit_whole(self.run)
+            commit_and_rebuild(self.run)
         return is_more
 
     def delete_files(self, in_use: Container[str]) -> tuple[list[CatalogEntry], bool]:

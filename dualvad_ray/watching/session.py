@@ -14,12 +14,12 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.scoring import commit_whole, publish_stored_work
+from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.memory import Memory
 from dualvad_ray.watching.outbox import Outbox, Receiver
-from dualvad_ray.watching.recorder import Recordings
+from dualvad_ray.watching.recorder import StreamFolder
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.sources import Stream
 from dualvad_ray.watching.watcher import Watcher
@@ -85,7 +85,7 @@ def keep_watch(
 def _open(out: Location, pipeline: Pipeline, held: Claim) -> OpenRun:
     run = OpenRun(out, pipeline, held)
     # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
-    Retention(run, Recordings(out)).delete_files(in_use=run.catalog.waiting)
+    Retention(run, StreamFolder(out)).delete_files(in_use=run.catalog.waiting)
     publish_stored_work(run)
-    commit_whole(run)
+    commit_and_rebuild(run)
     return run

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.errors import counted
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.content import size_and_date
@@ -25,12 +24,13 @@ from dualvad_ray.runs.camera_heads import read_heads
 from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.registration import content_of, register
-from dualvad_ray.runs.scoring import Scoring, describe
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
 from dualvad_ray.watching.questions import OwedQuestions
 from dualvad_ray.watching.retention import Retention
+from dualvad_ray.wording import counted
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +61,7 @@ class Watcher:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
         self.arrivals, self.alerts, self.memory = arrivals, alerts, alerts.memory
         self.job = Job(run, executor, NoBar)
-        self.scoring, self.retention = Scoring(self.job), Retention(run, arrivals.recordings)
+        self.probe_job, self.retention = ProbeJob(self.job), Retention(run, arrivals.recordings)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
         self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
         self.questions = OwedQuestions(run)
@@ -174,7 +174,7 @@ class Watcher:
         self._recall_around(videos)
         there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
         if videos:
-            self.scoring.work_on(there, self._screen_only if screen_only else None)
+            self.probe_job.work_on(there, self._screen_only if screen_only else None)
             self._may_describe = True
 
     def _raise_alerts(self) -> None:

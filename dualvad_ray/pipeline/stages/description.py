@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 DESCRIPTION_TOKENS = 48
 _JSON = Format(lambda value: json.dumps(value).encode(), json.loads)
 SHOWN_FRAMES: Part[list[int]] = Part("shown.json", _JSON)
-DESCRIPTION: Part[str] = Part("description.json", _JSON)
+EVENT_SENTENCE: Part[str] = Part("description.json", _JSON)
 # In the work of a file: the second of each described peak, and its sentence, which is empty after a failure.
-DESCRIPTIONS: Part[list[tuple[float, str]]] = Part("descriptions.json", _JSON)
+DESCRIBED_PEAKS: Part[list[tuple[float, str]]] = Part("descriptions.json", _JSON)
 
 
 class DescriptionStage(Stage):
@@ -29,7 +29,7 @@ class DescriptionStage(Stage):
 
     pool = "probe"
     activity = "describing"
-    writes = DESCRIPTION
+    writes = EVENT_SENTENCE
 
     @property
     def holds_model(self) -> bool:

@@ -1,7 +1,6 @@
 """The first stage: read a file through once, so that later stages can find any frame of it."""
 
-from dualvad_ray.io.footage import VideoIndex
-from dualvad_ray.io.readers import INDEX
+from dualvad_ray.io.footage import INDEX, VideoIndex
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 
 

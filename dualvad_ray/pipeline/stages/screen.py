@@ -16,7 +16,7 @@ from dualvad_ray.models.identity import encoder_side
 from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.probing.screen import FrameEmbedder
-from dualvad_ray.probing.screen_pictures import Pictures, read_pictures, screen_stretches
+from dualvad_ray.probing.screen_pictures import ScreenInput, read_pictures, screen_units
 from dualvad_ray.probing.sentences import load_matcher
 
 SCREENING = Part("screening.npz", as_arrays(Screening))
@@ -27,8 +27,8 @@ NO_PAST = Baseline([], [])
 
 
 def read_embeddings(work: VideoWork, settings: Settings) -> Iterator[Embeddings]:
-    """Yield a video's stretches in order, one at a time."""
-    for unit in range(len(screen_stretches(work.index, settings))):
+    """Yield the embeddings of a video's units in order, one at a time."""
+    for unit in range(len(screen_units(work.index, settings))):
         yield work.parts.read(EMBEDDINGS.of(unit))
 
 
@@ -45,7 +45,7 @@ def read_findings(
 
 
 class EmbeddingStage(DecodingStage):
-    """A stretch of a video in, its motion and the embeddings of its new frames out."""
+    """A unit of a video in, its motion and the embeddings of its new frames out."""
 
     pool = "screen"
     activity = "screening frames"
@@ -72,21 +72,21 @@ class EmbeddingStage(DecodingStage):
         return self.settings.scans
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
-        return range(len(screen_stretches(work.index, self.settings)))
+        return range(len(screen_units(work.index, self.settings)))
 
     def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
-        stretches = screen_stretches(work.index, self.settings)
-        return sum(len(stretches[unit]) for unit in units)
+        steps = screen_units(work.index, self.settings)
+        return sum(len(steps[unit]) for unit in units)
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         self.embedder = FrameEmbedder(self.settings)
 
-    def decode(self, work: VideoWork, unit: Unit) -> Pictures:
+    def decode(self, work: VideoWork, unit: Unit) -> ScreenInput:
         work.signals.count("probe units", 1)
-        stretch = screen_stretches(work.index, self.settings)[unit]
-        return read_pictures(work.video(), stretch, self._side, self.settings)
+        steps = screen_units(work.index, self.settings)[unit]
+        return read_pictures(work.video(), steps, self._side, self.settings)
 
-    def run_model(self, work: VideoWork, decoded: Pictures) -> Embeddings:
+    def run_model(self, work: VideoWork, decoded: ScreenInput) -> Embeddings:
         def progress(steps: int) -> None:
             work.signals.beat()
             work.signals.count("frames", steps)
@@ -115,8 +115,8 @@ class MatchingStage(Stage):
         self.matcher = load_matcher(self.settings)
 
     def run(self, work: VideoWork, unit: Unit) -> Screening:
-        stretches = [
-            (stretch.frames, stretch.moved, *self.matcher.match(stretch.vectors))
-            for stretch in read_embeddings(work, self.settings)
+        matched = [
+            (part.frames, part.moved, *self.matcher.match(part.vectors))
+            for part in read_embeddings(work, self.settings)
         ]
-        return Screening(*map(np.concatenate, zip(*stretches, strict=True)))
+        return Screening(*map(np.concatenate, zip(*matched, strict=True)))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualvad_ray.config import Settings
+from dualvad_ray.io.clip_scores import clip_scores
 from dualvad_ray.io.parts import Part, as_json
-from dualvad_ray.io.tables import clip_scores
 from dualvad_ray.pipeline.stage import Unit, VideoWork
 from dualvad_ray.pipeline.stages.coarse_probe import (
     COARSE_CLIPS,

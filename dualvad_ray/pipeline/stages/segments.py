@@ -8,7 +8,7 @@ from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stages.screen import EmbeddingStage, read_embeddings
 from dualvad_ray.probing.screen import screen_segmentation
-from dualvad_ray.probing.segmentation import CutDetector, Detections, Segmentation, segment, stretches
+from dualvad_ray.probing.segmentation import CutDetector, Detections, Segmentation, cut_units, segment
 
 DETECTIONS = Part("scan-{:05}.npz", as_arrays(Detections))
 SEGMENTATION = Part("segmentation.npz", as_arrays(Segmentation, {"representative_clip": "originals"}))
@@ -28,7 +28,7 @@ class SegmentingStage(Stage):
 
 
 class CutDetectionStage(Stage):
-    """A stretch of a video in, its cuts and its thumbnails out."""
+    """A unit of a video in, its cuts and its thumbnails out."""
 
     pool = "segment"
     activity = "finding cuts"
@@ -45,13 +45,13 @@ class CutDetectionStage(Stage):
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
         joined = work.parts.has(SEGMENTATION)  # Detections are deleted once they are joined.
-        return [] if joined else range(len(stretches(work.index.frames, self.settings)))
+        return [] if joined else range(len(cut_units(work.index.frames, self.settings)))
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         self.detector = CutDetector(self.settings, "cuda" if self.settings.pools.segment.gpus else "cpu")
 
     def run(self, work: VideoWork, unit: Unit) -> Detections:
-        return self.detector.detect(work.video(), stretches(work.index.frames, self.settings)[unit])
+        return self.detector.detect(work.video(), cut_units(work.index.frames, self.settings)[unit])
 
 
 class SegmentStage(SegmentingStage):
@@ -80,4 +80,4 @@ class SegmentStage(SegmentingStage):
             work.parts.delete(part.name)
 
     def _detections(self, work: VideoWork) -> list[Part[Detections]]:
-        return [DETECTIONS.of(unit) for unit in range(len(stretches(work.index.frames, self.settings)))]
+        return [DETECTIONS.of(unit) for unit in range(len(cut_units(work.index.frames, self.settings)))]

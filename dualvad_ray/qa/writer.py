@@ -7,11 +7,11 @@ from typing import Any
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
 from dualvad_ray.qa import records as stored
-from dualvad_ray.qa.lessons import LessonPlan
+from dualvad_ray.qa.lesson_plan import LessonPlan
 from dualvad_ray.qa.page import write_samples_page
 from dualvad_ray.qa.records import LabelledSegment, Record, Split
+from dualvad_ray.qa.teacher_stage import TeacherRequest
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
-from dualvad_ray.qa.teaching import TeacherRequest
 
 UNFINISHED = "its file is missing or still changing, so it could not be finished"
 

@@ -18,13 +18,13 @@ from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_s
 from dualvad_ray.pipeline.stages.segments import SEGMENTATION, CutDetectionStage, SegmentStage
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of
+from dualvad_ray.qa.teacher_stage import LESSON, REQUESTS, TeacherRequest, TeacherStage
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
-from dualvad_ray.qa.teaching import LESSON, REQUESTS, TeacherRequest, TeacherStage
 from dualvad_ray.runs.open_run import OpenRun
 
 T = TypeVar("T")
 
-SCORING = STAGES[: STAGES.index(SegmentScoreStage) + 1]
+SEGMENT_SCORING_STAGES = STAGES[: STAGES.index(SegmentScoreStage) + 1]
 TEACHING = (IndexStage, TeacherStage)
 
 
@@ -104,7 +104,7 @@ class LessonPlan:
         )
 
     def _scores(self, video: CatalogEntry, work: VideoWork) -> np.ndarray | None:
-        unfinished = self.run.pipeline.with_stages(SCORING).next_step(work)
+        unfinished = self.run.pipeline.with_stages(SEGMENT_SCORING_STAGES).pending_units(work)
         return None if unfinished else read_segment_scores(work, self.settings)[0]
 
     def _requests(self, video: CatalogEntry) -> Iterator[TeacherRequest]:

@@ -8,7 +8,7 @@ import numpy as np
 from dualvad_ray.core.metrics import Counts
 from dualvad_ray.core.timeline import position_weights
 from dualvad_ray.evaluation.matching import Case
-from dualvad_ray.evaluation.measures import POOLED, ScoredStretches, pooled_counts
+from dualvad_ray.evaluation.measures import POOLED, ScoredFrames, pooled_counts
 
 METRICS = ("frame_auc", "frame_ap", "frame_pr_auc_trapezoid")
 
@@ -32,7 +32,7 @@ def blind_baselines(cases: Sequence[Case]) -> dict[str, dict[str, float | None]]
 
 
 def _one_score_a_video(score: Callable[[Case], float], cases: Sequence[Case]) -> Counts:
-    return pooled_counts([ScoredStretches(case, np.array([0]), np.array([score(case)])) for case in cases])
+    return pooled_counts([ScoredFrames(case, np.array([0]), np.array([score(case)])) for case in cases])
 
 
 def _one_score_a_frame(scores: Callable[[Case], np.ndarray], cases: Sequence[Case]) -> Counts:
@@ -41,8 +41,8 @@ def _one_score_a_frame(scores: Callable[[Case], np.ndarray], cases: Sequence[Cas
     The metrics change only at the scores of abnormal frames, so all scores between two of those are one.
     """
 
-    def frames_of(case: Case) -> ScoredStretches:
-        return ScoredStretches(case, np.arange(case.frames), scores(case))
+    def frames_of(case: Case) -> ScoredFrames:
+        return ScoredFrames(case, np.arange(case.frames), scores(case))
 
     abnormal = (frames_of(case) for case in cases if case.spans)
     levels = np.unique(np.concatenate([[0], *(video.scores[video.positive > 0] for video in abnormal)]))

@@ -5,27 +5,25 @@ import dataclasses
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 
 from dualvad_ray.config.reliability import warn_of_small_model
-from dualvad_ray.errors import StoppedError, some
+from dualvad_ray.errors import StoppedError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.sources import Listing, Sources
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor, News
-from dualvad_ray.pipeline.joined_work import scored_as
+from dualvad_ray.pipeline.joined_work import joined_entry
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import Event, Result
+from dualvad_ray.pipeline.results import Event
 from dualvad_ray.runs.amount import Amount, progress_noun
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.outcomes import Outcomes
-from dualvad_ray.runs.publisher import Outcome
-from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things, predicts_anew
+from dualvad_ray.runs.publishing import add_finished, commit_and_rebuild, publish_stored_work
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +47,8 @@ def score_videos(
         warn_of_small_model(run.settings)
         publish_stored_work(run)
         job = Job(run, executor)
-        scoring = Scoring(job)
-        job.work_through(sources, listing, retry_failed, scoring.work_on)
+        probe_job = ProbeJob(job)
+        job.work_through(sources, listing, retry_failed, probe_job.work_on)
         if count := run.settings.events.describe:
             describe(job, (published := Run(folder)).events[:count].to_pylist(), published, retry_failed)
         waiting = () if sources.only else run.catalog.waiting.values()
@@ -63,84 +61,14 @@ def score_videos(
         return Run(folder)
 
 
-def publish_stored_work(run: OpenRun) -> None:
-    """Put in the rows that need no model: of finished videos, and of all after a new smoothing."""
-    if new_list := looks_for_other_things(run.catalog, run.settings):
-        run.require_work_folder()
-        log.info("The things to look for have changed, so the stored embeddings are matched again.")
-        run.publisher.renew(run.catalog.published)
-    elif predicts_anew(run.catalog, run.settings) and run.catalog.rows:
-        run.require_work_folder()
-        run.publisher.renew(run.catalog.published)
-    if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
-        run.require_work_folder()
-        if not new_list:
-            log.info("Rebuilding the tables from the stored likelihoods.")
-        if _keeps_old_rows(run):
-            run.publisher.renew(run.catalog.published)
-        else:
-            for shard in list(run.catalog.rows):
-                run.publisher.withdraw(shard)
-    run.take_up_heads()
-    if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
-        run.publisher.renew_overall_files()
-    _add(run, run.publisher.take_rebuilds())
-    add_finished(run, run.catalog.waiting.values())
-
-
 def describe(job: Job, events: list[Event], published: Run, retry_failed: bool = False) -> None:
     """Describe those of some published events that have no description yet, and publish that."""
     if not all(event["description"] for event in events):
         describe_events(job, events, published, retry_failed)
-        commit_whole(job.run)
+        commit_and_rebuild(job.run)
 
 
-def _keeps_old_rows(run: OpenRun) -> bool:
-    """Say whether some rows cannot be rebuilt yet, as after a new list, and can stand until they are."""
-    stored, waiting = run.catalog.stored, run.catalog.waiting
-    # With and without a threshold, events lie in different tables.
-    if stored is None or (stored.settings.events.threshold is None) != (
-        run.settings.events.threshold is None
-    ):
-        return False
-    needs_a_model = run.settings.screens or run.settings.allocation.predict
-    return needs_a_model and not waiting.keys().isdisjoint(run.catalog.published)
-
-
-def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
-    """Put in the rows of those of the videos that still wait, and are done or have failed."""
-    waiting = [video for video in dict.fromkeys(videos) if run.catalog.waiting.get(video.first_name) == video]
-    _add(run, waiting, added)
-
-
-def commit_whole(run: OpenRun) -> None:
-    """Commit the run, and make again any rows that were found damaged or out of date on the way."""
-    run.commit()
-    while videos := run.publisher.take_rebuilds():
-        _add(run, videos)
-        run.commit()
-
-
-def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) -> None:
-    def groups() -> Iterator[list[Outcome]]:
-        for group in Outcomes(run).of(videos):
-            for video, result, *_ in group:
-                before = run.catalog.published.get(video.first_name)
-                if before and before.key != video.key:
-                    run.renew_neighbours([video.first_name])
-                # A failure is no replacement for a model's answers.
-                if isinstance(result, Result) and (
-                    before != video or run.catalog.row(video.first_name)["failed"]
-                ):
-                    run.release_published(video.first_name)
-                    if added is not None:
-                        added.add_video(result.duration)
-            yield group
-
-    run.publisher.add(groups())
-
-
-class Scoring:
+class ProbeJob:
     """Follows a job's progress, and publishes the videos that have ended every few seconds."""
 
     def __init__(self, job: Job) -> None:
@@ -156,11 +84,11 @@ class Scoring:
         """Score the videos, by default with the run's pipeline, and return those that still wait."""
         job, pipeline = self.job, pipeline or self.run.pipeline
         videos = job.take_in(videos)
-        wholes = [scored_as(video, pipeline.settings) for video in videos]
-        unfinished = job.ready(pipeline, wholes)
+        joined_videos = [joined_entry(video, pipeline.settings) for video in videos]
+        unfinished = job.ready(pipeline, joined_videos)
         self._by_key, self._last_news = defaultdict(list), None
-        for video, whole in zip(videos, wholes, strict=True):
-            self._by_key[whole.key].append(video)
+        for video, joined in zip(videos, joined_videos, strict=True):
+            self._by_key[joined.key].append(video)
         running = {video.key for video, _ in unfinished}
         self._ended = [video for key in self._by_key.keys() - running for video in self._by_key[key]]
         self._baselines = CameraBaselines(self.run, videos)
@@ -192,6 +120,6 @@ class Scoring:
         held_back = self._baselines.hand_down(videos)
         add_finished(self.run, videos, self.added)
         self.run.details["last_job"] = dataclasses.asdict(self.added)
-        commit_whole(self.run)
+        commit_and_rebuild(self.run)
         self._ended, self._published_at = held_back, time.monotonic()
         self._pause = max(PUBLISH_SECONDS, (self._published_at - started) / PUBLISH_SHARE)

@@ -18,10 +18,12 @@ def offsets_of(files: Sequence[Result]) -> np.ndarray:
     return np.cumsum([0, *(file.span for file in files)])
 
 
-def _find(scores: np.ndarray, times: np.ndarray, settings: Settings) -> list[events.Stretch]:
+def _find(scores: np.ndarray, times: np.ndarray, settings: Settings) -> list[events.EventSpan]:
     if (threshold := settings.events.threshold) is None:
         return events.peaks(scores, times)
-    return events.incidents(scores, times, threshold) if settings.scans else events.alarms(scores, threshold)
+    return (
+        events.scan_alarms(scores, times, threshold) if settings.scans else events.alarms(scores, threshold)
+    )
 
 
 def with_events(files: Sequence[Result]) -> list[Result]:
