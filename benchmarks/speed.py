@@ -98,7 +98,7 @@ def measure(options):
     else:
         whole = None
         probed, timed_paper = time_engine(paper, lambda: paper.prober.probe(video, "", clips, FeatureCache()))
-    sample = spread(min(options.reference_clips, count), count)
+    sample = spread(options.reference_clips, count)
     a_clip, expected = time_reference(paper, video, [clips[at] for at in sample])
     with fast_linear(family.model):
         a_tuned_clip, _ = time_reference(paper, video, [clips[at] for at in sample])

@@ -145,7 +145,7 @@ def check_writing(scratch: Location) -> str:
 @check("teacher", "")
 def check_teacher(settings: Settings) -> str | CheckResult:
     """Nothing is sent, since a request may cost money."""
-    require_extra("teacher", "openai")
+    require_extra("teacher")
     if os.environ.get(variable := settings.teacher.api_key_env, "").strip():
         return f"the worker has a key in {variable}; the endpoint was not asked"
     advice = "Unless the endpoint needs none, put the key in the environment of every node."

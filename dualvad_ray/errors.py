@@ -1,7 +1,19 @@
 """The errors that a user can act on. The command line prints each as one message."""
 
 import re
+from collections.abc import Mapping
 from importlib.util import find_spec
+from typing import Any
+
+# The modules by which each optional part of the installation is recognised.
+EXTRAS = {
+    "decord": ("decord",),
+    "plot": ("matplotlib",),
+    "serve": ("python_multipart",),
+    "stead": ("performer_pytorch", "pytorchvideo"),
+    "teacher": ("openai",),
+    "train": ("deepspeed", "tensorboard"),
+}
 
 
 class DualVadError(Exception):
@@ -51,9 +63,9 @@ class DamagedFileError(StoppedError):
         return f"the stored file {self.name} is damaged: run the same command again"
 
 
-def require_extra(extra: str, *modules: str) -> None:
+def require_extra(extra: str) -> None:
     """Say what to install if an optional dependency is absent."""
-    for module in modules:
+    for module in EXTRAS[extra]:
         if find_spec(module) is None:
             raise SettingsError(
                 f"this needs {module}, which comes with the {extra!r} extra: "
@@ -68,6 +80,11 @@ def is_machine_fault(error: BaseException) -> bool:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def validation_message(problem: Mapping[str, Any]) -> str:
+    """Return the words of one of pydantic's errors, without the prefix that it puts before our own."""
+    return str(problem["msg"]).removeprefix("Value error, ")
 
 
 def without_secrets(address: str) -> str:

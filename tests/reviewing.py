@@ -1,11 +1,7 @@
 """The review app on a real port of loopback, in this process."""
 
-import contextlib
-import threading
+from serving import served
 
-import uvicorn
-
-from benchmarks.processes import wait_for
 from dualvad_ray import Run
 from dualvad_ray.io.excerpts import Excerpt
 from dualvad_ray.io.run_files import RunFiles
@@ -13,23 +9,13 @@ from dualvad_ray.io.verdict_log import Remarks
 from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.reviewing.app import create_app
 from dualvad_ray.reviewing.state import Review
-from dualvad_ray.serving.access import key_digest, listen_on
+from dualvad_ray.serving.access import key_digest
 
 
-@contextlib.contextmanager
 def reviewing(folder, key=None):
-    """Give the app's address."""
+    """Give the app's address, within a `with` block."""
     run = Run(folder)
-    app = create_app(Review(run, run.settings), key_digest(key))
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1))
-    with listen_on("127.0.0.1", 0) as listening:
-        (thread := threading.Thread(target=server.run, args=([listening],))).start()
-        try:
-            wait_for(lambda: server.started)
-            yield f"http://127.0.0.1:{listening.getsockname()[1]}"
-        finally:
-            server.should_exit = True
-            thread.join()
+    return served(create_app(Review(run, run.settings), key_digest(key)))
 
 
 def mark(run, event, **remarks):

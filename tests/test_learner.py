@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -80,9 +81,10 @@ def test_only_the_projector_and_the_language_models_lora_learn(setup, name):
 
 def test_a_frame_passes_the_vision_tower_once_in_all_epochs(setup):
     _, _, examples, tower = setup()
-    first, second = ([tower(example) for example in examples] for _ in range(2))
+    with mock.patch.object(tower.family, "encode", wraps=tower.family.encode) as encode:
+        first, second = ([tower(example) for example in examples] for _ in range(2))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
-    assert tower.encoded == len({frame for example in examples for frame in example.frames})
+    assert encode.call_count == len({frame for example in examples for frame in example.frames})
 
 
 @each_family

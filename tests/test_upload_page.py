@@ -1,29 +1,14 @@
 """The upload page in a browser, on a real HTTP server."""
 
-import contextlib
 import threading
 
 import pytest
-import uvicorn
 from playwright.sync_api import expect
-from serving import api_of
+from serving import api_of, served
 from support import lit, run_with_scores
 
-from benchmarks.processes import free_port, wait_for
 from dualvad_ray import write_report
 from dualvad_ray.serving.service import Service
-
-
-@contextlib.contextmanager
-def served(app):
-    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port := free_port(), log_level="error"))
-    (thread := threading.Thread(target=server.run)).start()
-    try:
-        wait_for(lambda: server.started)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.should_exit = True
-        thread.join()
 
 
 def line_heights(page):

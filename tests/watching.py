@@ -8,15 +8,10 @@ import time
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
-from dualvad_ray.io.lock import claim
 from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
-from dualvad_ray.watching.alerts import Alerts
-from dualvad_ray.watching.arrivals import Arrivals
-from dualvad_ray.watching.memory import Memory
-from dualvad_ray.watching.outbox import Outbox, printing_to, receivers_for
+from dualvad_ray.watching.outbox import printing_to, receivers_for
+from dualvad_ray.watching.session import opened_for_watching
 from dualvad_ray.watching.watcher import Watcher
 
 
@@ -32,20 +27,11 @@ class Guard:
     def job(self, notify=(), **overrides):
         out, folder = Location.of(self.site.out), Location.of(self.site.videos)
         pipeline = Pipeline(self.site.settings(**overrides), load_prober=self.site.prober)
-        with claim(out, "run.json") as held:
-            publish_stored_work(run := OpenRun(out, pipeline, held))
-            commit_and_rebuild(run)
-            memory, outbox = Memory.read(out), Outbox(out, [printing_to(self.lines), *receivers_for(notify)])
-            memory.first_starts.setdefault(str(folder), time.time())
-            memory.write(out)
+        receivers = [printing_to(self.lines), *receivers_for(notify)]
+        with opened_for_watching([folder], [], out, pipeline, receivers) as (run, arrivals, alerts, _):
             time.sleep(0.02)  # A file's dates lag the clock by a tick.
-            with Arrivals(out, [folder], [], memory) as arrivals:
-                arrivals.callback(outbox.close)
-                outbox.start()
-                self.watcher = Watcher(
-                    run, PlainExecutor(), arrivals, Alerts(out, run.settings, memory, outbox)
-                )
-                yield self.watcher
+            self.watcher = Watcher(run, PlainExecutor(), arrivals, alerts)
+            yield self.watcher
 
     def settle(self):
         """Work until nothing is left, and return the run."""

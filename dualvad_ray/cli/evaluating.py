@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
+from dualvad_ray.choices import Protocol, VideoScore
 from dualvad_ray.cli import output
 from dualvad_ray.cli.metrics import print_comparison, print_evaluation
 from dualvad_ray.cli.options import (
@@ -44,12 +45,10 @@ DatasetName = Annotated[
     ),
 ]
 ProtocolName = Annotated[
-    Literal["lavad", "official", "vera"] | None,
+    Protocol | None,
     Option("--protocol", help="How annotations count frames. By default lavad.", case_sensitive=False),
 ]
-VideoScore = Annotated[
-    Literal["max", "allocated", "predicted"], Option("--video-score", help="What video AUC ranks videos by.")
-]
+VideoScoreName = Annotated[VideoScore, Option("--video-score", help="What video AUC ranks videos by.")]
 
 
 def evaluate(
@@ -79,7 +78,7 @@ def evaluate(
     vera_position_weights: Annotated[
         bool, _flag("--vera-position-weights", "Favour each video's middle.")
     ] = False,
-    video_score: VideoScore = "max",
+    video_score: VideoScoreName = "max",
     threshold: Annotated[
         float | None, Option(help="The alarm threshold for event recall and false alarms.")
     ] = None,
@@ -140,7 +139,7 @@ def compare(
     dataset: DatasetName = None,
     protocol: ProtocolName = None,
     allow_missing: AllowMissing = False,
-    video_score: VideoScore = "max",
+    video_score: VideoScoreName = "max",
     as_json: AsJson = False,
 ) -> None:
     """Measure several sets of scores on the same videos."""

@@ -15,7 +15,7 @@ def serve(
     overrides: Overrides = None,
 ) -> None:
     """Score uploaded videos over HTTP."""
-    require_extra("serve", "python_multipart")
+    require_extra("serve")
     from dualvad_ray.distributed.serve import serve_forever
 
     serve_forever(settings_from(configs, overrides, cluster_gpus), host, port)

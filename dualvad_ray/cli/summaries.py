@@ -18,7 +18,7 @@ TOP_EVENTS = 10
 
 
 def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
-    from dualvad_ray.reporting.pages import local_time
+    from dualvad_ray.reporting.pages import local_time, zone_in_words
 
     if as_json:
         _print_json(dataclasses.asdict(survey), settings)
@@ -33,7 +33,7 @@ def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
             f"At the run's measured rate, that takes about {timedelta(seconds=round(survey.seconds))}."
         )
     if any(each.camera or each.start_time for each in survey.cameras):
-        output.heading(f"Cameras and times of day ({settings.cameras.timezone or 'UTC, or as written'}):")
+        output.heading(f"Cameras and times of day ({zone_in_words(settings)}):")
 
         def when(moment: datetime | None) -> str:
             return local_time(moment, settings) if moment else "-"

@@ -1,10 +1,11 @@
 """The commands that learn from footage: `build-qa`, `train`, `score-qa` and `train-head`."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from dualvad_ray.choices import Split
 from dualvad_ray.cli import output
 from dualvad_ray.cli.options import (
     AsJson,
@@ -40,6 +41,7 @@ def build_qa(
 ) -> None:
     """Build a set of questions and answers about videos."""
     from dualvad_ray.distributed.qa import build_qa
+    from dualvad_ray.qa.page import COUNTED_BY
 
     settings = settings_from(configs, overrides, cluster_gpus)
     with output.only_results():
@@ -53,7 +55,7 @@ def build_qa(
             retry_failed=retry_failed,
         )
     output.stdout(f"Wrote {summary['records']} records to {out}; samples.html there shows some.")
-    for title in ("splits", "benchmarks", "types", "classes", "labelling", "rejects", "safety_blocks"):
+    for title in COUNTED_BY:
         if summary[title]:
             output.stdout()
             output.table((title.replace("_", " "), "count"), summary[title].items())
@@ -79,9 +81,7 @@ def train(
 
 def score_qa(
     qa: QAFolder,
-    split: Annotated[
-        Literal["train", "validation", "test"], Option(help="Which records to answer.")
-    ] = "test",
+    split: Annotated[Split, Option(help="Which records to answer.")] = "test",
     predictions: Annotated[
         bool, Option("--predictions", help="Also list each question with the model's answer.")
     ] = False,

@@ -14,7 +14,7 @@ import yaml
 from pydantic import ValidationError
 
 from dualvad_ray.config.schema import MAPPINGS, Settings
-from dualvad_ray.errors import SettingsError
+from dualvad_ray.errors import SettingsError, validation_message
 
 log = logging.getLogger(__name__)
 
@@ -162,7 +162,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
     key, equals, value = override.partition("=")
     if not equals:
         raise SettingsError(f"--set takes key=value, not {override!r}")
-    if isinstance(_defaults().get(key.strip().lower()), tuple):
+    if isinstance(defaults().get(key.strip().lower()), tuple):
         return key, [item.strip(" '\"") for item in value.strip("[] ").split(",")]
     return key, _unset_if_null(value)
 
@@ -171,13 +171,14 @@ def _unset_if_null(value: Any) -> Any:
     return None if value in ("", "~", "null", "Null", "NULL") else value
 
 
-def _defaults() -> dict[str, Any]:
+def defaults() -> dict[str, Any]:
+    """Return every setting's default by its dotted name."""
     return flatten(Settings().model_dump())
 
 
 def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> None:
     """Put in the values under their settings' own spelling, and refuse a key that is no setting."""
-    valid = _defaults()
+    valid = defaults()
     for written, value in values.items():
         key = written.strip().lower()
         if setting := next((name for name in MAPPINGS if key.startswith(f"{name}.")), None):
@@ -211,6 +212,4 @@ def _validate(values: Mapping[str, Any]) -> Settings:
             or key in ("teacher.base_url", "screen.incidents", "screen.calm")
             else f" (got {problem['input']!r})"
         )
-        raise SettingsError(
-            f"{key or 'settings'}: {problem['msg'].removeprefix('Value error, ')}{got}"
-        ) from error
+        raise SettingsError(f"{key or 'settings'}: {validation_message(problem)}{got}") from error

@@ -26,6 +26,8 @@ from pydantic import (
     model_validator,
 )
 
+from dualvad_ray.choices import Protocol
+
 QuestionType = Literal[
     "multiple_choice",
     "true_false",
@@ -40,7 +42,6 @@ QuestionType = Literal[
 ]
 Benchmark = Literal["image", "video"]
 Dataset = Literal["ucf_crime", "xd_violence", "msad", "custom"]
-Protocol = Literal["lavad", "official", "vera"]
 
 Text = Annotated[str, Field(min_length=1)]
 Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
@@ -535,6 +536,16 @@ class Settings(Section):
     def raises_alarms(self) -> bool:
         """Whether events are what passes a threshold, and not peaks of any height."""
         return bool(self.events.threshold) if self.scans else self.events.threshold is not None
+
+    @property
+    def ranks_peaks(self) -> bool:
+        """Whether a run lists only its highest peaks. A scan with a threshold of 0 lists all of them."""
+        return self.events.threshold is None
+
+    @property
+    def scores_by_table(self) -> bool:
+        """Whether the segments' scores come from the user's table, which goes by a file's name and frames."""
+        return self.segments.enabled and self.segments.scorer == "table"
 
     def __repr__(self) -> str:
         """Show only what differs from the defaults, with long values cut short."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dualvad_ray.config.loading import flatten, nest
+from dualvad_ray.config.loading import defaults, flatten, nest
 from dualvad_ray.config.schema import Settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.wording import some
@@ -19,7 +19,7 @@ BEFORE_THEY_EXISTED = {"model.max_pixels": None}
 
 def stored_settings(stored: Mapping[str, Any], where: object) -> Settings:
     """Read stored settings. One that is absent, or has a value that is not valid here, takes its default."""
-    known = flatten(Settings().model_dump())
+    known = defaults()
     values = {key: value for key, value in (BEFORE_THEY_EXISTED | flatten(stored)).items() if key in known}
     while True:
         try:
@@ -45,7 +45,7 @@ def changed_settings(stored: Mapping[str, Any], now: Settings) -> dict[str, str]
 
 def warn_of_unknown_settings(stored: Mapping[str, Any], where: object) -> None:
     """Before adding to stored work: say which of its settings this release cannot honour."""
-    if unknown := flatten(stored).keys() - flatten(Settings().model_dump()).keys():
+    if unknown := flatten(stored).keys() - defaults().keys():
         log.warning("%s has settings that this release does not know, and ignores: %s.", where, some(unknown))
 
 

@@ -56,20 +56,19 @@ def contrast(scores: np.ndarray, min_spread: float) -> np.ndarray:
 
 
 def video_level_frames(
-    segments: np.ndarray, scores: np.ndarray, settings: AllocationSettings
-) -> list[list[int]]:
-    """Return, by segment, the frames that stand for a whole video in the video benchmark's questions."""
-    total = settings.video_frames or AllocationSettings().video_frames
-    return choose([range(*span) for span in segments], scores, total, settings)
+    segments: np.ndarray, scores: np.ndarray, settings: AllocationSettings, most: float = math.inf
+) -> list[int]:
+    """Return the frames that stand for a whole video in the video benchmark's questions."""
+    total = int(min(settings.video_frames or AllocationSettings().video_frames, most))
+    chosen = choose([range(*span) for span in segments], scores, total, settings)
+    return [int(frame) for frames in chosen for frame in frames]
 
 
 def frames_to_ask_about(
     segments: np.ndarray, scores: np.ndarray, seconds: float, settings: AllocationSettings
 ) -> list[int]:
     """Return the frames for a question about so many seconds of footage. A short span gets fewer."""
-    usual = settings.video_frames or AllocationSettings().video_frames
-    fewer = settings.model_copy(update={"video_frames": min(usual, math.ceil(ASKED_FPS * seconds))})
-    return [int(frame) for frames in video_level_frames(segments, scores, fewer) for frame in frames]
+    return video_level_frames(segments, scores, settings, most=max(math.ceil(ASKED_FPS * seconds), 1))
 
 
 def choose(
@@ -79,7 +78,7 @@ def choose(
     capacities = np.array([len(frames) for frames in candidates])
     if settings.strategy == "uniform":
         everywhere = np.array([frame for frames in candidates for frame in frames], int)
-        picked = set(everywhere[spread(min(total, len(everywhere)), len(everywhere))].tolist())
+        picked = set(everywhere[spread(total, len(everywhere))].tolist())
         return [[frame for frame in frames if frame in picked] for frames in candidates]
     if settings.strategy == "random":
         random = np.random.default_rng(settings.seed)

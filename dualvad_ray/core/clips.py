@@ -27,7 +27,8 @@ def nearest(values: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def spread(count: int, among: int) -> np.ndarray:
-    """Return the middles of `count` equal shares of `range(among)`."""
+    """Return the middles of `count` equal shares of `range(among)`, or all of it if that is fewer."""
+    count = min(count, among)
     return (2 * np.arange(count) + 1) * among // (2 * max(count, 1))
 
 

@@ -85,9 +85,9 @@ class CountsByVideo:
         return Counts(*(resampled_sums(weights, side) for side in self._sides))
 
 
-def resample_weights(videos: int, resamples: int, seed: int = 0) -> np.ndarray:
+def resample_weights(videos: int, resamples: int) -> np.ndarray:
     """Return how often each video is drawn in each resample with replacement."""
-    random, weights = np.random.default_rng(seed), np.empty((resamples, videos), np.uint8)
+    random, weights = np.random.default_rng(0), np.empty((resamples, videos), np.uint8)
     for resample in weights:
         resample[:] = random.multinomial(videos, np.full(videos, 1 / videos))
     return weights

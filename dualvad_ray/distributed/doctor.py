@@ -106,7 +106,7 @@ def _examine_the_worker(
 @check("sources", "Check the address, and that the driver's node has the credentials for it.")
 def _check_sources(on_worker: OnWorker, sources: Sequence[str], settings: Settings) -> CheckResult:
     videos = Sources(sources).list().videos
-    tried = [videos[at] for at in spread(min(checkup.TRIED_VIDEOS, len(videos)), len(videos))]
+    tried = [videos[at] for at in spread(checkup.TRIED_VIDEOS, len(videos))]
     return on_worker(checkup.check_sources, tried, len(videos), settings)
 
 

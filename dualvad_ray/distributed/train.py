@@ -35,7 +35,7 @@ START_TIMEOUT, START_SECONDS = "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", 60.0
 
 def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
     """Fine-tune on a QA set into the folder `out`, or resume that, and return the adapter's location."""
-    require_extra("train", "deepspeed", "tensorboard")
+    require_extra("train")
     folder = TrainingFolder(Location.of(out))
     check_output(folder.root)
     with RayExecutor() as executor:

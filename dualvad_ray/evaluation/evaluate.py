@@ -3,12 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
+from dualvad_ray.choices import Protocol, VeraStep, VideoScore
 from dualvad_ray.config.reliability import warn_of_small_model
-from dualvad_ray.config.schema import Dataset, EvaluationSettings, Protocol, dataset_named
+from dualvad_ray.config.schema import Dataset, EvaluationSettings, dataset_named
 from dualvad_ray.core import timeline
 from dualvad_ray.core.metrics import resample_weights
 from dualvad_ray.errors import InputError
@@ -29,9 +30,7 @@ from dualvad_ray.wording import some
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
 VERA_STRIDE = 16
 
-VideoScore = Literal["max", "allocated", "predicted"]
 MADE_WITH = {"allocated": "--config fast and allocation.video_frames", "predicted": "allocation.predict=true"}
-VERA_STEPS = ("retrieval", "smoothing", "rounding", "position_weights")
 
 
 @dataclass(frozen=True)
@@ -164,7 +163,7 @@ def evaluate(
         "left_out": matched.left_out,
         "unlabelled": matched.unlabelled,
         "sigma": None if chosen.vera_smoothing else result.sigma,
-        "vera_steps": [step for step in VERA_STEPS if getattr(chosen, f"vera_{step}")],
+        "vera_steps": [step for step in get_args(VeraStep) if getattr(chosen, f"vera_{step}")],
         "video_score": chosen.video_score,
         "alarm_threshold": result.threshold,
         "alarm_threshold_from": result.threshold_from,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualvad_ray.config.schema import Protocol
+from dualvad_ray.choices import Protocol
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
 from dualvad_ray.io.annotations import Annotations, Label

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import pairwise
-from typing import Literal, Self
+from typing import Self, get_args
 
 import numpy as np
 from pydantic import PositiveInt, model_validator
 
+from dualvad_ray.choices import DigitScorer
 from dualvad_ray.config.schema import ProbeSettings, Section
 from dualvad_ray.core import timeline
 from dualvad_ray.core.ordinal import ordinal_score, severity_profile
@@ -23,7 +24,7 @@ class Readout(Section):
     thresholds: tuple[float, ...] | None = None  # the ordinal score over only these
     at: float | None = None  # the profile at this threshold
     drop_after: float | None = None  # how far the profile falls from this threshold to the next
-    scorer: Literal["flat", "generated"] | None = None  # Both read the likelihoods of the same digits.
+    scorer: DigitScorer | None = None  # Both read the likelihoods of the same digits.
     every: PositiveInt = 1  # Only every so-manyth clip counts, and the others are interpolated.
 
     @model_validator(mode="after")
@@ -36,7 +37,7 @@ class Readout(Section):
 
     def check(self, settings: ProbeSettings) -> None:
         """Refuse settings whose run would not store what this reads."""
-        if self.scorer and settings.scorer not in ("flat", "generated"):
+        if self.scorer and settings.scorer not in get_args(DigitScorer):
             raise InputError(f"the {self.scorer} score is read from digits, so it needs probe.scorer=flat")
         for threshold in (*(self.thresholds or ()), self.at, self.drop_after):
             if threshold is not None and (

@@ -17,7 +17,7 @@ from dualvad_ray.io.parquet import is_parquet, named_columns, read_parquet
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.run_files import span_of
 from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import by_video
+from dualvad_ray.io.tables import IS_SCORED, by_video
 from dualvad_ray.io.text import read_text, table_rows
 
 COLUMNS = ("video", "frame", "score")
@@ -108,7 +108,7 @@ def _table_scores(location: Location | str, columns: dict[str, tuple[np.ndarray,
 
 
 def run_scores(run: Run) -> Scores:
-    scored, stride = run.videos.filter(pc.field("status") != "failed"), run.settings.clips.stride
+    scored, stride = run.videos.filter(IS_SCORED), run.settings.clips.stride
     by_time = run.settings.clips.by_time
 
     def load(names: Collection[str]) -> dict[str, VideoScores]:

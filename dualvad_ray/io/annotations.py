@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dualvad_ray.config.schema import Dataset, Protocol
+from dualvad_ray.choices import Protocol
+from dualvad_ray.config.schema import Dataset
 from dualvad_ray.errors import InputError
 from dualvad_ray.io import in_memory
 from dualvad_ray.io.catalog import CatalogEntry

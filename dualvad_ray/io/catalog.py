@@ -23,6 +23,15 @@ class CatalogEntry(NamedTuple):
     joined: str = ""
     place: int = 0  # among that video's files; -1 once it has dropped out of it
 
+    @classmethod
+    def for_joined(cls, name: str, key: str) -> "CatalogEntry":
+        """Return the entry by which a joined video goes through the pipeline. It has no file of its own."""
+        return cls(name, "", 0, 0, "", key, key)
+
+    @property
+    def is_file(self) -> bool:
+        return bool(self.uri)
+
     @property
     def location(self) -> Location:
         return Location.of(self.uri)

@@ -15,6 +15,12 @@ def size_and_date(video: Location) -> tuple[int, int] | None:
     return (sum(file.size for file in files), max(file.mtime_ns for file in files)) if files else None
 
 
+def has_size_and_date(video: Location, size: int, modified: int) -> bool:
+    """Say whether a file is still as it was listed."""
+    found = size_and_date(video)
+    return found is not None and found[0] == size and video.same_date(found[1], modified)
+
+
 def fingerprint(file: Location) -> str:
     """Hash a file's size and 256 kB of it: its start, its end and evenly spread samples between them.
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+from PIL import Image
 
 from dualvad_ray.core.timeline import steps_between
 from dualvad_ray.errors import InputError, VideoError
@@ -79,6 +80,14 @@ class Excerpt:
         return replace(
             excerpt, pieces=tuple(p for p in pieces if p.start < excerpt.end and p.end > excerpt.start)
         )
+
+    @classmethod
+    def at(cls, files: RunFiles, video: str, second: float) -> Self:
+        """Find the one frame that is shown at a second. The span starts just after, against rounding."""
+        return cls.of(files, video, second + 1e-3, second + 2e-3)
+
+    def first_picture(self) -> Image.Image:
+        return next(self.open().video.pictures([0]))
 
     @property
     def camera(self) -> str | None:

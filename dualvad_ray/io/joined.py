@@ -94,6 +94,6 @@ class JoinedVideo(Footage):
 
 def trimmed(video: Footage, frames: range) -> Footage:
     """Return some of a video's frames as a video of their own."""
-    members = [Member(CatalogEntry("", "", 0, 0, "", "", ""), frames.start, frames.stop, True)]
+    members = [Member(CatalogEntry.for_joined("", ""), frames.start, frames.stop, True)]
     index = joined_index(members, [video.index])
     return JoinedVideo(members, index, lambda place, numbers, size: video.read(numbers, size))

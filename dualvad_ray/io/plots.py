@@ -41,7 +41,7 @@ def plot_profile(thresholds: Sequence[float], profile: Sequence[float], axes: An
 
 
 def _new_axes(inches: tuple[float, float]) -> Any:
-    require_extra("plot", "matplotlib")
+    require_extra("plot")
     from matplotlib import pyplot
 
     return pyplot.subplots(figsize=inches, layout="constrained")[1]

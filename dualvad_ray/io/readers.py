@@ -22,7 +22,7 @@ class DecordVideo(Video):
     """Pixels from decord, for parity with pipelines that use it. The index is still ours."""
 
     def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
-        require_extra("decord", "decord")
+        require_extra("decord")
         import decord
 
         if self.reading.stream:

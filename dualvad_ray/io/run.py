@@ -19,7 +19,14 @@ from dualvad_ray.io.names import Names
 from dualvad_ray.io.plots import plot_timeline
 from dualvad_ray.io.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
 from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, event_id, with_new_columns
+from dualvad_ray.io.tables import (
+    HIGHEST_FIRST,
+    IS_SCORED,
+    SCHEMAS,
+    consecutive_videos,
+    event_id,
+    with_new_columns,
+)
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
@@ -112,7 +119,7 @@ class Run:
 
         Peaks are chosen among all that were found, and not only the run's highest.
         """
-        if self.settings.events.threshold is not None or self.info["format_version"] == 1:
+        if not self.settings.ranks_peaks or self.info["format_version"] == 1:
             return self.table("events", where).sort_by(HIGHEST_FIRST)
         self._catch_up()
         top, most = SCHEMAS["events"].empty_table(), self.settings.events.max_peaks
@@ -126,7 +133,7 @@ class Run:
 
     def plot(self, video: str | None = None, axes: Any = None) -> Any:
         """Draw a video's timeline, by default the highest-scoring one's, and return matplotlib's axes."""
-        scored = self.videos.filter(pc.field("status") != "failed").sort_by([("score", "descending")])
+        scored = self.videos.filter(IS_SCORED).sort_by([("score", "descending")])
         names = scored["video"].to_pylist()
         if len(found := Names(names).find(video) if video else names[:1]) != 1:
             raise InputError(f"name one of the scored videos of {self.folder}: {some(found or names)}")

@@ -21,7 +21,7 @@ def joined_entry(video: CatalogEntry, settings: Settings) -> CatalogEntry:
     """Return what goes through the pipeline for a video: itself, or an entry for all its joined files."""
     if not settings.cameras.join or video.work_key == video.key:
         return video
-    return CatalogEntry(f"{video.name} and the files around it", "", 0, 0, "", video.joined, video.joined)
+    return CatalogEntry.for_joined(f"{video.name} and the files around it", video.joined)
 
 
 def work_of(
@@ -32,7 +32,7 @@ def work_of(
     parts: PartStore | None = None,
 ) -> VideoWork:
     """Return the work of a file, or of joined files, with its parts in the run unless others are given."""
-    if video.uri:
+    if video.is_file:
         return stored_work(run, video, settings, signals, parts)
     store = for_the_list(parts or FolderStore(run, video.key), settings)
 

@@ -23,8 +23,10 @@ def for_the_list(store: PartStore, settings: Settings) -> PartStore:
 
 def list_hash(settings: Settings) -> str:
     """Return what stands for the things that a scan looks for."""
-    head = {"head"} if settings.screen.head else set()
-    return short_hash(settings.screen.model_dump_json(include={"incidents", "calm"} | head))[:12]
+    names = {setting.removeprefix("screen.") for setting in LOOKED_FOR}
+    # Stored runs have this hash, so a setting that is empty, as a new one is in them, must not change it.
+    given = {name for name in names if getattr(settings.screen, name)}
+    return short_hash(settings.screen.model_dump_json(include=given))[:12]
 
 
 class _ListParts(PartStore):

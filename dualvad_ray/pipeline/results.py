@@ -93,7 +93,7 @@ class Result:
     def events(self) -> pa.Table:
         """The video's alarms, or else its `events.max_peaks` highest peaks, highest first."""
         found = pa.Table.from_pylist(self.event_rows(self.video), SCHEMAS["events"]).sort_by(HIGHEST_FIRST)
-        return found[: self.settings.events.max_peaks] if self.settings.events.threshold is None else found
+        return found[: self.settings.events.max_peaks] if self.settings.ranks_peaks else found
 
     def event_rows(self, name_in_ids: str) -> list[Event]:
         """Return all of the video's alarms or peaks in order of time."""

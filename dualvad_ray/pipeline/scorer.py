@@ -31,7 +31,7 @@ from dualvad_ray.pipeline.notes import FootageNotes
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import Result, StoredScores
 from dualvad_ray.pipeline.shelves import FeatureShelf, MemoryShelf
-from dualvad_ray.pipeline.stage import Signals, VideoWork
+from dualvad_ray.pipeline.stage import OTHER_INPUTS, Signals, VideoWork
 from dualvad_ray.pipeline.stages.allocation import AllocationStage, scored_segments
 from dualvad_ray.probing.prober import ClipProber, Progress
 from dualvad_ray.probing.qa_prompt import MAX_QUESTION
@@ -143,7 +143,7 @@ class Scorer:
         """Answer a question about an open video. Allocation chooses the frames by its segments' scores."""
         question, span = typed_text(question, "question", MAX_QUESTION), span_frames(video.index, start, end)
         # A table of segment scores counts the whole video's frames.
-        scored = range(video.index.frames) if self.settings.segments.scorer == "table" else span
+        scored = range(video.index.frames) if self.settings.scores_by_table else span
         work = self._work(trimmed(video, scored), name, progress, begin)
         self._pipeline.run(work, last=AllocationStage)
         segments, scores = scored_segments(work, self.settings)
@@ -159,7 +159,7 @@ class Scorer:
 
     def _work(self, video: Footage, name: str, progress: Progress, begin: Begin) -> VideoWork:
         def count(counter: str, amount: int) -> None:
-            if counter in ("frames", "clips", "other inputs"):
+            if counter in ("frames", "clips", OTHER_INPUTS):
                 progress(amount)
 
         shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()

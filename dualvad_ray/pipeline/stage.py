@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 # A unit is a bounded share of one video's work at one stage. It is known by a number or a label.
 Unit = Any
 
+# Stages count their progress under the progress bar's noun, such as "clips", and these things besides.
+MODEL_UNITS = "units begun by a model"
+OTHER_INPUTS = "model inputs that are no progress"
+TOTAL_CORRECTION = "clips more than were expected"
+
 
 @dataclass(frozen=True)
 class Signals:

@@ -1,5 +1,6 @@
 """How questions are put to a model: in teaching, in training, to predict a score, and by users."""
 
+import re
 from collections.abc import Sequence
 
 SYSTEM = "You answer questions about camera footage. Go only by what can be seen in the frames."
@@ -17,3 +18,8 @@ def prompt(question: str, options: Sequence[str]) -> str:
 def why(question: str, answer: str) -> str:
     """Return the open question that asks for the reason behind an answer."""
     return f"{question} The answer is {answer.rstrip('.')}. In one sentence, say why."
+
+
+def first_sentence(answer: str) -> str:
+    """Return the start of a generated answer, whose rest may be cut off. "U.S." ends no sentence."""
+    return re.split(r"(?<=[.!?])(?<!\b[A-Z]\.)\s|\n", answer.strip())[0]

@@ -1,11 +1,12 @@
 """What the probe asks about a clip, and how the answers' likelihoods become a row of `clips/`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 from scipy.special import logsumexp
 
+from dualvad_ray.choices import DigitScorer
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import Incident
 from dualvad_ray.core.clips import Clip
@@ -13,7 +14,7 @@ from dualvad_ray.core.clips import Clip
 if TYPE_CHECKING:
     from dualvad_ray.models.prompts import QuestionSet
 
-DIGITS, DIGIT_SCORERS = tuple("0123456789"), ("flat", "generated")
+DIGITS, DIGIT_SCORERS = tuple("0123456789"), get_args(DigitScorer)
 
 
 def threshold_questions(settings: Settings, question: str | None = None) -> tuple[str, ...]:

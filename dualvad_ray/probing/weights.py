@@ -42,7 +42,7 @@ def identify(settings: Settings, pinned: Mapping[str, str] | None = None) -> dic
     """
     model, segments = settings.model, settings.segments
     if settings.video.reader == "decord":
-        require_extra("decord", "decord")
+        require_extra("decord")
     models = {"model.name": (model.name, _adapter_revision(settings) or model.revision, MODEL_TYPES)}
     if settings.screens:
         models["screen.model"] = settings.screen.model, settings.screen.revision, ENCODER_TYPES
@@ -59,12 +59,12 @@ def identify(settings: Settings, pinned: Mapping[str, str] | None = None) -> dic
         return found
     files = ["transnet_weights"] if segments.detector == "transnetv2" else []
     if segments.scorer == "stead":
-        require_extra("stead", "performer_pytorch", "pytorchvideo")
+        require_extra("stead")
         files += ["stead_weights", "x3d_weights"]
     for name in files:
         if value := getattr(segments, name):
             found[f"segments.{name}"] = digest(weights_file(value))
-    if segments.scorer == "table" and segments.table:
+    if settings.scores_by_table and segments.table:
         rows = sorted(SegmentTable(segments.table).rows.items())
         found["segments.table"] = hashlib.sha256(repr(rows).encode()).hexdigest()[:40]
     return found

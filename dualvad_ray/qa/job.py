@@ -103,6 +103,6 @@ def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bo
 
 def _check_teacher(settings: Settings) -> None:
     if settings.teacher.base_url:
-        require_extra("teacher", "openai")
+        require_extra("teacher")
         if settings.teacher.timeout_seconds >= settings.job.stall_seconds:
             raise SettingsError("teacher.timeout_seconds must be below job.stall_seconds")

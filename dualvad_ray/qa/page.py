@@ -12,6 +12,8 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.qa.records import Record, by_input
 from dualvad_ray.reporting.pages import jpeg_address, render
 
+# The tables of counts in a QA set's summary.
+COUNTED_BY = ("splits", "benchmarks", "types", "classes", "labelling", "rejects", "safety_blocks")
 SHOWN = 4  # of each benchmark, normal and abnormal
 
 
@@ -21,13 +23,10 @@ def write_samples_page(
     kinds = defaultdict(list)
     for group in by_input(records):
         kinds[group[0].benchmark, not group[0].abnormal].append(group)
-    shown = [
-        groups[at]
-        for _, groups in sorted(kinds.items())
-        for at in spread(min(SHOWN, len(groups)), len(groups))
-    ]
+    shown = [groups[at] for _, groups in sorted(kinds.items()) for at in spread(SHOWN, len(groups))]
     samples = [(group, _pictures(group[0], settings)) for group in shown]
-    file.write(render("samples.html", name=file.parent.name, samples=samples, summary=summary).encode())
+    page = render("samples.html", name=file.parent.name, samples=samples, summary=summary, titles=COUNTED_BY)
+    file.write(page.encode())
 
 
 def _pictures(record: Record, settings: Settings) -> list[tuple[int, str]]:

@@ -4,10 +4,10 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 
+from dualvad_ray.choices import Split
 from dualvad_ray.io.annotations import Annotations, dataset_of
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.names import Names, stem
-from dualvad_ray.qa.records import Split
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

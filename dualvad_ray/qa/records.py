@@ -8,8 +8,9 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
+from dualvad_ray.choices import Split
 from dualvad_ray.config.schema import Benchmark, QuestionType
-from dualvad_ray.errors import InputError
+from dualvad_ray.errors import InputError, validation_message
 from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.io.text import bad_line, numbered_lines, read_text
 from dualvad_ray.probing.qa_prompt import why
@@ -20,7 +21,6 @@ RECORDS, SEGMENTS = "records.jsonl", "segments.jsonl"
 REASON = "reason"  # the type under which the reasons for answers are learnt and scored
 MAX_FRAMES, MAX_OPTIONS, MAX_LETTERS = 64, 26, 2000
 
-Split = Literal["train", "validation", "test"]
 Labelling = Literal["model-labelled", "from-annotations", "user-supplied"]
 Words = Annotated[str, Field(min_length=1, max_length=MAX_LETTERS, pattern=r"\S")]
 
@@ -149,7 +149,7 @@ def write_lines(file: Location, lines: Iterable[Line]) -> None:
 
 def _problem(error: ValidationError) -> str:
     first = error.errors()[0]
-    return ": ".join([*map(str, first["loc"][:1]), first["msg"].removeprefix("Value error, ")])
+    return ": ".join([*map(str, first["loc"][:1]), validation_message(first)])
 
 
 def _read(file: Location, kind: type[L]) -> Iterator[L]:

@@ -79,13 +79,12 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
 
     if "image" in settings.qa.benchmarks:
         for (start, end), abnormal in zip(labels.segments.tolist(), labels.abnormal.tolist(), strict=True):
-            count = min(ABNORMAL_FRAMES if abnormal else NORMAL_FRAMES, end - start)
+            count = ABNORMAL_FRAMES if abnormal else NORMAL_FRAMES
             for frame in (start + spread(count, end - start)).tolist():
                 yield sample("image", [frame], abnormal)
     if "video" in settings.qa.benchmarks:
-        chosen = video_level_frames(labels.segments, labels.scores, settings.allocation)
-        flags = np.repeat(labels.abnormal, [len(frames) for frames in chosen])
-        frames = [int(frame) for frames in chosen for frame in frames]
+        frames = video_level_frames(labels.segments, labels.scores, settings.allocation)
+        flags = labels.abnormal[np.searchsorted(labels.segments[:, 1], frames, side="right")]
         yield sample("video", frames, bool(labels.abnormal.any()), _context(flags, labels))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dualvad_ray.choices import Split
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.storage import Where
@@ -14,7 +15,7 @@ from dualvad_ray.probing.qa_prompt import SCORES
 from dualvad_ray.probing.weights import identify, with_absolute_paths
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.questions import Question
-from dualvad_ray.qa.records import Record, Split, by_input, read_qa, with_reasons
+from dualvad_ray.qa.records import Record, by_input, read_qa, with_reasons
 from dualvad_ray.reporting.progress import ProgressBar
 
 ASKED = ("id", "video", "frames", "benchmark", "type", "question", "answer")

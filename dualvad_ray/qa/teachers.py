@@ -1,7 +1,6 @@
 """What a teacher is, and the default one: the configured model, on this side of the network."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from dualvad_ray.config import Settings
 from dualvad_ray.io.footage import Footage
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.qa_prompt import why
+from dualvad_ray.probing.qa_prompt import first_sentence, why
 from dualvad_ray.qa.questions import Question, class_question, pick
 from dualvad_ray.qa.records import Pair
 from dualvad_ray.qa.samples import Sample
@@ -61,14 +60,9 @@ class LocalTeacher:
             if question.type == EXPLAINED:
                 asked = Question(question.type, why(question.question, answer))
                 (reason,) = self.answerer.answer(frames, [asked], sample.context, cache)
-            answer = answer if question.options else _first_sentence(answer)
-            lesson.add(question._asdict() | {"answer": answer}, _first_sentence(reason))
+            answer = answer if question.options else first_sentence(answer)
+            lesson.add(question._asdict() | {"answer": answer}, first_sentence(reason))
         return lesson
-
-
-def _first_sentence(text: str) -> str:
-    """The rest of a generated answer may be cut off."""
-    return re.split(r"(?<=[.!?])\s|\n", text)[0]
 
 
 def known_pairs(sample: Sample, seed: str, classes: Sequence[str]) -> dict[str, Pair]:

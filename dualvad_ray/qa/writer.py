@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from dualvad_ray.choices import Split
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.storage import Location
 from dualvad_ray.qa import records as stored
 from dualvad_ray.qa.lesson_plan import LessonPlan
 from dualvad_ray.qa.page import write_samples_page
-from dualvad_ray.qa.records import LabelledSegment, Record, Split
+from dualvad_ray.qa.records import LabelledSegment, Record
 from dualvad_ray.qa.teacher_stage import TeacherRequest
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
 

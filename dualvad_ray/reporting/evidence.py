@@ -16,7 +16,7 @@ from dualvad_ray.io.run import Run
 from dualvad_ray.io.run_files import RunFiles, TableRow
 from dualvad_ray.io.tables import time_of_day
 from dualvad_ray.reporting.joined_rows import JoinedRows
-from dualvad_ray.reporting.pages import clock, jpeg_address, local_time
+from dualvad_ray.reporting.pages import frame_caption, jpeg_address
 from dualvad_ray.reporting.selection import Selection
 
 PICTURE_SIDE, PEAK_SIDE = 480, 960
@@ -126,6 +126,5 @@ def _pictures(
         video, numbers = files.open(entries.get(row["video"])), [number for _, number in group]
         start = row["start_time"] and row["start_time"].timestamp()
         for seconds, picture in zip(video.index.times[numbers], video.pictures(numbers), strict=True):
-            moment = time_of_day(start, seconds)
-            when = local_time(moment, files.run.settings, date=False) if moment else clock(seconds)
+            when = frame_caption(time_of_day(start, seconds), seconds, files.run.settings)
             yield when, jpeg_address(picture, PEAK_SIDE if next(places) == peak else PICTURE_SIDE)

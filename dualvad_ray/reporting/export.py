@@ -17,7 +17,7 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.io.excerpts import moment_table
 from dualvad_ray.io.names import without_suffix
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import by_video
+from dualvad_ray.io.tables import IS_SCORED, by_video
 from dualvad_ray.io.verdict_log import REAL
 from dualvad_ray.io.verdicts import JudgedSpan
 from dualvad_ray.reporting.pages import iso_time
@@ -31,7 +31,7 @@ def export_probe_vad(selection: Selection, folder: Location) -> int:
     """Write one `<video>.json` each, from centre frame to unsmoothed score. Return how many."""
     run = selection.run
     run.warn_if_unfinished()
-    videos = selection.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
+    videos = selection.videos.filter(IS_SCORED)["video"].to_pylist()
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}
     uses = Counter(name.casefold() for name in short.values())

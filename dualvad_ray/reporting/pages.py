@@ -56,6 +56,15 @@ def jpeg_address(picture: Image.Image, longest_side: int, quality: int = 70) -> 
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg_bytes(picture, longest_side, quality)).decode()}"
 
 
+def frame_caption(moment: datetime | None, seconds: float, settings: Settings) -> str:
+    """Return a frame's time of day, or else how far into its video it is."""
+    return local_time(moment, settings, date=False) if moment else clock(seconds)
+
+
+def zone_in_words(settings: Settings) -> str:
+    return settings.cameras.timezone or "UTC, or as written"
+
+
 def render(template: str, **values: Any) -> str:
     """Fill in an HTML template. Every value is escaped."""
     return _templates().get_template(template).render(**values)
@@ -70,6 +79,6 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    filters = (clock, clock_span, counted, local_span, local_time)
+    filters = (clock, clock_span, counted, local_span, local_time, zone_in_words)
     environment.filters |= {each.__name__: each for each in filters}
     return environment

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from dualvad_ray.config import Settings
 from dualvad_ray.evaluation.matching import Case
 from dualvad_ray.io.run_files import TableRow, span_of
+from dualvad_ray.io.tables import IS_SCORED
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.selection import Selection
@@ -22,7 +23,7 @@ HOUR = 3600
 
 def choose_timelines(selection: Selection, events: list[TableRow], most: int) -> list[JoinedRows]:
     """Return what gets a timeline, highest first: the videos of the events, and then the highest others."""
-    scored = selection.videos.filter(pc.field("status") != "failed")
+    scored = selection.videos.filter(IS_SCORED)
     has_event = pc.is_in(scored["video"], pa.array([event["video"] for event in events], pa.string()))
     order = [("has_event", "descending"), ("score", "descending")]
     ranked, groups, covered = (

@@ -2,14 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
+from dualvad_ray.choices import VeraStep, VideoScore
 from dualvad_ray.config.loading import nest, read_config
 from dualvad_ray.config.schema import Dataset, OneOrMore, Section, Text, dataset_named
-from dualvad_ray.errors import InputError
-from dualvad_ray.evaluation.evaluate import VideoScore
+from dualvad_ray.errors import InputError, validation_message
 from dualvad_ray.evaluation.readouts import Readout
 
 S = TypeVar("S", bound=Section)
@@ -17,7 +17,6 @@ S = TypeVar("S", bound=Section)
 Texts = Annotated[tuple[Text, ...], OneOrMore]
 DatasetName = Annotated[Dataset, BeforeValidator(dataset_named)]
 Published = Annotated[float | None, BeforeValidator(lambda written: None if written == "-" else written)]
-VeraSteps = tuple[Literal["retrieval", "smoothing", "rounding", "position_weights"], ...]
 # The papers give these in percent.
 RANKING_METRICS = ("frame_auc", "frame_ap", "frame_pr_auc_trapezoid", "abnormal_only_auc", "video_auc")
 METRICS = (*RANKING_METRICS, "mean_normal", "mean_abnormal", "mean_gap", "frames_per_second", "megabytes")
@@ -30,7 +29,7 @@ class Column(Section):
     dataset: DatasetName
     metric: Text
     video_score: VideoScore = "max"
-    vera: VeraSteps = ()
+    vera: tuple[VeraStep, ...] = ()
 
     @model_validator(mode="after")
     def _known_metric(self) -> Self:
@@ -109,6 +108,4 @@ def _validated(kind: type[S], written: Any, where: object) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         place = [f"entry {part + 1}" if isinstance(part, int) else part for part in problem["loc"]]
-        raise InputError(
-            f"{', '.join([str(where), *place])}: {problem['msg'].removeprefix('Value error, ')}"
-        ) from error
+        raise InputError(f"{', '.join([str(where), *place])}: {validation_message(problem)}") from error

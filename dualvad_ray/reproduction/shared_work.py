@@ -74,7 +74,7 @@ class SharedWork:
         if row.tuned and not (self.files.train_list and self.files.test_list):
             raise InputError(f"this table fine-tunes, so {self.dataset} needs a train_list and a test_list")
         if row.tuned:
-            require_extra("train", "deepspeed", "tensorboard")
+            require_extra("train")
 
     def measure(self, row: Row, column: Column, settings: Settings) -> dict[str, Any]:
         """Return a cell: its value, its 95% interval if it has one, and the run that it comes from."""

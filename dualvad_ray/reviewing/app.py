@@ -22,7 +22,13 @@ from dualvad_ray.io.verdict_log import MAX_LABEL, MAX_NOTE, Remarks
 from dualvad_ray.pipeline.asking import excerpt_frames
 from dualvad_ray.probing.qa_prompt import MAX_QUESTION
 from dualvad_ray.reporting.mp4 import stream_clip
-from dualvad_ray.reporting.pages import clock, jpeg_address, jpeg_bytes, local_time, render
+from dualvad_ray.reporting.pages import (
+    frame_caption,
+    jpeg_address,
+    jpeg_bytes,
+    render,
+    zone_in_words,
+)
 from dualvad_ray.reviewing import plots
 from dualvad_ray.reviewing.listing import HITS, Filters, Page, event_page, hit_page, items_of
 from dualvad_ray.reviewing.state import Published, Review
@@ -120,7 +126,7 @@ def _add_lists(api: APIRouter, review: Review) -> None:
     @api.get("/state")
     def state() -> dict[str, Any]:
         published = review.catch_up()
-        zone = published.run.settings.cameras.timezone or "UTC, or as the files' names give them"
+        zone = zone_in_words(published.run.settings)
         return published.summary() | {"name": published.run.folder.name, "zone": zone}
 
     @api.get("/events")
@@ -133,8 +139,7 @@ def _add_lists(api: APIRouter, review: Review) -> None:
         searcher, selection = published.searcher, wanted.selection(published)
         if not wanted.video:
             return hit_page(published, searcher.for_phrase(wanted.text, HITS, selection))
-        excerpt = Excerpt.of(published.files, wanted.video, wanted.seconds + 1e-3, wanted.seconds + 2e-3)
-        piece = excerpt.pieces[0]
+        piece = Excerpt.at(published.files, wanted.video, wanted.seconds).pieces[0]
         return hit_page(
             published, searcher.like(piece.row["video"], wanted.seconds - piece.start, HITS, selection)
         )
@@ -152,12 +157,8 @@ def _add_lists(api: APIRouter, review: Review) -> None:
 def _add_footage(api: APIRouter, review: Review) -> None:
     @api.get("/picture")
     def picture(moment: Annotated[Moment, Query()]) -> Response:
-        peak = Excerpt.of(
-            review.published.files, moment.video, moment.peak_time + 1e-3, moment.peak_time + 2e-3
-        )
-        return Response(
-            jpeg_bytes(next(peak.open().video.pictures([0])), PICTURE_SIDE), media_type="image/jpeg"
-        )
+        peak = Excerpt.at(review.published.files, moment.video, moment.peak_time)
+        return Response(jpeg_bytes(peak.first_picture(), PICTURE_SIDE), media_type="image/jpeg")
 
     @api.get("/curve")
     def curve(moment: Annotated[Moment, Query()]) -> dict[str, Any]:
@@ -186,8 +187,7 @@ def _add_footage(api: APIRouter, review: Review) -> None:
         video, start, missing = opened = excerpt.open()
         frames, seen = excerpt_frames(excerpt, opened, settings.allocation), []
         for seconds, image in zip(start + video.index.times[frames], video.pictures(frames), strict=True):
-            moment = excerpt.time_of_day(seconds)
-            when = local_time(moment, settings, date=False) if moment else clock(seconds)
+            when = frame_caption(excerpt.time_of_day(seconds), seconds, settings)
             seen.append((when, jpeg_address(image, SEEN_SIDE)))
         answer = review.prober().answer(video, frames, question)
         return {
@@ -201,7 +201,7 @@ def _add_verdicts(api: APIRouter, review: Review) -> None:
         """Return an event as it is now, or the span by itself if it is no event or no longer one."""
         published = review.published
         found = published.events.filter(pc.field("id") == (moment.id or ""))
-        if not found and moment.id and published.run.settings.events.threshold is None:
+        if not found and moment.id and published.run.settings.ranks_peaks:
             found = published.judged(published.run.all_events(pc.field("id") == moment.id))
         if not found:
             Excerpt.of(published.files, moment.video, moment.start, moment.end)

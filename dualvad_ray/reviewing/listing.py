@@ -32,7 +32,7 @@ class Filters(BaseModel):
 
     def events(self, published: Published) -> pa.Table:
         selection = self.selection(published)
-        are_peaks = published.run.settings.events.threshold is None
+        are_peaks = published.run.settings.ranks_peaks
         events = selection.among(
             published.judged(selection.events_as_found()) if are_peaks else published.events
         )

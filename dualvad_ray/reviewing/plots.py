@@ -11,7 +11,7 @@ from dualvad_ray.core.timeline import steps_between
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.cameras import zone_of
 from dualvad_ray.io.excerpts import Excerpt, moment_table
-from dualvad_ray.io.tables import time_of_day
+from dualvad_ray.io.tables import IS_SCORED, time_of_day
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
@@ -53,7 +53,7 @@ def timelines(published: Published, filters: Filters, before: date | None) -> st
         else ""
     )
     is_untimed = pc.field("camera").is_null() | pc.field("start_time").is_null()
-    selection.videos = selection.videos.filter(is_untimed & (pc.field("status") != "failed"))
+    selection.videos = selection.videos.filter(is_untimed & IS_SCORED)
     if more or (has_cameras and not selection.videos):
         return page
     listed = events.filter(is_untimed)[: VIDEOS * 10].to_pylist()

@@ -83,4 +83,4 @@ def _request(job: Job, files: RunFiles, event: Event, retry_failed: bool) -> _Re
     store.write(MEMBERS, [member._replace(is_scored=False) for member in members])
     store.write(INDEX, opened.video.index)
     store.write(SHOWN_FRAMES, frames)
-    return _Request(CatalogEntry(f"the event in {file.name}", "", 0, 0, "", key, key), file, peak)
+    return _Request(CatalogEntry.for_joined(f"the event in {file.name}", key), file, peak)

@@ -6,15 +6,11 @@ from collections.abc import Iterable
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.lock import claim
 from dualvad_ray.io.names import Names, names_another_file
-from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.threads import for_each
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.catalog import Catalog
-from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
+from dualvad_ray.runs.publishing import republishing
 from dualvad_ray.wording import some
 
 
@@ -30,17 +26,11 @@ def drop_videos(
     listed = list(read_list(only)) if only else []
     if not (written or listed or missing):
         raise InputError("say which videos to drop: give names or folders, --list or --missing")
-    folder = Run(run).folder
-    with claim(folder, MANIFEST) as held:
-        catalog = Catalog(folder)
-        assert catalog.stored is not None
-        known = {video.name: video for video in catalog.current().values()}
+    with republishing(Run(run).folder) as opened:
+        known = {video.name: video for video in opened.catalog.current().values()}
         chosen = _named(written, known) | _listed(listed, known)
         chosen |= _missing(list(known.values())) if missing else set()
-        opened = OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog)
         opened.remove([known[name] for name in chosen])
-        publish_stored_work(opened)
-        commit_and_rebuild(opened)
     return sorted(chosen)
 
 

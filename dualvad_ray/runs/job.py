@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError, InputError, StoppedError
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import size_and_date
+from dualvad_ray.io.content import has_size_and_date, size_and_date
 from dualvad_ray.io.sources import Listing, Sources, VideoFile
 from dualvad_ray.pipeline.executor import Executor, News, Report
 from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.shelves import FEATURES
+from dualvad_ray.pipeline.stage import OTHER_INPUTS, TOTAL_CORRECTION
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stored_work import failure_of
 from dualvad_ray.reporting.progress import ProgressBar
@@ -129,9 +130,10 @@ class Job:
 
         def show(news: News) -> None:
             counts.update(news.counts)
-            asked = counts["other inputs"] if pipeline.settings.scans else 0
+            asked = counts[OTHER_INPUTS] if pipeline.settings.scans else 0
             also = f"; {asked} put to the model" if asked else ""
-            bar.show(counts[bar.noun], counts[f"unexpected {bar.noun}"], not counts["workers"], also)
+            correction = counts[TOTAL_CORRECTION] if bar.noun == "clips" else 0
+            bar.show(counts[bar.noun], correction, not counts["workers"], also)
             report(news)
 
         with bar:
@@ -159,11 +161,10 @@ def register_job(
 
 def as_listed(video: CatalogEntry) -> VideoFile | None:
     """Return a known video's file as a listing would show it now, or None if it is gone."""
-    if (found := size_and_date(video.location)) is None:
-        return None
-    size, modified = found
-    same = size == video.size and video.location.same_date(modified, video.modified)
-    return VideoFile(video.name, video.uri, size, video.modified if same else modified)
+    if has_size_and_date(video.location, video.size, video.modified):
+        return VideoFile(video.name, video.uri, video.size, video.modified)
+    found = size_and_date(video.location)
+    return VideoFile(video.name, video.uri, *found) if found else None
 
 
 def _list_again(sources: Sources) -> Listing:

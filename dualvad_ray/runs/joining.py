@@ -40,7 +40,7 @@ class Joiner:
         for videos in begun.values():
             self._take_up(videos)
         # A table of segment scores goes by a file's name and frames, so with one, each file stays by itself.
-        can_join = not (self.settings.segments.enabled and self.settings.segments.scorer == "table")
+        can_join = not self.settings.scores_by_table
         undecided = []
         for name, file in indexed.items():
             if not waiting[name].joined or waiting[name].place < 0:

@@ -164,7 +164,7 @@ class Outcomes:
             ):
                 return None
             scores = StoredScores(self.run.pipeline, work, self.run.heads.get(camera or ""))
-            if joined.uri:
+            if joined.is_file:
                 return _Finished(scores, np.zeros(1), set())
             return _Finished(scores, first_frames(work.parts.read(MEMBERS)), work.parts.names())
         except DamagedFileError as error:

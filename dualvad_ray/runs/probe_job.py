@@ -17,6 +17,7 @@ from dualvad_ray.pipeline.executor import Executor, News
 from dualvad_ray.pipeline.joined_work import joined_entry
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import Event
+from dualvad_ray.pipeline.stage import MODEL_UNITS
 from dualvad_ray.runs.amount import Amount, progress_noun
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
@@ -108,7 +109,7 @@ class ProbeJob:
         now = time.monotonic()
         self.added.clips += news.counts[self._counted]
         self.rate["clips"] += news.counts[self._counted]
-        if self._last_news is not None or news.counts["probe units"]:
+        if self._last_news is not None or news.counts[MODEL_UNITS]:
             self.rate["seconds"] += now - (self._last_news or now)
             self._last_news = now
         self._ended += [video for key in news.ended for video in self._by_key[key]]

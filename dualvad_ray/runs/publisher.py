@@ -132,7 +132,7 @@ class Publisher:
         """Publish all changes. `details` go into the manifest."""
         catalog = self.catalog
         if self._committed != (list(catalog.rows), catalog.waiting):
-            overall = {"events": self._highest_peaks()} if self.settings.events.threshold is None else {}
+            overall = {"events": self._highest_peaks()} if self.settings.ranks_peaks else {}
             overall |= {WAITING: table_of(catalog.waiting.values())} if catalog.waiting else {}
             catalog.overall = write_shard(self.folder, overall)
         shards = [catalog.overall, *catalog.resting, *catalog.rows]
@@ -203,7 +203,7 @@ class Publisher:
                 | {"frames_encoded": result.frames_encoded, "model_seconds": result.model_seconds}
                 | {"answer_mass": answer_mass(result.clips, self.settings.probe).sum() if result.clips else 0}
             )
-        events_table = PEAKS if self.settings.events.threshold is None else "events"
+        events_table = PEAKS if self.settings.ranks_peaks else "events"
         tables = {
             CATALOG: pa.Table.from_pylist(rows, ROW_SCHEMA),
             "videos": pa.Table.from_pylist(videos, SCHEMAS["videos"]),

@@ -1,11 +1,17 @@
 """Publish the work that a run has stored. Nothing here needs a model."""
 
+import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 
 from dualvad_ray.io.catalog import CatalogEntry
+from dualvad_ray.io.lock import claim
+from dualvad_ray.io.run import MANIFEST
+from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import Result
 from dualvad_ray.runs.amount import Amount
+from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.publisher import Outcome
@@ -43,9 +49,7 @@ def _keeps_old_rows(run: OpenRun) -> bool:
     """Say whether some rows cannot be rebuilt yet, as after a new list, and can stand until they are."""
     stored, waiting = run.catalog.stored, run.catalog.waiting
     # With and without a threshold, events lie in different tables.
-    if stored is None or (stored.settings.events.threshold is None) != (
-        run.settings.events.threshold is None
-    ):
+    if stored is None or stored.settings.ranks_peaks != run.settings.ranks_peaks:
         return False
     needs_a_model = run.settings.screens or run.settings.allocation.predict
     return needs_a_model and not waiting.keys().isdisjoint(run.catalog.published)
@@ -82,3 +86,14 @@ def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) 
             yield group
 
     run.publisher.add(groups())
+
+
+@contextlib.contextmanager
+def republishing(folder: Location) -> Iterator[OpenRun]:
+    """Open a run with its stored settings and without its weights, and publish what the block changes."""
+    with claim(folder, MANIFEST) as held:
+        catalog = Catalog(folder)
+        assert catalog.stored is not None
+        yield (run := OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog))
+        publish_stored_work(run)
+        commit_and_rebuild(run)

@@ -42,7 +42,7 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
             result.found.append(entry)
         else:
             unsure.append(file)
-    table = SegmentTable(str(settings.segments.table)) if _scores_by_name(settings) else None
+    table = SegmentTable(str(settings.segments.table)) if settings.scores_by_table else None
     if unsure:
         if len(unsure) >= MANY_FILES:
             log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
@@ -89,10 +89,6 @@ def _bring_other_streams(
                 now = now._replace(joined=before.joined, place=before.place)
             result.found.append(now)
             result.changed += [now] if now != before else []
-
-
-def _scores_by_name(settings: Settings) -> bool:
-    return settings.segments.enabled and settings.segments.scorer == "table"
 
 
 def content_of(file: VideoFile | CatalogEntry) -> str:

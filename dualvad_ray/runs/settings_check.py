@@ -83,11 +83,17 @@ def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
     )
 
 
+def is_discarded(part_name: str, stale: list[Stage]) -> bool:
+    """Say whether a part goes with stale stages. A failure does, as the old settings may have caused it."""
+    return bool(stale) and (
+        part_name == FAILURE.name or any(stage.writes.matches(part_name) for stage in stale)
+    )
+
+
 def discard_parts(folder: Location, stale: list[Stage]) -> None:
-    """Delete these stages' parts, and every failure, which may have come from the old settings."""
     for store in _stores(folder):
         for name in store.names():
-            if name == FAILURE.name or any(stage.writes.matches(name) for stage in stale):
+            if is_discarded(name, stale):
                 store.delete(name)
 
 

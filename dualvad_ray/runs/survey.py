@@ -24,7 +24,7 @@ from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
-from dualvad_ray.runs.settings_check import continuing, looks_for_other_things, stale_stages
+from dualvad_ray.runs.settings_check import continuing, is_discarded, looks_for_other_things, stale_stages
 
 
 @dataclass
@@ -72,10 +72,9 @@ class _Rehearsal:
             files = {name: store.folder / name for name in store.names()} | self._clip_parts.get(
                 video.key, {}
             )
-            gone = [stage.writes for stage in self.stale] + [FAILURE] * self.forgets_failures
-            kept = {
-                name: file for name, file in files.items() if not any(part.matches(name) for part in gone)
-            }
+            kept = {name: file for name, file in files.items() if not is_discarded(name, self.stale)}
+            if self.forgets_failures:
+                kept.pop(FAILURE.name, None)
             self._stores.setdefault(video.key, MemoryStore(kept))
         return work_of(self.folder, video, self.pipeline.settings, parts=self._stores[video.key])
 

@@ -78,7 +78,7 @@ def make_examples(
     for segment in (line for line in lines if isinstance(line, LabelledSegment)):
         centres = grid.centres_between(segment.start_frame, segment.end_frame)
         right = settings.prompt.yes_answers if segment.abnormal else settings.prompt.no_answers
-        for at in spread(min(settings.train.ordinal_clips, len(centres)), len(centres)):
+        for at in spread(settings.train.ordinal_clips, len(centres)):
             clip, weight = grid.clip(centres[at]), settings.train.ordinal_weight
             yield Example(
                 "ordinal",

@@ -13,19 +13,17 @@ from dualvad_ray.core.head import LabelledFrames, fit_camera_head
 from dualvad_ray.core.timeline import at_frames, steps_between
 from dualvad_ray.errors import BusyError, DamagedFileError, InputError
 from dualvad_ray.io.embeddings import embeddings_of, require_embeddings
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.run import MANIFEST, Run
+from dualvad_ray.io.run import Run
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.storage import Where
+from dualvad_ray.io.tables import IS_SCORED
 from dualvad_ray.io.verdict_log import REAL
 from dualvad_ray.io.verdicts import JudgedSpan, Verdicts
 from dualvad_ray.pipeline.joined_work import joined_entry, work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.results import StoredScores
 from dualvad_ray.runs.camera_heads import HEADS, write_heads
-from dualvad_ray.runs.catalog import Catalog
-from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
+from dualvad_ray.runs.publishing import republishing
 
 SPAN_FRAMES = 32  # the most that are taken from a span in one file
 OTHER_VIDEOS, OTHER_FRAMES = 200, 20  # of a camera's footage without a verdict, and of each such video
@@ -58,13 +56,8 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
             raise InputError(f"{run.folder} has no verdicts to learn from: mark some in `dualvad review`")
         write_heads(run.folder, run.settings, heads)
     try:
-        with claim(run.folder, MANIFEST) as held:
-            catalog = Catalog(run.folder)
-            assert catalog.stored is not None
-            publish_stored_work(
-                opened := OpenRun(run.folder, Pipeline(catalog.stored.settings), held, catalog)
-            )
-            commit_and_rebuild(opened)
+        with republishing(run.folder):
+            pass  # Publishing takes up the heads.
     except BusyError:
         return summary
     return summary | {"events_after": len(Run(run.folder).events)}
@@ -72,25 +65,23 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
 
 def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
     """Yield each camera that has verdicts, the frames of each verdict, and some of its other frames."""
-    spans, scored = Verdicts(RunFiles(run)).by_video(), run.videos.filter(pc.field("status") != "failed")
+    spans, scored = Verdicts(RunFiles(run)).by_video(), run.videos.filter(IS_SCORED)
     cameras = scored["camera"].fill_null("")
     for camera in sorted(
         cameras.filter(pc.is_in(scored["video"], pa.array(spans, pa.string()))).unique().to_pylist()
     ):
         names = scored["video"].filter(pc.equal(cameras, camera)).to_pylist()
-        wanted = {names[at] for at in spread(min(OTHER_VIDEOS, len(names)), len(names))} | spans.keys() & set(
-            names
-        )
+        wanted = {names[at] for at in spread(OTHER_VIDEOS, len(names))} | spans.keys() & set(names)
         by_verdict, others = defaultdict(list), []
         for own, vectors, points, times in _steps(run, wanted, spans):
             is_other = np.ones(len(times), bool)
             for span in own:
                 inside = steps_between(times, span.start, span.end)
                 is_other[inside] = False
-                kept = np.array(inside)[spread(min(SPAN_FRAMES, len(inside)), len(inside))]
+                kept = np.array(inside)[spread(SPAN_FRAMES, len(inside))]
                 by_verdict[span.piece, span.verdict].append((vectors[kept], points[kept]))
             rest = np.flatnonzero(is_other)
-            others.append(vectors[rest[spread(min(OTHER_FRAMES, len(rest)), len(rest))]])
+            others.append(vectors[rest[spread(OTHER_FRAMES, len(rest))]])
         judged = []
         for (_, verdict), pieces in sorted(by_verdict.items()):
             vectors, points = map(np.concatenate, zip(*pieces, strict=True))

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 import yaml
 
 from dualvad_ray.core.clips import spread
@@ -19,6 +18,7 @@ from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import assign
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.io.tables import IS_SCORED
 from dualvad_ray.io.video_labels import NORMAL, read_video_labels
 from dualvad_ray.probing.sentences import load_matcher
 from dualvad_ray.probing.weights import pinned_to
@@ -49,7 +49,7 @@ class Steps:
         """Keep at most so many of each kind."""
         kinds = np.zeros(len(self.frames), bool) if self.abnormal is None else self.abnormal
         by_kind = (np.flatnonzero(kinds == kind) for kind in (False, True))
-        kept = np.concatenate([steps[spread(min(most, len(steps)), len(steps))] for steps in by_kind])
+        kept = np.concatenate([steps[spread(most, len(steps))] for steps in by_kind])
         return Steps(self.frames[kept], None if self.abnormal is None else self.abnormal[kept])
 
 
@@ -119,7 +119,7 @@ def _annotated_steps(run: Run, file: Where, only: Where | None) -> Iterator[tupl
 
 def _labelled_steps(run: Run, file: Where, only: Where | None) -> Iterator[tuple[str, Steps]]:
     abnormal = read_video_labels(file)
-    scored = run.videos.filter(pc.field("status") != "failed")["video"].to_pylist()
+    scored = run.videos.filter(IS_SCORED)["video"].to_pylist()
     entries = run.entries(set(scored))
     kept = assign(read_list(only), entries.values(), only) if only else entries
     assigned = assign(abnormal, entries.values(), file)

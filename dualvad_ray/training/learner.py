@@ -64,7 +64,6 @@ class TowerOutputs:
     ) -> None:
         self.family, self.folder, self.settings = family, folder, settings
         self.uses = Counter((example.uri, frame) for example in shown for frame in example.frames)
-        self.encoded = 0
 
     def __call__(self, example: Example) -> list[Tensor]:
         files = {frame: self.folder.cached(example.uri, f"{frame}.pt") for frame in example.frames}
@@ -92,5 +91,4 @@ class TowerOutputs:
         ):
             for frame in pixels:  # One at a time, so that a result never depends on what else was missing.
                 self.family.encode([frame])
-        self.encoded += len(pixels)
         return entering

@@ -102,10 +102,8 @@ class Alerts:
         }
         fields = {"type": "event", **event, **times, "score": round(score, 3)}
         try:
-            peak = Excerpt.of(files, event["video"], event["peak_time"] + 1e-3, event["peak_time"] + 2e-3)
-            picture = base64.b64encode(
-                jpeg_bytes(next(peak.open().video.pictures([0])), PICTURE_SIDE)
-            ).decode()
+            peak = Excerpt.at(files, event["video"], event["peak_time"])
+            picture = base64.b64encode(jpeg_bytes(peak.first_picture(), PICTURE_SIDE)).decode()
         except (DualVadError, OSError):  # The alert matters more than its picture.
             picture = ""
         return Alert(

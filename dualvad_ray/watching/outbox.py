@@ -24,6 +24,7 @@ from dualvad_ray.io.storage import Location
 
 log = logging.getLogger(__name__)
 
+CLOSING_SECONDS = 5.0
 ALERTS = "alerts"
 FIRST_WAIT, LONGEST_WAIT = 1.0, 30.0
 # After so many failures in a row, an alert is also tried without its picture, and so is the one after it.
@@ -125,10 +126,10 @@ class Outbox:
         for sender in self._senders:
             sender.start()
 
-    def close(self, seconds: float = 5.0) -> None:
+    def close(self) -> None:
         """Give what is being sent some time to arrive."""
         self._closing.set()
-        end = time.monotonic() + seconds
+        end = time.monotonic() + CLOSING_SECONDS
         for sender in self._senders:
             sender.news.set()
         for sender in filter(threading.Thread.is_alive, self._senders):

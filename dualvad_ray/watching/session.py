@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, first_line
@@ -42,44 +42,56 @@ def keep_watch(
     if not (pipeline.settings.scans and pipeline.settings.raises_alarms):
         raise SettingsError("watch needs the scan preset, and an events.threshold above 0 to raise alerts at")
     started = time.time()
+    with opened_for_watching(folders, streams, out, pipeline, receivers) as (run, arrivals, alerts, held):
+        last_step, has_stopped = None, False
+        while not stop.is_set():
+            try:
+                if has_stopped:  # What was in memory may be half done.
+                    run = _open(out, pipeline, held)
+                log.info("Loading the models.")
+                with start_workers(run.pipeline) as executor:
+                    watcher = Watcher(run, executor, arrivals, alerts)
+                    log.info("Watching. Ctrl-C stops it.")
+                    while not stop.is_set():
+                        was_busy, last_step = watcher.step(), time.time()
+                        alerts.of_a_stop(None)
+                        stop.wait(0 if was_busy else IDLE_SECONDS)
+            except (DualVadError, OSError) as error:
+                if not (last_step or has_stopped or isinstance(error, StoppedError | OSError)):
+                    raise  # It has never worked, so the command is at fault.
+                has_stopped = True
+                log.warning(
+                    "The scan has stopped, and starts again in %g seconds: %s",
+                    RETRY_SECONDS,
+                    first_line(error),
+                )
+                with contextlib.suppress(StoppedError, OSError):
+                    alerts.of_a_stop(first_line(error), last_step or started)
+                if held.is_lost():
+                    raise
+                stop.wait(RETRY_SECONDS)
+
+
+@contextlib.contextmanager
+def opened_for_watching(
+    folders: Sequence[Location],
+    streams: Sequence[Stream],
+    out: Location,
+    pipeline: Pipeline,
+    receivers: Sequence[Receiver],
+) -> Iterator[tuple[OpenRun, Arrivals, Alerts, Claim]]:
+    """Hold the run, and keep recording and sending alerts until the block ends."""
+    started = time.time()
     with claim(out, MANIFEST) as held:
-        run = _open(
-            out, pipeline, held
-        )  # From here on the folder is a run, whatever else comes to lie in it.
+        # From here on the folder is a run, whatever else comes to lie in it.
+        run = _open(out, pipeline, held)
         memory, outbox = Memory.read(out), Outbox(out, receivers)
         memory.first_starts = dict.fromkeys(map(str, folders), started) | memory.first_starts
         alerts = Alerts(out, run.settings, memory, outbox)
         with Arrivals(out, folders, streams, memory) as arrivals:
             arrivals.callback(outbox.close)
             outbox.start()
-            last_step, has_stopped = None, False
-            while not stop.is_set():
-                try:
-                    run = (
-                        _open(out, pipeline, held) if has_stopped else run
-                    )  # What was in memory may be half done.
-                    log.info("Loading the models.")
-                    with start_workers(run.pipeline) as executor:
-                        watcher = Watcher(run, executor, arrivals, alerts)
-                        log.info("Watching. Ctrl-C stops it.")
-                        while not stop.is_set():
-                            was_busy, last_step = watcher.step(), time.time()
-                            alerts.of_a_stop(None)
-                            stop.wait(0 if was_busy else IDLE_SECONDS)
-                except (DualVadError, OSError) as error:
-                    if not (last_step or has_stopped or isinstance(error, StoppedError | OSError)):
-                        raise  # It has never worked, so the command is at fault.
-                    has_stopped = True
-                    log.warning(
-                        "The scan has stopped, and starts again in %g seconds: %s",
-                        RETRY_SECONDS,
-                        first_line(error),
-                    )
-                    with contextlib.suppress(StoppedError, OSError):
-                        alerts.of_a_stop(first_line(error), last_step or started)
-                    if held.is_lost():
-                        raise
-                    stop.wait(RETRY_SECONDS)
+            yield run, arrivals, alerts, held
 
 
 def _open(out: Location, pipeline: Pipeline, held: Claim) -> OpenRun:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import size_and_date
+from dualvad_ray.io.content import has_size_and_date
 from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.sources import VideoFile
@@ -145,7 +145,9 @@ class Watcher:
 
     def _register(self, files: Sequence[VideoFile]) -> list[CatalogEntry]:
         """Add files to the run, and return those of its videos that then wait."""
-        changed = [file for file in files if not _is_still(file)]
+        changed = [
+            file for file in files if not has_size_and_date(Location.of(file.uri), file.size, file.modified)
+        ]
         self.arrivals.look_again(changed)
         if not (files := [file for file in dict.fromkeys(files) if file not in changed]):
             return []
@@ -255,10 +257,3 @@ class Watcher:
         more = self.retention.enforce({*waiting, *self.questions.first_names})
         self.run.publisher.set_large_shards_aside()
         self._tidied_at = 0 if more else time.monotonic()
-
-
-def _is_still(file: VideoFile) -> bool:
-    """Say whether a file is as it was found."""
-    location = Location.of(file.uri)
-    found = size_and_date(location)
-    return found is not None and found[0] == file.size and location.same_date(found[1], file.modified)

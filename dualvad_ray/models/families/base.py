@@ -82,7 +82,7 @@ class Family(ABC):
 
     @abstractmethod
     def processor_inputs(self, clip: Frames, prompt: str) -> dict[str, Tensor]:
-        """Return what the family's own processor makes of the clip, for a plain forward pass."""
+        """Return what the family's own processor makes of the clip. The engine is tested against that."""
 
     def use_int8(self) -> None:  # noqa: B027
         """Run the vision tower with 8-bit matrix products, if this family's can be."""

@@ -7,7 +7,7 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.core.sampling import Plan, make_plan, plan_questions
 from dualvad_ray.io.parts import Part, as_json
-from dualvad_ray.pipeline.stage import Unit, VideoWork
+from dualvad_ray.pipeline.stage import TOTAL_CORRECTION, Unit, VideoWork
 from dualvad_ray.pipeline.stages.probing import clips_expected
 from dualvad_ray.pipeline.stages.screen import read_findings
 from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_segment_scores
@@ -45,7 +45,7 @@ class AllocationStage(SegmentingStage):
             return Allocation(scores.tolist(), plan)
         plan = make_plan(grid, segments, segmentation.representative_clip, scores, already_probed, settings)
         planned = len(already_probed) + len(plan.centres)
-        work.signals.count("unexpected clips", planned - clips_expected(work.index, self.settings))
+        work.signals.count(TOTAL_CORRECTION, planned - clips_expected(work.index, self.settings))
         return Allocation(scores.tolist(), plan)
 
 

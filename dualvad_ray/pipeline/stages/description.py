@@ -5,13 +5,12 @@ then makes a joined video of each such event, and takes those through this stage
 """
 
 import json
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dualvad_ray.io.parts import Format, Part
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.probing.qa_prompt import DESCRIPTION_QUESTION
+from dualvad_ray.probing.qa_prompt import DESCRIPTION_QUESTION, first_sentence
 
 if TYPE_CHECKING:
     from dualvad_ray.probing.prober import ClipProber
@@ -28,7 +27,6 @@ class DescriptionStage(Stage):
     """A few frames of one event in, one sentence out."""
 
     pool = "probe"
-    activity = "describing"
     writes = EVENT_SENTENCE
 
     @property
@@ -42,4 +40,4 @@ class DescriptionStage(Stage):
         frames = work.parts.read(SHOWN_FRAMES)
         answer = self.prober.answer(work.video(), frames, DESCRIPTION_QUESTION, DESCRIPTION_TOKENS)
         work.signals.count("events", 1)
-        return re.split(r"(?<=[a-z]{2}[.!?]) ", " ".join(answer.split()))[0]
+        return first_sentence(" ".join(answer.split()))

@@ -67,5 +67,4 @@ class PredictionStage(Stage):
         return float(flat_score(logprobs, self.settings.probe.temperature)[0])
 
     def _frames(self, work: VideoWork) -> list[int]:
-        chosen = video_level_frames(*scored_segments(work, self.settings), self.settings.allocation)
-        return [int(frame) for frames in chosen for frame in frames]
+        return video_level_frames(*scored_segments(work, self.settings), self.settings.allocation)

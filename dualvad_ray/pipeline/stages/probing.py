@@ -14,7 +14,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.core.clips import Clip, step_frames
 from dualvad_ray.io.footage import VideoIndex
 from dualvad_ray.io.parts import Format, parquet_bytes, parquet_table
-from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stage import MODEL_UNITS, OTHER_INPUTS, Stage, Unit, VideoWork
 
 if TYPE_CHECKING:
     from dualvad_ray.probing.prober import ClipProber
@@ -87,9 +87,9 @@ class ProbeStage(Stage):
     def run(self, work: VideoWork, unit: Unit) -> ProbedClips:
         def progress(clips: int) -> None:
             work.signals.beat()
-            work.signals.count("clips" if self.shows_progress else "other inputs", clips)
+            work.signals.count("clips" if self.shows_progress else OTHER_INPUTS, clips)
 
-        work.signals.count("probe units", 1)
+        work.signals.count(MODEL_UNITS, 1)
         video, clips = work.video(), self.clips_of(work, unit)
         started, encoded_before = time.perf_counter(), work.features.encoded
         rows = self.prober.probe(video, work.name, clips, work.features, progress)

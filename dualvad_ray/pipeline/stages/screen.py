@@ -13,7 +13,7 @@ from dualvad_ray.core.timing import NOMINAL_FPS
 from dualvad_ray.io.embeddings import EMBEDDINGS, Embeddings
 from dualvad_ray.io.parts import Part, as_arrays, as_json
 from dualvad_ray.models.identity import encoder_side
-from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stage import MODEL_UNITS, DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.probing.screen import FrameEmbedder
 from dualvad_ray.probing.screen_pictures import ScreenInput, read_pictures, screen_units
@@ -82,7 +82,7 @@ class EmbeddingStage(DecodingStage):
         self.embedder = FrameEmbedder(self.settings)
 
     def decode(self, work: VideoWork, unit: Unit) -> ScreenInput:
-        work.signals.count("probe units", 1)
+        work.signals.count(MODEL_UNITS, 1)
         steps = screen_units(work.index, self.settings)[unit]
         return read_pictures(work.video(), steps, self._side, self.settings)
 
