@@ -24,7 +24,7 @@ from dualvad_ray.io.shards import CATALOG
 from dualvad_ray.io.storage import Location
 from dualvad_ray.io.tables import SCHEMAS
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.probing.screen_pictures import STRETCH_STEPS
+from dualvad_ray.probing.screen_pictures import UNIT_STEPS
 from dualvad_ray.runs.catalog import ROW_SCHEMA
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publisher import SHARD_STEPS
@@ -75,8 +75,8 @@ def write_scan(folder, real, hours, each_hour=lambda name, vectors: None):
 def _write_work(store, index, steps, vectors):
     """The parts are not compressed, which saves most of the time that this would take."""
     store.save(INDEX.name, index)
-    for unit, first in enumerate(range(0, len(steps), STRETCH_STEPS)):
-        own = slice(first, first + STRETCH_STEPS)
+    for unit, first in enumerate(range(0, len(steps), UNIT_STEPS)):
+        own = slice(first, first + UNIT_STEPS)
         file = (store.folder / EMBEDDINGS.of(unit).name).path
         np.savez(file, frames=steps[own], vectors=vectors[own], moved=np.zeros(len(steps[own])), damage="")
 

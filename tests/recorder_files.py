@@ -82,3 +82,12 @@ def moments(run):
         times = (start, start + event["end"] - event["start"], start + event["peak_time"] - event["start"])
         found.append((*(round(time, 2) for time in times), round(event["peak_score"], 9)))
     return sorted(found)
+
+
+def with_a_gap(program, source, file, frame, seconds):
+    """Copy a video with a leap in its timestamps before a frame."""
+    leap = rf"setpts=PTS+gte(N\,{frame})*{seconds}/TB"
+    ffmpeg(
+        program, "-i", source, "-vf", leap, "-fps_mode", "passthrough", "-video_track_timescale", 15000, file
+    )
+    return file

@@ -13,6 +13,7 @@ from benchmarks.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import VideoError
 from dualvad_ray.io.pictures import Pictures
+from dualvad_ray.probing.qa_prompt import first_sentence
 from dualvad_ray.serving.service import Service
 
 
@@ -120,3 +121,16 @@ def test_an_event_that_cannot_be_described_keeps_its_video_and_is_not_tried_agai
     assert "too dark" in caplog.text
     site.scan(events__describe=2)
     assert site.described == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "first"),
+    [
+        ("A U.S. flag burns. Then", "A U.S. flag burns."),
+        ("It is 3. So", "It is 3."),
+        ("No\nmore", "No"),
+        ("", ""),
+    ],
+)
+def test_an_answer_is_cut_after_its_first_sentence(answer, first):
+    assert first_sentence(answer) == first

@@ -1,15 +1,18 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from support import ROOT, flags, write
 
 from dualvad_ray import __version__, errors
+from dualvad_ray.cli.commands import GROUPS, name_of
 
 
-@pytest.mark.parametrize("job", ["probe_dataset", "evaluate", "build_benchmarks", "finetune"])
+@pytest.mark.parametrize("job", sorted((ROOT / "jobs").glob("*.py")), ids=lambda job: job.stem)
 def test_help_loads_nothing_heavy(job):
-    script = [sys.executable, "-X", "importtime", ROOT / "jobs" / f"{job}.py", "--help"]
+    script = [sys.executable, "-X", "importtime", job, "--help"]
     result = subprocess.run(script, check=True, capture_output=True, text=True)
     assert "--config" in result.stdout
     assert not {"torch", "ray", "numpy"} & {
@@ -75,3 +78,18 @@ def test_a_missing_extra_says_what_to_install(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(errors, "find_spec", lambda name: None)
     assert 'pip install ".[train]"' in cli("train", tmp_path, "--out=x", "--config=cpu").err
     assert 'pip install "dualvad-ray[serve]"' in cli("serve", "--config=cpu").err
+
+
+def test_a_dry_run_knows_a_model_that_is_named_by_a_relative_path(archive, cli, tiny, monkeypatch):
+    archive.add("a.mp4", "11")
+    archive.score()
+    monkeypatch.chdir(Path(tiny()).parent)
+    settings = flags(model__name=Path(tiny()).name, timeline__sigma=0, job__unit_clips=2)
+    result = cli("probe", archive.videos, f"--out={archive.out}", "--config=cpu", *settings, "--dry-run")
+    assert (result.code, result.out.splitlines()[:1]) == (0, ["0 videos, 0.000 hours, 0 clips"])
+
+
+@pytest.mark.parametrize("command", [name_of(command) for group in GROUPS.values() for command in group])
+def test_each_command_is_listed_under_its_purpose_and_has_an_example(cli, command):
+    assert re.search(rf"\n  {command} +[A-Z][^\n]*\.\n", cli("--help").out)
+    assert f"Example:\n    dualvad {command}" in cli(command, "--help").out

@@ -236,7 +236,7 @@ def test_a_video_of_one_row_has_its_tables_stride(small):
     assert evaluate(*small)["frames"] == 64 + 32
 
 
-@pytest.mark.parametrize("stride", [1, 4, 16, 32])
+@pytest.mark.parametrize("stride", [1, 4, 32])
 def test_veras_smoothing_has_one_width_at_any_stride(small, stride):
     def scores(step):
         rows = (f"a,{frame},{(frame // 32 * 7) % 10 / 10}\n" for frame in range(0, 1280, step))

@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pytest
 from reviewing import judged
+from scanning import ColourTower
 from support import FIXTURES, names, stamps, tables, write
 
 from benchmarks.stand_in import score_with
-from dualvad_ray import Run, Scorer, build_qa, evaluate, load_settings, write_report
+from dualvad_ray import Run, Scorer, build_qa, evaluate, load_settings, search, write_report
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.adapters import adapter_manifest
 from dualvad_ray.qa.records import read_qa
@@ -68,6 +69,19 @@ def test_a_stored_run_grows_with_no_clip_scored_again(stored, tmp_path, archive)
         {"yard.mp4"},
     )
     assert set(ids) <= set(run.events["id"].to_pylist())
+
+
+def test_a_stored_scan_is_searched_and_grows_with_nothing_embedded_or_asked_again(site):
+    stored = V2 / "scan"
+    shutil.copytree(stored / "videos", site.videos, copy_function=shutil.copyfile)
+    events = Run(shutil.copytree(stored / "run", site.out)).events
+    assert [(e["label"], e["camera"], round(e["end"])) for e in events.to_pylist()] == [("fire", "gate", 10)]
+    weights = {"model__name": V1 / "model", "screen__model": stored / "encoder"}
+    assert (site.scan(**weights).events, ColourTower.embedded, site.asked) == (events, 0, [])
+    assert 5 <= search(site.out, "flames", top=1)[0]["start"] <= 6
+
+    site.record(60, "..www...")
+    assert sorted(site.scan(**weights).events["label"].to_pylist()) == ["fire", "flood"]
 
 
 def test_an_interrupted_version_1_run_is_readable_and_resumes_at_its_next_unit(tmp_path, archive):

@@ -129,7 +129,8 @@ def test_the_teacher_agrees_with_itself_and_another_model_does_not(built, config
     assert min(t["value"] for t in other["types"] if t["metric"] == "accuracy") < 1
 
 
-def test_labels_alone_need_no_model_call(no_ray, footage, tmp_path, configure):
+def test_labels_alone_need_no_model_call(no_ray, footage, tmp_path, configure, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.models.engine.Engine.__init__", lambda *_, **__: pytest.fail("loaded"))
     labels = write(tmp_path / "a.csv", "video,start_seconds,end_seconds\ngate,1,2\n")
     settings = configure(qa__types="anomaly_detection", qa__benchmarks="image")
     summary = build_qa(footage / "day 1", tmp_path / "set", settings, annotations=labels)

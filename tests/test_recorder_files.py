@@ -9,7 +9,7 @@ import av
 import numpy as np
 import pytest
 from PIL import Image
-from recorder_files import Recorder, ffmpeg, scene
+from recorder_files import Recorder, ffmpeg, scene, with_a_gap
 from support import names, write
 
 from benchmarks.stand_in import score_with
@@ -78,15 +78,7 @@ def test_every_frame_of_a_time_lapse_is_looked_at(recorder, tmp_path, program, p
 
 @pytest.mark.parametrize("presets", [("fast",), ("fast", "recorder"), ("recorder",)])
 def test_a_leap_in_the_timestamps_is_a_gap_and_not_footage(recorder, clean, program, configure, presets):
-    leap = [
-        "-vf",
-        r"setpts=PTS+gte(N\,270)*92300/TB",
-        "-fps_mode",
-        "passthrough",
-        "-video_track_timescale",
-        15000,
-    ]
-    ffmpeg(program, "-i", clean, *leap, recorder.videos / "gate_20260105_143000.mp4")
+    with_a_gap(program, clean, recorder.videos / "gate_20260105_143000.mp4", 270, 92300)
     run = score_with(
         recorder.prober,
         recorder.videos,

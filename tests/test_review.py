@@ -6,8 +6,10 @@ import shutil
 import pytest
 import requests
 from playwright.sync_api import expect
+from recorder_files import with_a_gap
 from reviewing import judged, reviewing, verdicts
-from support import FIXTURES
+from scanning import film
+from support import FIXTURES, write
 
 from dualvad_ray import Run
 
@@ -160,7 +162,12 @@ def test_only_the_user_may_use_it_and_only_on_the_runs_files(site, tmp_path):
             {"start": -1e300},
         ):
             assert requests.post(f"{address}/api/verdicts", json=span | wrong).status_code == 422
-        assert requests.delete(f"{address}/api/verdicts/..%2Frun.json").status_code in (404, 422)
+        notes = write(site.out / "verdicts" / "notes.txt", "mine")
+        assert (requests.delete(f"{address}/api/verdicts/notes.txt").status_code, notes.exists()) == (
+            422,
+            True,
+        )
+        assert requests.delete(f"{address}/api/verdicts/..%2Frun.json").status_code == 404
         assert requests.get(f"{address}/api/events", {"since": "soon"}).status_code == 422
     assert verdicts(Run(site.out)) == [None]
     with reviewing(site.out, key="secret") as address:
@@ -195,3 +202,16 @@ def test_another_address_needs_a_key(site, cli):
     site.add("a.mp4", "..")
     site.scan()
     assert "set an API key" in cli("review", site.out, "--host=0.0.0.0").err
+
+
+def test_a_click_on_a_timeline_plays_the_right_second_after_a_gap(site, page, program, tmp_path):
+    site.videos.mkdir()
+    with_a_gap(program, film(tmp_path / "whole.mp4", "." * 20), site.videos / "a.mp4", 40, 100)
+    site.scan()
+    with reviewing(site.out) as address:
+        page.goto(address)
+        page.click("#show-timelines")
+        box = (plot := page.locator("[data-video] .plot")).bounding_box()
+        with page.expect_response("**/api/moment*") as reply:
+            plot.click(position={"x": 0.75 * box["width"], "y": box["height"] / 2})
+        assert reply.value.json()["start"] == pytest.approx(115, abs=0.2)

@@ -54,8 +54,9 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
 
 
 def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_whole(
-    archive, tmp_path, tiny, configure
+    archive, tmp_path, tiny, configure, monkeypatch
 ):
+    monkeypatch.delenv("RAY_worker_niceness")  # The job must see to that itself.
     archive.add("v.mp4", "0123456789" * 20)
     archive.interrupt("v.mp4")  # It is indexed now, which spares each job a pool.
     command = [*with_a_stand_in(seconds=0.2), "probe", archive.videos, f"--out={archive.out}", "--config=cpu"]

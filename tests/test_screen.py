@@ -164,13 +164,13 @@ def test_a_users_list_replaces_the_incidents_and_keeps_the_calm_scenes(tmp_path)
     text = "Screen:\n  Incidents:\n    - a person climbs the fence\n"
     text += "    - Label: No\n      Sentences: an open gate\n"
     screen = load_settings("scan", write(tmp_path / "mine.yaml", text), "cpu").screen
-    assert [(i.label, i.sentences) for i in screen.scan_alarms] == [
+    assert [(i.label, i.sentences) for i in screen.incidents] == [
         ("a person climbs the fence", ()),
         ("No", ("an open gate",)),
     ]
     assert screen.calm == load_settings("scan", "cpu").screen.calm
     assert (
-        load_settings("scan", "cpu", look_for="smoke, or steam").screen.scan_alarms[0].label
+        load_settings("scan", "cpu", look_for="smoke, or steam").screen.incidents[0].label
         == "smoke, or steam"
     )
 

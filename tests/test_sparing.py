@@ -99,6 +99,12 @@ def test_a_group_with_a_large_packet_is_never_quiet(lengths, data):
     assert all(group.start in bounds and group.stop in bounds for group in quiet)
 
 
+def test_all_groups_but_the_one_with_a_large_packet_are_quiet():
+    bounds, sizes = np.arange(0, 301, 50), np.full(300, 30)
+    sizes[bounds[:-1]], sizes[120] = 50_000, 2000
+    assert sorted(group.start for group in quiet_groups(sizes, bounds, 25)) == [0, 50, 150, 200, 250]
+
+
 def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure):
     index = open_video(camera(tmp_path / "v.mp4"), configure("scan")).index
     joined = joined_index([Member(None, 430, 480, False), Member(None, 0, 480, True)], [index, index])

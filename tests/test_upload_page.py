@@ -1,14 +1,20 @@
 """The upload page in a browser, on a real HTTP server."""
 
+import re
 import threading
 
 import pytest
+import requests
 from playwright.sync_api import expect
+from recorder_files import with_a_gap
 from serving import api_of, served
 from support import lit, run_with_scores
 
 from dualvad_ray import write_report
+from dualvad_ray.reporting.drawing import WIDTH
+from dualvad_ray.serving.replies import VideoReply
 from dualvad_ray.serving.service import Service
+from dualvad_ray.serving.upload_page import result_card
 
 
 def line_heights(page):
@@ -83,3 +89,12 @@ def test_scores_that_hardly_differ_are_a_flat_line_with_a_warning_here_and_in_th
         assert (set(uploaded), page.locator("#events").count()) == ({50}, 0)
     page.goto(f"file://{write_report(run)}")
     assert (page.inner_text(".flat"), line_heights(page)) == (warning, uploaded)
+
+
+def test_footage_after_a_gap_stays_on_the_plot(service, program, tmp_path):
+    video = with_a_gap(program, lit(tmp_path / "whole.mp4", "1234"), tmp_path / "a.mp4", 32, 100)
+    with served(api_of(service)) as address:
+        reply = requests.post(f"{address}/v1/score", files={"video": video.read_bytes()}).json()
+    card = result_card(VideoReply(**reply), service.scorer.settings)
+    places = [int(x) for x in re.findall(r"(\d+),\d+", re.search(r'points="([^"]+)"', card)[1])]
+    assert places == [round(WIDTH * seconds / 108) for seconds in (0, 2, 104, 106, 108)]

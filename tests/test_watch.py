@@ -222,7 +222,7 @@ def test_a_long_live_video_gets_its_turns_before_the_model_does(site, guard, mon
                     pipeline.prepare(stage := pipeline.stages[step.stage])
                     pipeline.run_unit(work_of(folder, video, pipeline.settings), stage, step.units[0])
 
-    monkeypatch.setattr("dualvad_ray.probing.screen_pictures.STRETCH_STEPS", 16)
+    monkeypatch.setattr("dualvad_ray.probing.screen_pictures.UNIT_STEPS", 16)
     with guard.job() as watcher:
         watcher.job.executor = Impatient()
         site.record(0, "." * 20 + "fff.", camera="yard")
@@ -312,3 +312,13 @@ def test_its_own_recordings_are_kept_within_limits_but_for_events_and_verdicts(
     assert (len(run.videos), run.events.select(["id", "start", "end"])) == (12, events)
     assert len(list((site.out / "_work").iterdir())) == work - 6
     assert Run(site.out).info["finished"]
+
+
+def test_a_warning_is_not_repeated_for_each_new_file(site, guard, caplog, monkeypatch):
+    monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
+    with guard.job():
+        (site.out / "heads.json").write_text("{")
+        for minute in range(3):
+            site.add(f"gate_05-01-2026_120{minute}00.mp4", "..")
+            assert len(guard.settle().videos) == minute + 1
+    assert [caplog.text.count(words) for words in ("read in two ways", "heads.json is damaged")] == [1, 1]

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Collection
 
 from dualvad_ray.config import Settings
 from dualvad_ray.io.cameras import origin_of
@@ -45,6 +46,9 @@ class FootageNotes:
         if index.streams > 1 and not self.every_stream:
             self._videos["streams"].append(name)
 
-    def log(self) -> None:
+    def log(self, told: Collection[str] = ()) -> set[str]:
+        """Give the notes of all kinds but those that were `told` before, and return all that are told now."""
         for kind, videos in self._videos.items():
-            log.warning(NOTES[kind], some(videos, 3))
+            if kind not in told:
+                log.warning(NOTES[kind], some(videos, 3))
+        return {*told, *self._videos}

@@ -131,5 +131,6 @@ def _heading(joined: JoinedRows) -> dict[str, Any]:
         "score": max(row["score"] for row in joined.rows),
         "error": next((row["error"] for row in joined.rows if row["error"]), None),
         "gaps": len(gaps),
+        "own_gaps": first["gaps"] or [],
         "gap_seconds": sum(gaps),
     }

@@ -30,6 +30,7 @@ class Intake:
     ) -> None:
         self.catalog, self.settings, self.work, self.index = catalog, settings, work, index
         self.vanished_streams: list[CatalogEntry] = []  # of files that were replaced by ones with fewer
+        self._told: set[str] = set()
 
     def admit(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
         """Index the videos, and return their entries as they then are, with those of their other streams."""
@@ -46,7 +47,7 @@ class Intake:
                     indexed[video.first_name] = timed_file(video, index, self.settings.cameras)
                     streams += self._new_streams(video, index) if every_stream and not video.stream else []
             videos = streams
-        notes.log()
+        self._told = notes.log(self._told)
         if self.settings.cameras.join:
             Joiner(self.catalog, self.settings, self.work).join(indexed)
         vanished = {video.first_name for video in self.vanished_streams}

@@ -36,6 +36,7 @@ class Job:
 
     def __init__(self, run: OpenRun, executor: Executor, bar: type[ProgressBar] = ProgressBar) -> None:
         self.run, self.executor, self.bar = run, executor, bar
+        self._intake = Intake(run.catalog, run.settings, run.work, self._index)
 
     def work_through(
         self,
@@ -78,9 +79,8 @@ class Job:
 
     def take_in(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
         """Index and join the videos, and return their entries as they then are, with their other streams'."""
-        intake = Intake(self.run.catalog, self.run.settings, self.run.work, self._index)
-        admitted = intake.admit(videos, every_stream)
-        self.run.remove(intake.vanished_streams)
+        admitted = self._intake.admit(videos, every_stream)
+        self.run.remove(self._intake.vanished_streams)
         if admitted != list(videos):
             self.run.release(videos)
             self.run.commit()

@@ -19,6 +19,7 @@ from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.pipeline.stages.index import IndexStage
 from dualvad_ray.pipeline.stored_work import FAILURE, failure_of, sorting_out_errors
+from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
@@ -100,7 +101,7 @@ class _Rehearsal:
 
 
 def survey(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Survey:
-    listing, catalog = sources.list(), Catalog(folder)
+    listing, catalog, settings = sources.list(), Catalog(folder), with_absolute_paths(settings)
     rehearsal = _Rehearsal(catalog, Pipeline(settings), retry_failed)
     catalog.waiting |= {video.first_name: video for video in read_differently(catalog, settings)}
     if looks_for_other_things(catalog, settings):

@@ -22,9 +22,11 @@ def result_card(video: VideoReply, settings: Settings) -> str:
     steps = pa.Table.from_pylist([step.model_dump() for step in video.timeline])
     scale = drawing.Scale.of(min(step.score for step in video.timeline), video.score, settings)
     events = [] if scale.is_flat and not settings.raises_alarms else video.events
+    last = video.timeline[-1]  # Its time counts any gaps, as the events' times do, and the duration does not.
+    seconds = max(video.duration, last.time + (video.frames - last.frame) / video.fps)
     marks = drawing.Marks(
-        drawing.time_axis(0, video.duration, None, settings),
+        drawing.time_axis(0, seconds, None, settings),
         [drawing.EventMark(e.start, e.end, e.peak_time, e.peak_score, e.label or e.kind) for e in events],
     )
-    plot = drawing.timeline_shapes(video.frames, video.duration, steps, None, marks, scale)
+    plot = drawing.timeline_shapes(video.frames, seconds, steps, None, marks, scale)
     return render("upload_result.html", video=video, events=events, plot=plot, scale=scale, settings=settings)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.io.cameras import origin_of
 from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import has_size_and_date
+from dualvad_ray.io.content import has_size_and_date, size_and_date
 from dualvad_ray.io.names import stream_name
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.sources import VideoFile
@@ -20,7 +20,7 @@ from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.executor import Executor
 from dualvad_ray.pipeline.stages import SCREEN_ONLY
 from dualvad_ray.reporting.progress import NoBar
-from dualvad_ray.runs.camera_heads import read_heads
+from dualvad_ray.runs.camera_heads import HEADS, read_heads
 from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
@@ -67,6 +67,7 @@ class Watcher:
         self.questions = OwedQuestions(run)
         self._paces = {"asking": Pace(), "backlog": Pace()}
         self._tidied_at = self._told_at = 0.0
+        self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
         self._is_behind = self._may_describe = False
         self._sort(self._unknown(arrivals.everything(self.settings.cameras)))
         if self.backlog:
@@ -253,7 +254,9 @@ class Watcher:
             n: at for n, at in self.memory.recent.items() if now - at < REFINING_SECONDS or n in waiting
         }
         self.questions.keep_only(self.memory.recent)
-        self.run.heads = read_heads(self.run.folder, self.settings)  # They hold for new footage.
+        if (stamp := size_and_date(self.run.folder / HEADS)) != self._heads_stamp:
+            self._heads_stamp = stamp
+            self.run.heads = read_heads(self.run.folder, self.settings)  # They hold for new footage.
         more = self.retention.enforce({*waiting, *self.questions.first_names})
         self.run.publisher.set_large_shards_aside()
         self._tidied_at = 0 if more else time.monotonic()

@@ -30,9 +30,14 @@ function momentUnder(event) {
     return get("spot", { ...filters(), on_camera, when, reach: CLICK_PIXELS * (end - start) / strip.clientWidth });
   }
   if (plot) {
-    const { video, seconds } = plot.parentElement.dataset, start = Math.min(shareOf(plot, event), 0.999) * seconds;
+    const { video, seconds, gaps } = plot.parentElement.dataset;
+    let start = Math.min(shareOf(plot, event), 0.999) * seconds, end = Number(seconds);
+    for (const gap of JSON.parse(gaps)) {  // Gaps take no room on the plot, but a file's seconds count them.
+      if (start >= gap.start) start += gap.end - gap.start;
+      end += gap.end - gap.start;
+    }
     const id = target.closest("a")?.hash.replace("#event-", "");
-    return get("moment", { video, start, end: Math.min(start + 10, seconds), peak_time: start, id });
+    return get("moment", { video, start, end: Math.min(start + 10, end), peak_time: start, id });
   }
 }
 
