@@ -132,6 +132,30 @@ def no_ray():
         yield
 
 
+@pytest.fixture(scope="session")
+def training_in_this_process():
+    """Give a context in which `train` runs one worker's loop and DeepSpeed here, in place of Ray Train."""
+    import torch.distributed
+
+    from dualvad_ray.training.loop import Trainer
+
+    def fit(examples, folder, settings, pool, capacity):
+        Trainer(examples, folder, settings).run(keep=lambda checkpoint: None, progress=lambda step: None)
+
+    @contextlib.contextmanager
+    def here():
+        with (
+            mock.patch.multiple("dualvad_ray.distributed.train", _fit=fit, connect=contextlib.nullcontext),
+            mock.patch.dict("os.environ", LOCAL_RANK="0"),
+        ):
+            yield
+
+    # DeepSpeed keeps the first process group that it sees, so all tests share one.
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    yield here
+    torch.distributed.destroy_process_group()
+
+
 @pytest.fixture
 def endpoint():
     with teacher_server() as server:

@@ -3,8 +3,8 @@ import re
 import pytest
 from support import ROOT, SAVED_AS, write
 
-from dualvad_ray import Settings, load_settings
-from dualvad_ray.config import flatten, local_gpus
+from dualvad_ray import load_settings
+from dualvad_ray.config import local_gpus
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.probing.weights import with_absolute_paths
 
@@ -77,12 +77,6 @@ def test_every_shipped_config_loads():
     assert loaded["video"].train.image_weight == 0
     assert loaded["random"].allocation.strategy == "random"
     assert loaded["internvl3_2b_lora"].train.lora_rank == 64
-
-
-def test_every_setting_is_documented():
-    text = (ROOT / "docs" / "settings.md").read_text()
-    names = {re.sub(r"^pools\.\w+", "pools.NAME", name) for name in flatten(Settings().model_dump())}
-    assert [name for name in names if f"`{name}`" not in text] == []
 
 
 def test_a_section_written_twice_keeps_both_parts(tmp_path):

@@ -19,7 +19,7 @@ GROUPS: dict[str, dict[Callable[..., None], str]] = {
     "Work with what was found": {
         looking.review: "runs/first",
         looking.search: 'runs/site "a person lying on the floor" --top 3',
-        looking.ask: 'crash.mp4 "What kind of vehicle crashes, and where?" --start 5 --end 12',
+        looking.ask: 'crash.mp4 "What kind of vehicle crashes, and where?" --start 7 --end 11',
         evaluating.report: "runs/site --camera street",
         evaluating.export: "runs/site --format clips --verdict real --out clips",
         probing.drop: "runs/first fall-05.mp4",
@@ -31,7 +31,7 @@ GROUPS: dict[str, dict[Callable[..., None], str]] = {
         reproducing.reproduce: "configs/tables/probe_vad_main.yaml --data datasets.yaml --out tables",
     },
     "Teach it your footage": {
-        looking.learn: "runs/site",
+        looking.learn: "runs/normal",
         training.train_head: "runs/falls --annotations falls.csv --out head.yaml",
         training.build_qa: "falls --annotations falls.csv --out qa --config small.yaml",
         training.train: "qa --out tuned --config small.yaml",

@@ -4,17 +4,14 @@ import json
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
-import torch.distributed
 from support import assert_ctrl_c_stops_cleanly, flags, terminal_job, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.training.loop import Trainer
 
 SETTINGS = {
     "train__workers": 2,
@@ -29,23 +26,12 @@ def history(out):
 
 
 @pytest.fixture(scope="module")
-def train_in_this_process():
-    """Run the job with one worker's loop and DeepSpeed here, in place of Ray Train's processes."""
-
-    def fit(examples, folder, settings, pool, capacity):
-        Trainer(examples, folder, settings).run(keep=lambda checkpoint: None, progress=lambda step: None)
-
+def train_in_this_process(training_in_this_process):
     def run(qa, out, settings):
-        with (
-            mock.patch("dualvad_ray.distributed.train._fit", fit),
-            mock.patch.dict("os.environ", LOCAL_RANK="0"),
-        ):
+        with training_in_this_process():
             return train(qa, out, settings)
 
-    # DeepSpeed keeps the first process group that it sees, so all tests share one.
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    yield run
-    torch.distributed.destroy_process_group()
+    return run
 
 
 def checkpoints(out):
