@@ -107,3 +107,9 @@ def test_a_plain_alias_works(tmp_path):
 def test_a_number_of_400_digits_is_refused(key):
     with pytest.raises(SettingsError, match=key):
         load_settings("cpu", overrides=[f"{key}={'9' * 400}"])
+
+
+def test_null_unsets_a_value_inside_a_list_too(tmp_path):
+    text = "screen:\n  incidents:\n    - {label: spill, question: null, sentences: ~}\n"
+    (spill,) = load_settings("cpu", "scan", write(tmp_path / "c.yaml", text)).screen.incidents
+    assert (spill.question, spill.sentences) == (None, ())

@@ -136,7 +136,7 @@ class _Loader(yaml.BaseLoader):
         for key, value in self.construct_pairs(node, deep):
             if key == "label" and key in flat:
                 raise yaml.YAMLError(f"the label {value!r} needs a dash before it, to start a new incident")
-            flat |= flatten({str(key): value})
+            flat |= flatten({str(key): _unset_if_null(value)})
         return flat
 
 
@@ -155,7 +155,7 @@ def read_config(config: str) -> dict[str, Any]:
         raise SettingsError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
     if not isinstance(content, dict):
         raise SettingsError(f"{config} must hold 'key: value' lines")
-    return {key: _unset_if_null(value) for key, value in content.items()}
+    return content
 
 
 def _parse_override(override: str) -> tuple[str, Any]:
