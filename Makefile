@@ -20,6 +20,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing into .venv, which takes a few minutes and 7 GB."
 	$(INSTALL) --editable .
 	touch $@
 

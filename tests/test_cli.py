@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, flags, write
 
-from dualvad_ray import __version__, errors
+from dualvad_ray import __version__, errors, load_settings
 from dualvad_ray.cli.commands import GROUPS, name_of
 
 
@@ -93,3 +93,18 @@ def test_a_dry_run_knows_a_model_that_is_named_by_a_relative_path(archive, cli, 
 def test_each_command_is_listed_under_its_purpose_and_has_an_example(cli, command):
     assert re.search(rf"\n  {command} +[A-Z][^\n]*\.\n", cli("--help").out)
     assert f"Example:\n    dualvad {command}" in cli(command, "--help").out
+
+
+def test_a_scan_that_finds_nothing_names_its_near_miss(site, cli, no_ray, tiny):
+    site.add("calm.mp4", "....")
+    site.add("embers.mp4", "..ee")
+    best = max(site.scan(events__threshold=0.99).videos["score"].to_pylist())
+    config = write(site.out.parent / "same.yaml", cli("settings", site.out).out)
+    printed = cli("scan", site.videos, f"--out={site.out}", "--config=cpu", f"--config={config}").out
+    assert f"alarm level of 0.99. The highest score is {best:.3f}, in embers.mp4." in printed
+
+
+def test_the_changed_settings_of_a_scan_leave_out_the_built_in_list(cli, tmp_path):
+    printed = cli("settings", "--config=cpu", "--config=scan", "--changed").out
+    assert ("incidents" in printed, "calm" in printed) == (False, False)
+    assert load_settings("cpu", write(tmp_path / "c.yaml", printed)) == load_settings("cpu", "scan")

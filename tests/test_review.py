@@ -97,7 +97,7 @@ def test_a_hundred_events_are_cleared_by_keys_while_a_job_adds_more_and_another_
     site.scan()
     with reviewing(site.out) as address:
         page.goto(f"{address}/#verdict=none")
-        expect(page.locator("#empty")).to_have_text("This run has no events.")
+        expect(page.locator("#empty")).to_contain_text("This run has no events.")
         for number in range(25):
             site.add(f"{number}.mp4", "." * number + ".f....." * 4)
         assert len(site.scan().events) == 100

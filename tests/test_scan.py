@@ -44,7 +44,7 @@ def test_incidents_are_found_named_and_explained_and_quiet_footage_gives_none(si
     assert set(run.events["video"].to_pylist()) == {"day.mp4"}
     fire = next(event for event in run.events.to_pylist() if event["label"] == "fire")
     assert fire["kind"] == "alarm" and not fire["open"] and fire["description"] is None
-    assert "“flames” (+" in fire["reason"] and "the model says yes: fire 50%, flood 50%" in fire["reason"]
+    assert "“flames” (+" in fire["reason"] and "or nearby, is: fire 50%, flood 50%" in fire["reason"]
 
 
 def test_the_model_sees_only_candidates_within_the_budget_and_the_likeliest_incidents(site):

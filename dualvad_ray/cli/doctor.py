@@ -13,7 +13,7 @@ from dualvad_ray.wording import counted
 
 def doctor(
     sources: Annotated[
-        list[str] | None, Argument(metavar="[SOURCE]...", help="The videos that the job will read.")
+        list[str] | None, Argument(metavar="SOURCE", help="The videos that the job will read.")
     ] = None,
     out: Annotated[
         str | None, Option(metavar="RUN", help="Where the job will write. Nothing is left.")

@@ -132,7 +132,7 @@ def evaluate(
 def compare(
     scores: Annotated[
         list[str],
-        Argument(metavar="SCORES...", help="Two or more, each as for evaluate. The first is the base."),
+        Argument(metavar="SCORES", help="Two or more, each as for evaluate. The first is the base."),
     ],
     annotations: Annotations,
     only: Only = None,
@@ -184,7 +184,8 @@ def export(
         Literal["probe-vad", "csv", "clips", "annotations"],
         Option(
             "--format",
-            help="A JSON file a video, a CSV of events, an MP4 an event, or the verdicts as annotations.",
+            help="csv lists the events, clips writes an MP4 for each, annotations lists the verdicts, "
+            "and probe-vad writes each video's scores as JSON.",
             case_sensitive=False,
         ),
     ],

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from dualvad_ray.config import Settings
 
 Sources = Annotated[
-    list[str], Argument(metavar="SOURCE...", help="Video files, folders, or s3:// or gs:// addresses.")
+    list[str], Argument(metavar="SOURCE", help="Video files, folders, or s3:// or gs:// addresses.")
 ]
 RunFolder = Annotated[str, Argument(metavar="RUN", help="A run folder.")]
 Configs = Annotated[
@@ -35,9 +35,7 @@ Until = Annotated[
 ]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
 Out = Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is added to.")]
-DryRun = Annotated[
-    bool, Option("--dry-run", help="Count the videos, hours and clips that are left, and load no model.")
-]
+DryRun = Annotated[bool, Option("--dry-run", help="Say how much is left to do, and load no model.")]
 LookFor = Annotated[
     list[str] | None,
     Option(

@@ -68,7 +68,7 @@ def probe(
 
 def watch(
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE...", help="Folders, and streams as rtsp://… or NAME=rtsp://….")
+        list[str], Argument(metavar="SOURCE", help="Folders, and streams as rtsp://… or NAME=rtsp://….")
     ],
     out: Out,
     notify: Annotated[
@@ -103,7 +103,7 @@ def drop(
     run: RunFolder,
     videos: Annotated[
         list[str] | None,
-        Argument(metavar="[VIDEO]...", help="Names or folders, as the run's tables have them."),
+        Argument(metavar="VIDEO", help="Names or folders, as the run's tables have them."),
     ] = None,
     only: Annotated[
         str | None, Option("--list", metavar="FILE", help="Drop the videos that this file names.")

@@ -130,14 +130,18 @@ def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:
     done = f"Scanned {scored} of {known}" if settings.scans else f"Scored {scored} of {known} ({clips})"
     output.stdout(f"{done} into {run.folder}")
     if events:
-        peaks = "Highest-ranked peaks (no alarm threshold is set):"
+        peaks = (
+            "Highest-ranked peaks (no alarm threshold is set):" if settings.ranks_peaks else "Top candidates:"
+        )
         output.heading("Top alarms:" if settings.raises_alarms else peaks)
         _print_events(events, settings)
     elif scored and settings.scans and settings.raises_alarms:
+        (best,) = run.videos.sort_by([("score", "descending")])[:1].to_pylist()
         output.heading(
             f"Nothing reaches the alarm level of {settings.events.threshold:.3g}. "
-            "--set events.threshold=0 lists every candidate."
+            f"The highest score is {best['score']:.3f}, in {best['video']}."
         )
+        output.stdout("--set events.threshold=0 lists every candidate.")
     else:
         output.heading("No events.")
     output.reasons("Damaged, and scored as far as readable", run.errors("damaged"))

@@ -66,9 +66,9 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     allowed = math.floor(false_alarms_per_hour * hours + 1e-9)
     if allowed < 1:
         raise InputError(
-            f"the footage is too short for {false_alarms_per_hour:g} false alarms an hour: "
-            f"it lasts {hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} "
-            f"({ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} to be confident)"
+            f"the footage is too short for a rate of {false_alarms_per_hour:g} an hour: it lasts "
+            f"{hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} h, "
+            f"or {ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} h to be confirmed"
         )
     stride, frames = run.settings.clips.stride, run.videos["frames"].drop_null().to_numpy()
     steps = sum(shard.steps for shard in run.shards) or int(np.ceil(frames / stride).sum())

@@ -15,14 +15,18 @@ def label_and_reason(findings: Findings, screen: ScreenSettings, first: int, ste
     number = findings.incident_at(step)
     incident, motion = screen.incidents[number], findings.motion[step]
     shown = incident.sentences[findings.sentence[step, number]] if incident.sentences else incident.label
-    reasons = [f"The picture is like “{shown}” ({findings.picture[step]:+.1f})."]
+    fit = "is like" if findings.picture[step] > 0 else "looks more like a calm scene than like"
+    reasons = [f"The picture {fit} “{shown}” ({findings.picture[step]:+.1f})."]
     if findings.usual[step] <= -LEAST_POINTS:
         reasons.append(f"This camera often looks somewhat like that ({findings.usual[step]:+.1f}).")
     if abs(motion) >= LEAST_POINTS:
         reasons.append(f"There is {'more' if motion > 0 else 'less'} motion than usual ({motion:+.1f}).")
     if len(asked := np.flatnonzero(np.isfinite(odds := findings.yes_odds[step]))):
-        answers = ", ".join(f"{screen.incidents[at].label} {expit(odds[at]):.0%}" for at in asked)
-        reasons.append(f"Asked about each, the model says yes: {answers} ({findings.answer[step]:+.1f}).")
+        surest_first = sorted(asked, key=lambda at: -odds[at])
+        answers = ", ".join(f"{screen.incidents[at].label} {expit(odds[at]):.0%}" for at in surest_first)
+        reasons.append(
+            f"The model's chance of yes, here or nearby, is: {answers} ({findings.answer[step]:+.1f})."
+        )
     else:
         reasons.append("The model was not asked about it.")
     if abs(learnt := findings.learnt[step]) >= LEAST_POINTS:

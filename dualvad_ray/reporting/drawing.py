@@ -45,7 +45,8 @@ class Scale(NamedTuple):
     def of(cls, lowest: float, highest: float, settings: Settings) -> "Scale":
         """Fit the scores and the alarm threshold, without making a hill of scores that hardly differ."""
         threshold = settings.events.threshold if settings.raises_alarms else None
-        shown = [lowest, highest] if threshold is None else [lowest, highest, threshold]
+        # The scale goes on below the threshold, whose line would otherwise lie under the events' bars.
+        shown = [lowest, highest] if threshold is None else [lowest, highest, threshold, 0.9 * threshold]
         low, high = min(shown), max(shown)
         if high - low < LEAST_SPAN:
             low = min(max((low + high - LEAST_SPAN) / 2, 0), 1 - LEAST_SPAN)

@@ -63,6 +63,8 @@ def export_clips(selection: Selection, folder: Location) -> tuple[int, dict[str,
         raise InputError(f"{folder} is a file; clips need a folder")
     run, written, problems = selection.run, 0, dict[str, str]()
     run.warn_if_unfinished()
+    if not selection.events:
+        return written, problems
     # Names that clash are found in the whole run, so that a clip has one name whatever else is exported.
     names = {e["id"]: _clip_name(e, run.settings) for e in _each(run.events, selection.events)}
     uses = Counter(name.casefold() for name in names.values())

@@ -50,7 +50,7 @@ class ProgressBar:
             self._status = "waiting for a worker to start"
         else:
             self._status = (
-                f"{done}/{total} {self.noun}" if total else f"{done} {self.noun}" if done else "at work"
+                f"{done}/{total} {self.noun}" if total else f"{done} {self.noun}" if done else "in progress"
             )
         if done != self._last[1]:
             self._last = (now, done)

@@ -1,5 +1,6 @@
 """Who may use the server: anyone with the key or, where none is set, programs on this machine."""
 
+import errno
 import hashlib
 import hmac
 import ipaddress
@@ -35,7 +36,9 @@ def listen_on(host: str, port: int) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        taken = error.errno == errno.EADDRINUSE
+        reason = "another program has that port, so choose another with --port" if taken else error.strerror
+        raise InputError(f"cannot listen on {host}:{port}: {reason}") from error
 
 
 def key_digest(key: str | None) -> bytes | None:

@@ -65,7 +65,7 @@ function describeList(page) {
   $("list-title").textContent = found ?? counted(page.total, "event");
   $("empty").hidden = page.total > 0;
   if (search) $("empty").textContent = "There is no footage to search for these filters.";
-  else if (!state.events) $("empty").textContent = state.unfinished ? "No events yet. They appear here as the job finds them." : "This run has no events.";
+  else if (!state.events) $("empty").textContent = state.unfinished ? "No events yet. They appear here as the job finds them." : "This run has no events. Timeline plays any of its footage.";
   else if (filters().verdict === "none") $("empty").textContent = "Nothing here is left to review.";
   else $("empty").textContent = "No event fits these filters.";
 }
