@@ -21,7 +21,7 @@ def reviewing(folder, key=None):
 def mark(run, event, **remarks):
     files = RunFiles(run)
     excerpt = Excerpt.of(files, event["video"], event["start"], event["end"])
-    return Verdicts(files).add(excerpt, Remarks(**remarks))
+    return Verdicts(files).add(excerpt, Remarks(**remarks), event.get("label"))
 
 
 def judged(run):

@@ -7,9 +7,10 @@ import shutil
 
 import numpy as np
 import pytest
+import requests
 from hypothesis import given
 from hypothesis import strategies as st
-from reviewing import judged, mark, verdicts
+from reviewing import judged, mark, reviewing, verdicts
 from scanning import ColourTower, found
 
 from dualvad_ray import DualVadError, Run, build_qa, drop_videos, evaluate, learn_from_verdicts, write_report
@@ -19,6 +20,7 @@ from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.io.lock import claim
 from dualvad_ray.io.verdict_log import VerdictLog
 from dualvad_ray.qa.records import read_qa
+from dualvad_ray.reporting.selection import Selection
 
 
 @given(
@@ -215,3 +217,59 @@ def test_an_events_reason_says_what_the_verdicts_did(wide_site):
     mark(run := wide_site.scan(events__threshold=0), run.events[1:2].to_pylist()[0], verdict="real")
     learn_from_verdicts(run)
     assert "like what has been marked as real (+1.0)" in str(Run(run.folder).events["reason"].to_pylist())
+
+
+def test_what_is_marked_real_stays_listed_when_no_event_covers_it(site, cli, tmp_path):
+    for at, seconds in enumerate(("......ff", "ff......", "...www..", "........")):
+        site.record(8 * at, seconds)
+    fire, pool = judged(run := site.scan())
+    mark(run, fire, verdict="real")
+    mark(run, pool, verdict="false_alarm")
+    mark(run, {"video": run.videos["video"][3].as_py(), "start": 2, "end": 5}, verdict="real", note="missed")
+    kept = ("kind", "label", "verdict", "note")
+    assert [tuple(map(e.get, kept)) for e in Selection.of(run).events.to_pylist()] == [
+        ("alarm", "fire", "real", None),
+        ("alarm", "flood", "false_alarm", None),
+        ("marked", None, "real", "missed"),
+    ]
+
+    run = site.scan(events__threshold=0.999)
+    still_fire, missed = Selection.of(run).events.to_pylist()
+    same = ("video", "label", "camera", "start_time", "end_time")
+    assert (still_fire["kind"], [still_fire[name] for name in same]) == (
+        "marked",
+        [fire[name] for name in same],
+    )
+    for name in ("start", "end", "peak_time", "peak_score", "peak_frame"):
+        assert still_fire[name] == pytest.approx(fire[name], abs=1e-3)
+    assert (missed["start"], missed["end"]) == (2, 5)
+    assert Selection.of(run, since="2026-01-05 12:00:20").events.to_pylist() == [missed]
+    assert "Wrote 2 clips" in cli("export", site.out, "--format=clips", f"--out={tmp_path}/clips").out
+    cli("export", site.out, "--format=annotations", f"--out={tmp_path}/a.csv")
+    assert (tmp_path / "a.csv").read_text().count('"fire"') == 2  # once in each of its files
+    assert b"missed" in write_report(run).read()
+    with reviewing(site.out) as address:
+        assert requests.get(f"{address}/api/state").json()["real"] == 2
+        assert requests.get(f"{address}/api/events").json()["items"][0]["id"] == still_fire["id"]
+
+
+def test_videos_that_are_gone_stay_for_their_verdicts(gate, caplog):
+    gate.record(100, "....")
+    gate.record(200, ".....")
+    *marked, unmarked, _ = gate.scan().videos["video"].to_pylist()
+    for name in (*marked, unmarked):
+        (gate.videos / name).unlink()
+    assert (drop_videos(gate.out, missing=True), "stay for their verdicts" in caplog.text) == (
+        [unmarked],
+        True,
+    )
+    assert learn_from_verdicts(gate.out)["cameras"] == [{"camera": "gate", "real": 1, "false_alarms": 1}]
+    assert (drop_videos(gate.out, marked[0]), "can no longer use" in caplog.text) == (marked[:1], True)
+
+
+def test_a_job_says_which_setting_changed_and_when_a_learnt_camera_is_renamed(gate, caplog):
+    caplog.set_level("INFO")
+    learn_from_verdicts(gate.out)
+    gate.scan(events__threshold=0.4, cameras__pattern="g{camera}_%Y%m%d_%H%M%S")
+    assert "events.threshold was 0.55 and is now 0.4" in caplog.text
+    assert "What was learnt for gate fits no camera" in caplog.text

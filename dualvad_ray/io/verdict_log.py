@@ -48,6 +48,7 @@ class Change(Remarks):
     opening: list[int]
     start: float
     end: float
+    label: str | None = None  # that of the event which a verdict was given on
     camera: str | None = None
     start_time: AwareDatetime | None = None
     end_time: AwareDatetime | None = None

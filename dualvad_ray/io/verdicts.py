@@ -5,7 +5,7 @@ thresholds and lists, and take whatever lies on their footage.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -51,8 +51,11 @@ class Verdicts:
         self._places: dict[str, Place | None] = {}
         self._laid: tuple[list[str], list[str], dict[str, Overlay]] | None = None
 
-    def add(self, excerpt: Excerpt, remarks: Remarks) -> str:
-        """Store remarks about an excerpt, and return the name by which `log.undo` takes them back."""
+    def add(self, excerpt: Excerpt, remarks: Remarks, label: str | None = None) -> str:
+        """Store remarks about an excerpt, and return the name by which `log.undo` takes them back.
+
+        `label` is that of the excerpt's event. It stays with a verdict, whatever becomes of the event.
+        """
         entry = self.files.run.entries({excerpt.video}).get(excerpt.video)
         change = Change(
             **remarks.model_dump(include=set(FIELDS)),
@@ -63,6 +66,7 @@ class Verdicts:
             end=excerpt.end,
             span=span_of(self.files.scored_row(excerpt.video)),
             opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
+            label=label if remarks.verdict else None,
             camera=excerpt.camera,
             start_time=excerpt.time_of_day(excerpt.start),
             end_time=excerpt.time_of_day(excerpt.end),
@@ -79,7 +83,8 @@ class Verdicts:
         """
         tracks, overlays = self._overlays()
         starts, ends, peaks = _on_the_line(events, tracks)
-        for field, overlay in overlays.items():
+        for field in FIELDS:
+            overlay = overlays[field]
             at_peak = overlay.at(peaks)
             if field == "verdict":
                 pieces = np.where((real := overlay.inside(starts, ends, REAL)) >= 0, real, at_peak)
@@ -89,15 +94,31 @@ class Verdicts:
             events = events.append_column(field, values)
         return events
 
-    def by_video(self) -> dict[str, list[JudgedSpan]]:
-        """Return the spans of each video that have a verdict, in order."""
+    def label_of(self, piece: int) -> str | None:
+        """Return the corrected label of a verdict's span, or else the one that it had when it was marked."""
+        overlays = self._overlays()[1]
+        middle = np.array([(overlays["verdict"].starts[piece] + overlays["verdict"].ends[piece]) // 2])
+        found = ((overlays[field], overlays[field].at(middle)[0]) for field in ("corrected_label", "label"))
+        return next((overlay.values[at] for overlay, at in found if at >= 0), None)
+
+    def real_without(self, events: pa.Table) -> list[int]:
+        """Return the pieces that are marked real, and that none of the real ones among some events reach."""
+        tracks, overlays = self._overlays()
+        starts, ends, _ = _on_the_line(events.filter(pc.field("verdict") == REAL), tracks)
+        overlay, order = overlays["verdict"], np.argsort(starts)
+        reached = np.maximum.accumulate(np.append(-1, ends[order]))  # by the events up to each
+        is_left = reached[np.searchsorted(starts[order], overlay.ends)] <= overlay.starts
+        return [piece for piece in np.flatnonzero(is_left).tolist() if overlay.values[piece] == REAL]
+
+    def by_video(self, pieces: Iterable[int] | None = None) -> dict[str, list[JudgedSpan]]:
+        """Return the spans of each video that have a verdict, in order. By default all pieces count."""
         tracks, overlays = self._overlays()
         overlay, spans = overlays["verdict"], defaultdict(list)
-        for piece, verdict in enumerate(overlay.values):
+        for piece in range(len(overlay.values)) if pieces is None else pieces:
             number, start = divmod(overlay.starts[piece], TRACK_LENGTH)
             place = Place(tracks[number], start / 1000, overlay.ends[piece] % TRACK_LENGTH / 1000)
             for name, first, last in self._in_files(place):
-                spans[name].append(JudgedSpan(first, last, verdict, piece))
+                spans[name].append(JudgedSpan(first, last, overlay.values[piece], piece))
         lengths = {n: span_of(row) for n, row in self.files.rows(spans).items() if row["status"] != "failed"}
         return {
             name: [
@@ -133,7 +154,7 @@ class Verdicts:
         changes = self.log.changes
         if (laid := self._laid) is None or laid[0] != list(changes):
             self._place({name: change for name, change in changes.items() if name not in self._places})
-            tracks, overlays = dict[str, int](), {field: Overlay() for field in FIELDS}
+            tracks, overlays = dict[str, int](), {field: Overlay() for field in (*FIELDS, "label")}
             for name, change in changes.items():
                 if place := self._places[name]:
                     origin = TRACK_LENGTH * tracks.setdefault(place.track, len(tracks))

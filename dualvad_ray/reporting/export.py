@@ -9,17 +9,14 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.excerpts import moment_table
 from dualvad_ray.io.names import without_suffix
 from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import IS_SCORED, by_video
+from dualvad_ray.io.tables import IS_SCORED
 from dualvad_ray.io.verdict_log import REAL
-from dualvad_ray.io.verdicts import JudgedSpan
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.wording import some
@@ -86,37 +83,13 @@ def export_annotations(selection: Selection, file: Location) -> int:
         )
     if unsure := abnormal & unreviewed:
         log.warning("These videos also have events with no verdict, which count as normal: %s.", some(unsure))
-    labels = _labels_of_real_spans(selection, real, events)
+    label_of, settings = selection.verdicts.label_of, selection.run.settings
     rows = [
-        *(
-            (_as_a_path(name), s.start, s.end, _cell(labels.get(s.piece, ""), selection.run.settings))
-            for name, s in real
-        ),
+        *((_as_a_path(name), s.start, s.end, _cell(label_of(s.piece) or "", settings)) for name, s in real),
         *((_as_a_path(name), "", "", "") for name in normal),
     ]
     file.write(codecs.BOM_UTF8 + _csv_lines([("video", "start_seconds", "end_seconds", "class"), *rows]))
     return len(abnormal) + len(normal)
-
-
-def _labels_of_real_spans(
-    selection: Selection, spans: list[tuple[str, JudgedSpan]], events: pa.Table
-) -> dict[int, str]:
-    """Return, by piece, the corrected label of each span, or else that of the event which starts in it."""
-    names = {name for name, _ in spans}
-    moments = moment_table(
-        selection.files, [(name, s.start, s.end, (s.start + s.end) / 2) for name, s in spans]
-    )
-    corrected = selection.verdicts.on(moments)["corrected_label"].to_pylist()
-    found, labels = (
-        by_video(events.filter(pc.field("video").isin(pa.array(names, pa.string())))),
-        dict[int, str](),
-    )
-    for (name, span), label in zip(spans, corrected, strict=True):
-        own = found[name].to_pylist() if name in found else []
-        overlapping = (e["label"] for e in own if e["start"] < span.end and e["end"] > span.start)
-        if label := label or next(overlapping, None):
-            labels.setdefault(span.piece, label)
-    return labels
 
 
 def _as_a_path(name: str) -> str:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.errors import InputError
 from dualvad_ray.io.cameras import zone_of
+from dualvad_ray.io.marked_events import with_marked_events
 from dualvad_ray.io.recordings import spans_of
 from dualvad_ray.io.run import Run
 from dualvad_ray.io.run_files import RunFiles
@@ -79,7 +80,7 @@ class Selection:
     @cached_property
     def events(self) -> pa.Table:
         """The events, highest first, with what people have said about each."""
-        return self.among(self.verdicts.on(self.events_as_found()))
+        return self.among(with_marked_events(self.verdicts, self.events_as_found()))
 
     def events_as_found(self) -> pa.Table:
         """Return the events of the cameras and the period. Peaks are the highest of those alone."""

@@ -214,7 +214,8 @@ def _add_verdicts(api: APIRouter, review: Review) -> None:
         """The span is the one that the person saw, even if its event has grown since."""
         published = review.published
         excerpt = Excerpt.of(published.files, marking.video, marking.start, marking.end)
-        return {"change": published.verdicts.add(excerpt, marking)}
+        labels = published.run.events.filter(pc.field("id") == (marking.id or ""))["label"].to_pylist()
+        return {"change": published.verdicts.add(excerpt, marking, *labels[:1])}
 
     @api.delete("/verdicts/{change}")
     def undo(change: str) -> dict[str, str]:

@@ -34,7 +34,7 @@ class Filters(BaseModel):
         selection = self.selection(published)
         are_peaks = published.run.settings.ranks_peaks
         events = selection.among(
-            published.judged(selection.events_as_found()) if are_peaks else published.events
+            published.listed(selection.events_as_found()) if are_peaks else published.events
         )
         return events.filter(pc.field("shown_label") == self.label) if self.label else events
 

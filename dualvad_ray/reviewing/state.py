@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.io.content import short_hash
+from dualvad_ray.io.marked_events import with_marked_events
 from dualvad_ray.io.run import MANIFEST, Run
 from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.verdict_log import FALSE_ALARM, REAL, VerdictLog
@@ -18,6 +19,10 @@ from dualvad_ray.probing.weights import for_this_machine, identify_again, pinned
 from dualvad_ray.searching.search import PhraseEmbedder, Searcher
 
 READING_SHARE = 0.1  # A large run that keeps changing is read again only so much of the time.
+
+
+def _with_shown_label(moments: pa.Table) -> pa.Table:
+    return moments.append_column("shown_label", pc.coalesce(moments["corrected_label"], moments["label"]))
 
 
 class Published:
@@ -39,12 +44,15 @@ class Published:
         with self._lock:
             changes = list(self.verdicts.log.changes)
             if self._judged is None or self._judged[0] != changes:
-                self._judged = changes, self.judged(self.run.events)
+                self._judged = changes, self.listed(self.run.events)
             return self._judged[1]
 
+    def listed(self, found: pa.Table) -> pa.Table:
+        """Return some of the run's events as the list has them, with what else is marked real."""
+        return _with_shown_label(with_marked_events(self.verdicts, found))
+
     def judged(self, moments: pa.Table) -> pa.Table:
-        moments = self.verdicts.on(moments)
-        return moments.append_column("shown_label", pc.coalesce(moments["corrected_label"], moments["label"]))
+        return _with_shown_label(self.verdicts.on(moments))
 
     def summary(self) -> dict[str, Any]:
         """Return what the page shows around its list. It loads that again when `version` changes."""

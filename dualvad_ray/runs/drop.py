@@ -1,5 +1,6 @@
 """Take videos out of a run. Their files are never touched."""
 
+import logging
 import os
 from collections.abc import Iterable
 
@@ -8,10 +9,14 @@ from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.names import Names, names_another_file
 from dualvad_ray.io.run import Run
+from dualvad_ray.io.run_files import RunFiles
 from dualvad_ray.io.storage import Where
 from dualvad_ray.io.threads import for_each
+from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.runs.publishing import republishing
 from dualvad_ray.wording import some
+
+log = logging.getLogger(__name__)
 
 
 def drop_videos(
@@ -20,7 +25,8 @@ def drop_videos(
     """Delete some videos' rows, events and stored work from a run, and return their names.
 
     `videos` are names or folders as the `video` column has them, or addresses, and `only` is a list file.
-    `missing` chooses the videos whose files are gone. If any name fits no video, or two, none is dropped.
+    `missing` chooses the videos whose files are gone and that have no verdict. If any name fits no video,
+    or two, none is dropped.
     """
     written = list(map(os.fspath, [videos] if isinstance(videos, str | os.PathLike) else videos))
     listed = list(read_list(only)) if only else []
@@ -29,7 +35,15 @@ def drop_videos(
     with republishing(Run(run).folder) as opened:
         known = {video.name: video for video in opened.catalog.current().values()}
         chosen = _named(written, known) | _listed(listed, known)
-        chosen |= _missing(list(known.values())) if missing else set()
+        marked = Verdicts(RunFiles(Run(opened.folder))).by_video().keys()
+        if lost := chosen & marked:
+            log.warning("These videos have verdicts, which `dualvad learn` can no longer use: %s", some(lost))
+        gone = _missing(list(known.values())) - chosen if missing else set()
+        if spared := gone & marked:
+            log.warning(
+                "These videos are gone, but stay for their verdicts unless you name them: %s", some(spared)
+            )
+        chosen |= gone - spared
         opened.remove([known[name] for name in chosen])
     return sorted(chosen)
 

@@ -52,6 +52,11 @@ def score_videos(
         job.work_through(sources, listing, retry_failed, probe_job.work_on)
         if count := run.settings.events.describe:
             describe(job, (published := Run(folder)).events[:count].to_pylist(), published, retry_failed)
+        if unused := run.heads.keys() - set(run.catalog.all_rows()["camera"].fill_null("").to_pylist()):
+            log.warning(
+                "What was learnt for %s fits no camera of the run now: run `dualvad learn` again.",
+                some(camera or "the videos without a camera" for camera in unused),
+            )
         waiting = () if sources.only else run.catalog.waiting.values()
         if missing := [video.name for video in waiting if not video.location.exists()]:
             log.warning(

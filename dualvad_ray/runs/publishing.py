@@ -15,24 +15,23 @@ from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.publisher import Outcome
-from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things, predicts_anew
+from dualvad_ray.runs.settings_check import changes_to_published_rows, looks_for_other_things, predicts_anew
 
 log = logging.getLogger(__name__)
 
 
 def publish_stored_work(run: OpenRun) -> None:
     """Put in the rows that need no model: of finished videos, and of all after a new smoothing."""
-    if new_list := looks_for_other_things(run.catalog, run.settings):
+    if looks_for_other_things(run.catalog, run.settings):
         run.require_work_folder()
         log.info("The things to look for have changed, so the stored embeddings are matched again.")
         run.publisher.renew(run.catalog.published)
     elif predicts_anew(run.catalog, run.settings) and run.catalog.rows:
         run.require_work_folder()
         run.publisher.renew(run.catalog.published)
-    if changes_published_rows(run.catalog, run.settings) and run.catalog.rows:
+    if (changes := changes_to_published_rows(run.catalog, run.settings)) and run.catalog.rows:
         run.require_work_folder()
-        if not new_list:
-            log.info("Rebuilding the tables from the stored likelihoods.")
+        log.info("Rebuilding the tables from the stored likelihoods, since %s.", "; ".join(changes))
         if _keeps_old_rows(run):
             run.publisher.renew(run.catalog.published)
         else:

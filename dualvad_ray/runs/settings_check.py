@@ -68,19 +68,19 @@ def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
     )
 
 
-def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
+def changes_to_published_rows(catalog: Catalog, settings: Settings) -> list[str]:
+    """Return, in words, the changed settings that call for new rows from the same stored work."""
     return _changes(catalog, settings, PUBLISHED_SETTINGS)
 
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
-    return settings.screens and _changes(catalog, settings, LOOKED_FOR)
+    return settings.screens and bool(_changes(catalog, settings, LOOKED_FOR))
 
 
 def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
     """Say whether the published videos lack the predicted scores that these settings call for."""
-    return _changes(
-        catalog, settings, ("allocation." if settings.allocation.predict else "allocation.predict",)
-    )
+    prefix = "allocation." if settings.allocation.predict else "allocation.predict"
+    return bool(_changes(catalog, settings, (prefix,)))
 
 
 def is_discarded(part_name: str, stale: list[Stage]) -> bool:
@@ -97,9 +97,9 @@ def discard_parts(folder: Location, stale: list[Stage]) -> None:
                 store.delete(name)
 
 
-def _changes(catalog: Catalog, settings: Settings, prefixes: tuple[str, ...]) -> bool:
+def _changes(catalog: Catalog, settings: Settings, prefixes: tuple[str, ...]) -> list[str]:
     changes = changed_settings(catalog.stored.info["settings"], settings) if catalog.stored else {}
-    return any(key.startswith(prefixes) for key in changes)
+    return [words for key, words in changes.items() if key.startswith(prefixes)]
 
 
 def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
