@@ -6,6 +6,7 @@ from support import ROOT, SAVED_AS, write
 from dualvad_ray import load_settings
 from dualvad_ray.config import local_gpus
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.io.storage import Location
 from dualvad_ray.probing.weights import with_absolute_paths
 
 
@@ -113,3 +114,8 @@ def test_null_unsets_a_value_inside_a_list_too(tmp_path):
     text = "screen:\n  incidents:\n    - {label: spill, question: null, sentences: ~}\n"
     (spill,) = load_settings("cpu", "scan", write(tmp_path / "c.yaml", text)).screen.incidents
     assert (spill.question, spill.sentences) == (None, ())
+
+
+def test_a_location_that_the_api_returns_serves_as_a_path(tmp_path):
+    adapter = Location.of(tmp_path / "adapter")
+    assert load_settings("cpu", overrides={"model.adapter": adapter}).model.adapter == str(adapter)

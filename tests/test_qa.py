@@ -42,7 +42,7 @@ def built(no_ray, tmp_path_factory, footage, cli, tiny):
         footage,
         f"--annotations={labels}",
         f"--test-list={held_out}",
-        *flags(model__name=tiny()),
+        *flags(model__name=tiny(), qa__validation_share=0),  # That draw goes by a file's size, which varies.
     ]
     result = cli(*arguments, f"--out={folder / 'set'}")
     assert result.code == 0, result.err
@@ -379,3 +379,26 @@ def test_official_test_videos_stay_out_of_training(
     assert {r.video.rpartition("/")[2][:-4] for r in records if r.split == "test"} == tested
     warnings = [message for message in caplog.messages if "--test-list" in message]
     assert [warning in message for message in warnings] == [True] * bool(warning)
+
+
+def test_ucf_crimes_own_training_list_gets_no_warning_of_a_leak(no_ray, configure, tmp_path, caplog, data):
+    lit(tmp_path / "videos" / "Abuse001_x264.mp4", "1")
+    official = data / "annotations/ucf_crime/official/Temporal_Anomaly_Annotation.txt"
+    settings = configure(qa__benchmarks="image", qa__types="true_false", segments__scorer="none")
+    assert build_qa(tmp_path / "videos", tmp_path / "qa", settings, annotations=official)["records"]
+    assert "--test-list" not in caplog.text
+
+
+def test_a_teacher_that_always_answers_alike_gets_a_warning(no_ray, configure, tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.qa.answering.Answerer.answer", lambda *_: ["No"])
+    table = write(tmp_path / "s.csv", "video,start_frame,end_frame,score\na,0,16,0.9\nb,0,16,0.1\n")
+    for name, levels in (("a", "1"), ("b", "2")):
+        lit(tmp_path / "videos" / f"{name}.mp4", levels)
+    only_verdicts = {
+        "qa__benchmarks": "image",
+        "qa__types": "anomaly_detection",
+        "qa__abnormal_threshold": 0.5,
+    }
+    settings = configure(segments__scorer="table", segments__table=table, **only_verdicts)
+    build_qa(tmp_path / "videos", tmp_path / "qa", settings)
+    assert "answered all 4 anomaly_detection questions with 'No'" in caplog.text

@@ -148,3 +148,13 @@ def test_a_mistake_is_refused_before_any_work(tmp_path, recipe, data, message):
 def test_the_example_names_every_dataset():
     datasets = read_datasets(ROOT / "configs/datasets.example.yaml")
     assert datasets.keys() == {column.dataset for file in RECIPES for column in read_recipe(file).columns}
+
+
+def test_an_incomplete_test_set_is_refused_before_any_work_or_named_in_the_table(bench, cli, tmp_path):
+    write(tmp_path / "test.txt", "fall.mp4\ncalm.mp4\nlost.mp4\n")
+    write(tmp_path / "labels.csv", "video,start,end\nfall,16,40\ncalm,,\nlost,,\n")
+    files = f"videos: {bench.folder}/videos, annotations: labels.csv, test_list: test.txt"
+    data = write(tmp_path / "data.yaml", f"ucf_crime: {{{files}}}")
+    command = ["reproduce", recipe_named("probe_vad_main"), f"--data={data}", f"--out={tmp_path}/out", *SMALL]
+    assert ("only 2 of the 3 videos" in cli(*command).err, (tmp_path / "out").exists()) == (True, False)
+    assert "Ours leaves out 1 video of the test set." in cli(*command, "--allow-missing").out

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from dualvad_ray.cli import output
 from dualvad_ray.cli.options import AllowMissing, AsJson, Configs, Overrides
+from dualvad_ray.wording import counted
 
 
 def reproduce(
@@ -41,14 +42,20 @@ def reproduce(
     output.stdout(f"Ours is with {table['model']}, unless a row names another model.")
     for at, name in enumerate(table["columns"]):
         output.heading(f"{name}:")
-        lines = [(row["name"], *_figures(row["cells"][at])) for row in table["rows"]]
+        cells = [row["cells"][at] for row in table["rows"]]
+        decimals = (
+            2 if any(abs(cell[side] or 0) >= 1 for cell in cells for side in ("value", "published")) else 4
+        )
+        lines = [(row["name"], *_figures(row["cells"][at], decimals)) for row in table["rows"]]
         output.table(("", "ours", "95% interval", "published"), lines)
+        if left_out := max(cell["videos_left_out"] for cell in cells):
+            output.stdout(f"  Ours leaves out {counted(left_out, 'video')} of the test set.")
     if table["note"]:
         output.heading(table["note"])
 
 
-def _figures(cell: dict[str, Any]) -> tuple[str, str, str]:
+def _figures(cell: dict[str, Any], decimals: int) -> tuple[str, str, str]:
     def shown(value: float | None) -> str:
-        return "-" if value is None else f"{value:.{4 if abs(value) < 1 else 2}f}"
+        return "-" if value is None else f"{value:.{decimals}f}"
 
     return shown(cell["value"]), " to ".join(map(shown, cell["interval"] or ())), shown(cell["published"])

@@ -59,7 +59,7 @@ class RunFiles:
             folder = WORK if run.info["format_version"] == 1 else "_catalog"
             raise VideoError(f"the run has no {folder} folder")
         if (found := size_and_date(file := entry.location)) is None:
-            raise VideoError(f"{entry.name} has been moved or deleted since it was scored")
+            raise VideoError(f"{entry.name} has been moved or deleted (if it was moved, scan its new folder)")
         if found[0] != entry.size or entry.content not in ("", fingerprint(file)):
             raise VideoError(f"{entry.name} has changed since it was scored")
         try:

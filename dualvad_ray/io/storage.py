@@ -83,6 +83,10 @@ class Location:
     def __str__(self) -> str:
         return f"{self.scheme}://{self.path}" if self.scheme else self.path
 
+    def __fspath__(self) -> str:
+        """Let a location that the API returns be given wherever a path can."""
+        return str(self)
+
     def __truediv__(self, name: str) -> "Location":
         return Location(self.scheme, posixpath.join(self.path, name))
 

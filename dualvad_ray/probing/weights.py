@@ -108,7 +108,9 @@ def changed_weights(
     differing = [
         key for key in sorted(identities.keys() | stored.keys()) if identities.get(key) != stored.get(key)
     ]
-    return {key: f"there is other content for {key}" for key in differing}
+    return {
+        key: f"there is other content for {key}" if key in stored else f"it had no {key}" for key in differing
+    }
 
 
 def load_model(settings: ModelSettings) -> "Family":

@@ -1,5 +1,6 @@
 """Turn the teacher's lessons into a QA set's files."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +14,8 @@ from dualvad_ray.qa.page import write_samples_page
 from dualvad_ray.qa.records import LabelledSegment, Record
 from dualvad_ray.qa.teacher_stage import TeacherRequest
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
+
+log = logging.getLogger(__name__)
 
 UNFINISHED = "its file is missing or still changing, so it could not be finished"
 
@@ -31,6 +34,7 @@ class QASetWriter:
                 records += self._records(video, request, lesson)
                 rejects.update(lesson.rejects)
                 blocks[_class_of(request.sample.abnormal, request.sample.category)] += lesson.blocked
+        _warn_of_one_sided_answers(records)
         counts = {
             "splits": Counter[str](record.split for record in records),
             "benchmarks": Counter[str](record.benchmark for record in records),
@@ -100,6 +104,18 @@ class QASetWriter:
                 abnormal=bool(abnormal),
                 score=float(score),
             )
+
+
+def _warn_of_one_sided_answers(records: list[Record]) -> None:
+    """A teacher that is too weak says the same of normal and abnormal samples, which would teach nothing."""
+    taught = [r for r in records if r.type == "anomaly_detection" and r.labelling == "model-labelled"]
+    if len({record.abnormal for record in taught}) > 1 and len({record.answer for record in taught}) == 1:
+        log.warning(
+            "The teacher answered all %d anomaly_detection questions with %r, for normal and abnormal "
+            "samples alike. Use a stronger teacher, or give --annotations.",
+            len(taught),
+            taught[0].answer,
+        )
 
 
 def _class_of(abnormal: bool | None, category: str | None) -> str:

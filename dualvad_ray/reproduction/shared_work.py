@@ -20,6 +20,7 @@ from dualvad_ray.io.content import short_hash
 from dualvad_ray.io.lists import read_list
 from dualvad_ray.io.parts import WORK
 from dualvad_ray.io.run import Run
+from dualvad_ray.io.sources import Sources
 from dualvad_ray.io.storage import Location
 from dualvad_ray.reproduction.recipe import (
     RANKING_METRICS,
@@ -60,11 +61,21 @@ class SharedWork:
         self.dataset, self.files, self.folder = dataset, files, folder
         self.timeline, self.allow_missing = timeline, allow_missing
         read_annotations(files.annotations)
-        _, training = (read_list(file) if file else {} for file in (files.test_list, files.train_list))
+        testing, training = (read_list(file) if file else {} for file in (files.test_list, files.train_list))
+        if testing and not allow_missing and not folder.exists():
+            self._require_all(len(testing))
         self._training_videos = repr(sorted(training))
         self._runs: dict[str, Run] = {}
         self._adapters: dict[Location, str] = {}  # by the folder of their training
         self._evaluate = cache(self._evaluation)
+
+    def _require_all(self, listed: int) -> None:
+        """Refuse an incomplete test set now, and not once the rest of it has been scored."""
+        if (found := len(Sources(self.files.videos, self.files.test_list).list().videos)) < listed:
+            raise InputError(
+                f"only {found} of the {listed} videos in {self.files.test_list} were found: "
+                "add the others, or go on with --allow-missing"
+            )
 
     def check(self, row: Row, column: Column, settings: Settings) -> None:
         """Refuse a cell that could never be filled, before hours are spent on the others."""
@@ -79,7 +90,7 @@ class SharedWork:
     def measure(self, row: Row, column: Column, settings: Settings) -> dict[str, Any]:
         """Return a cell: its value, its 95% interval if it has one, and the run that it comes from."""
         run = self._run(settings, row.tuned)
-        cell = {"column": column.name, "run": str(run.folder), "interval": None}
+        cell = {"column": column.name, "run": str(run.folder), "interval": None, "videos_left_out": 0}
         if column.metric in COSTS:
             return cell | {"value": COSTS[column.metric](run)}
         scan = self._run(_screening(settings), tuned=False) if "retrieval" in column.vera else None
@@ -88,6 +99,7 @@ class SharedWork:
         value, interval = result[column.metric], result["intervals"].get(column.metric)
         scale = 100 if column.metric in RANKING_METRICS else 1
         return cell | {
+            "videos_left_out": result["videos_left_out"],
             "value": value and scale * value,
             "interval": interval and [scale * end for end in interval],
         }
