@@ -61,7 +61,7 @@ def test_one_incident_gives_one_alert_while_it_goes_on_and_older_footage_gives_n
             run = guard.settle()
     assert guard.labels == ["fire", "flood"]
     assert alert["id"] in run.events["id"].to_pylist()
-    assert all("the model says" in reason for reason in run.events["reason"].to_pylist())
+    assert all("chance of yes" in reason for reason in run.events["reason"].to_pylist())
     (archive := Site(tmp_path / "archive", site.configure)).videos = site.videos
     assert sorted(found(archive.scan())) == sorted(found(run))
     assert (len(site.scan().events), site.asked, ColourTower.embedded) == (len(run.events), [], 0)
