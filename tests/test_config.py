@@ -119,3 +119,30 @@ def test_null_unsets_a_value_inside_a_list_too(tmp_path):
 def test_a_location_that_the_api_returns_serves_as_a_path(tmp_path):
     adapter = Location.of(tmp_path / "adapter")
     assert load_settings("cpu", overrides={"model.adapter": adapter}).model.adapter == str(adapter)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("video:\n  fps:\n    *.264: 25\n", "line 3.*put quotes around a pattern"),
+        ("video:\n  fps:\n    \u201c*.264\u201d: 25\n", "line 3.*straight quotes"),
+        ("screen:\n  incidents:\n    -a fire\n    -a fight\n", "line 3.*a space after each dash"),
+        ("clips:\n  stride: '8\n\n", "line 4.*starts on line 2"),
+        ("a\0b", "not allowed at position 1"),
+    ],
+)
+def test_a_slip_in_a_config_is_named_with_its_place(tmp_path, text, message):
+    with pytest.raises(SettingsError, match=message):
+        load_settings("cpu", write(tmp_path / "c.yaml", text))
+
+
+def test_no_break_spaces_indent_like_plain_ones_and_stay_inside_a_value(tmp_path):
+    text = "clips: \n  stride: 8\nscreen:\n  incidents:\n    - label: oil spill\n    - fire\n"
+    settings = load_settings("cpu", write(tmp_path / "c.yaml", text.replace(" ", "\xa0")))
+    labels = [incident.label for incident in settings.screen.incidents]
+    assert (settings.clips.stride, labels) == (8, ["oil\xa0spill", "fire"])
+
+
+def test_a_config_with_no_settings_is_warned_of(tmp_path, caplog):
+    assert load_settings("cpu", write(tmp_path / "c.yaml", "# clips:\n")) == load_settings("cpu")
+    assert "c.yaml holds no settings" in caplog.text

@@ -10,10 +10,11 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import ValidationError
 
+from dualvad_ray.config.dotted_keys import flatten, nest
 from dualvad_ray.config.schema import MAPPINGS, Settings
+from dualvad_ray.config.yaml_files import parse_yaml, unset_if_null
 from dualvad_ray.errors import SettingsError, validation_message
 
 log = logging.getLogger(__name__)
@@ -21,7 +22,6 @@ log = logging.getLogger(__name__)
 PRESETS = ("cpu", "gpu", "paper", "fast", "recorder", "scan")
 INCLUDED = {"scan": ("recorder",)}  # the presets that a preset starts from
 BUILT_IN_LIST = files(__package__) / "incidents.yaml"
-MAX_YAML_VALUES = 10_000
 FEW_CALM_SCENES = 10
 
 
@@ -90,71 +90,19 @@ def _applied(
     return values
 
 
-def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Turn nested mappings into one mapping with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, Mapping) and f"{prefix}{key}" not in MAPPINGS:
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
-
-
-def nest(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Turn one mapping with dotted keys into nested mappings."""
-    nested: dict[str, Any] = {}
-    for key, value in values.items():
-        *sections, name = key.split(".")
-        target = nested
-        for section in sections:
-            target = target.setdefault(section, {})
-        target[name] = os.fspath(value) if isinstance(value, os.PathLike) else value
-    return nested
-
-
-class _Loader(yaml.BaseLoader):
-    """It leaves every scalar a string for pydantic, so YES stays a word and 1e-4 is a number."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        """Refuse a document that its aliases make huge, before any of them is expanded."""
-        unvisited = [node]
-        for _ in range(MAX_YAML_VALUES):
-            if not unvisited:
-                return super().construct_document(node)
-            if isinstance(visited := unvisited.pop(), yaml.MappingNode):
-                unvisited += [side for pair in visited.value for side in pair]
-            elif isinstance(visited, yaml.SequenceNode):
-                unvisited += visited.value
-            if len(unvisited) > MAX_YAML_VALUES:
-                break
-        raise yaml.YAMLError(f"with its aliases written out, it holds over {MAX_YAML_VALUES} values")
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """Use dotted keys at once, so that a section written twice keeps both its parts."""
-        flat: dict[str, Any] = {}
-        for key, value in self.construct_pairs(node, deep):
-            if key == "label" and key in flat:
-                raise yaml.YAMLError(f"the label {value!r} needs a dash before it, to start a new incident")
-            flat |= flatten({str(key): _unset_if_null(value)})
-        return flat
-
-
 def read_config(config: str) -> dict[str, Any]:
     """Read a preset or a YAML file into one mapping with dotted keys."""
     preset = files(__package__) / "presets" / f"{config}.yaml"
     source = preset if config in PRESETS else Path(os.path.expanduser(config))
     try:
-        content = yaml.load(source.read_bytes(), _Loader) or {}
+        content = parse_yaml(source.read_bytes(), config)
     except OSError as error:
         raise SettingsError(
             f"config {config} is neither a preset ({', '.join(PRESETS)}) nor a readable file: "
             f"{error.strerror}"
         ) from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise SettingsError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
-    if not isinstance(content, dict):
-        raise SettingsError(f"{config} must hold 'key: value' lines")
+    if not content:
+        log.warning("%s holds no settings.", config)
     return content
 
 
@@ -164,11 +112,7 @@ def _parse_override(override: str) -> tuple[str, Any]:
         raise SettingsError(f"--set takes key=value, not {override!r}")
     if isinstance(defaults().get(key.strip().lower()), tuple):
         return key, [item.strip(" '\"") for item in value.strip("[] ").split(",")]
-    return key, _unset_if_null(value)
-
-
-def _unset_if_null(value: Any) -> Any:
-    return None if value in ("", "~", "null", "Null", "NULL") else value
+    return key, unset_if_null(value)
 
 
 def defaults() -> dict[str, Any]:

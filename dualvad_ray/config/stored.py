@@ -6,7 +6,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dualvad_ray.config.loading import defaults, flatten, nest
+from dualvad_ray.config.dotted_keys import flatten, nest
+from dualvad_ray.config.loading import defaults
 from dualvad_ray.config.schema import Settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.wording import some

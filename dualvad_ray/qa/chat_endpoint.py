@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import openai
 
-from dualvad_ray.config.loading import nest
+from dualvad_ray.config.dotted_keys import nest
 from dualvad_ray.config.schema import TeacherSettings
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError
 from dualvad_ray.pipeline.stage import Signals
