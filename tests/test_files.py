@@ -30,6 +30,8 @@ def events_in(file):
         "Fire_7,shop,99,10,20\nFire_7,shop,99,40,50\n",
         "Fire_7.mp4 Fire 10 20 40 50 -1 -1\n",
         "Fire_7 10 20 40 50\n",
+        "name class start end start end\nFire_7.mp4 Fire 10 20 40 50\n",
+        "video,start_frame,end_frame\nFire_7.mp4,10,20\nFire_7.mp4,40,50\n",
         "video,start,end\nFire_7,1e+01,20.0\nFire_7,40,50\n",
         "old clips/Fire_7.mp4 Fire,Car_accident 10 20 40 50\n",
     ],
@@ -62,12 +64,22 @@ def test_segment_tables(tmp_path, save):
         ("video,start,end\na,9,3\n", "line 2.*from 9 to 3"),
         ("video,start,end\na,1.5,3\n", "line 2.*whole number"),
         ("video,start,end\na,1,2,3\n", "line 2.*4 cells"),
+        ("video,start_time,end_time\na,1,2\n", "line 1.*start_seconds,end_seconds"),
+        ("Video;Start (s);End (s)\na;1;2\n", "line 1.*not a known one"),
+        ("video start duration\na 1 2\n", "line 1.*not a known one"),
+        ("name,scenario,total frames,ending frame of anomaly\na,shop,1,2\n", "line 1.*MSAD's columns"),
         ("", "no annotations"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=rf"a\.txt.*{message}"):
         read_annotations(write(tmp_path / "a.txt", text))
+
+
+def test_a_class_with_no_times_is_warned_of(tmp_path, caplog):
+    text = "video,start,end,class\na,,,fall\nb,,,Normal\nc,,,\nd,1,2,fall\n"
+    assert events_in(write(tmp_path / "a.csv", text)) == {"a": [], "b": [], "c": [], "d": [(1, 2)]}
+    assert caplog.messages[-1].endswith("count as normal: a")
 
 
 @given(st.lists(st.sampled_from([*'a1 ,;"\n\t-.\0é', "video,start,end\n", ".mp4", " 0 9 1"]), max_size=25))

@@ -82,6 +82,15 @@ def test_labels_as_people_save_them(tmp_path, save):
     assert list(labels.values()) == [False, True, False]
 
 
+def test_any_spelling_of_zero_is_normal_and_the_other_labels_are_listed(tmp_path, caplog):
+    normal, others = ["0.00", "0,0", "0.000e+00", "Normal.", "None", "N"], ["0.5", "10", "nromal"]
+    rows = "".join(f"{at}.mp4;{label}\n" for at, label in enumerate(normal + others))
+    with caplog.at_level("INFO", "dualvad_ray"):
+        labels = read_video_labels(write(tmp_path / "l.csv", f"video;label\n{rows}"))
+    assert list(labels.values()) == [False] * len(normal) + [True] * len(others)
+    assert caplog.messages[-1].endswith("count as incidents: 0.5, 10, nromal")
+
+
 def test_the_fit_equals_scikit_learns():
     from sklearn.linear_model import LogisticRegression
 

@@ -19,17 +19,24 @@ from dualvad_ray.io.text import (
     MAX_FRAME_DIGITS,
     TextRow,
     bad_line,
+    column_name,
     find_header,
     numbered_lines,
     read_text,
     table_rows,
 )
+from dualvad_ray.io.video_labels import means_normal
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
 MSAD_COLUMNS = ("name", "total frames", "starting frame of anomaly", "ending frame of anomaly")
 FRAME_COLUMNS = ("video", "start", "end")
 SECOND_COLUMNS = ("video", "start seconds", "end seconds")
+HEADERS = (MSAD_COLUMNS, FRAME_COLUMNS, ("video", "start frame", "end frame"), SECOND_COLUMNS)
+# A line that has both is no title, but the header of numbers that may not be first and last frames.
+NAMES_A_BOUND = re.compile(r"start|begin|onset|\b(from|end)")
+NAMES_ANOTHER_MEASURE = re.compile(r"time|second|minute|duration|length|total|(?<!')\b(m?s|secs?)\b")
 XD_CLASSES = {
     "b1": "Fighting",
     "b2": "Shooting",
@@ -95,7 +102,7 @@ def read_annotations(source: Where | TableLike, dataset: Dataset | None = None) 
     """Read any supported form. Unless it is given, the dataset is recognised by the form and the names."""
     file = in_memory.NAME if isinstance(source, TableLike) else source
     text = in_memory.as_csv(source) if isinstance(source, TableLike) else read_text(source)
-    columns = next((c for c in (MSAD_COLUMNS, FRAME_COLUMNS, SECOND_COLUMNS) if find_header(text, c)), None)
+    columns = next((header for header in HEADERS if find_header(text, header)), None)
     labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
     if not labels:
         raise InputError(f"{file} holds no annotations")
@@ -136,6 +143,15 @@ def _read_table(file: Where, text: str, columns: tuple[str, ...]) -> dict[str, L
         if row.cells[start_column] or row.cells[end_column]:
             read = TextRow.number if columns == SECOND_COLUMNS else TextRow.frame
             _add(label, read(row, start_column), read(row, end_column), file, row.line)
+    untimed = [
+        name
+        for name, label in labels.items()
+        if not label.intervals and label.category and not means_normal(label.category)
+    ]
+    if untimed:
+        log.warning(
+            "These videos have a class in %s but no times, so they count as normal: %s", file, some(untimed)
+        )
     return labels
 
 
@@ -156,7 +172,7 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
         )
         if not well_formed or len(numbers) % 2:
             if not labels and not looks_like_a_file(name) and not re.search(r"\d", name):
-                log.info("Reading line %d of %s as a title.", number, file)
+                _check_title(file, number, line)
                 continue
             raise bad_line(
                 file,
@@ -170,6 +186,19 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
         for start, end in zip(numbers[::2], numbers[1::2], strict=True):
             _add(labels[name], int(start), int(end), file, number)
     return labels
+
+
+def _check_title(file: Where, number: int, line: str) -> None:
+    """Refuse an unknown header under which seconds or lengths would be taken for frame numbers."""
+    if NAMES_A_BOUND.search(words := column_name(line)) and NAMES_ANOTHER_MEASURE.search(words):
+        raise bad_line(
+            file,
+            number,
+            f"the header {line[:80]!r} is not a known one: write video,start,end for frame numbers, "
+            "video,start_seconds,end_seconds for seconds, "
+            f"or all of MSAD's columns ({','.join(MSAD_COLUMNS)})",
+        )
+    log.info("Reading line %d of %s as a title.", number, file)
 
 
 def _add(label: Label, start: float, end: float, file: Where, line: int) -> None:
