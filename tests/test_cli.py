@@ -1,10 +1,13 @@
+import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, flags, write
+from support import FIXTURES, ROOT, flags, write
 
 from dualvad_ray import __version__, errors, load_settings
 from dualvad_ray.cli.commands import GROUPS, name_of
@@ -108,3 +111,10 @@ def test_the_changed_settings_of_a_scan_leave_out_the_built_in_list(cli, tmp_pat
     printed = cli("settings", "--config=cpu", "--config=scan", "--changed").out
     assert ("incidents" in printed, "calm" in printed) == (False, False)
     assert load_settings("cpu", write(tmp_path / "c.yaml", printed)) == load_settings("cpu", "scan")
+
+
+def test_sigterm_ends_any_command_as_ctrl_c_does_and_leaves_no_draft(cli, tmp_path, monkeypatch):
+    run, before = shutil.copytree(FIXTURES / "v2/run", tmp_path / "run"), signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    assert cli("report", run).code == 130
+    assert (list(run.rglob("*.tmp")), signal.getsignal(signal.SIGTERM)) == ([], before)

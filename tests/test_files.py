@@ -147,6 +147,16 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("f", "old")]
 
 
+def test_the_next_job_clears_what_a_killed_one_left_half_written(tmp_path):
+    abandoned, in_use, other = (
+        write(tmp_path / f".{name}.tmp", "x") for name in ("a" * 32, "b" * 32, "mine")
+    )
+    for file in (abandoned, other):
+        os.utime(file, (0, 0))
+    with claim(Location.of(tmp_path), "run.json"):
+        assert set(tmp_path.glob(".*.tmp")) == {in_use, other}
+
+
 PATHS = st.lists(st.sampled_from(["a", "A", "b", "v.mp4", "v.avi", "v"]), min_size=1, max_size=4).map(
     "/".join
 )

@@ -352,6 +352,34 @@ def test_videos_are_dropped_by_name_folder_or_list(archive, cli, tmp_path):
     assert (len(list((archive.out / "_work").iterdir())), len(stamps(archive.videos, "*.mp4"))) == (2, 7)
 
 
+def test_the_next_job_deletes_the_work_that_an_interrupted_drop_left(archive, monkeypatch):
+    archive.add("a.mp4", "1")
+    archive.add("b.mp4", "2")
+    work, delete = archive.score().folder / "_work", Location.delete
+
+    def interrupted(location):
+        if location.parent == work:
+            raise KeyboardInterrupt
+        delete(location)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Location, "delete", interrupted)
+        drop_videos(archive.out, "a.mp4")
+    assert (names(Run(archive.out)), len(work.folders())) == (["b.mp4"], 2)
+    with pytest.raises(InputError, match="no video or folder"):
+        drop_videos(archive.out, "a.mp4")
+    assert work.folders() == [Run(archive.out).entries({"b.mp4"})["b.mp4"].key]
+    assert names(archive.score()) == ["a.mp4", "b.mp4"]
+
+
+def test_an_edited_manifest_deletes_nothing_outside_the_work_folder(archive):
+    archive.add("a.mp4", "1")
+    run = archive.score()
+    (run.folder / "run.json").write_json(run.info | {"unused_work": ["", "..", str(archive.videos)]})
+    before = stamps(archive.out / "_work", "*")
+    assert (names(archive.score()), stamps(archive.out / "_work", "*")) == (["a.mp4"], before)
+
+
 def test_dropping_what_is_missing_is_refused_when_everything_is(archive):
     archive.add("a.mp4", "1")
     archive.score()

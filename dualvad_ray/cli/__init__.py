@@ -12,6 +12,7 @@ from dualvad_ray import __version__
 from dualvad_ray.cli import looking, probing
 from dualvad_ray.cli.commands import GROUPS, GroupedCommands, examples, name_of
 from dualvad_ray.cli.output import stderr
+from dualvad_ray.distributed import interrupts
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
 
 app = typer.Typer(
@@ -52,7 +53,9 @@ def main(*command: str) -> None:
     log.setLevel(logging.INFO)
     atexit.register(gc.freeze)  # Collecting the libraries' objects on the way out would take half a second.
     try:
-        app([*command, *sys.argv[1:]], prog_name="dualvad")
+        with interrupts.restored():
+            interrupts.interrupt_on_sigterm()  # Or half-written files would stay behind.
+            app([*command, *sys.argv[1:]], prog_name="dualvad")
     except DualVadError as error:
         stderr(f"Error: {error}")
         sys.exit(error.exit_code)

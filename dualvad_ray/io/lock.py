@@ -74,6 +74,7 @@ def _file_lock(file: Location) -> Iterator[Claim]:
     except OSError as error:
         raise InputError(f"cannot write to {file.parent}: {error.strerror}") from error
     try:
+        file.parent.delete_abandoned_drafts()
         yield Claim()
     finally:
         lock.release()

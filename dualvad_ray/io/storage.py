@@ -5,6 +5,7 @@ import json
 import os
 import posixpath
 import re
+import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from pyarrow import fs
 from dualvad_ray.errors import InputError, StoppedError, first_line, without_secrets
 
 CREDENTIALS_TIME = timedelta(seconds=5)
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.tmp")  # the name of a file while it is written
+DRAFT_SECONDS = 600  # A draft that has not changed for this long was left by a killed program.
 
 
 @cache
@@ -165,6 +168,12 @@ class Location:
                 draft.delete()
         except OSError as error:
             raise StoppedError(f"cannot write {self}: {first_line(error)}") from error
+
+    def delete_abandoned_drafts(self) -> None:
+        """Remove the half-written files that killed programs have left directly in this folder."""
+        for name, info in self.files(recursive=False).items():
+            if DRAFT.fullmatch(name) and time.time() - info.mtime_ns / 1e9 > DRAFT_SECONDS:
+                (self / name).delete()
 
     def write(self, data: bytes) -> None:
         with self.writing() as stream:

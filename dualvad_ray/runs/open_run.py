@@ -83,6 +83,7 @@ class OpenRun:
             self.details["settings"] = stored["settings"]
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
         self._released: set[str] = set()
+        self._delete_work(stored.get("unused_work", ()))  # The last job may have been killed while at it.
         if self.catalog.is_version_1:
             self._upgrade()
         self._withdraw_damaged_shards()
@@ -205,7 +206,7 @@ class OpenRun:
 
     def commit(self) -> None:
         """Publish all changes, with the run's totals, and then delete the work that no video uses."""
-        total, catalog = self.catalog.totals(), self.catalog
+        total, unused = self.catalog.totals(), self._unused_keys()
         self.publisher.commit(
             {
                 "model_revision": self.identities.get("model.name"),
@@ -223,19 +224,24 @@ class OpenRun:
                     "clips_probed": total["clips"],
                 },
                 "answer_mass": total["answer_mass"] / total["clips"] if total["clips"] else None,
+                "unused_work": sorted(unused),
                 **self.details,
             }
         )
-        if self._released:
-            catalog.recall(self._released)
-            self._released -= {""} | {
-                key
-                for each in (catalog.published, catalog.waiting)
-                for entry in each.values()
-                for key in (entry.key, entry.joined)
-            }
-            while self._released:
-                FolderStore(self.folder, self._released.pop()).folder.delete()
+        self._released.clear()
+        self._delete_work(unused)
+
+    def _unused_keys(self) -> set[str]:
+        """Return the keys of the released work that no video uses."""
+        if not self._released:
+            return set()
+        self.catalog.recall(self._released)
+        videos = (*self.catalog.published.values(), *self.catalog.waiting.values())
+        return self._released - {""} - {key for video in videos for key in (video.key, video.joined)}
+
+    def _delete_work(self, keys: Iterable[str]) -> None:
+        for key in filter(str.isalnum, keys):  # No edit of the manifest can make this leave the work folder.
+            FolderStore(self.folder, key).folder.delete()
 
     def _upgrade(self) -> None:
         """Copy a version 1 run's likelihoods to its work. Until the first commit it is still at version 1."""
