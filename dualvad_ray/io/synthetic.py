@@ -15,6 +15,7 @@ def write_video(file: Path, frames: Iterable[np.ndarray], fps: int, **x264: str)
     file.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(file), "w") as container:
         stream = container.add_stream("libx264", fps, {"preset": "veryfast", "crf": "20", **x264})
+        stream.codec_context.thread_count = 1  # On small frames, more threads only cost time.
         for number, pixels in enumerate(frames):
             if number == 0:
                 stream.height, stream.width = pixels.shape[:2]

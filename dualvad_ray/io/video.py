@@ -154,7 +154,8 @@ def _upright(frame: Any, size: Size | None) -> np.ndarray:
     """Return a frame's RGB pixels, turned as a player would show them and resized to `size`."""
     turns = _turns(frame)
     width, height = (size[::-1] if turns % 2 else size) if size else (frame.width, frame.height)
+    # By default PyAV wakes a thread on every core for each frame, which costs more than it saves.
     pixels = frame.to_ndarray(
-        format="rgb24", width=width, height=height, interpolation="AREA" if size else None
+        format="rgb24", width=width, height=height, interpolation="AREA" if size else None, threads=1
     )
     return np.ascontiguousarray(np.rot90(pixels, turns))
