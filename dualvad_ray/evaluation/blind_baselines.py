@@ -52,6 +52,6 @@ def _one_score_a_frame(scores: Callable[[Case], np.ndarray], cases: Sequence[Cas
         places = np.searchsorted(levels, video.scores, "left") + np.searchsorted(
             levels, video.scores, "right"
         )
-        np.add.at(positive, places, video.positive)
-        np.add.at(negative, places, video.negative)
+        np.add.at(positive, places, video.positive.astype(float))  # With mixed types it is far slower.
+        np.add.at(negative, places, video.negative.astype(float))
     return Counts(positive[::-1], negative[::-1])
