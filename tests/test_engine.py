@@ -137,13 +137,22 @@ def test_a_folder_that_is_no_model_is_refused(configure, tmp_path):
         Scorer(configure(model__name=tmp_path))
 
 
-def test_real_smolvlm_weights():
+def test_real_smolvlm_weights(monkeypatch):
     overrides = {"model.name": "HuggingFaceTB/SmolVLM2-256M-Video-Instruct", "probe.thresholds": "0.25,0.5"}
     settings = load_settings(
         "cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"}
     )
     model, frames = load_family(settings.model.name), Frames([0], [next(demo_frames())], [0])
     found = Engine(model).likelihoods([frames], probe_questions(settings), FeatureCache())[0]
+    # The four plain passes have the same frame, so the first one's features serve the other three.
+    encode, features = model.model.model.get_image_features, []
+
+    def encode_once(*arguments, **options):
+        if not features:
+            features.append(encode(*arguments, **options))
+        return features[0]
+
+    monkeypatch.setattr(model.model.model, "get_image_features", encode_once)
     expected = plain_likelihoods(model, frames, probe_questions(settings))
     torch.testing.assert_close(found, expected, atol=4e-4, rtol=0)  # 1e-4 in probability at most
     assert model.tokenizer.decode(model.answer_tokens("YES")) == " YES"

@@ -11,6 +11,7 @@ from support import write
 
 from benchmarks import local_cluster
 from benchmarks.processes import answers, free_port, wait_for
+from dualvad_ray.distributed.runtime import environment
 from dualvad_ray.io import storage
 
 
@@ -27,7 +28,7 @@ def s3_port():
     storage._filesystem.cache_clear()
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def s3(program, s3_port, tmp_path_factory):
     """Give the address of a folder on the server."""
     folder, url = tmp_path_factory.mktemp("s3"), f"http://127.0.0.1:{s3_port}"
@@ -53,7 +54,9 @@ def s3(program, s3_port, tmp_path_factory):
 @pytest.fixture(scope="package", autouse=True)
 def cluster(s3_port):
     """Give the head's process."""
-    with local_cluster.cluster(cpus=2) as head:
+    # No test here reads Ray's metrics, and no node is preempted. Both cost processor time throughout.
+    unused = {"RAY_enable_metrics_collection": "0", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+    with environment(unused), local_cluster.cluster(cpus=2) as head:
         assert (
             requests.get(f"{os.environ['RAY_API_SERVER_ADDRESS']}/api/jobs/", timeout=30).status_code == 401
         )
