@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -73,6 +74,8 @@ def measure(options):
         reply.close()
         return result
 
+    # A phrase that an earlier measurement left in the cache would not be encoded.
+    shutil.rmtree(options.folder / "cache" / "sentences", ignore_errors=True)
     command = [*PROGRAM, "review", options.folder / "run", f"--port={port}"]
     with subprocess.Popen(
         command, env=os.environ | {"DUALVAD_CACHE": str(options.folder / "cache")}
