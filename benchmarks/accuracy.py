@@ -18,20 +18,11 @@ import numpy as np
 from scipy.special import gammaincinv, logit
 
 from dualvad_ray.cli import output
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.timeline import at_frames
-from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.clip_scores import clip_scores, matrix
-from dualvad_ray.io.embeddings import EMBEDDINGS
-from dualvad_ray.io.footage import INDEX
-from dualvad_ray.io.parts import MemoryStore
-from dualvad_ray.io.storage import Location
+from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.pipeline.events import with_events
-from dualvad_ray.pipeline.joined_work import work_of
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import StoredScores
-from dualvad_ray.pipeline.stages.screen import (
+from dualvad_ray.probe.ordinal import clip_scores
+from dualvad_ray.scan.screen import (
     NO_PAST,
     SCREENING,
     EmbeddingStage,
@@ -39,8 +30,17 @@ from dualvad_ray.pipeline.stages.screen import (
     read_embeddings,
     read_findings,
 )
-from dualvad_ray.probing.prober import ClipProber
-from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.results import StoredScores
+from dualvad_ray.scoring.work import work_of
+from dualvad_ray.storage import Location
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.embeddings import EMBEDDINGS
+from dualvad_ray.store.outputs import INDEX, MemoryStore
+from dualvad_ray.timeline.scores import at_frames
+from dualvad_ray.video.clips import ClipGrid
+from dualvad_ray.vlm.likelihoods import matrix
+from dualvad_ray.vlm.prober import ClipProber
 
 ANNOTATIONS = {
     "ucf_crime": "annotations/ucf_crime/official/Temporal_Anomaly_Annotation.txt",
@@ -99,7 +99,7 @@ def leaving_out(part):
 
 def with_the_scene(settings):
     """Match the stored embeddings again, with nothing played down."""
-    with mock.patch("dualvad_ray.core.matching.SCENE_VARIANCE", np.inf):
+    with mock.patch("dualvad_ray.scan.matching.SCENE_VARIANCE", np.inf):
         (stage := MatchingStage(settings)).prepare(None)
 
     def findings(video):

@@ -3,7 +3,7 @@
 import av
 import numpy as np
 
-from dualvad_ray.io.synthetic import write_video
+from dualvad_ray.video.synthetic import write_video
 
 
 def shots(file, lengths, fps=8, seed=0, size=(64, 48)):

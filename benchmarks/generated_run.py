@@ -7,19 +7,18 @@ import numpy as np
 import pyarrow as pa
 from scipy.ndimage import gaussian_filter1d
 
-from dualvad_ray.io.catalog import CatalogEntry, table_of
-from dualvad_ray.io.content import fingerprint, short_hash
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.run import MANIFEST
-from dualvad_ray.io.shards import CATALOG, PEAKS
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import street, write_video
-from dualvad_ray.io.tables import HIGHEST_FIRST, SCHEMAS
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.catalog import ROW_SCHEMA
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publisher import SHARD_STEPS
-from dualvad_ray.runs.shard_files import write_shard
+from dualvad_ray.runs.writer import SHARD_STEPS
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.catalog import ROW_SCHEMA
+from dualvad_ray.store.entries import CatalogEntry, table_of
+from dualvad_ray.store.lock import claim
+from dualvad_ray.store.run import MANIFEST
+from dualvad_ray.store.shards import CATALOG, PEAKS, write_shard
+from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS
+from dualvad_ray.video.fingerprint import fingerprint
+from dualvad_ray.video.synthetic import street, write_video
 
 FPS, STRIDE, STEPS = 30, 16, 135  # A file lasts 72 seconds, so 500,000 of them last 10,000 hours.
 FRAMES, STEPS_A_CLIP, STEPS_A_SEGMENT, PEAKS_A_VIDEO = STEPS * STRIDE, 9, 15, 3

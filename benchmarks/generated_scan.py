@@ -11,24 +11,22 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.footage import repeated, shots
-from dualvad_ray.core.clips import step_frames
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint, short_hash
-from dualvad_ray.io.embeddings import EMBEDDINGS, embeddings_of
-from dualvad_ray.io.footage import INDEX
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.run import MANIFEST
-from dualvad_ray.io.shards import CATALOG
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import SCHEMAS
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.probing.screen_pictures import UNIT_STEPS
-from dualvad_ray.runs.catalog import ROW_SCHEMA
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publisher import SHARD_STEPS
-from dualvad_ray.runs.shard_files import write_shard
+from dualvad_ray.runs.writer import SHARD_STEPS
+from dualvad_ray.scan.decode import UNIT_STEPS
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.catalog import ROW_SCHEMA
+from dualvad_ray.store.embeddings import EMBEDDINGS, embeddings_of
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.lock import claim
+from dualvad_ray.store.outputs import INDEX, FolderStore
+from dualvad_ray.store.run import MANIFEST
+from dualvad_ray.store.shards import CATALOG, write_shard
+from dualvad_ray.store.tables import SCHEMAS
+from dualvad_ray.video.clips import step_frames
+from dualvad_ray.video.fingerprint import fingerprint
 
 CAMERAS, EVENTS_AN_HOUR, SCENE_STEPS, START = 10, 100, 20, datetime(2026, 1, 5, tzinfo=UTC)
 

@@ -25,16 +25,16 @@ from PIL import Image
 from scipy.special import expit
 
 from benchmarks.llama_cpp import llama_server
-from dualvad_ray.core.clips import Clip, ClipGrid, spread, step_frames
-from dualvad_ray.io.clip_scores import matrix
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.prober import ClipProber
-from dualvad_ray.probing.questions import probe_questions
-from dualvad_ray.probing.screen import FrameEmbedder
-from dualvad_ray.probing.screen_pictures import read_pictures, screen_units
+from dualvad_ray.probe.questions import probe_questions
+from dualvad_ray.scan.decode import read_pictures, screen_units
+from dualvad_ray.scan.embedder import FrameEmbedder
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import Clip, ClipGrid, spread, step_frames
+from dualvad_ray.vlm.likelihoods import matrix
+from dualvad_ray.vlm.prober import ClipProber
 
 PLAIN_BATCH, PAPER_CLIPS, SCAN_FRAMES = 16, 16, 6
 # The server gives the likelihoods of one next token, so both sides get spellings of one token.

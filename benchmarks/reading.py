@@ -13,9 +13,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.footage import shots
 from dualvad_ray import load_settings
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import ClipGrid
 
 FPS, MINUTE = 15, [300, 300, 300]
 ANNEX_B = ["-bsf:v", "h264_mp4toannexb"]

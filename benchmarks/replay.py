@@ -15,16 +15,16 @@ import numpy as np
 
 from dualvad_ray import load_settings
 from dualvad_ray.cli import output
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.metrics import resample_weights
-from dualvad_ray.core.sampling import coarse_centres, make_plan
-from dualvad_ray.core.segments import segments_of
-from dualvad_ray.core.timing import Timing
+from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.evaluation.evaluate import DATASET_FPS, Options
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.measures import Measure, Pooled
+from dualvad_ray.evaluation.metrics import resample_weights
 from dualvad_ray.evaluation.scores import read_scores
-from dualvad_ray.io.annotations import read_annotations
+from dualvad_ray.probe.sampling import make_plan
+from dualvad_ray.segments.segmentation import coarse_centres, segments_of
+from dualvad_ray.video.clips import ClipGrid
+from dualvad_ray.video.timing import Timing
 
 ANNOTATIONS = {"ucf_crime": "Temporal_Anomaly_Annotation.txt", "xd_violence": "annotations.txt"}
 BUDGETS, SEEDS, RESAMPLES = (8, 12, 24, 48), 5, 1000

@@ -23,12 +23,12 @@ import torch
 from onnxruntime.quantization import quantize_dynamic
 
 from dualvad_ray.cli import output
-from dualvad_ray.core.clips import spread
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.kernels import fast_linear
-from dualvad_ray.probing.weights import load_model
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import spread
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.vlm.weights import load_model
 
 ROUNDS = 3  # The runtimes take turns, and each one's best round counts.
 

@@ -7,11 +7,10 @@ import numpy as np
 from scipy.stats import spearmanr
 
 from dualvad_ray import Run
-from dualvad_ray.core import timeline
+from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.measures import ScoredFrames, pooled_counts
 from dualvad_ray.evaluation.scores import run_scores
-from dualvad_ray.io.annotations import read_annotations
 
 
 def compare(paper, fast, annotations):
@@ -19,7 +18,7 @@ def compare(paper, fast, annotations):
     settings, sampled = paper.settings, run_scores(fast).load([case.name for case in cases])
 
     def smooth(raws):
-        return [timeline.smooth(raw, settings.timeline.sigma, settings.clips.stride) for raw in raws]
+        return [smooth(raw, settings.timeline.sigma, settings.clips.stride) for raw in raws]
 
     dense = smooth(case.scores.raw for case in cases)
 

@@ -14,9 +14,9 @@ from benchmarks.footage import shots
 from benchmarks.processes import seconds_of, time_scan, with_a_stand_in
 from benchmarks.speed import time_reference
 from benchmarks.stand_in import weightless_model
-from dualvad_ray.core.clips import ClipGrid, spread
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import ClipGrid, spread
 
 REFERENCE_CLIPS = 2  # before the scan, and as many after it, since a shared machine's speed drifts
 

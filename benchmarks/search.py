@@ -17,11 +17,11 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks.generated_scan import SCENE_STEPS, write_scan
 from benchmarks.processes import PROGRAM, answers, free_port, peak_megabytes, wait_for
 from dualvad_ray import Run
-from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.verdict_log import Remarks
-from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.searching.search import PhraseEmbedder
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.verdicts.log import Remarks
+from dualvad_ray.verdicts.verdicts import Verdicts
 
 PHRASES = (
     *(

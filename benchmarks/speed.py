@@ -22,16 +22,16 @@ from scipy.stats import spearmanr
 from benchmarks.meter import counting_flops, matmul_flops, now, timing
 from benchmarks.processes import time_scan
 from benchmarks.reference import reference_likelihoods
-from dualvad_ray.core.clips import ClipGrid, spread
-from dualvad_ray.io.clip_scores import clip_preferences
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
-from dualvad_ray.pipeline.stages.probing import PROBED_CLIPS
-from dualvad_ray.probing.questions import likelihood_columns, probe_questions
-from dualvad_ray.probing.weights import load_model
+from dualvad_ray.probe.ordinal import clip_preferences
+from dualvad_ray.probe.questions import likelihood_columns, probe_questions
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import ClipGrid, spread
+from dualvad_ray.vlm.stage import PROBED_CLIPS
+from dualvad_ray.vlm.weights import load_model
 
 
 def time_reference(scorer, video, clips):

@@ -13,16 +13,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 import ray
 
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import SCHEMAS
-from dualvad_ray.pipeline.executor import News, Report
-from dualvad_ray.pipeline.joined_work import work_of
-from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
+from dualvad_ray.datasets.sources import Sources
+from dualvad_ray.pipeline.failures import sorting_out_errors
+from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.pipeline.stored_work import sorting_out_errors
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.scoring.work import work_of
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.tables import SCHEMAS
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not find this file.
 

@@ -10,7 +10,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from benchmarks import speed  # isort: skip
 import numpy as np
 
-from dualvad_ray.io.synthetic import draw_car, street, write_video
+from dualvad_ray.video.synthetic import draw_car, street, write_video
 
 FPS, SECONDS, NOISE = 30, 600, 4  # The noise is a standard deviation in grey levels.
 EVENTS = [(95, 99), (290, 293), (471, 476)]  # seconds in which a car crosses

@@ -18,11 +18,11 @@ from sklearn.metrics import roc_auc_score
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from dualvad_ray import Run, learn_from_verdicts, load_settings, probe_dataset
-from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.tables import by_video
-from dualvad_ray.io.verdict_log import Remarks
-from dualvad_ray.io.verdicts import Verdicts
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import by_video
+from dualvad_ray.verdicts.log import Remarks
+from dualvad_ray.verdicts.verdicts import Verdicts
 
 DRAWS = 10
 

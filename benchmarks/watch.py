@@ -24,7 +24,7 @@ from benchmarks.live import PASSWORD, StreamServer, Webhook
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from benchmarks.real_footage import INCIDENT_SECONDS, INCIDENT_START, ffmpeg, write_still_camera
 from dualvad_ray import Run
-from dualvad_ray.io.run_files import RunFiles
+from dualvad_ray.store.run_files import RunFiles
 
 LOOP_SECONDS, KEY_SECONDS, DOWN_SECONDS = 120, 4, 20
 

@@ -13,11 +13,11 @@ import numpy as np
 from packaging.requirements import Requirement
 
 from dualvad_ray import __version__
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line, require_extra
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
 from dualvad_ray.wording import counted
 
 P = ParamSpec("P")
@@ -101,7 +101,7 @@ def check_gpu(settings: Settings) -> str | CheckResult:
     "folder under the same path. A gated model also needs HF_TOKEN there.",
 )
 def check_model(settings: Settings) -> str:
-    from dualvad_ray.pipeline.scorer import Scorer
+    from dualvad_ray.scoring.scorer import Scorer
 
     started = time.monotonic()
     if not np.isfinite(Scorer(settings).score_clip([np.full((64, 64, 3), 128, np.uint8)]).score):

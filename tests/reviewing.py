@@ -3,13 +3,13 @@
 from serving import served
 
 from dualvad_ray import Run
-from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.verdict_log import Remarks
-from dualvad_ray.io.verdicts import Verdicts
-from dualvad_ray.reviewing.app import create_app
-from dualvad_ray.reviewing.state import Review
+from dualvad_ray.review.app import create_app
+from dualvad_ray.review.state import Review
 from dualvad_ray.serving.access import key_digest
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.verdicts.log import Remarks
+from dualvad_ray.verdicts.verdicts import Verdicts
 
 
 def reviewing(folder, key=None):

@@ -7,9 +7,9 @@ import pyarrow as pa
 from scipy.special import log_expit
 
 from benchmarks.stand_in import score_with
-from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.io.tables import SCHEMAS
-from dualvad_ray.probing.questions import likelihood_columns
+from dualvad_ray.probe.questions import likelihood_columns
+from dualvad_ray.store.tables import SCHEMAS
+from dualvad_ray.video.synthetic import write_video
 
 FPS = 4
 COLOURS = {".": (90, 90, 90), "f": (190, 90, 90), "e": (135, 90, 90), "w": (90, 90, 190)}

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.processes import descendants, survivors
 from benchmarks.stand_in import PlainExecutor, StandIn, score_with
 from dualvad_ray import load_settings
-from dualvad_ray.io.synthetic import write_video
+from dualvad_ray.video.synthetic import write_video
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dualvad_ray.config.schema import AllocationSettings, ClipSettings
-from dualvad_ray.core.allocation import allocate, choose
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.sampling import coarse_centres, make_plan, representative_clips
-from dualvad_ray.core.segments import tile
-from dualvad_ray.core.timing import Timing
+from dualvad_ray.probe.sampling import make_plan
+from dualvad_ray.segments.allocation import allocate, choose
+from dualvad_ray.segments.segmentation import coarse_centres, representative_clips, tile
+from dualvad_ray.video.clips import ClipGrid
+from dualvad_ray.video.timing import Timing
 
 segments = st.lists(
     st.tuples(st.integers(0, 10).map(lambda n: n / 10), st.integers(1, 6)), min_size=1, max_size=12

@@ -17,10 +17,10 @@ from serving import api_of
 
 from benchmarks.footage import shots
 from dualvad_ray.errors import LimitError
-from dualvad_ray.io.synthetic import write_video
 from dualvad_ray.serving import uploads
 from dualvad_ray.serving.service import Service
 from dualvad_ray.serving.uploads import decode_frames
+from dualvad_ray.video.synthetic import write_video
 
 LOCAL = {"base_url": "http://127.0.0.1", "client": ("127.0.0.1", 1)}
 FORM = {"content-type": "multipart/form-data; boundary=b"}

@@ -12,9 +12,9 @@ from support import flags
 from benchmarks.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import VideoError
-from dualvad_ray.io.pictures import Pictures
-from dualvad_ray.probing.qa_prompt import first_sentence
 from dualvad_ray.serving.service import Service
+from dualvad_ray.video.footage import Pictures
+from dualvad_ray.vlm.prompts import first_sentence
 
 
 def test_most_frames_go_where_the_screen_sees_an_incident(site):

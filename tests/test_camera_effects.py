@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 from recorder_files import Recorder
 
-from dualvad_ray.io.synthetic import draw_car, street, write_video
+from dualvad_ray.video.synthetic import draw_car, street, write_video
 
 FPS, SECONDS, SIZE = 2, 40, (320, 240)
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support import write
 
 from dualvad_ray import load_settings
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.reading import reading_of
+from dualvad_ray.cameras.recordings import TimedFile, recordings
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.readers import reading_of
-from dualvad_ray.io.recordings import TimedFile, recordings
 
 HALF_PAST_TWO = datetime(2026, 1, 5, 14, 30, tzinfo=UTC).timestamp()
 

@@ -10,11 +10,11 @@ from reviewing import judged, mark
 from scanning import FPS
 
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.reporting.mp4 import stream_clip
+from dualvad_ray.storage import Location
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.video.decoding import Video
 
 
 def watched(file):

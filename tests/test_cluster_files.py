@@ -17,8 +17,8 @@ from dualvad_ray.distributed import ray_internals
 from dualvad_ray.distributed.capacity import Capacity, NodeType, node_types_of, startable_node_types
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.stages import STAGES
 from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING
+from dualvad_ray.scoring.methods import STAGES
 
 
 def read(name):

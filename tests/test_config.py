@@ -6,8 +6,8 @@ from support import ROOT, SAVED_AS, write
 from dualvad_ray import load_settings
 from dualvad_ray.config import local_gpus
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.io.storage import Location
-from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.storage import Location
+from dualvad_ray.vlm.weights import with_absolute_paths
 
 
 def test_later_sources_win(tmp_path):

@@ -8,12 +8,14 @@ from sklearn import metrics
 from sklearn.isotonic import IsotonicRegression
 
 from dualvad_ray.config.schema import ClipSettings
-from dualvad_ray.core import events, ordinal, timeline
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.metrics import Counts, CountsByVideo
-from dualvad_ray.core.segments import tile
-from dualvad_ray.core.stillness import changed_frames
-from dualvad_ray.core.timing import Timing
+from dualvad_ray.evaluation.metrics import Counts, CountsByVideo
+from dualvad_ray.probe import ordinal
+from dualvad_ray.segments.segmentation import tile
+from dualvad_ray.timeline import events
+from dualvad_ray.timeline.scores import at_frames, smooth
+from dualvad_ray.video.clips import ClipGrid
+from dualvad_ray.video.stillness import changed_frames
+from dualvad_ray.video.timing import Timing
 
 shares = st.integers(0, 20).map(lambda n: n / 20)
 lines = st.lists(shares, min_size=1, max_size=40).map(np.array)
@@ -59,9 +61,9 @@ def test_preferences_and_the_two_baselines():
 def test_smoothing_keeps_its_width_in_frames():
     for stride in (8, 16, 32):
         frames = np.arange(0, 6400, stride)
-        weights = timeline.smooth((frames == 3200).astype(float), 160, stride)
+        weights = smooth((frames == 3200).astype(float), 160, stride)
         assert np.sqrt(weights @ (frames - 3200) ** 2) == pytest.approx(160, rel=0.01)
-    assert timeline.at_frames(np.array([1, 2]), np.array([0, 3]), np.arange(7)).tolist() == [
+    assert at_frames(np.array([1, 2]), np.array([0, 3]), np.arange(7)).tolist() == [
         1,
         1,
         1,

@@ -8,12 +8,11 @@ import pytest
 import torch
 from support import write
 
-from dualvad_ray import checkup
+from dualvad_ray import checkup, storage
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import InputError, ModelError
-from dualvad_ray.io import storage
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
 from dualvad_ray.models.loading import load_family
+from dualvad_ray.storage import Location
 
 # These are torch's own words.
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12020). Please update your GPU driver"

@@ -12,16 +12,16 @@ from benchmarks.random_models import DYNAMIC_ROPE
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.errors import ModelError
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import demo_frames
-from dualvad_ray.io.video import Video
 from dualvad_ray.models import engine as engine_module
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import FAMILIES, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.prompts import QuestionSet
-from dualvad_ray.probing.questions import probe_questions
+from dualvad_ray.probe.questions import probe_questions
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.synthetic import demo_frames
 
 PIXELS = list(np.random.default_rng(0).integers(0, 256, (6, 6, 8, 3), np.uint8).repeat(12, 1).repeat(12, 2))
 # Questions and answers of unequal length, one of each the start of another.

@@ -12,10 +12,10 @@ from support import FIXTURES, names, stamps, tables, write
 from benchmarks.stand_in import score_with
 from dualvad_ray import Run, Scorer, build_qa, evaluate, load_settings, search, write_report
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.adapters import adapter_manifest
 from dualvad_ray.qa.records import read_qa
-from dualvad_ray.runs.camera_heads import read_heads
-from dualvad_ray.watching.memory import Memory
+from dualvad_ray.scan.camera_heads import read_heads
+from dualvad_ray.vlm.adapters import adapter_manifest
+from dualvad_ray.watching.state import Memory
 
 V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 

@@ -10,13 +10,13 @@ from test_engine import QUESTION_SET, clip, each_family
 
 from benchmarks.reference import plain_likelihoods
 from dualvad_ray import Scorer
-from dualvad_ray.io.storage import Location
 from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.transnet import TransNetV2
 from dualvad_ray.qa.records import LabelledSegment
+from dualvad_ray.storage import Location
 from dualvad_ray.training.folder import TrainingFolder
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

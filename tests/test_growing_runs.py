@@ -12,8 +12,8 @@ from support import Archive, flags, lit, names, stamps, tables, write
 
 from dualvad_ray import Run, drop_videos, evaluate
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.content import fingerprint
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
+from dualvad_ray.video.fingerprint import fingerprint
 
 
 def events(run, *columns):

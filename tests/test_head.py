@@ -7,10 +7,10 @@ from scipy.special import softmax
 from support import saved_as, write
 
 from dualvad_ray import DualVadError, evaluate, load_settings, train_head
-from dualvad_ray.core.head import LabelledFrames, fit_head
-from dualvad_ray.core.timeline import vera_retrieval
-from dualvad_ray.io.embeddings import embeddings_of
-from dualvad_ray.io.video_labels import read_video_labels
+from dualvad_ray.datasets.video_labels import read_video_labels
+from dualvad_ray.scan.head import LabelledFrames, fit_head
+from dualvad_ray.store.embeddings import embeddings_of
+from dualvad_ray.timeline.scores import vera_retrieval
 
 TIMES = "video,start_seconds,end_seconds\n" + "".join(f"fire{at}.mp4,4,8\n" for at in range(3))
 LABELS = "video,label\n" + "".join(f"fire{at}.mp4,fire\npool{at}.mp4,normal\n" for at in range(3))
@@ -94,7 +94,7 @@ def test_any_spelling_of_zero_is_normal_and_the_other_labels_are_listed(tmp_path
 def test_the_fit_equals_scikit_learns():
     from sklearn.linear_model import LogisticRegression
 
-    from dualvad_ray.core import head
+    from dualvad_ray.scan import head
 
     vectors, abnormal = np.random.default_rng(0).normal(size=(40, 5)) / 4, np.arange(40) % 2 == 0
     vectors[abnormal, 0] += 0.3

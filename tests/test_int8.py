@@ -14,7 +14,7 @@ from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.int8 import Int8Layer
 from dualvad_ray.models.kernels import uses_onednn
-from dualvad_ray.probing.prober import ClipProber
+from dualvad_ray.vlm.prober import ClipProber
 
 pytestmark = pytest.mark.skipif(
     not uses_onednn(SimpleNamespace(device=torch.device("cpu"), dtype=torch.float32)), reason="no x86 CPU"

@@ -11,16 +11,16 @@ from support import write
 
 from dualvad_ray import Scorer
 from dualvad_ray.errors import InputError, ModelError
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.models.loading import load_family
-from dualvad_ray.probing.prober import frames_of
-from dualvad_ray.probing.questions import probe_questions
+from dualvad_ray.probe.questions import probe_questions
 from dualvad_ray.qa.records import LabelledSegment, Record, read_qa
+from dualvad_ray.storage import Location
 from dualvad_ray.training.examples import lines_in_use, schedule
 from dualvad_ray.training.folder import TrainingFolder
 from dualvad_ray.training.learner import Learner, TowerOutputs
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.vlm.prober import frames_of
 
 each_family = pytest.mark.parametrize("name", ["internvl", "smolvlm"])
 

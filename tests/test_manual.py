@@ -22,8 +22,8 @@ from dualvad_ray.cli import app
 from dualvad_ray.cli.commands import GROUPS, name_of
 from dualvad_ray.config import flatten
 from dualvad_ray.config.loading import defaults
-from dualvad_ray.io.tables import SCHEMAS
 from dualvad_ray.serving.service import Service
+from dualvad_ray.store.tables import SCHEMAS
 
 DOCS = ROOT / "docs"
 FIRE, CALM = "....ffff....", "." * 12
@@ -162,7 +162,7 @@ def reader(tmp_path_factory, cli, tiny, no_ray, training_in_this_process):
             "models.encoder.ImageTower": UnitTower,
             "models.encoder.TextTower": FireWords,
             "distributed.serve.serve_forever": reader.serve,
-            "reviewing.app.serve_review": reader.review,
+            "review.app.serve_review": reader.review,
             "distributed.watch.keep_watch": mock.Mock(),
             "distributed.interrupts.interrupt_on_sigterm": mock.Mock(),
         }.items():

@@ -14,16 +14,16 @@ from support import FIXTURES, ROOT, stamps, write
 from benchmarks.footage import shots
 from benchmarks.random_models import BUILDERS
 from dualvad_ray import DualVadError, Run, Scorer, drop_videos, evaluate, load_settings, probe_dataset
-from dualvad_ray.core.clips import ClipGrid
-from dualvad_ray.core.timing import Timing
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing import qa_prompt
-from dualvad_ray.probing.prober import frames_of
-from dualvad_ray.probing.weights import load_model
 from dualvad_ray.qa.questions import pick
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import ClipGrid
+from dualvad_ray.video.timing import Timing
+from dualvad_ray.vlm import prompts
+from dualvad_ray.vlm.prober import frames_of
+from dualvad_ray.vlm.weights import load_model
 
 PICTURES = list(np.random.default_rng(0).integers(0, 256, (4, 56, 84, 3), np.uint8))
 
@@ -42,7 +42,7 @@ def test_a_caption_is_probed_as_a_plain_pass_over_its_words(configure, tiny, mod
     one = {"probe__thresholds": [1], "prompt__yes_answers": "YES", "prompt__no_answers": "NO"}
     scorer = Scorer(configure(model__name=tiny(model_type), probe__evidence="caption", **one))
     family, prompt = scorer.prober.engine.family, scorer.settings.prompt
-    monkeypatch.setattr("dualvad_ray.probing.prober.CAPTION_TOKENS", 4)
+    monkeypatch.setattr("dualvad_ray.vlm.prober.CAPTION_TOKENS", 4)
     words = scorer.prober._evidence(Frames(range(4), PICTURES, [0, 0.5, 1, 1.5]), FeatureCache())
     text = family.prompt(prompt.system, prompt.question.replace("{threshold}", "1.0"))
     inputs = {"input_ids": torch.tensor([family.tokenise(text.replace(family.placeholder, words))])}
@@ -90,8 +90,8 @@ def test_settings_undo_the_shared_grid_and_the_times_from_zero(configure):
 def test_dual_vads_frame_level_asks_the_question_that_was_trained():
     prompt, asked = load_settings("cpu", ROOT / "configs/dual_vad.yaml").prompt, pick("anomaly_detection", "")
     assert (prompt.system, prompt.question) == (
-        qa_prompt.SYSTEM,
-        qa_prompt.prompt(asked.question, asked.options),
+        prompts.SYSTEM,
+        prompts.prompt(asked.question, asked.options),
     )
     assert prompt.yes_answers + prompt.no_answers == asked.options
 
@@ -103,7 +103,7 @@ def test_the_predicted_score_is_the_expected_answer_to_the_trained_question(conf
     )
     family, asked = scorer.prober.engine.family, pick("abnormality_score", "")
     frames = frames_of(open_video(Location.of(file), scorer.settings), [5, 15, 25, 35])
-    text = family.prompt(qa_prompt.SYSTEM, qa_prompt.prompt(asked.question, asked.options))
+    text = family.prompt(prompts.SYSTEM, prompts.prompt(asked.question, asked.options))
     logprobs = [
         plain_logprob(family, family.processor_inputs(frames, text), score) for score in asked.options
     ]

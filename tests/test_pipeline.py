@@ -10,16 +10,16 @@ from support import ROOT, stamps
 from benchmarks.footage import shots
 from benchmarks.stand_in import PlainExecutor, StandIn
 from dualvad_ray import Scorer, probe_dataset
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.io.parts import Part, as_json
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline import shelves
+from dualvad_ray.pipeline import feature_cache
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.pipeline.stages import STAGES
-from dualvad_ray.pipeline.stages.dense_probe import CLIPS, DenseProbeStage
+from dualvad_ray.probe.dense import CLIPS, DenseProbeStage
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.scoring.methods import STAGES
+from dualvad_ray.storage import Location
+from dualvad_ray.store.outputs import Part, as_json
 
 
 @dataclasses.dataclass
@@ -83,7 +83,7 @@ def test_a_fast_job_equals_the_scorer_and_encodes_each_frame_once(no_ray, footag
     )
     assert run.videos["allocated_score"].to_pylist() == [pytest.approx(alone.allocated_score, abs=1e-5)]
     assert run.info["counts"]["frames_encoded"] == scorer.frames_encoded
-    assert not (tmp_path / "run" / shelves.FEATURES).exists()
+    assert not (tmp_path / "run" / feature_cache.FEATURES).exists()
 
 
 def test_features_on_disk_are_bounded_and_go_when_their_video_is_done(
@@ -91,23 +91,23 @@ def test_features_on_disk_are_bounded_and_go_when_their_video_is_done(
 ):
     for seed in range(2):
         shots(tmp_path / "videos" / f"{seed}.mp4", [200, 200], seed=seed)
-    monkeypatch.setattr(shelves, "FRAMES_ON_DISK", 5)
-    save, held = shelves.FolderShelf.save, []
+    monkeypatch.setattr(feature_cache, "FRAMES_ON_DISK", 5)
+    save, held = feature_cache.FolderShelf.save, []
 
     def counting(shelf, key, tensor):
         save(shelf, key, tensor)
         held.append(len(stamps(tmp_path / "run", "*.pt")))
 
-    monkeypatch.setattr(shelves.FolderShelf, "save", counting)
+    monkeypatch.setattr(feature_cache.FolderShelf, "save", counting)
     probe_dataset(tmp_path / "videos", tmp_path / "run", configure("fast", segments__still_threshold=0))
     assert (max(held), held.count(1), len(held) > 10) == (5, 2, True)
 
 
 def test_features_in_memory_are_bounded():
-    shelf = shelves.MemoryShelf()
-    for frame in range(2 * shelves.FRAMES_IN_MEMORY):
+    shelf = feature_cache.MemoryShelf()
+    for frame in range(2 * feature_cache.FRAMES_IN_MEMORY):
         shelf.save((frame,), torch.zeros(1))
-    assert sum(shelf.load((frame,)) is not None for frame in range(2000)) == shelves.FRAMES_IN_MEMORY
+    assert sum(shelf.load((frame,)) is not None for frame in range(2000)) == feature_cache.FRAMES_IN_MEMORY
 
 
 def test_every_class_says_what_it_is_for():

@@ -12,7 +12,7 @@ from support import Archive, names, stamps, tables, write
 
 from dualvad_ray import Run, evaluate, write_report
 from dualvad_ray.errors import InputError, SettingsError
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
 
 
 def as_other_tools_read(folder):
@@ -55,7 +55,7 @@ def test_a_reader_keeps_its_state_through_a_publication_and_moves_on_when_that_i
     archive.score(timeline__sigma=16)
     assert tables(early) == before
     assert len(late.videos) == 1
-    monkeypatch.setattr("dualvad_ray.runs.shard_files.SPARE_SECONDS", -1)
+    monkeypatch.setattr("dualvad_ray.store.shards.SPARE_SECONDS", -1)
     now = tables(archive.score(timeline__sigma=16))
     assert (late.timeline.to_pylist(), tables(late), stamps(archive.out / "_spare", "*")) == (now[2], now, {})
 
@@ -115,7 +115,7 @@ def test_a_job_that_dies_at_any_write_leaves_one_whole_state_and_redoes_nothing(
 def test_a_run_in_many_shards_equals_one_made_at_once(archive, tmp_path, configure, monkeypatch, threshold):
     chosen = {"events__threshold": threshold, "events__max_peaks": 3}
     with monkeypatch.context() as patch:
-        patch.setattr("dualvad_ray.runs.publisher.SHARD_STEPS", 10)
+        patch.setattr("dualvad_ray.runs.writer.SHARD_STEPS", 10)
         for number in (5, 2, 8, 1, 9, 3, 7, 4):
             archive.add(f"{number}.mp4", f"0{number}0")
             full = stamps(archive.out / "timeline", "*.parquet")
@@ -135,7 +135,7 @@ def test_a_run_in_many_shards_equals_one_made_at_once(archive, tmp_path, configu
 def test_a_video_whose_rows_span_batches_is_read_whole(archive, monkeypatch):
     archive.add("a.mp4", "1234567")
     archive.add("b.mp4", "12")
-    monkeypatch.setattr("dualvad_ray.io.run.BATCH_ROWS", 3)
+    monkeypatch.setattr("dualvad_ray.store.run.BATCH_ROWS", 3)
     assert [(name, len(rows)) for name, rows in archive.score().each_video("timeline")] == [
         ("a.mp4", 7),
         ("b.mp4", 2),

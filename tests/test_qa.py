@@ -12,15 +12,15 @@ from teacher_replies import says
 
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
-from dualvad_ray.core.timing import Timing
 from dualvad_ray.errors import InputError, SettingsError
-from dualvad_ray.io.catalog import CatalogEntry
 from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
 from dualvad_ray.qa.scoring import grade
 from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.training.examples import make_examples
+from dualvad_ray.video.timing import Timing
 
 OWN = {
     "video": "v.mp4",

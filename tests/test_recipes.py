@@ -51,7 +51,7 @@ def bench(tmp_path_factory, no_ray, cli, tiny):
     run.folder, run.trained = folder, trained
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("dualvad_ray.reproduction.shared_work.train", train)
-        patch.setattr("dualvad_ray.probing.prober.CAPTION_TOKENS", 3)
+        patch.setattr("dualvad_ray.vlm.prober.CAPTION_TOKENS", 3)
         yield run
 
 

@@ -14,12 +14,12 @@ from support import names, write
 
 from benchmarks.stand_in import score_with
 from dualvad_ray import Scorer, drop_videos, write_report
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.io.video import Video
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.synthetic import write_video
 
 INCIDENT = [(14, 22)]
 
@@ -218,7 +218,7 @@ def test_the_containers_time_stands_in_where_the_path_has_none(recorder, clean, 
 
 @pytest.mark.parametrize("form", ["h264.avi", "mpeg4.avi", "raw.264", "restarted.ts"])
 def test_a_late_frame_of_a_file_without_timestamps_is_right_and_near(tmp_path, program, form, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.io.container.HEAD_BYTES", 1)  # One buffer is read even so.
+    monkeypatch.setattr("dualvad_ray.video.container.HEAD_BYTES", 1)  # One buffer is read even so.
     noise = np.random.default_rng(0).integers(0, 256, (300, 96, 96, 3), np.uint8)
     source, file = write_video(tmp_path / "source.mp4", noise, 15, g="15", bf="2"), tmp_path / form
     ffmpeg(

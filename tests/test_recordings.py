@@ -10,11 +10,11 @@ from recorder_files import START, Recorder, moments, name_at
 from support import flags, names, write
 
 from dualvad_ray import Run, drop_videos, evaluate, write_report
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.runs.survey import survey
+from dualvad_ray.runs.dry_run import survey
+from dualvad_ray.storage import Location
 
 ALARMS = {"events__threshold": 0.4}
 
@@ -87,7 +87,7 @@ def test_however_long_a_recording_is_each_job_leaves_what_a_rebuild_gives(
     tmp_path, configure, monkeypatch, options
 ):
     """With these bounds, a job looks at a small part of the recording, and the alarm outlasts that part."""
-    monkeypatch.setattr("dualvad_ray.core.events.PEAK_REACH_SECONDS", 8)
+    monkeypatch.setattr("dualvad_ray.timeline.events.PEAK_REACH_SECONDS", 8)
     monkeypatch.setattr("dualvad_ray.runs.outcomes.PEAK_REACH_SECONDS", 8)
     for module in ("joining", "outcomes"):
         monkeypatch.setattr(f"dualvad_ray.runs.{module}.JOINED_SECONDS", 30)

@@ -11,7 +11,7 @@ from support import Archive, names, stamps, tables, write
 from dualvad_ray import Run
 from dualvad_ray.distributed.agreements import CrashRecord, FinishedUnits
 from dualvad_ray.errors import InputError, StoppedError
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
 
 
 def once(archive, at_name, action):

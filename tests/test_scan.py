@@ -11,14 +11,14 @@ from support import tables
 
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, drop_videos, write_report
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import by_video
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.selection import Selection
-from dualvad_ray.runs.survey import survey
+from dualvad_ray.runs.dry_run import survey
+from dualvad_ray.storage import Location
+from dualvad_ray.store.tables import by_video
 
 FIRE_THEN_FLOOD = "." * 10 + "f" * 6 + "." * 34 + "w" * 4 + "." * 10
 

@@ -16,17 +16,17 @@ from serving import api_of
 from support import SAVED_AS, flags, write
 
 from dualvad_ray import Run, Scorer, load_settings
-from dualvad_ray.core.baseline import RunningMean
-from dualvad_ray.core.clips import Clip
-from dualvad_ray.core.events import alarms, scan_alarms
-from dualvad_ray.core.matching import Matcher
 from dualvad_ray.errors import ModelError, SettingsError
-from dualvad_ray.io.pictures import Pictures
 from dualvad_ray.models.encoder import ImageTower, TextTower
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.prober import ClipProber
 from dualvad_ray.qa.records import read_qa
+from dualvad_ray.scan.baseline import RunningMean
+from dualvad_ray.scan.matching import Matcher
 from dualvad_ray.serving.service import Service
+from dualvad_ray.timeline.events import alarms, scan_alarms
+from dualvad_ray.video.clips import Clip
+from dualvad_ray.video.footage import Pictures
+from dualvad_ray.vlm.prober import ClipProber
 
 SHORT_LIST = {"screen__incidents": ["fire", "a flood", "a fight", "a fall"], "screen__calm": ["a street"]}
 

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dualvad_ray import DualVadError, search
-from dualvad_ray.core.moments import moments
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.searching.moments import moments
 from dualvad_ray.searching.search import Searcher
 
 

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 
-from dualvad_ray.core.packets import quiet_groups
-from dualvad_ray.io.joined import Member, joined_index
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.probing.screen import FrameEmbedder
-from dualvad_ray.probing.screen_pictures import ScreenInput, read_pictures, screen_units
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.scan.decode import ScreenInput, read_pictures, screen_units
+from dualvad_ray.scan.embedder import FrameEmbedder
+from dualvad_ray.storage import Location
+from dualvad_ray.store.joined import Member, joined_index
+from dualvad_ray.video.packets import quiet_groups
+from dualvad_ray.video.synthetic import write_video
 
 FPS, GROUP, SECONDS = 10, 40, 48  # A key frame comes every four seconds.
 TEXTURE = gaussian_filter(np.random.default_rng(0).normal(110, 120, (216, 384, 3)), (2, 2, 0)).astype(

@@ -25,11 +25,11 @@ from dualvad_ray import load_settings
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.distributed.agreements import RequestSchedule
 from dualvad_ray.errors import SettingsError, StoppedError
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.qa.remote_teacher import WANTED, RemoteTeacher, read_reply, reply_schema
 from dualvad_ray.qa.samples import Sample
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import Video
 
 
 @pytest.fixture

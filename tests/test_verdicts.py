@@ -14,13 +14,13 @@ from reviewing import judged, mark, reviewing, verdicts
 from scanning import ColourTower, found
 
 from dualvad_ray import DualVadError, Run, build_qa, drop_videos, evaluate, learn_from_verdicts, write_report
-from dualvad_ray.core.head import LabelledFrames, fit_camera_head
-from dualvad_ray.core.overlay import Overlay
 from dualvad_ray.evaluation.calibration import calibrate
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.verdict_log import VerdictLog
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.scan.head import LabelledFrames, fit_camera_head
+from dualvad_ray.store.lock import claim
+from dualvad_ray.verdicts.log import VerdictLog
+from dualvad_ray.verdicts.overlay import Overlay
 
 
 @given(

@@ -9,12 +9,12 @@ from support import ROOT, write
 
 from benchmarks.footage import repeated, shots
 from dualvad_ray import load_settings
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config.schema import VideoSettings
 from dualvad_ray.errors import LimitError, VideoError
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.io.video import Video
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.synthetic import write_video
 
 
 @pytest.fixture(scope="module")

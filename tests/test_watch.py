@@ -17,9 +17,9 @@ from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
-from dualvad_ray.io.shards import TableFile
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.joined_work import work_of
+from dualvad_ray.scoring.work import work_of
+from dualvad_ray.storage import Location
+from dualvad_ray.store.shards import TableFile
 from dualvad_ray.watching import watcher as loop
 
 
@@ -183,7 +183,7 @@ def test_bad_and_vanishing_files_do_not_stop_it(site, guard, monkeypatch):
 
 
 def test_a_new_file_reads_nothing_of_the_shards_that_are_set_aside(site, guard, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.runs.publisher.SHARD_VIDEOS", 4)
+    monkeypatch.setattr("dualvad_ray.runs.writer.SHARD_VIDEOS", 4)
     monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
     old = [site.record(-86_400 + 4 * at, "..ff" if at == 7 else "..." + "." * (at % 2)) for at in range(12)]
     before = site.scan()
@@ -222,7 +222,7 @@ def test_a_long_live_video_gets_its_turns_before_the_model_does(site, guard, mon
                     pipeline.prepare(stage := pipeline.stages[step.stage])
                     pipeline.run_unit(work_of(folder, video, pipeline.settings), stage, step.units[0])
 
-    monkeypatch.setattr("dualvad_ray.probing.screen_pictures.UNIT_STEPS", 16)
+    monkeypatch.setattr("dualvad_ray.scan.decode.UNIT_STEPS", 16)
     with guard.job() as watcher:
         watcher.job.executor = Impatient()
         site.record(0, "." * 20 + "fff.", camera="yard")
@@ -257,7 +257,7 @@ def test_two_sites_a_second_stream_and_a_reused_name_each_get_their_alert(site, 
 
 
 def test_an_incident_that_outlasts_its_first_shards_stays_one_event(site, guard, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.runs.publisher.SHARD_VIDEOS", 4)
+    monkeypatch.setattr("dualvad_ray.runs.writer.SHARD_VIDEOS", 4)
     for name, value in {"TIDYING_SECONDS": 0, "NEIGHBOURHOOD_SECONDS": 12, "REFINING_SECONDS": 0}.items():
         monkeypatch.setattr(loop, name, value)
     with guard.job():

@@ -22,12 +22,12 @@ from benchmarks.footage import shots
 from benchmarks.live import PASSWORD, StreamServer, listens
 from benchmarks.processes import free_port, wait_for
 from benchmarks.stand_in import PlainExecutor
+from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError, StoppedError
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.video import Video
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import Video
 from dualvad_ray.watching import finishing, folders, recorder
 from dualvad_ray.watching.outbox import Alert, Outbox, Receiver, printing_to, receivers_for
 from dualvad_ray.watching.session import keep_watch

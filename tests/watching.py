@@ -8,8 +8,8 @@ import time
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
-from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.storage import Location
 from dualvad_ray.watching.outbox import printing_to, receivers_for
 from dualvad_ray.watching.session import opened_for_watching
 from dualvad_ray.watching.watcher import Watcher

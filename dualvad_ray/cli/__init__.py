@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from dualvad_ray import __version__
-from dualvad_ray.cli import looking, probing
+from dualvad_ray.cli import review, scan
 from dualvad_ray.cli.commands import GROUPS, GroupedCommands, examples, name_of
 from dualvad_ray.cli.output import stderr
 from dualvad_ray.distributed import interrupts
@@ -18,7 +18,7 @@ from dualvad_ray.errors import DualVadError, StoppedError, first_line
 app = typer.Typer(
     cls=GroupedCommands,
     help="Find and name the incidents in video, such as crime, crashes and fire.",
-    epilog=examples("To start, scan a folder and then watch what was found:", probing.scan, looking.review)
+    epilog=examples("To start, scan a folder and then watch what was found:", scan.scan, review.review)
     + "\n\n`dualvad COMMAND --help` gives a command's options and an example.",
     no_args_is_help=True,
     add_completion=False,

@@ -5,42 +5,56 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from dualvad_ray.cli import doctor, evaluating, looking, probing, reproducing, serving, settings, training
+from dualvad_ray.cli import (
+    calibrate,
+    doctor,
+    drop,
+    evaluate,
+    report,
+    reproduce,
+    review,
+    scan,
+    search,
+    serve,
+    settings,
+    train,
+    watch,
+)
 
 # Each command comes with the arguments of one example. The manual has the same examples.
 GROUPS: dict[str, dict[Callable[..., None], str]] = {
     "Find incidents": {
-        probing.demo: "",
-        probing.scan: "videos --out runs/first",
-        probing.watch: "recordings --out runs/live --notify mqtt://127.0.0.1/dualvad",
-        probing.incidents: "> mine.yaml",
-        evaluating.calibrate: "runs/normal --false-alarms-per-hour 20 --out alarm.yaml",
+        scan.demo: "",
+        scan.scan: "videos --out runs/first",
+        watch.watch: "recordings --out runs/live --notify mqtt://127.0.0.1/dualvad",
+        scan.incidents: "> mine.yaml",
+        calibrate.calibrate: "runs/normal --false-alarms-per-hour 20 --out alarm.yaml",
     },
     "Work with what was found": {
-        looking.review: "runs/first",
-        looking.search: 'runs/site "a person lying on the floor" --top 3',
-        looking.ask: 'crash.mp4 "What kind of vehicle crashes, and where?" --start 7 --end 11',
-        evaluating.report: "runs/site --camera street",
-        evaluating.export: "runs/site --format clips --verdict real --out clips",
-        probing.drop: "runs/first fall-05.mp4",
+        review.review: "runs/first",
+        search.search: 'runs/site "a person lying on the floor" --top 3',
+        search.ask: 'crash.mp4 "What kind of vehicle crashes, and where?" --start 7 --end 11',
+        report.report: "runs/site --camera street",
+        report.export: "runs/site --format clips --verdict real --out clips",
+        drop.drop: "runs/first fall-05.mp4",
     },
     "Measure on datasets, as the papers do": {
-        probing.probe: "UCF_Crimes --list Anomaly_Test.txt --out runs/ucf --config fast",
-        evaluating.evaluate: "runs/ucf --annotations Temporal_Anomaly_Annotation.txt",
-        evaluating.compare: "runs/ucf runs/ucf-scan --annotations Temporal_Anomaly_Annotation.txt",
-        reproducing.reproduce: "configs/tables/probe_vad_main.yaml --data datasets.yaml --out tables",
+        scan.probe: "UCF_Crimes --list Anomaly_Test.txt --out runs/ucf --config fast",
+        evaluate.evaluate: "runs/ucf --annotations Temporal_Anomaly_Annotation.txt",
+        evaluate.compare: "runs/ucf runs/ucf-scan --annotations Temporal_Anomaly_Annotation.txt",
+        reproduce.reproduce: "configs/tables/probe_vad_main.yaml --data datasets.yaml --out tables",
     },
     "Teach it your footage": {
-        looking.learn: "runs/normal",
-        training.train_head: "runs/falls --annotations falls.csv --out head.yaml",
-        training.build_qa: "falls --annotations falls.csv --out qa --config small.yaml",
-        training.train: "qa --out tuned --config small.yaml",
-        training.score_qa: "qa --config small.yaml --set model.adapter=tuned/adapter",
+        review.learn: "runs/normal",
+        train.train_head: "runs/falls --annotations falls.csv --out head.yaml",
+        train.build_qa: "falls --annotations falls.csv --out qa --config small.yaml",
+        train.train: "qa --out tuned --config small.yaml",
+        train.score_qa: "qa --config small.yaml --set model.adapter=tuned/adapter",
     },
     "Set up and serve": {
         doctor.doctor: "videos --out runs/first --config scan",
         settings.settings: "--config cpu --config fast --changed",
-        serving.serve: "--config scan",
+        serve.serve: "--config scan",
     },
 }
 

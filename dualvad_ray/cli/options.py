@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from dualvad_ray.store.run import Run
+
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
 
@@ -71,3 +73,12 @@ def cluster_gpus() -> float:
     from dualvad_ray.distributed.capacity import capacity
 
     return capacity().gpus_for_the_preset()
+
+
+def open_run(folder: str) -> "Run":
+    from dualvad_ray.config.reliability import warn_of_small_model
+    from dualvad_ray.store.run import Run
+
+    run = Run(folder)
+    warn_of_small_model(run.settings)
+    return run

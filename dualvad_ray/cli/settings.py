@@ -20,7 +20,7 @@ def settings(
     import yaml
 
     from dualvad_ray.config import local_gpus
-    from dualvad_ray.io.run import Run
+    from dualvad_ray.store.run import Run
 
     if run and (configs or overrides):
         raise InputError("give either a run, or --config and --set")

@@ -11,8 +11,8 @@ from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
-    from dualvad_ray.io.run import Run
-    from dualvad_ray.runs.survey import Survey
+    from dualvad_ray.runs.dry_run import Survey
+    from dualvad_ray.store.run import Run
 
 TOP_EVENTS = 10
 

@@ -11,16 +11,16 @@ import ray
 from dualvad_ray import checkup
 from dualvad_ray.checkup import CheckResult, check
 from dualvad_ray.config import Settings
-from dualvad_ray.core.clips import spread
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.capacity import Capacity, capacity
 from dualvad_ray.distributed.resources import Pool, size_pools
 from dualvad_ray.distributed.runtime import attaching, check_output, connect
 from dualvad_ray.distributed.waiting import WorkerWait, describe, describe_types
 from dualvad_ray.errors import SettingsError, StoppedError, first_line
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage
-from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.probe.dense import DenseProbeStage
+from dualvad_ray.storage import Location
+from dualvad_ray.video.clips import spread
+from dualvad_ray.vlm.weights import with_absolute_paths
 
 OnWorker = Callable[..., CheckResult]  # It runs a check, with its arguments, on the worker.
 

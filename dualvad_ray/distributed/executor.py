@@ -25,12 +25,11 @@ from dualvad_ray.distributed.runtime import attaching, connect
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, tasks_of
 from dualvad_ray.errors import StoppedError, first_line
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import News, Report
-from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
-from dualvad_ray.pipeline.stored_work import FAILURE, Failure
+from dualvad_ray.pipeline.failures import FAILURE, Failure
+from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.outputs import FolderStore
 from dualvad_ray.wording import counted
 
 # Ray Data keeps some 20 kB on the driver for each row, so a larger job is run as several datasets.

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.run import Run
+from dualvad_ray.vlm.weights import with_absolute_paths
 
 
 def probe_dataset(

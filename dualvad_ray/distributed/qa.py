@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.qa.job import build_qa_set
+from dualvad_ray.storage import Location, Where
 
 
 def build_qa(

@@ -20,10 +20,9 @@ from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, pool_of
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.io.storage import Location
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.pipeline.stages.index import IndexStage
+from dualvad_ray.pipeline.stage import IndexStage, Stage
+from dualvad_ray.storage import Location
 
 MOST_WORKERS = 4  # of a pool on one machine, unless its settings ask for more
 # After this long, no more units of a long video are begun. The video waits, and new footage has its turn.

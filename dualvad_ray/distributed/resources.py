@@ -9,7 +9,7 @@ from dualvad_ray.config.schema import PoolSettings
 from dualvad_ray.distributed.capacity import Capacity
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.pipeline.stages.dense_probe import DenseProbeStage
+from dualvad_ray.probe.dense import DenseProbeStage
 
 MAX_THREADS = 8  # A model on more cores than this is better run as several actors.
 LIKELY_CPUS = 8  # of a cluster that cannot say what it will grow to

@@ -14,7 +14,7 @@ import ray
 
 from dualvad_ray.distributed import interrupts, ray_internals
 from dualvad_ray.errors import InputError, StoppedError, first_line
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
 
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",

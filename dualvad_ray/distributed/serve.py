@@ -30,11 +30,11 @@ from dualvad_ray.errors import (
     first_line,
     is_machine_fault,
 )
-from dualvad_ray.probing.weights import identify, pinned_to, with_absolute_paths
 from dualvad_ray.serving.access import API_KEY, is_loopback, key_digest, listen_on
 from dualvad_ray.serving.api import Updates, create_api
 from dualvad_ray.serving.progress import Tracker, Unavailable
 from dualvad_ray.serving.replies import Progress
+from dualvad_ray.vlm.weights import identify, pinned_to, with_absolute_paths
 
 log = logging.getLogger(__name__)
 

@@ -20,13 +20,13 @@ from dualvad_ray.distributed.runtime import check_output, check_visible, connect
 from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.lock import claim
 from dualvad_ray.training.examples import Examples, lines_in_use, steps_an_epoch
 from dualvad_ray.training.folder import MANIFEST, TrainingFolder
+from dualvad_ray.vlm.weights import with_absolute_paths
 
 log = logging.getLogger(__name__)
 

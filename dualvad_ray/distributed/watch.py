@@ -12,9 +12,9 @@ from dualvad_ray.distributed import interrupts
 from dualvad_ray.distributed.capacity import capacity
 from dualvad_ray.distributed.resident import ResidentExecutor
 from dualvad_ray.distributed.runtime import check_output
-from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.vlm.weights import with_absolute_paths
 from dualvad_ray.watching.outbox import printing_to, receivers_for
 from dualvad_ray.watching.session import keep_watch
 from dualvad_ray.watching.sources import parse_sources

@@ -14,12 +14,12 @@ from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import STARTED
 from dualvad_ray.distributed.watchdog import Watchdog
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.joined_work import work_of
+from dualvad_ray.pipeline.failures import failure_of, sorting_out_errors
 from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
-from dualvad_ray.pipeline.stored_work import failure_of, sorting_out_errors
+from dualvad_ray.scoring.work import work_of
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.wording import counted
 
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.

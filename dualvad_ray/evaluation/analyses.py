@@ -12,7 +12,7 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import Case
 from dualvad_ray.evaluation.measures import ScoredFrames, mean_scores, pooled_counts
 from dualvad_ray.evaluation.readouts import Readout, StoredClips
-from dualvad_ray.io.run import Run
+from dualvad_ray.store.run import Run
 
 SIGMAS = (0, 16, 40, 80, 160, 320, 640)  # frames
 

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from dualvad_ray.core.metrics import Counts
-from dualvad_ray.core.timeline import position_weights
 from dualvad_ray.evaluation.matching import Case
 from dualvad_ray.evaluation.measures import POOLED, ScoredFrames, pooled_counts
+from dualvad_ray.evaluation.metrics import Counts
+from dualvad_ray.timeline.scores import position_weights
 
 METRICS = ("frame_auc", "frame_ap", "frame_pr_auc_trapezoid")
 

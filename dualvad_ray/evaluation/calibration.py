@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from scipy.ndimage import grey_closing
 from scipy.special import gammaincinv
 
-from dualvad_ray.core.events import PAUSE_SECONDS, alarm_threshold
-from dualvad_ray.core.timeline import steps_between
-from dualvad_ray.core.timing import NOMINAL_FPS, unbroken
+from dualvad_ray.cameras.recordings import Timetable, recordings
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.recordings import Timetable, recordings
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.verdict_log import REAL
-from dualvad_ray.io.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.timeline.events import PAUSE_SECONDS, alarm_threshold
+from dualvad_ray.timeline.scores import steps_between
+from dualvad_ray.verdicts.log import REAL
+from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.video.timing import NOMINAL_FPS, unbroken
 
 # With no alarm in H hours, the rate is below 3 / H with 95% confidence.
 ALARMS_FOR_CONFIDENCE = 3

@@ -10,21 +10,21 @@ import numpy as np
 from dualvad_ray.choices import Protocol, VeraStep, VideoScore
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.config.schema import Dataset, EvaluationSettings, dataset_named
-from dualvad_ray.core import timeline
-from dualvad_ray.core.metrics import resample_weights
+from dualvad_ray.datasets.annotations import Annotations, read_annotations
+from dualvad_ray.datasets.lists import read_list
+from dualvad_ray.datasets.names import Names
+from dualvad_ray.datasets.tables import TableLike
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.analyses import analyse
 from dualvad_ray.evaluation.blind_baselines import blind_baselines
 from dualvad_ray.evaluation.matching import Case, Matched, in_common, match
 from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredFrames, mean_scores
+from dualvad_ray.evaluation.metrics import resample_weights
 from dualvad_ray.evaluation.scores import Scores, ScoresLike, read_scores
-from dualvad_ray.io.annotations import Annotations, read_annotations
-from dualvad_ray.io.embeddings import embeddings_of
-from dualvad_ray.io.in_memory import TableLike
-from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.names import Names
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Where
+from dualvad_ray.storage import Where
+from dualvad_ray.store.embeddings import embeddings_of
+from dualvad_ray.store.run import Run
+from dualvad_ray.timeline.scores import at_frames, position_weights, vera_retrieval, vera_smooth
 from dualvad_ray.wording import some
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
@@ -64,18 +64,18 @@ class Options:
         """Return a video's scores after smoothing and any of VERA's steps."""
         steps = case.scores.step_frames
         if case.embeddings:
-            raw = timeline.vera_retrieval(case.scores.raw, case.embeddings.at(steps))
+            raw = vera_retrieval(case.scores.raw, case.embeddings.at(steps))
             case = replace(case, scores=replace(case.scores, raw=raw, smoothed=None))
         if self.vera_smoothing:  # Its taps are 16 frames apart, whatever the stride of the scores.
             taps = np.arange(0, case.scores.covered, VERA_STRIDE)
-            smoothed, steps = timeline.vera_smooth(timeline.at_frames(case.scores.raw, steps, taps)), taps
+            smoothed, steps = vera_smooth(at_frames(case.scores.raw, steps, taps)), taps
         else:
             smoothed = case.scores.smooth(sigma)
         # Position weights give every frame a score of its own.
         starts = np.arange(case.frames) if self.vera_position_weights else np.append(0, steps[1:])
         starts = starts[starts < case.frames]
-        scores = timeline.at_frames(smoothed.round(1) if self.vera_rounding else smoothed, steps, starts)
-        weights = timeline.position_weights(case.frames) if self.vera_position_weights else 1
+        scores = at_frames(smoothed.round(1) if self.vera_rounding else smoothed, steps, starts)
+        weights = position_weights(case.frames) if self.vera_position_weights else 1
         return ScoredFrames(case, starts, scores * weights)
 
 

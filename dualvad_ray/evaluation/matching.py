@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualvad_ray.choices import Protocol
+from dualvad_ray.datasets.annotations import Annotations, Label
+from dualvad_ray.datasets.names import Names
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
-from dualvad_ray.io.annotations import Annotations, Label
-from dualvad_ray.io.embeddings import VideoEmbeddings
-from dualvad_ray.io.names import Names
+from dualvad_ray.store.embeddings import VideoEmbeddings
 from dualvad_ray.wording import some
 
 

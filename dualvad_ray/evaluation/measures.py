@@ -6,9 +6,9 @@ from itertools import compress
 
 import numpy as np
 
-from dualvad_ray.core.events import runs
-from dualvad_ray.core.metrics import Counts, CountsByVideo, interval, ratio, resampled_sums
 from dualvad_ray.evaluation.matching import Case
+from dualvad_ray.evaluation.metrics import Counts, CountsByVideo, interval, ratio, resampled_sums
+from dualvad_ray.timeline.events import runs
 
 FALSE_POSITIVE_RATE = 0.01
 POOLED: dict[str, Callable[[Counts], np.ndarray]] = {

@@ -10,12 +10,11 @@ from pydantic import PositiveInt, model_validator
 
 from dualvad_ray.choices import DigitScorer
 from dualvad_ray.config.schema import ProbeSettings, Section
-from dualvad_ray.core import timeline
-from dualvad_ray.core.ordinal import ordinal_score, severity_profile
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import Scores, VideoScores, run_scores
-from dualvad_ray.io.clip_scores import clip_preferences, clip_scores
-from dualvad_ray.io.run import Run
+from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, ordinal_score, severity_profile
+from dualvad_ray.store.run import Run
+from dualvad_ray.timeline.scores import fill
 
 
 class Readout(Section):
@@ -68,7 +67,7 @@ class StoredClips:
         """Return a video's scores as the readout has them."""
         source_clip = self.source_clips[name]
         source_clip = np.where(np.arange(len(source_clip)) % readout.every, -1, source_clip)
-        raw = timeline.fill(source_clip, self.clips[name]["frame"].to_numpy(), self._values(name, readout))
+        raw = fill(source_clip, self.clips[name]["frame"].to_numpy(), self._values(name, readout))
         return replace(scores, raw=raw, smoothed=None)
 
     def _values(self, name: str, readout: Readout) -> np.ndarray:

@@ -9,16 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.core import timeline
+from dualvad_ray.datasets.tables import (
+    IN_MEMORY,
+    TableLike,
+    as_arrow,
+    is_parquet,
+    named_columns,
+    read_parquet,
+)
+from dualvad_ray.datasets.text import read_text, table_rows
 from dualvad_ray.errors import InputError
-from dualvad_ray.io import in_memory
-from dualvad_ray.io.in_memory import TableLike
-from dualvad_ray.io.parquet import is_parquet, named_columns, read_parquet
-from dualvad_ray.io.run import MANIFEST, Run
-from dualvad_ray.io.run_files import span_of
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import IS_SCORED, by_video
-from dualvad_ray.io.text import read_text, table_rows
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.run import MANIFEST, Run
+from dualvad_ray.store.run_files import span_of
+from dualvad_ray.store.tables import IS_SCORED, by_video
+from dualvad_ray.timeline.scores import smooth, smooth_by_time
 
 COLUMNS = ("video", "frame", "score")
 PAPER_STRIDE, PAPER_SIGMA = 16, 160.0
@@ -50,8 +55,8 @@ class VideoScores:
         if self.smoothed and self.smoothed[0] == sigma:
             return self.smoothed[1]
         if self.steps is None or self.times is None:
-            return timeline.smooth(self.raw, sigma, self.stride)
-        return timeline.smooth_by_time(self.raw, self.times[:-1], sigma)
+            return smooth(self.raw, sigma, self.stride)
+        return smooth_by_time(self.raw, self.times[:-1], sigma)
 
     @property
     def covered(self) -> int:
@@ -82,8 +87,8 @@ def read_scores(source: ScoresLike) -> Scores:
     if isinstance(source, Run):
         return run_scores(source)
     if isinstance(source, TableLike):
-        table = named_columns(in_memory.as_arrow(source), COLUMNS, in_memory.NAME)
-        return _table_scores(in_memory.NAME, _arrow_columns(table, in_memory.NAME))
+        table = named_columns(as_arrow(source), COLUMNS, IN_MEMORY)
+        return _table_scores(IN_MEMORY, _arrow_columns(table, IN_MEMORY))
     location = Location.of(source)
     if _is_run(location):
         return run_scores(Run(location))

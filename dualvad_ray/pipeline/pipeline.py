@@ -1,17 +1,21 @@
 """A list of stages under given settings: what is left of a video, and how one unit of it is run."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
-from dualvad_ray.pipeline.stages import STAGES
-from dualvad_ray.pipeline.stages.probing import clips_expected
+from dualvad_ray.scoring.methods import STAGES
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.vlm.stage import clips_expected
 
 if TYPE_CHECKING:
-    from dualvad_ray.probing.prober import ClipProber
+    from dualvad_ray.vlm.prober import ClipProber
 
 
 class PendingUnits(NamedTuple):
@@ -22,7 +26,7 @@ class PendingUnits(NamedTuple):
 
 
 def _load_prober(settings: Settings) -> "ClipProber":
-    from dualvad_ray.probing.prober import ClipProber
+    from dualvad_ray.vlm.prober import ClipProber
 
     return ClipProber(settings)
 
@@ -126,3 +130,30 @@ class Pipeline:
             for unit in stage.units(work):
                 (finished if stage.writes.of(unit).name in stored else missing).append(unit)
             yield PendingUnits(place, missing), finished
+
+
+@dataclass
+class News:
+    """What has happened since an executor last reported."""
+
+    counts: Counter[str] = field(default_factory=Counter)  # what stages counted, and `workers` that started
+    ended: list[str] = field(default_factory=list)  # the keys of videos that are done or have failed
+
+
+Report = Callable[[News], None]  # It may raise, to stop the work.
+
+
+class Executor(Protocol):
+    """Takes videos through a pipeline, with their parts in a run folder."""
+
+    def check(self, pipeline: Pipeline) -> None:
+        """Refuse a pipeline that could never run here."""
+
+    def run(
+        self,
+        pipeline: Pipeline,
+        folder: Location,
+        videos: Sequence[tuple[CatalogEntry, PendingUnits]],
+        report: Report,
+    ) -> None:
+        """Take each video on from its pending units, as far as it can go."""

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import INDEX, Footage, VideoIndex
-from dualvad_ray.io.parts import Part, PartStore
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.pipeline.shelves import FeatureShelf
+from dualvad_ray.pipeline.feature_cache import FeatureShelf
+from dualvad_ray.store.outputs import INDEX, Part, PartStore
+from dualvad_ray.video.footage import Footage, VideoIndex
 
 if TYPE_CHECKING:
-    from dualvad_ray.probing.prober import ClipProber
+    from dualvad_ray.vlm.prober import ClipProber
+
 
 # A unit is a bounded share of one video's work at one stage. It is known by a number or a label.
 Unit = Any
@@ -139,3 +140,17 @@ class DecodingStage(Stage):
 
     def run(self, work: VideoWork, unit: Unit) -> Any:
         return self.run_model(work, self.decode(work, unit))
+
+
+class IndexStage(Stage):
+    """A video file in, the times and key frames of its frames out."""
+
+    pool = "index"
+    depends_on = ("video.reader",)
+    writes = INDEX
+
+    def run(self, work: VideoWork, unit: Unit) -> VideoIndex:
+        try:
+            return work.open(None).index
+        finally:
+            work.signals.count("videos", 1)

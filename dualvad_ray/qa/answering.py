@@ -9,9 +9,9 @@ from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
-from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
-from dualvad_ray.probing.weights import load_model
 from dualvad_ray.qa.questions import Question
+from dualvad_ray.vlm.prompts import SYSTEM, prompt
+from dualvad_ray.vlm.weights import load_model
 
 MAX_ANSWER_TOKENS = 48
 

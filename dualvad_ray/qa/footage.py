@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, VideoError
-from dualvad_ray.io.footage import Footage, VideoIndex
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
 from dualvad_ray.qa.records import LabelledSegment, Record
+from dualvad_ray.storage import Location
+from dualvad_ray.video.footage import Footage, VideoIndex
 
 
 def last_frame_of(lines: Iterable[Record | LabelledSegment]) -> dict[str, int]:

@@ -5,16 +5,11 @@ from typing import Any
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.reliability import warn_of_small_model
+from dualvad_ray.datasets.annotations import read_annotations
+from dualvad_ray.datasets.lists import read_list
+from dualvad_ray.datasets.sources import Listing, Sources
 from dualvad_ray.errors import SettingsError, require_extra
-from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.sources import Listing, Sources
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.pipeline.executor import Executor
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.probing.weights import with_absolute_paths
+from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_manifest
 from dualvad_ray.qa.public_test_sets import OfficialTestVideos
@@ -24,6 +19,10 @@ from dualvad_ray.qa.writer import QASetWriter
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.lock import claim
+from dualvad_ray.vlm.weights import with_absolute_paths
 
 log = logging.getLogger(__name__)
 

@@ -7,20 +7,19 @@ from typing import TypeVar
 import numpy as np
 
 from dualvad_ray.config import Settings
+from dualvad_ray.datasets.annotations import Annotations
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.annotations import Annotations
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.pipeline.stage import Stage, VideoWork
-from dualvad_ray.pipeline.stages import STAGES
-from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.pipeline.stages.screen import EmbeddingStage
-from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage, read_segment_scores
-from dualvad_ray.pipeline.stages.segments import SEGMENTATION, CutDetectionStage, SegmentStage
-from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.pipeline.failures import failure_of
+from dualvad_ray.pipeline.stage import IndexStage, Stage, VideoWork
+from dualvad_ray.probe.segment_scores import SegmentScoreStage, read_segment_scores
 from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of
 from dualvad_ray.qa.teacher_stage import LESSON, REQUESTS, TeacherRequest, TeacherStage
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.scan.screen import EmbeddingStage
+from dualvad_ray.scoring.methods import STAGES
+from dualvad_ray.segments.stages import SEGMENTATION, CutDetectionStage, SegmentStage
+from dualvad_ray.store.entries import CatalogEntry
 
 T = TypeVar("T")
 

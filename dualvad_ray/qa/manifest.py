@@ -5,8 +5,8 @@ from typing import Any
 from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.manifest import read_manifest
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location
+from dualvad_ray.store.manifest import read_manifest
 
 FORMAT_VERSION = 1  # of the whole QA set
 MANIFEST = "qa.json"

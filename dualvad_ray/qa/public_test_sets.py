@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from dualvad_ray.choices import Split
-from dualvad_ray.io.annotations import Annotations, dataset_of
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.names import Names, stem
+from dualvad_ray.datasets.annotations import Annotations, dataset_of
+from dualvad_ray.datasets.names import Names, stem
+from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

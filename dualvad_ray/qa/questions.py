@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dualvad_ray.probing.qa_prompt import SCORE_QUESTION, SCORES
+from dualvad_ray.vlm.prompts import SCORE_QUESTION, SCORES
 
 YES_NO = ("Yes", "No")
 # UCF-Crime's classes, with the riots of XD-Violence and the fires of MSAD.

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 
 from dualvad_ray.choices import Split
 from dualvad_ray.config.schema import Benchmark, QuestionType
+from dualvad_ray.datasets.text import bad_line, numbered_lines, read_text
 from dualvad_ray.errors import InputError, validation_message
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.text import bad_line, numbered_lines, read_text
-from dualvad_ray.probing.qa_prompt import why
 from dualvad_ray.qa.manifest import FORMAT_VERSION, MANIFEST, qa_manifest
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.vlm.prompts import why
 from dualvad_ray.wording import some
 
 RECORDS, SEGMENTS = "records.jsonl", "segments.jsonl"

@@ -9,14 +9,14 @@ from typing import Any
 from PIL import Image
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import Footage
 from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.probing.qa_prompt import SCORES
 from dualvad_ray.qa.chat_endpoint import BLOCKED, FLAGGED, ChatEndpoint, ChatRequest, Unanswered
 from dualvad_ray.qa.questions import YES_NO, pick
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import EXPLAINED, Lesson
 from dualvad_ray.reporting.pages import jpeg_address
+from dualvad_ray.video.footage import Footage
+from dualvad_ray.vlm.prompts import SCORES
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import Benchmark
-from dualvad_ray.core.allocation import video_level_frames
-from dualvad_ray.core.clips import spread
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.segments.allocation import video_level_frames
+from dualvad_ray.video.clips import spread
 
 STEAD_THRESHOLD, SCREEN_THRESHOLD = 0.5, 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1

@@ -10,13 +10,13 @@ import numpy as np
 from dualvad_ray.choices import Split
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.storage import Where
-from dualvad_ray.probing.qa_prompt import SCORES
-from dualvad_ray.probing.weights import identify, with_absolute_paths
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.questions import Question
 from dualvad_ray.qa.records import Record, by_input, read_qa, with_reasons
 from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.storage import Where
+from dualvad_ray.vlm.prompts import SCORES
+from dualvad_ray.vlm.weights import identify, with_absolute_paths
 
 ASKED = ("id", "video", "frames", "benchmark", "type", "question", "answer")
 
@@ -31,8 +31,8 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
     if not records:
         raise InputError(f"{qa} has no records in the {split} split: choose another with --split")
     identify(settings)
-    from dualvad_ray.probing.prober import frames_of
     from dualvad_ray.qa.answering import Answerer
+    from dualvad_ray.vlm.prober import frames_of
 
     answerer, marks, groups = Answerer(settings), defaultdict(list), by_input(with_reasons(records))
     last_frames, video, uri, predictions = last_frame_of(records), None, "", []

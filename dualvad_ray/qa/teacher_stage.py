@@ -5,11 +5,11 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 
-from dualvad_ray.io.parts import Format, Part, as_json
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.pipeline.stages.segment_scores import SegmentScoreStage
+from dualvad_ray.probe.segment_scores import SegmentScoreStage
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import EXPLAINED, Lesson, LocalTeacher, Teacher
+from dualvad_ray.store.outputs import Format, Part, as_json
 
 
 @dataclasses.dataclass(frozen=True)

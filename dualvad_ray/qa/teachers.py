@@ -8,12 +8,12 @@ from typing import Any, Protocol
 from pydantic import ValidationError
 
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import Footage
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probing.qa_prompt import first_sentence, why
 from dualvad_ray.qa.questions import Question, class_question, pick
 from dualvad_ray.qa.records import Pair
 from dualvad_ray.qa.samples import Sample
+from dualvad_ray.video.footage import Footage
+from dualvad_ray.vlm.prompts import first_sentence, why
 
 EXPLAINED = "anomaly_detection"  # the type of question whose answer comes with a reason
 
@@ -50,7 +50,7 @@ class LocalTeacher:
         self.answerer = Answerer(settings)
 
     def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
-        from dualvad_ray.probing.prober import frames_of
+        from dualvad_ray.vlm.prober import frames_of
 
         lesson, questions = Lesson(), [pick(kind, seed) for kind in types]
         frames, cache = frames_of(video, sample.frames), FeatureCache()

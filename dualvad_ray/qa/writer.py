@@ -6,14 +6,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dualvad_ray.choices import Split
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.storage import Location
 from dualvad_ray.qa import records as stored
 from dualvad_ray.qa.lesson_plan import LessonPlan
 from dualvad_ray.qa.page import write_samples_page
 from dualvad_ray.qa.records import LabelledSegment, Record
 from dualvad_ray.qa.teacher_stage import TeacherRequest
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
 
 log = logging.getLogger(__name__)
 

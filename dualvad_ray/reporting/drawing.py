@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
-from dualvad_ray.core.clips import nearest
-from dualvad_ray.io.cameras import zone_of
 from dualvad_ray.reporting.pages import clock
+from dualvad_ray.video.clips import nearest
 from dualvad_ray.wording import counted
 
 WIDTH, HEIGHT = 1000, 100  # of a timeline

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from dualvad_ray.core.clips import nearest
-from dualvad_ray.core.ordinal import severity_profile
 from dualvad_ray.errors import VideoError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.clip_scores import clip_preferences
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import RunFiles, TableRow
-from dualvad_ray.io.tables import time_of_day
+from dualvad_ray.probe.ordinal import clip_preferences, severity_profile
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.pages import frame_caption, jpeg_address
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles, TableRow
+from dualvad_ray.store.tables import time_of_day
+from dualvad_ray.video.clips import nearest
 
 PICTURE_SIDE, PEAK_SIDE = 480, 960
 # A still stretch is probed at its middle and shown by its first frame, which may both be this far off.

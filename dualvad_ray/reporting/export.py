@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.names import without_suffix
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import IS_SCORED
-from dualvad_ray.io.verdict_log import REAL
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.storage import Location
+from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.verdicts.log import REAL
+from dualvad_ray.video.names import without_suffix
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.core.events import runs
-from dualvad_ray.io.recordings import SLACK_SECONDS, Timetable
-from dualvad_ray.io.tables import time_of_day
-from dualvad_ray.io.verdict_log import FALSE_ALARM, REAL
+from dualvad_ray.cameras.recordings import SLACK_SECONDS, Timetable
 from dualvad_ray.reporting.drawing import WIDTH, placed, time_axis
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.store.tables import time_of_day
+from dualvad_ray.timeline.events import runs
+from dualvad_ray.verdicts.log import FALSE_ALARM, REAL
 
 MOST_CAMERAS, LISTED_GAPS = 100, 5
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.io.run_files import TableRow, span_of
+from dualvad_ray.store.run_files import TableRow, span_of
 
 
 class JoinedRows:

@@ -14,16 +14,16 @@ import av
 import numpy as np
 import pyarrow as pa
 
+from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, VideoError
-from dualvad_ray.io.cameras import zone_of
-from dualvad_ray.io.excerpts import MARGIN_SECONDS, Excerpt
-from dualvad_ray.io.footage import Footage
-from dualvad_ray.io.names import without_suffix
-from dualvad_ray.io.storage import Location
 from dualvad_ray.reporting.pages import clock
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.storage import Location
+from dualvad_ray.store.excerpts import MARGIN_SECONDS, Excerpt
+from dualvad_ray.video.footage import Footage
+from dualvad_ray.video.names import without_suffix
 
 TICKS = 90_000  # a second's, in timestamps
 NAME_LENGTH = 60  # in letters, each of which may take four of a file name's 255 bytes

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
-from dualvad_ray.io.cameras import zone_of
 from dualvad_ray.wording import counted
 
 
@@ -73,7 +73,12 @@ def render(template: str, **values: Any) -> str:
 @cache
 def _templates() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("dualvad_ray.reporting"),
+        loader=jinja2.ChoiceLoader(
+            [
+                jinja2.PackageLoader("dualvad_ray.reporting"),
+                jinja2.PrefixLoader({"review": jinja2.PackageLoader("dualvad_ray.review")}),
+            ]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -6,19 +6,19 @@ from typing import Any
 import pyarrow.compute as pc
 
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
+from dualvad_ray.datasets.annotations import read_annotations
+from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.evaluation.evaluate import Evaluation, Options
 from dualvad_ray.evaluation.matching import Case, match
 from dualvad_ray.evaluation.scores import run_scores
-from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Location, Where
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.evidence import add_evidence
 from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.selection import Selection, TimeLike
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.run import Run
 
 LISTED = 1000  # the most events, timelines and failures on the page
 PICTURED_EVENTS, PICTURE_BYTES = 50, 5_000_000

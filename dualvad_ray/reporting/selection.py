@@ -9,14 +9,14 @@ from typing import Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.layouts import zone_of
+from dualvad_ray.cameras.recordings import spans_of
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.cameras import zone_of
-from dualvad_ray.io.marked_events import with_marked_events
-from dualvad_ray.io.recordings import spans_of
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.verdicts import Verdicts
 from dualvad_ray.reporting.pages import local_time
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.verdicts.marked_events import with_marked_events
+from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.wording import some
 
 TimeLike = str | datetime | None

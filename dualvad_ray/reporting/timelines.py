@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.evaluation.matching import Case
-from dualvad_ray.io.run_files import TableRow, span_of
-from dualvad_ray.io.tables import IS_SCORED
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.store.run_files import TableRow, span_of
+from dualvad_ray.store.tables import IS_SCORED
 from dualvad_ray.wording import counted
 
 POINTS_IN_ALL = 150_000  # Many timelines each get fewer points.

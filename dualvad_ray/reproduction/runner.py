@@ -9,14 +9,14 @@ from typing import Any
 from dualvad_ray.config import load_settings
 from dualvad_ray.distributed.capacity import capacity
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.probing.weights import with_absolute_paths
 from dualvad_ray.reproduction.recipe import (
     Row,
     read_datasets,
     read_recipe,
 )
 from dualvad_ray.reproduction.shared_work import SharedWork
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.vlm.weights import with_absolute_paths
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

@@ -9,25 +9,24 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings, flatten, load_settings
 from dualvad_ray.config.schema import ClipSettings, TimelineSettings
+from dualvad_ray.datasets.annotations import read_annotations
+from dualvad_ray.datasets.lists import read_list
+from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.probe import probe_dataset
 from dualvad_ray.distributed.qa import build_qa
 from dualvad_ray.distributed.train import train
 from dualvad_ray.errors import InputError, require_extra
 from dualvad_ray.evaluation.evaluate import evaluate
 from dualvad_ray.evaluation.readouts import Readout, read_as
-from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.parts import WORK
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.sources import Sources
-from dualvad_ray.io.storage import Location
 from dualvad_ray.reproduction.recipe import (
     RANKING_METRICS,
     Column,
     DatasetFiles,
     Row,
 )
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.outputs import WORK
+from dualvad_ray.store.run import Run
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

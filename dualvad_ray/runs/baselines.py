@@ -8,14 +8,14 @@ import contextlib
 import itertools
 from collections.abc import Collection, Sequence
 
-from dualvad_ray.core.baseline import Baseline
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.recordings import TimedFile, timed_file
-from dualvad_ray.pipeline.joined_work import joined_entry
-from dualvad_ray.pipeline.stages.screen import BASELINE, NO_PAST, read_findings
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.scan.baseline import Baseline
+from dualvad_ray.scan.screen import BASELINE, NO_PAST, read_findings
+from dualvad_ray.scoring.work import joined_entry
+from dualvad_ray.store.entries import CatalogEntry, timed_file
 
 FILES_TRIED = 20  # After this many earlier files whose work cannot be read, a camera starts afresh.
 

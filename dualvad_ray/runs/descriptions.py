@@ -4,24 +4,18 @@ import logging
 from typing import NamedTuple
 
 from dualvad_ray.errors import DamagedFileError, VideoError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.excerpts import Excerpt
-from dualvad_ray.io.footage import INDEX
-from dualvad_ray.io.joined import MEMBERS
-from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.pipeline.asking import excerpt_frames
-from dualvad_ray.pipeline.results import Event, read_descriptions
-from dualvad_ray.pipeline.stages.description import (
-    DESCRIBED_PEAKS,
-    EVENT_SENTENCE,
-    SHOWN_FRAMES,
-    DescriptionStage,
-)
-from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.job import Job
+from dualvad_ray.scoring.asking import excerpt_frames
+from dualvad_ray.scoring.results import Event, read_descriptions
+from dualvad_ray.storage import short_hash
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.joined import MEMBERS
+from dualvad_ray.store.outputs import INDEX, FolderStore
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.vlm.description import DESCRIBED_PEAKS, EVENT_SENTENCE, SHOWN_FRAMES, DescriptionStage
 
 log = logging.getLogger(__name__)
 

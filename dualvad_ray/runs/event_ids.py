@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.core.events import PEAK_REACH_SECONDS
-from dualvad_ray.io.growth import has_grown, opening_of
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import event_id
-from dualvad_ray.pipeline.results import Event, Result
+from dualvad_ray.scoring.results import Event, Result
+from dualvad_ray.storage import Location
+from dualvad_ray.store.run_files import has_grown, opening_of
+from dualvad_ray.store.tables import event_id
+from dualvad_ray.timeline.events import PEAK_REACH_SECONDS
 
 KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
 

@@ -3,19 +3,20 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.footage import INDEX, VideoIndex
-from dualvad_ray.io.names import stream_name
-from dualvad_ray.io.recordings import TimedFile, timed_file
-from dualvad_ray.io.threads import for_each
-from dualvad_ray.pipeline.notes import FootageNotes
+from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.pipeline.stored_work import failure_of
-from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.joining import Joiner
-from dualvad_ray.runs.keys import other_stream
+from dualvad_ray.runs.registration import other_stream
+from dualvad_ray.scoring.notes import FootageNotes
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry, timed_file
+from dualvad_ray.store.outputs import INDEX
+from dualvad_ray.threads import for_each
+from dualvad_ray.video.footage import VideoIndex
+from dualvad_ray.video.names import stream_name
 
 
 class Intake:

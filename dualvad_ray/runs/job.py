@@ -5,22 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import Listing, Sources, VideoFile
 from dualvad_ray.errors import DamagedFileError, InputError, StoppedError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import has_size_and_date, size_and_date
-from dualvad_ray.io.sources import Listing, Sources, VideoFile
-from dualvad_ray.pipeline.executor import Executor, News, Report
-from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
-from dualvad_ray.pipeline.shelves import FEATURES
-from dualvad_ray.pipeline.stage import OTHER_INPUTS, TOTAL_CORRECTION
-from dualvad_ray.pipeline.stages.index import IndexStage
-from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.pipeline.failures import failure_of
+from dualvad_ray.pipeline.feature_cache import FEATURES
+from dualvad_ray.pipeline.pipeline import Executor, News, PendingUnits, Pipeline, Report
+from dualvad_ray.pipeline.stage import OTHER_INPUTS, TOTAL_CORRECTION, IndexStage
 from dualvad_ray.reporting.progress import ProgressBar
-from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.reading_rules import warn_of_unused_patterns
 from dualvad_ray.runs.registration import Registration, register
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

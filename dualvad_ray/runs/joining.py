@@ -7,17 +7,19 @@ seconds of the files before them, for their first clips.
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from dualvad_ray.cameras.recordings import SLACK_SECONDS, TimedFile, recordings
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import short_hash, size_and_date
-from dualvad_ray.io.footage import INDEX, VideoIndex
-from dualvad_ray.io.joined import LOST_MEMBER, MEMBERS, Member, joined_index
-from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile, recordings
-from dualvad_ray.pipeline.joined_work import joined_entry
+from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.pipeline.stored_work import failure_of
-from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.scoring.work import joined_entry
+from dualvad_ray.storage import short_hash
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.joined import LOST_MEMBER, MEMBERS, Member, joined_index
+from dualvad_ray.store.outputs import INDEX
+from dualvad_ray.video.fingerprint import size_and_date
+from dualvad_ray.video.footage import VideoIndex
 
 # A joined video ends at either of these, which bound a worker's memory and the wait for results.
 JOINED_SECONDS, JOINED_FILES = 3600, 1000

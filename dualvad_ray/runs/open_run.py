@@ -12,32 +12,31 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray import __version__
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.recordings import SLACK_SECONDS, TimedFile
 from dualvad_ray.config.stored import warn_of_unknown_settings
 from dualvad_ray.errors import InputError
-from dualvad_ray.io import version_1
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.catalog import CatalogEntry, entries_of
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.lock import Claim
-from dualvad_ray.io.parts import WORK, FolderStore
-from dualvad_ray.io.recordings import SLACK_SECONDS, TimedFile
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.tables import SCHEMAS, by_video
-from dualvad_ray.io.threads import for_each
-from dualvad_ray.pipeline.joined_work import work_of
+from dualvad_ray.pipeline.failures import FAILURE, Failure
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.pipeline.stored_work import FAILURE, Failure
-from dualvad_ray.probing.weights import pinned_to
 from dualvad_ray.runs import settings_check
-from dualvad_ray.runs.camera_heads import Heads, read_heads
-from dualvad_ray.runs.catalog import Catalog
 from dualvad_ray.runs.event_ids import EarlierEvents
-from dualvad_ray.runs.publisher import Publisher
 from dualvad_ray.runs.reading_rules import read_differently
 from dualvad_ray.runs.registration import Registration
-from dualvad_ray.runs.shard_files import damaged_files
+from dualvad_ray.runs.writer import Publisher
+from dualvad_ray.scan.camera_heads import Heads, read_heads
+from dualvad_ray.scoring.work import work_of
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store import migrations
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry, entries_of
+from dualvad_ray.store.lock import Claim
+from dualvad_ray.store.outputs import WORK, FolderStore
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.shards import damaged_files
+from dualvad_ray.store.tables import SCHEMAS, by_video
+from dualvad_ray.threads import for_each
+from dualvad_ray.vlm.weights import pinned_to
 
 log = logging.getLogger(__name__)
 
@@ -246,7 +245,7 @@ class OpenRun:
     def _upgrade(self) -> None:
         """Copy a version 1 run's likelihoods to its work. Until the first commit it is still at version 1."""
         assert self.catalog.stored is not None
-        run, clip_parts = self.catalog.stored, version_1.clip_parts(self.folder)
+        run, clip_parts = self.catalog.stored, migrations.clip_parts(self.folder)
         if clip_parts:
             self.require_work_folder()
             log.info("Bringing %s to format version 2. No clip is scored again.", self.folder)

@@ -7,21 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.core.events import LASTING_SHARE, PAUSE_SECONDS, PEAK_REACH_SECONDS
-from dualvad_ray.core.timing import NOMINAL_FPS
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.recordings import TimedFile, camera_and_start
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
-from dualvad_ray.io.recordings import TimedFile, camera_and_start
-from dualvad_ray.pipeline.events import with_events
-from dualvad_ray.pipeline.joined_work import joined_entry
-from dualvad_ray.pipeline.results import Result, StoredScores, read_descriptions
-from dualvad_ray.pipeline.stages.screen import BASELINE
-from dualvad_ray.pipeline.stored_work import failure_of
+from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publisher import Outcome
+from dualvad_ray.runs.writer import Outcome
+from dualvad_ray.scan.screen import BASELINE
+from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.results import Result, StoredScores, read_descriptions
+from dualvad_ray.scoring.work import joined_entry
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
+from dualvad_ray.timeline.events import LASTING_SHARE, PAUSE_SECONDS, PEAK_REACH_SECONDS
+from dualvad_ray.video.timing import NOMINAL_FPS
 
 
 class _Finished(NamedTuple):

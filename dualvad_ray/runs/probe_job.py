@@ -7,23 +7,22 @@ import time
 from collections import defaultdict
 
 from dualvad_ray.config.reliability import warn_of_small_model
+from dualvad_ray.datasets.sources import Listing, Sources
 from dualvad_ray.errors import StoppedError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.lock import claim
-from dualvad_ray.io.run import MANIFEST, Run
-from dualvad_ray.io.sources import Listing, Sources
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import Executor, News
-from dualvad_ray.pipeline.joined_work import joined_entry
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.results import Event
+from dualvad_ray.pipeline.pipeline import Executor, News, Pipeline
 from dualvad_ray.pipeline.stage import MODEL_UNITS
 from dualvad_ray.runs.amount import Amount, progress_noun
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import add_finished, commit_and_rebuild, publish_stored_work
+from dualvad_ray.runs.publish import add_finished, commit_and_rebuild, publish_stored_work
+from dualvad_ray.scoring.results import Event
+from dualvad_ray.scoring.work import joined_entry
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.lock import claim
+from dualvad_ray.store.run import MANIFEST, Run
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

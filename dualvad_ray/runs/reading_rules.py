@@ -2,12 +2,12 @@
 
 import logging
 
+from dualvad_ray.cameras.reading import fits
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.readers import fits
-from dualvad_ray.runs.catalog import Catalog
-from dualvad_ray.runs.keys import inputs_of, key_for
+from dualvad_ray.runs.registration import inputs_of, key_for
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry
 
 log = logging.getLogger(__name__)
 

@@ -5,16 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dualvad_ray.cameras.reading import reading_of
 from dualvad_ray.config import Settings
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import fingerprint, short_hash
-from dualvad_ray.io.names import assign, stream_name
-from dualvad_ray.io.segment_table import SegmentTable
-from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.threads import for_each
-from dualvad_ray.runs.catalog import Catalog, unused_name
-from dualvad_ray.runs.keys import inputs_of, key_for, other_stream
+from dualvad_ray.datasets.names import assign
+from dualvad_ray.datasets.segment_table import SegmentTable
+from dualvad_ray.datasets.sources import VideoFile
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.catalog import Catalog, unused_name
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.threads import for_each
+from dualvad_ray.video.fingerprint import fingerprint
+from dualvad_ray.video.footage import Reading
+from dualvad_ray.video.names import stream_name
 
 log = logging.getLogger(__name__)
 
@@ -247,3 +249,27 @@ def _key_finder(
         return keys.get(read) or key_for(read)
 
     return key_of
+
+
+def inputs_of(
+    content: str, uri: str, stream: int, settings: Settings, names: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """Return a file's content, how it is read, and its `names` in any table of segment scores."""
+    reading = reading_of(uri, settings, stream)
+    return (content, *([] if reading == Reading() else [repr(tuple(reading))]), *names)
+
+
+def key_for(inputs: Sequence[str]) -> str:
+    return short_hash(*inputs) if len(inputs) > 1 else inputs[0]
+
+
+def other_stream(video: CatalogEntry, stream: int, settings: Settings) -> CatalogEntry:
+    """Return the entry of another video stream in the same file."""
+    return video._replace(
+        name=stream_name(video.name, stream),
+        first_name=stream_name(video.first_name, stream),
+        key=key_for(inputs_of(video.content or video.key, video.uri, stream, settings)),
+        stream=stream,
+        joined="",
+        place=0,
+    )

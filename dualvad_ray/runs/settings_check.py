@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import changed_settings, other_settings_error
-from dualvad_ray.io import version_1
-from dualvad_ray.io.parts import WORK, FolderStore
-from dualvad_ray.io.storage import Location
+from dualvad_ray.pipeline.failures import FAILURE
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.pipeline.stages.screen import LOOKED_FOR
-from dualvad_ray.pipeline.stored_work import FAILURE
-from dualvad_ray.probing.weights import changed_weights, identify, identify_again
-from dualvad_ray.runs.catalog import Catalog
+from dualvad_ray.scan.screen import LOOKED_FOR
+from dualvad_ray.storage import Location
+from dualvad_ray.store import migrations
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.outputs import WORK, FolderStore
+from dualvad_ray.vlm.weights import changed_weights, identify, identify_again
 
 # No part depends on these, or they are paths, whose content is compared instead.
 FREE_SETTINGS = (
@@ -106,7 +106,7 @@ def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
     """Say whether the run holds costly output of any of these stages."""
     if len(catalog.published) > len(catalog.failed()):
         return True
-    stored = version_1.clip_parts(catalog.folder).values() if catalog.is_version_1 else ()
+    stored = migrations.clip_parts(catalog.folder).values() if catalog.is_version_1 else ()
     costly = [stage.writes for stage in stale if stage.costly]
     return any(
         part.matches(name)

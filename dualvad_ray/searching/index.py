@@ -13,11 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.core.clips import spread
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.embeddings import embeddings_of
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.embeddings import embeddings_of
+from dualvad_ray.store.run import Run
+from dualvad_ray.video.clips import spread
 
 LAYOUT = 1  # A new number here makes every machine build its indexes again.
 PLAIN_FRAMES = 4096  # Up to so many are kept as they are.

@@ -12,24 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
-from dualvad_ray.core.moments import moments
-from dualvad_ray.core.timeline import steps_between
+from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.catalog import entries_of
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.embeddings import EMBEDDINGS, embeddings_of, reading_embeddings, require_embeddings
-from dualvad_ray.io.parts import FolderStore
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.run_files import TableRow
-from dualvad_ray.io.shards import CATALOG
-from dualvad_ray.io.storage import Where, cache_folder
-from dualvad_ray.io.tables import time_of_day
-from dualvad_ray.io.text import typed_text
-from dualvad_ray.probing.sentences import embed_phrase, load_text_tower
-from dualvad_ray.probing.weights import for_this_machine, pinned_to
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.reporting.selection import Selection, TimeLike
+from dualvad_ray.scan.matching import embed_phrase, load_text_tower
 from dualvad_ray.searching.index import FRAME, ShardIndex
+from dualvad_ray.searching.moments import moments
+from dualvad_ray.storage import Where, cache_folder, short_hash
+from dualvad_ray.store.embeddings import EMBEDDINGS, embeddings_of, reading_embeddings, require_embeddings
+from dualvad_ray.store.entries import entries_of
+from dualvad_ray.store.outputs import FolderStore
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import TableRow
+from dualvad_ray.store.shards import CATALOG
+from dualvad_ray.store.tables import time_of_day
+from dualvad_ray.timeline.scores import steps_between
+from dualvad_ray.vlm.weights import for_this_machine, pinned_to
 
 MAX_PHRASE, MAX_HITS = 200, 1000
 # A moment ends where the cosine has fallen by this much. Those between two pictures spread more widely.

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from dualvad_ray import __version__
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.pipeline.asking import span_frames
+from dualvad_ray.scoring.asking import span_frames
 from dualvad_ray.serving.access import guard
 from dualvad_ray.serving.progress import Unavailable, in_a_thread
 from dualvad_ray.serving.replies import AskReply, ClipReply, Problem, Progress, VideoReply

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.io.footage import Beat
 from dualvad_ray.serving.replies import Progress
+from dualvad_ray.video.footage import Beat
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from dualvad_ray.cameras.reading import reading_of
 from dualvad_ray.config import Settings
-from dualvad_ray.io.footage import VideoIndex
-from dualvad_ray.io.readers import reading_of
-from dualvad_ray.io.video import Video
-from dualvad_ray.pipeline.scorer import Scorer
+from dualvad_ray.scoring.scorer import Scorer
 from dualvad_ray.serving.progress import Tracker
 from dualvad_ray.serving.uploads import within_limits
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.footage import VideoIndex
 
 
 class Service:

@@ -13,15 +13,15 @@ from PIL import Image, ImageOps
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
+from dualvad_ray.cameras.reading import reading_of
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import ServeSettings
+from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError, LimitError, VideoError
-from dualvad_ray.io.footage import Beat, VideoIndex
-from dualvad_ray.io.readers import reading_of
-from dualvad_ray.io.text import typed_text
-from dualvad_ray.io.video import Video
-from dualvad_ray.probing.qa_prompt import MAX_QUESTION
 from dualvad_ray.serving.progress import in_a_thread
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.footage import Beat, VideoIndex
+from dualvad_ray.vlm.prompts import MAX_QUESTION
 
 MAX_PARTS, MAX_CLIP_FRAMES, MAX_FPS = 64, 32, 120
 PEEK_BYTES = 1 << 20

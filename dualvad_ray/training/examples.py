@@ -9,12 +9,12 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import TrainSettings
-from dualvad_ray.core.clips import ClipGrid, spread
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.footage import VideoIndex
-from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
-from dualvad_ray.probing.questions import threshold_questions
+from dualvad_ray.probe.questions import threshold_questions
 from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input, with_reasons
+from dualvad_ray.video.clips import ClipGrid, spread
+from dualvad_ray.video.footage import VideoIndex
+from dualvad_ray.vlm.prompts import SYSTEM, prompt
 
 
 @dataclass(frozen=True)

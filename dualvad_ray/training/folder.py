@@ -10,15 +10,16 @@ from typing import Any
 from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_settings
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.io import adapters
-from dualvad_ray.io.footage import INDEX, VideoIndex
-from dualvad_ray.io.lock import Claim
-from dualvad_ray.io.manifest import read_manifest
-from dualvad_ray.io.storage import Location
-from dualvad_ray.probing.weights import changed_weights, identify, identify_again
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.records import LabelledSegment, Record
+from dualvad_ray.storage import Location
+from dualvad_ray.store.lock import Claim
+from dualvad_ray.store.manifest import read_manifest
+from dualvad_ray.store.outputs import INDEX
 from dualvad_ray.training.examples import Example, Examples, gather, make_examples
+from dualvad_ray.video.footage import VideoIndex
+from dualvad_ray.vlm import adapters
+from dualvad_ray.vlm.weights import changed_weights, identify, identify_again
 
 FORMAT_VERSION = 1
 MANIFEST = "train.json"

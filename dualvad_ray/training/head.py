@@ -7,21 +7,21 @@ from dataclasses import dataclass
 import numpy as np
 import yaml
 
-from dualvad_ray.core.clips import spread
-from dualvad_ray.core.head import LabelledFrames, fit_head
+from dualvad_ray.datasets.annotations import read_annotations
+from dualvad_ray.datasets.lists import read_list
+from dualvad_ray.datasets.names import assign
+from dualvad_ray.datasets.video_labels import NORMAL, read_video_labels
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.scores import run_scores
-from dualvad_ray.io.annotations import read_annotations
-from dualvad_ray.io.embeddings import embeddings_of, require_embeddings
-from dualvad_ray.io.lists import read_list
-from dualvad_ray.io.names import assign
-from dualvad_ray.io.run import Run
-from dualvad_ray.io.storage import Location, Where
-from dualvad_ray.io.tables import IS_SCORED
-from dualvad_ray.io.video_labels import NORMAL, read_video_labels
-from dualvad_ray.probing.sentences import load_matcher
-from dualvad_ray.probing.weights import pinned_to
+from dualvad_ray.scan.head import LabelledFrames, fit_head
+from dualvad_ray.scan.matching import load_matcher
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.video.clips import spread
+from dualvad_ray.vlm.weights import pinned_to
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

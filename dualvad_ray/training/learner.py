@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings
-from dualvad_ray.io.readers import open_video
-from dualvad_ray.io.storage import Location
 from dualvad_ray.models.adapter import add_lora
 from dualvad_ray.models.decoder import run_layers
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.prompts import QuestionSet
+from dualvad_ray.storage import Location
 from dualvad_ray.training.examples import Example
 from dualvad_ray.training.folder import TrainingFolder
 

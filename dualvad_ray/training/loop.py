@@ -18,12 +18,12 @@ from transformers import get_cosine_schedule_with_warmup
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import ModelError
-from dualvad_ray.io import adapters
 from dualvad_ray.models.adapter import base_digest
-from dualvad_ray.probing.weights import load_model
 from dualvad_ray.training.examples import Example, Examples, schedule, steps_an_epoch
 from dualvad_ray.training.folder import TrainingFolder
 from dualvad_ray.training.learner import Learner, TowerOutputs
+from dualvad_ray.vlm import adapters
+from dualvad_ray.vlm.weights import load_model
 
 log = logging.getLogger(__name__)
 

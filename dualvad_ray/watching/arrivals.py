@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location
+from dualvad_ray.datasets.sources import VideoFile
+from dualvad_ray.storage import Location
 from dualvad_ray.watching.folders import FolderWatch
-from dualvad_ray.watching.memory import Memory
 from dualvad_ray.watching.recorder import StreamCopier, StreamFolder
 from dualvad_ray.watching.sources import Stream
+from dualvad_ray.watching.state import Memory
 
 STOPPING_SECONDS = 3.0
 

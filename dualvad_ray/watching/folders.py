@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.names import VIDEO_SUFFIXES
-from dualvad_ray.io.sources import MAX_DEPTH, VideoFile
-from dualvad_ray.io.storage import Location, is_usable
+from dualvad_ray.datasets.sources import MAX_DEPTH, VideoFile
+from dualvad_ray.storage import Location, is_usable
+from dualvad_ray.video.names import VIDEO_SUFFIXES
 from dualvad_ray.watching.finishing import CUT_OFF, quiet_seconds_needed
 
 ACTIVE_SECONDS = 2 * 3600  # A folder that has changed within this time, and those above it, get every look.

@@ -19,8 +19,7 @@ import apprise
 from apprise.attachment.memory import AttachMemory
 
 from dualvad_ray.errors import InputError
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.storage import Location
+from dualvad_ray.storage import Location, short_hash
 
 log = logging.getLogger(__name__)
 

@@ -15,11 +15,11 @@ from typing import Any
 
 import av
 
+from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.errors import DualVadError, VideoError, first_line
-from dualvad_ray.io.content import short_hash, size_and_date
-from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location, cache_folder
-from dualvad_ray.io.video import Video
+from dualvad_ray.storage import Location, cache_folder, short_hash
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.fingerprint import size_and_date
 from dualvad_ray.watching.sources import Stream
 
 log = logging.getLogger(__name__)

@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.shards import CATALOG, Shard
-from dualvad_ray.io.verdict_log import VerdictLog
-from dualvad_ray.io.verdicts import Verdicts
-from dualvad_ray.pipeline.results import Event
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import commit_and_rebuild
+from dualvad_ray.runs.publish import commit_and_rebuild
+from dualvad_ray.scoring.results import Event
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.shards import CATALOG, Shard
+from dualvad_ray.verdicts.log import VerdictLog
+from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.watching.recorder import StreamFolder
 
 log = logging.getLogger(__name__)

@@ -8,20 +8,19 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, first_line
-from dualvad_ray.io.lock import Claim, claim
-from dualvad_ray.io.run import MANIFEST
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import Executor
-from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.publishing import commit_and_rebuild, publish_stored_work
+from dualvad_ray.runs.publish import commit_and_rebuild, publish_stored_work
+from dualvad_ray.storage import Location
+from dualvad_ray.store.lock import Claim, claim
+from dualvad_ray.store.run import MANIFEST
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
-from dualvad_ray.watching.memory import Memory
 from dualvad_ray.watching.outbox import Outbox, Receiver
 from dualvad_ray.watching.recorder import StreamFolder
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.sources import Stream
+from dualvad_ray.watching.state import Memory
 from dualvad_ray.watching.watcher import Watcher
 
 log = logging.getLogger(__name__)

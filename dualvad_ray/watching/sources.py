@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from dualvad_ray.errors import InputError, without_secrets
-from dualvad_ray.io.content import short_hash
-from dualvad_ray.io.storage import Location, Where
+from dualvad_ray.storage import Location, Where, short_hash
 
 STREAM = re.compile(r"(?:(?P<name>[^=:]*)=)?(?P<address>rtsps?://.*)", re.IGNORECASE | re.DOTALL)
 CAMERA_NAME = re.compile(r"\w[\w .-]{0,47}")

@@ -10,25 +10,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.io.cameras import origin_of
-from dualvad_ray.io.catalog import CatalogEntry
-from dualvad_ray.io.content import has_size_and_date, size_and_date
-from dualvad_ray.io.names import stream_name
-from dualvad_ray.io.run_files import RunFiles
-from dualvad_ray.io.sources import VideoFile
-from dualvad_ray.io.storage import Location
-from dualvad_ray.pipeline.executor import Executor
-from dualvad_ray.pipeline.stages import SCREEN_ONLY
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.datasets.sources import VideoFile
+from dualvad_ray.pipeline.pipeline import Executor
 from dualvad_ray.reporting.progress import NoBar
-from dualvad_ray.runs.camera_heads import HEADS, read_heads
 from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.registration import content_of, register
+from dualvad_ray.scan.camera_heads import HEADS, read_heads
+from dualvad_ray.scoring.methods import SCREEN_ONLY
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
+from dualvad_ray.video.names import stream_name
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
-from dualvad_ray.watching.questions import OwedQuestions
+from dualvad_ray.watching.checks import OwedQuestions
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.wording import counted
 

@@ -11,8 +11,8 @@ from support import write
 
 from benchmarks import local_cluster
 from benchmarks.processes import answers, free_port, wait_for
+from dualvad_ray import storage
 from dualvad_ray.distributed.runtime import environment
-from dualvad_ray.io import storage
 
 
 @pytest.fixture(scope="package")

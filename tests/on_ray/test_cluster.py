@@ -18,10 +18,10 @@ from benchmarks import local_cluster
 from benchmarks.processes import answers, free_port, wait_for
 from dualvad_ray import Run, Scorer, write_report
 from dualvad_ray.errors import InputError, StoppedError
-from dualvad_ray.io.lock import LOCK, claim
-from dualvad_ray.io.storage import Location
-from dualvad_ray.io.synthetic import write_video
-from dualvad_ray.io.video import Video
+from dualvad_ray.storage import Location
+from dualvad_ray.store.lock import LOCK, claim
+from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.synthetic import write_video
 
 
 def submit(script, *arguments):
@@ -123,13 +123,13 @@ def test_a_unit_reads_only_its_part_of_a_remote_video(s3, tmp_path, monkeypatch)
 
 
 def test_a_second_driver_is_refused_on_s3(s3, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.io.lock.RENEW_SECONDS", 0.2)
+    monkeypatch.setattr("dualvad_ray.store.lock.RENEW_SECONDS", 0.2)
     with claim(Location.of(f"{s3}/busy"), "run.json"), pytest.raises(InputError, match="another job"):
         claim(Location.of(f"{s3}/busy"), "run.json").__enter__()
 
 
 def test_a_run_on_s3_grows_and_a_job_that_lost_its_lease_publishes_nothing(s3, archive, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.io.lock.SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr("dualvad_ray.store.lock.SETTLE_SECONDS", 0.05)
     archive.out = Location.of(f"{s3}/growing")
     archive.add("a.mp4", "181")
     before = tables(archive.score())

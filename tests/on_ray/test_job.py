@@ -15,7 +15,7 @@ from benchmarks.stand_in import StandIn, score_with
 from dualvad_ray import Run, Scorer
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.errors import StoppedError
-from dualvad_ray.io.tables import by_video
+from dualvad_ray.store.tables import by_video
 
 ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])
 ray.cloudpickle.register_pickle_by_value(scanning)

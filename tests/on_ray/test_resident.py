@@ -11,7 +11,7 @@ from support import flags
 from benchmarks.live import PASSWORD, StreamServer, Webhook
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Run
-from dualvad_ray.io.synthetic import demo_frames, write_video
+from dualvad_ray.video.synthetic import demo_frames, write_video
 
 
 def test_a_stream_and_a_folder_raise_alerts_on_workers_that_stay(cluster, program, tmp_path, tiny):

@@ -78,12 +78,12 @@ def test_two_workers_learn_and_report(trained):
 
 
 def test_the_reloaded_adapter_has_the_trained_loss(trained, configure, footage):
-    from dualvad_ray.io.storage import Location
-    from dualvad_ray.io.video import Video
     from dualvad_ray.models.features import FeatureCache
     from dualvad_ray.models.prompts import QuestionSet
-    from dualvad_ray.probing.prober import frames_of
-    from dualvad_ray.probing.qa_prompt import SYSTEM, prompt
+    from dualvad_ray.storage import Location
+    from dualvad_ray.video.decoding import Video
+    from dualvad_ray.vlm.prober import frames_of
+    from dualvad_ray.vlm.prompts import SYSTEM, prompt
 
     engine = Scorer(configure(model__adapter=trained[0] / "adapter")).prober.engine
     clips = [frames_of(Video(Location.of(footage / "day 2/gate.mp4")), [frame]) for frame in (0, 9, 18)]

@@ -1,0 +1,51 @@
+"""Open a video with the reader that the settings name, and with the rate and masks that they give it."""
+
+from fnmatch import fnmatchcase
+
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.config import Settings
+from dualvad_ray.storage import Location
+from dualvad_ray.video.decoding import DecordVideo, Video
+from dualvad_ray.video.footage import Beat, Footage, Reading, Source, VideoIndex
+from dualvad_ray.video.frame_folders import FrameFolder
+from dualvad_ray.video.names import looks_like_a_file, stream_name
+
+
+def open_video(
+    source: Source,
+    settings: Settings,
+    index: VideoIndex | None = None,
+    beat: Beat = lambda: None,
+    stream: int = 0,
+) -> Footage:
+    """Open a file or a folder of frames, with the rate and the masks that the settings give it."""
+    reading = reading_of(str(source) if isinstance(source, Location) else "", settings, stream)
+    if isinstance(source, Location) and not looks_like_a_file(source.name) and source.is_folder():
+        return FrameFolder(source, settings.video, index, beat, reading)
+    reader = DecordVideo if settings.video.reader == "decord" else Video
+    return reader(source, settings.video, index, beat, reading)
+
+
+def reading_of(uri: str, settings: Settings, stream: int = 0) -> Reading:
+    """Look a video up in `video.fps`, where the last key that fits it counts, and in `cameras.masks`."""
+    fps, masks = settings.video.fps, settings.cameras.masks
+    if isinstance(fps, dict):
+        fps = next(
+            (
+                fps[key]
+                for key in reversed(fps)
+                if fits(key, uri, settings) or fits(key, uri, settings, stream)
+            ),
+            None,
+        )
+    shapes = (shape for key in masks if fits(key, uri, settings, stream) for shape in masks[key])
+    return Reading(stream, fps, tuple(shapes))
+
+
+def fits(key: str, uri: str, settings: Settings, stream: int = 0) -> bool:
+    """Say whether a key is the video's camera, or a pattern for the end of its path or of a folder's."""
+    key, path = key.casefold().replace("\\", "/").strip("/"), "/" + stream_name(uri, stream).casefold()
+    glob = key.replace("[", "[[]")  # Dahua's names hold brackets.
+    if fnmatchcase(path, f"*/{glob}") or fnmatchcase(path, f"*/{glob}/*"):
+        return True
+    return (origin_of(uri, settings.cameras, stream).camera or "").casefold() == key

@@ -1,0 +1,73 @@
+"""`dualvad report` and `export`."""
+
+from typing import Annotated, Literal
+
+from typer import Exit, Option
+
+from dualvad_ray.cli import output
+from dualvad_ray.cli.options import Cameras, Only, RunFolder, Since, Until, open_run
+from dualvad_ray.errors import InputError
+from dualvad_ray.wording import counted
+
+
+def report(
+    run: RunFolder,
+    annotations: Annotated[
+        str | None, Option(metavar="FILE", help="Shade the ground truth and draw curves.")
+    ] = None,
+    only: Only = None,
+    cameras: Cameras = None,
+    since: Since = None,
+    until: Until = None,
+) -> None:
+    """Write RUN/report.html, one page that works offline."""
+    from dualvad_ray.reporting.report import write_report
+
+    output.stdout(
+        str(write_report(open_run(run), annotations, only, cameras=cameras or (), since=since, until=until))
+    )
+
+
+def export(
+    run: RunFolder,
+    form: Annotated[
+        Literal["probe-vad", "csv", "clips", "annotations"],
+        Option(
+            "--format",
+            help="csv lists the events, clips writes an MP4 for each, annotations lists the verdicts, "
+            "and probe-vad writes each video's scores as JSON.",
+            case_sensitive=False,
+        ),
+    ],
+    out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad and clips, or else a file.")],
+    cameras: Cameras = None,
+    since: Since = None,
+    until: Until = None,
+    verdict: Annotated[
+        Literal["real", "false-alarm", "none"] | None,
+        Option(help="For csv and clips: only the events with this verdict.", case_sensitive=False),
+    ] = None,
+) -> None:
+    """Write events, clips, verdicts or scores to files."""
+    from dualvad_ray.reporting.export import export_annotations, export_events, export_probe_vad
+    from dualvad_ray.reporting.selection import Selection
+    from dualvad_ray.storage import Location
+
+    if verdict and form not in ("csv", "clips"):
+        raise InputError("--verdict goes with the formats csv and clips")
+    selection = Selection.of(
+        open_run(run), cameras or (), since, until, "false_alarm" if verdict == "false-alarm" else verdict
+    )
+    if form == "clips":
+        from dualvad_ray.reporting.mp4 import export_clips
+
+        written, problems = export_clips(selection, Location.of(out))
+        output.stdout(f"Wrote {counted(written, 'clip')} to {out}")
+        output.reasons("Clips that are missing or incomplete", problems)
+        raise Exit(1 if problems else 0)
+    write, what = {
+        "csv": (export_events, "event"),
+        "annotations": (export_annotations, "annotated video"),
+        "probe-vad": (export_probe_vad, "video"),
+    }[form]
+    output.stdout(f"Wrote {counted(write(selection, Location.of(out)), what)} to {out}")

@@ -1,1 +1,0 @@
-"""The maths, as pure functions on numpy arrays."""

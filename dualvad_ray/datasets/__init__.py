@@ -1,0 +1,1 @@
+"""What users bring: sources of videos, lists, annotations and tables of scores."""

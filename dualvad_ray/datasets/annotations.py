@@ -1,0 +1,211 @@
+"""Annotations of UCF-Crime, XD-Violence and MSAD, official or repackaged, and of one's own footage."""
+
+import logging
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dualvad_ray.choices import Protocol
+from dualvad_ray.config.schema import Dataset
+from dualvad_ray.datasets.names import assign, stem
+from dualvad_ray.datasets.tables import IN_MEMORY, TableLike, as_csv
+from dualvad_ray.datasets.text import (
+    MAX_FRAME_DIGITS,
+    TextRow,
+    bad_line,
+    column_name,
+    find_header,
+    numbered_lines,
+    read_text,
+    table_rows,
+)
+from dualvad_ray.datasets.video_labels import means_normal
+from dualvad_ray.errors import InputError
+from dualvad_ray.storage import Where
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.video.names import looks_like_a_file, without_suffix
+from dualvad_ray.wording import some
+
+log = logging.getLogger(__name__)
+
+MSAD_COLUMNS = ("name", "total frames", "starting frame of anomaly", "ending frame of anomaly")
+FRAME_COLUMNS = ("video", "start", "end")
+SECOND_COLUMNS = ("video", "start seconds", "end seconds")
+HEADERS = (MSAD_COLUMNS, FRAME_COLUMNS, ("video", "start frame", "end frame"), SECOND_COLUMNS)
+# A line that has both is no title, but the header of numbers that may not be first and last frames.
+NAMES_A_BOUND = re.compile(r"start|begin|onset|\b(from|end)")
+NAMES_ANOTHER_MEASURE = re.compile(r"time|second|minute|duration|length|total|(?<!')\b(m?s|secs?)\b")
+XD_CLASSES = {
+    "b1": "Fighting",
+    "b2": "Shooting",
+    "b4": "Riot",
+    "b5": "Abuse",
+    "b6": "CarAccident",
+    "g": "Explosion",
+}
+UCF_NAME = re.compile(r"([a-z]+|normal_videos_?)\d+_x264")
+
+
+@dataclass
+class Label:
+    """What an annotation file says about one video."""
+
+    intervals: list[tuple[float, float]] = field(default_factory=list)  # as written; none for a normal video
+    category: str | None = None
+    frames: int | None = None
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """An annotation file: the labels, by each video's name as the file spells it."""
+
+    file: Where
+    dataset: Dataset
+    labels: dict[str, Label]
+    in_seconds: bool = False
+    is_table: bool = False  # with a header line
+
+    def normal_by_name(self, name: str) -> bool:
+        """Say whether the dataset's naming marks a video as normal, which some files then leave out."""
+        markers = {"ucf_crime": r"^normal_videos", "xd_violence": r"_label_a$", "msad": r"^msad_normal"}
+        return self.dataset in markers and re.search(markers[self.dataset], stem(name)) is not None
+
+    def spans(
+        self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None
+    ) -> list[tuple[int, int]]:
+        """Return a video's events as (first frame, exclusive end), 0-based and clipped to its length."""
+        if not self.in_seconds:
+            # What to add to the written start and end.
+            start_by, end_by = {"lavad": (0, 1), "vera": (0, 0), "official": (-1, 0)}[protocol]
+            if protocol == "official" and self.dataset in ("xd_violence", "custom"):
+                start_by, end_by = 0, int(self.dataset == "custom")
+            spans = [(int(start) + start_by, int(end) + end_by) for start, end in label.intervals]
+        elif times is None:
+            raise InputError(f"{self.file} is in seconds, and only a run knows when its frames are shown")
+        else:
+            spans = [
+                (int(a), int(b))
+                for a, b in np.searchsorted(times, np.reshape(label.intervals, (-1, 2)) - 1e-6)
+            ]
+        return [(max(start, 0), min(end, frames)) for start, end in spans if max(start, 0) < min(end, frames)]
+
+    def labels_for(self, videos: Collection[CatalogEntry]) -> dict[str, Label]:
+        """Return, by name, the label of each video that has one. A label's path picks its file."""
+        normal = {video.name: Label() for video in videos if self.normal_by_name(video.name)}
+        picked = assign(self.labels, videos, self.file)
+        return normal | {video: self.labels[written] for video, written in picked.items()}
+
+
+def read_annotations(source: Where | TableLike, dataset: Dataset | None = None) -> Annotations:
+    """Read any supported form. Unless it is given, the dataset is recognised by the form and the names."""
+    file = IN_MEMORY if isinstance(source, TableLike) else source
+    text = as_csv(source) if isinstance(source, TableLike) else read_text(source)
+    columns = next((header for header in HEADERS if find_header(text, header)), None)
+    labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
+    if not labels:
+        raise InputError(f"{file} holds no annotations")
+    dataset = dataset or ("msad" if columns == MSAD_COLUMNS else dataset_of([stem(name) for name in labels]))
+    for name, label in labels.items():
+        label.category = (_category_in_name(name, dataset) or label.category) if label.intervals else None
+    return Annotations(file, dataset, labels, in_seconds=columns == SECOND_COLUMNS, is_table=bool(columns))
+
+
+def dataset_of(stems: list[str]) -> Dataset:
+    """Tell the dataset from the way its videos are named."""
+    if all(UCF_NAME.fullmatch(name) for name in stems):
+        return "ucf_crime"
+    if all("_label_" in name for name in stems):
+        return "xd_violence"
+    return "msad" if any(name.startswith("msad_normal") for name in stems) else "custom"
+
+
+def _category_in_name(name: str, dataset: Dataset) -> str | None:
+    """The datasets' names are reliable where the class columns of repackaged files are not."""
+    if dataset == "xd_violence":
+        return XD_CLASSES.get(stem(name).rpartition("_label_")[2].split("-")[0])
+    found = re.match(r"(\D+?)_?\d", name.replace("\\", "/").rpartition("/")[2])
+    return found[1] if found and dataset != "custom" else None
+
+
+def _read_table(file: Where, text: str, columns: tuple[str, ...]) -> dict[str, Label]:
+    """One event a row. A row with no start and end marks a normal video."""
+    name_column, start_column, end_column = columns[0], *columns[-2:]
+    labels: dict[str, Label] = {}
+    for row in table_rows(file, text, columns):
+        if not row.cells[name_column]:
+            raise row.error(f"the {name_column} cell is empty")
+        label = labels.setdefault(row.cells[name_column], Label())
+        label.category = label.category or row.cells.get("class") or None
+        if "total frames" in columns:
+            label.frames = row.frame("total frames")
+        if row.cells[start_column] or row.cells[end_column]:
+            read = TextRow.number if columns == SECOND_COLUMNS else TextRow.frame
+            _add(label, read(row, start_column), read(row, end_column), file, row.line)
+    untimed = [
+        name
+        for name, label in labels.items()
+        if not label.intervals and label.category and not means_normal(label.category)
+    ]
+    if untimed:
+        log.warning(
+            "These videos have a class in %s but no times, so they count as normal: %s", file, some(untimed)
+        )
+    return labels
+
+
+def _read_lines(file: Where, text: str) -> dict[str, Label]:
+    """One video a line: `name [class] start end ...`, where -1 -1 is no event."""
+    labels: dict[str, Label] = {}
+    lines: dict[str, int] = {}
+    for number, line in numbered_lines(text):
+        cells = [cell.strip("\"'") for cell in re.split(r"[\s,;|]+", line.strip(",;|"))]
+        words = next((at for at, cell in enumerate(cells) if at and re.fullmatch(r"-?\d+", cell)), len(cells))
+        # A name may hold spaces if it ends in an extension, and XD-Violence gives a video several classes.
+        named = next((at + 1 for at, cell in enumerate(cells[:words]) if looks_like_a_file(cell)), 1)
+        name, classes, numbers = " ".join(cells[:named]), cells[named:words], cells[words:]
+        well_formed = (
+            all(cell[:1].isalpha() for cell in classes)
+            and numbers
+            and all(re.fullmatch(rf"-?\d{{1,{MAX_FRAME_DIGITS}}}", cell) for cell in numbers)
+        )
+        if not well_formed or len(numbers) % 2:
+            if not labels and not looks_like_a_file(name) and not re.search(r"\d", name):
+                _check_title(file, number, line)
+                continue
+            raise bad_line(
+                file,
+                number,
+                "expected 'name [class] start end ...' with pairs of frame numbers, or a CSV header "
+                f"video,start,end; found {line[:80]!r}",
+            )
+        if (first := lines.setdefault(without_suffix(name).casefold(), number)) != number:
+            raise bad_line(file, number, f"{name} is already annotated on line {first}")
+        labels[name] = Label(category=classes[0] if classes else None)
+        for start, end in zip(numbers[::2], numbers[1::2], strict=True):
+            _add(labels[name], int(start), int(end), file, number)
+    return labels
+
+
+def _check_title(file: Where, number: int, line: str) -> None:
+    """Refuse an unknown header under which seconds or lengths would be taken for frame numbers."""
+    if NAMES_A_BOUND.search(words := column_name(line)) and NAMES_ANOTHER_MEASURE.search(words):
+        raise bad_line(
+            file,
+            number,
+            f"the header {line[:80]!r} is not a known one: write video,start,end for frame numbers, "
+            "video,start_seconds,end_seconds for seconds, "
+            f"or all of MSAD's columns ({','.join(MSAD_COLUMNS)})",
+        )
+    log.info("Reading line %d of %s as a title.", number, file)
+
+
+def _add(label: Label, start: float, end: float, file: Where, line: int) -> None:
+    """Add an event to a label. UCF-Crime writes -1 -1 for none."""
+    if (start, end) == (-1, -1):
+        return
+    if not 0 <= start <= end:
+        raise bad_line(file, line, f"an event cannot run from {start:g} to {end:g}")
+    if (start, end) not in label.intervals:
+        label.intervals.append((start, end))

@@ -1,1 +1,0 @@
-"""Videos, text files and stored runs. Nothing here imports torch."""

@@ -1,0 +1,79 @@
+"""Who is to blame when a unit of work goes wrong: the video, or the machine."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import av
+
+from dualvad_ray.errors import (
+    DamagedFileError,
+    DualVadError,
+    StoppedError,
+    VideoError,
+    first_line,
+    is_machine_fault,
+)
+from dualvad_ray.pipeline.stage import VideoWork
+from dualvad_ray.store.outputs import Part, as_json
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a video cannot be scored. It stands until `--retry-failed`."""
+
+    error: str
+
+
+FAILURE = Part("failed.json", as_json(Failure))
+
+
+class FileChangedError(Exception):
+    """A video's file was replaced or removed after it was listed. The job lists its sources again."""
+
+
+def failure_of(work: VideoWork) -> str | None:
+    """Return why the video has failed, if it has."""
+    try:
+        return work.parts.read(FAILURE).error if work.parts.has(FAILURE) else None
+    except DamagedFileError as error:
+        work.parts.discard_damaged(error.name, work.name)
+        return None
+
+
+@contextlib.contextmanager
+def sorting_out_errors(work: VideoWork) -> Iterator[None]:
+    """Around a video's units: record a bad video as failed, and stop the job for a bad machine.
+
+    After a changed file or a damaged part the block just ends, and the job comes back to the video.
+    """
+    try:
+        try:
+            yield
+        except FileChangedError:
+            raise
+        except DamagedFileError as error:
+            work.parts.discard_damaged(error.name, work.name)
+        except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
+            if is_machine_fault(error):
+                raise StoppedError(f"a worker's machine failed: {first_line(error)}") from error
+            if isinstance(error, DualVadError) and not isinstance(error, VideoError):
+                raise
+            work.check_source()
+            if _is_storage_fault(fault := error.__cause__ or error):
+                raise fault from None
+            reason = (
+                str(error)
+                if isinstance(error, VideoError)
+                else f"{type(error).__name__}: {first_line(error)}"
+            )
+            work.parts.write(FAILURE, Failure(reason))
+    except FileChangedError:
+        pass
+    except OSError as error:
+        raise StoppedError(f"the storage failed while {work.name} was read: {first_line(error)}") from error
+
+
+def _is_storage_fault(error: BaseException) -> bool:
+    """FFmpeg reports bad data with error numbers too, and a lack of permission is one file's own."""
+    return isinstance(error, OSError) and not isinstance(error, av.FFmpegError | PermissionError)

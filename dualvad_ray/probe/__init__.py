@@ -1,0 +1,1 @@
+"""The papers' method, in which a vision-language model rates the severity of each clip."""

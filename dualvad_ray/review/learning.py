@@ -1,0 +1,112 @@
+"""Fit a head for each camera to the verdicts on it, and score the run again. No model is loaded."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.errors import BusyError, DamagedFileError, InputError
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.publish import republishing
+from dualvad_ray.scan.camera_heads import HEADS, write_heads
+from dualvad_ray.scan.head import LabelledFrames, fit_camera_head
+from dualvad_ray.scoring.results import StoredScores
+from dualvad_ray.scoring.work import joined_entry, work_of
+from dualvad_ray.storage import Where
+from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.timeline.scores import at_frames, steps_between
+from dualvad_ray.verdicts.log import REAL
+from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.video.clips import spread
+
+SPAN_FRAMES = 32  # the most that are taken from a span in one file
+OTHER_VIDEOS, OTHER_FRAMES = 200, 20  # of a camera's footage without a verdict, and of each such video
+
+
+def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any]:
+    """Store a head for each camera that has verdicts, or with `forget` none, and apply that to the run.
+
+    Return each camera's counts of verdicts, and the run's number of events before and after. The latter is
+    None if a job holds the run.
+    """
+    run = Run(run.folder if isinstance(run, Run) else run)
+    require_embeddings(run)
+    if not run.settings.scans:
+        raise InputError(
+            f"{run.folder} is no scan: export its verdicts as annotations for `dualvad train-head`"
+        )
+    summary: dict[str, Any] = {"cameras": [], "events_before": len(run.events), "events_after": None}
+    if forget:
+        (run.folder / HEADS).delete()
+    else:
+        heads = {}
+        for camera, judged, others in _examples(run):
+            heads[camera] = fit_camera_head(judged, others)
+            real = sum(bool(np.any(example.abnormal)) for example in judged)
+            summary["cameras"].append(
+                {"camera": camera or None, "real": real, "false_alarms": len(judged) - real}
+            )
+        if not heads:
+            raise InputError(f"{run.folder} has no verdicts to learn from: mark some in `dualvad review`")
+        write_heads(run.folder, run.settings, heads)
+    try:
+        with republishing(run.folder):
+            pass  # Publishing takes up the heads.
+    except BusyError:
+        return summary
+    return summary | {"events_after": len(Run(run.folder).events)}
+
+
+def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
+    """Yield each camera that has verdicts, the frames of each verdict, and some of its other frames."""
+    spans, scored = Verdicts(RunFiles(run)).by_video(), run.videos.filter(IS_SCORED)
+    cameras = scored["camera"].fill_null("")
+    for camera in sorted(
+        cameras.filter(pc.is_in(scored["video"], pa.array(spans, pa.string()))).unique().to_pylist()
+    ):
+        names = scored["video"].filter(pc.equal(cameras, camera)).to_pylist()
+        wanted = {names[at] for at in spread(OTHER_VIDEOS, len(names))} | spans.keys() & set(names)
+        by_verdict, others = defaultdict(list), []
+        for own, vectors, points, times in _steps(run, wanted, spans):
+            is_other = np.ones(len(times), bool)
+            for span in own:
+                inside = steps_between(times, span.start, span.end)
+                is_other[inside] = False
+                kept = np.array(inside)[spread(SPAN_FRAMES, len(inside))]
+                by_verdict[span.piece, span.verdict].append((vectors[kept], points[kept]))
+            rest = np.flatnonzero(is_other)
+            others.append(vectors[rest[spread(OTHER_FRAMES, len(rest))]])
+        judged = []
+        for (_, verdict), pieces in sorted(by_verdict.items()):
+            vectors, points = map(np.concatenate, zip(*pieces, strict=True))
+            judged.append(LabelledFrames(vectors, points, np.full(len(points), verdict == REAL)))
+        if judged:
+            yield camera, judged, np.concatenate(others)
+
+
+def _steps(
+    run: Run, names: set[str], spans: Mapping[str, Sequence[JudgedSpan]]
+) -> Iterator[tuple[Sequence[JudgedSpan], np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield each video's verdicts, and its steps' embeddings, points before any learning, and times."""
+    entries, pipeline = run.entries(names), Pipeline(run.settings)
+    steps = dict(run.each_video("timeline", ["frame", "time"], names))
+    for name, stored in embeddings_of(run, names):
+        frames, times = (steps[name][column].to_numpy() for column in ("frame", "time"))
+        points = np.zeros(len(frames))
+        if name in spans:
+            try:
+                work = work_of(run.folder, joined_entry(entries[name], run.settings), run.settings)
+                scores = StoredScores(pipeline, work)
+            except DamagedFileError as error:
+                raise InputError(
+                    f"{name} has not been scanned to the end: run the scan again first"
+                ) from error
+            assert scores.findings is not None
+            points = at_frames(scores.findings.points, scores.steps - stored.first_frame, frames)
+        yield spans.get(name, ()), stored.at(frames), points, times

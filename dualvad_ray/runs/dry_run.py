@@ -1,0 +1,140 @@
+"""A dry run: how much of a job is left, from the videos and the run alone. Nothing is written."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from dualvad_ray.cameras.recordings import camera_and_start
+from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import Sources
+from dualvad_ray.pipeline.failures import FAILURE, failure_of, sorting_out_errors
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stage import IndexStage, VideoWork
+from dualvad_ray.runs.amount import Amount
+from dualvad_ray.runs.intake import Intake
+from dualvad_ray.runs.job import register_job
+from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
+from dualvad_ray.runs.settings_check import continuing, is_discarded, looks_for_other_things, stale_stages
+from dualvad_ray.scoring.work import joined_entry, work_of
+from dualvad_ray.storage import Location
+from dualvad_ray.store import migrations
+from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore
+from dualvad_ray.store.tables import time_of_day
+from dualvad_ray.threads import for_each
+from dualvad_ray.video.footage import VideoIndex
+from dualvad_ray.vlm.weights import with_absolute_paths
+
+
+@dataclass
+class CameraFootage:
+    """What was recognised of one camera, or of the videos that have none."""
+
+    camera: str | None
+    videos: int = 0
+    hours: float = 0.0
+    start_time: datetime | None = None
+    end_time: datetime | None = None
+    videos_without_time: int = 0
+
+    def add(self, start: float | None, index: VideoIndex) -> None:
+        self.videos, self.hours = self.videos + 1, self.hours + index.duration / 3600
+        self.videos_without_time += start is None
+        self.start_time = min(filter(None, (self.start_time, time_of_day(start))), default=None)
+        self.end_time = max(filter(None, (self.end_time, time_of_day(start, index.end))), default=None)
+
+
+@dataclass
+class Survey:
+    """What a job would do."""
+
+    left: Amount = field(default_factory=Amount)
+    done: int = 0  # the job's videos that the run has scored, or failed, already
+    seconds: float | None = None  # for what is left, if the run has measured a rate
+    unreadable: dict[str, str] = field(default_factory=dict)
+    cameras: list[CameraFootage] = field(default_factory=list)  # of what is left
+
+
+class _Rehearsal:
+    """A run's stored work as a job would find it, with every change to it kept in memory."""
+
+    def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
+        pipeline = continuing(catalog, pipeline)
+        self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
+        self.forgets_failures = retry_failed or bool(self.stale)
+        self._clip_parts = migrations.clip_parts(self.folder) if catalog.is_version_1 else {}
+        self._stores: dict[str, MemoryStore] = {}
+
+    def work(self, video: CatalogEntry) -> VideoWork:
+        if video.key not in self._stores:
+            store = FolderStore(self.folder, video.key)
+            files = {name: store.folder / name for name in store.names()} | self._clip_parts.get(
+                video.key, {}
+            )
+            kept = {name: file for name, file in files.items() if not is_discarded(name, self.stale)}
+            if self.forgets_failures:
+                kept.pop(FAILURE.name, None)
+            self._stores.setdefault(video.key, MemoryStore(kept))
+        return work_of(self.folder, video, self.pipeline.settings, parts=self._stores[video.key])
+
+    def is_done(self, video: CatalogEntry) -> bool:
+        joined = joined_entry(video, self.pipeline.settings)
+        return bool(failure_of(self.work(video)) or not self.pipeline.pending_units(self.work(joined)))
+
+    def index(self, videos: Sequence[CatalogEntry]) -> None:
+        indexing = self.pipeline.with_stages([IndexStage])
+
+        def run(video: CatalogEntry) -> None:
+            work = self.work(video)
+            self.pipeline.pending_units(work)  # This discards an index that is damaged.
+            if not failure_of(work):
+                with sorting_out_errors(work):
+                    indexing.run(work)
+
+        list(for_each(run, {video.key: video for video in videos}.values(), parallel=True))
+
+    def clips_left(self, joined: CatalogEntry) -> int:
+        work = self.work(joined)
+        return self.pipeline.clips_left(work) if self.pipeline.pending_units(work) else 0
+
+
+def survey(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Survey:
+    listing, catalog, settings = sources.list(), Catalog(folder), with_absolute_paths(settings)
+    rehearsal = _Rehearsal(catalog, Pipeline(settings), retry_failed)
+    catalog.waiting |= {video.first_name: video for video in read_differently(catalog, settings)}
+    if looks_for_other_things(catalog, settings):
+        catalog.waiting = catalog.current()
+    known, again = catalog.current(), catalog.failed() if rehearsal.forgets_failures else set()
+    found = [video for each in register_job(catalog, sources, listing, settings) for video in each.found]
+
+    def is_left(video: CatalogEntry) -> bool:
+        if video.first_name not in known or known[video.first_name].key != video.key:
+            return True
+        return (video.first_name in catalog.waiting or video.first_name in again) and not rehearsal.is_done(
+            video
+        )
+
+    videos = [video for video in found if is_left(video)]
+    result, cameras, joined_videos = (
+        Survey(done=len(found) - len(videos)),
+        dict[str | None, CameraFootage](),
+        {},
+    )
+    catalog.waiting |= {video.first_name: video for video in videos}
+    for video in Intake(catalog, settings, rehearsal.work, rehearsal.index).admit(videos):
+        work = rehearsal.work(video)
+        if (failure := failure_of(work)) or not work.parts.has(INDEX):
+            result.unreadable[video.name] = failure or "the file is changing"
+            continue
+        result.left.add_video(work.index.duration)
+        camera, start = camera_and_start(video.uri, video.stream, work.index, settings.cameras)
+        cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
+        joined = joined_entry(video, settings)
+        joined_videos[joined.key] = joined  # Identical and joined files share their work.
+    warn_of_unused_patterns(catalog, settings)
+    result.left.clips = sum(map(rehearsal.clips_left, joined_videos.values()))
+    result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
+    if catalog.stored and (rate := catalog.stored.clips_per_second):
+        result.seconds = result.left.clips / rate
+    return result

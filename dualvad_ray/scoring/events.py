@@ -1,0 +1,99 @@
+"""Smooth a recording's scores and find its events, across the cuts between its files but never a gap."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.scoring.results import Result
+from dualvad_ray.store.tables import time_of_day
+from dualvad_ray.timeline import events
+from dualvad_ray.timeline.scores import smooth, smooth_by_time, smoothing_reach
+from dualvad_ray.video.timing import unbroken
+
+
+def offsets_of(files: Sequence[Result]) -> np.ndarray:
+    """Return the second of the recording at which each file starts, and then that at which the last ends."""
+    return np.cumsum([0, *(file.span for file in files)])
+
+
+def _find(scores: np.ndarray, times: np.ndarray, settings: Settings) -> list[events.EventSpan]:
+    if (threshold := settings.events.threshold) is None:
+        return events.peaks(scores, times)
+    return (
+        events.scan_alarms(scores, times, threshold) if settings.scans else events.alarms(scores, threshold)
+    )
+
+
+def with_events(files: Sequence[Result]) -> list[Result]:
+    """Complete the results of files that follow each other. An event belongs to the file it starts in."""
+    settings, offsets = files[0].settings, offsets_of(files)
+    first_frames = np.cumsum([0, *(file.frames for file in files)])
+    file_of = np.repeat(np.arange(len(files)), [len(file.timeline) for file in files])
+    raw, frames, times = (
+        np.concatenate([file.timeline[column].to_numpy() for file in files])
+        for column in ("raw", "frame", "time")
+    )
+    frames, times = frames + first_frames[file_of], times + offsets[file_of]
+    gaps = np.reshape(
+        [
+            (gap["start"] + at, gap["end"] + at)
+            for file, at in zip(files, offsets, strict=False)
+            for gap in file.gaps
+        ],
+        (-1, 2),
+    )
+    described = [
+        (offset + at, text)
+        for file, offset in zip(files, offsets, strict=False)
+        for at, text in reversed(file.descriptions)
+        if text
+    ]
+    sigma, stride = settings.timeline.sigma, settings.clips.stride
+    scores, found = np.empty_like(raw), defaultdict(list)
+    for steps in unbroken(times, gaps):
+        part, is_last = slice(steps.start, steps.stop), steps.stop == len(times)
+        line = scores[part] = (
+            smooth_by_time(raw[part], times[part], sigma)
+            if settings.clips.by_time
+            else smooth(raw[part], sigma, stride)
+        )
+        bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
+        settled = len(line) - smoothing_reach(sigma, stride)
+        for event in _find(line, times[part], settings):
+            file, at_peak, last = file_of[part][[event.start, event.peak, event.end - 1]]
+            explain, peak_step = (
+                files[at_peak].explain,
+                steps.start + event.peak - file_of.searchsorted(at_peak),
+            )
+            found[file].append(
+                {
+                    "start": bounds[event.start] - offsets[file],
+                    "end": bounds[event.end] - offsets[file],
+                    "peak_time": bounds[event.peak] - offsets[file],
+                    "peak_score": line[event.peak],
+                    "peak_frame": frames[part][event.peak] - first_frames[file],
+                    "kind": "alarm" if settings.raises_alarms else "peak",
+                    # Files never meet exactly, so each end goes by the clock of its own file.
+                    "start_time": time_of_day(files[file].unix_start, bounds[event.start] - offsets[file]),
+                    "end_time": time_of_day(files[last].unix_start, bounds[event.end] - offsets[last]),
+                    "open": is_last and event.rests_on >= settled,
+                    "description": next(
+                        (text for at, text in described if bounds[event.start] <= at < bounds[event.end]),
+                        None,
+                    ),
+                    **(explain(peak_step) if explain else {}),
+                }
+            )
+    lines = np.split(scores, np.flatnonzero(np.diff(file_of)) + 1)
+    return [
+        replace(
+            file,
+            timeline=file.timeline.set_column(4, "score", [line]),
+            found=tuple(found[number]),
+            explain=None,
+        )
+        for number, (file, line) in enumerate(zip(files, lines, strict=True))
+    ]

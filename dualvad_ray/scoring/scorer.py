@@ -1,0 +1,164 @@
+"""Score a video in this process, with no Ray and no run folder."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.cameras.recordings import camera_and_start
+from dualvad_ray.config import Settings, load_settings
+from dualvad_ray.config.reliability import warn_of_small_model
+from dualvad_ray.datasets.text import typed_text
+from dualvad_ray.errors import InputError
+from dualvad_ray.pipeline.feature_cache import FeatureShelf, MemoryShelf
+from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.pipeline.stage import OTHER_INPUTS, Signals, VideoWork
+from dualvad_ray.probe.allocation import AllocationStage, scored_segments
+from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, severity_profile
+from dualvad_ray.scoring.asking import Answer, span_frames
+from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.notes import FootageNotes
+from dualvad_ray.scoring.results import Result, StoredScores
+from dualvad_ray.segments.allocation import frames_to_ask_about
+from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.joined import trimmed
+from dualvad_ray.store.outputs import MemoryStore
+from dualvad_ray.timeline.plots import plot_profile
+from dualvad_ray.video.fingerprint import fingerprint
+from dualvad_ray.video.footage import Footage, Pictures, rgb_pixels
+from dualvad_ray.video.names import stream_name
+from dualvad_ray.video.timing import NOMINAL_FPS
+from dualvad_ray.vlm.prober import ClipProber, Progress
+from dualvad_ray.vlm.prompts import MAX_QUESTION
+from dualvad_ray.vlm.weights import identify, with_absolute_paths
+
+if TYPE_CHECKING:
+    from dualvad_ray.models.families import Family
+
+Begin = Callable[[str, int], None]  # told what a stage does, and how many clips it will report
+
+
+@dataclass(frozen=True)
+class ClipResult:
+    """One scored clip."""
+
+    score: float
+    thresholds: tuple[float, ...]
+    profile: list[float]  # the preference for "at least this severe", made non-increasing
+
+    def __repr__(self) -> str:
+        return f"<ClipResult: score {self.score:.3f}, profile {[round(each, 3) for each in self.profile]}>"
+
+    def plot(self, axes: Any = None) -> Any:
+        """Draw the profile, and return matplotlib's axes."""
+        if not self.profile:
+            raise InputError("only the ordinal scorer gives a profile to plot")
+        return plot_profile(self.thresholds, self.profile, axes)
+
+
+class Scorer:
+    """A loaded model that runs the job's own stages in this process. Threads may share one."""
+
+    def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
+        self.settings = with_absolute_paths(settings or load_settings())
+        self.identities = {} if family else identify(self.settings)
+        warn_of_small_model(self.settings)
+        self.prober = ClipProber(self.settings, family)
+        self.frames_encoded = 0
+        self._pipeline = Pipeline(self.settings, load_prober=lambda settings: self.prober)
+        for stage in self._pipeline.stages:
+            self._pipeline.prepare(stage)
+
+    def __repr__(self) -> str:
+        model = self.settings.model
+        return f"<Scorer: {model.name} on {model.device}, probe.scorer={self.settings.probe.scorer}>"
+
+    def score(
+        self, path: Where, progress: Progress = lambda clips: None, stream: int | None = None
+    ) -> Result:
+        """Score a video file or a folder of frames. `progress` is told each number of clips just scored.
+
+        `stream` counts a file's video streams from 0. Without it, the first is scored, with a note.
+        """
+        location, notes = Location.of(path), FootageNotes(self.settings, every_stream=stream is not None)
+        video = open_video(location, self.settings, stream=stream or 0)
+        notes.add(name := stream_name(location.name, stream or 0), str(location), video.index)
+        notes.log()
+        return self.score_video(video, name, progress)
+
+    def score_video(
+        self,
+        video: Footage,
+        name: str,
+        progress: Progress = lambda clips: None,
+        begin: Begin = lambda activity, clips: None,
+    ) -> Result:
+        """Score a video that is open already. Nothing is written to a disk."""
+        self._pipeline.run(work := self._work(video, name, progress, begin))
+        uri, key = (
+            (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
+        )
+        origin = camera_and_start(uri, video.reading.stream, video.index, self.settings.cameras)
+        (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
+        self.frames_encoded += result.frames_encoded
+        return result
+
+    def score_clip(
+        self, frames: Sequence[np.ndarray | Image.Image], times: Sequence[float] | None = None
+    ) -> ClipResult:
+        """Score one clip of PIL images or (height, width, 3) RGB bytes, by default `clips.fps` apart."""
+        pixels = [rgb_pixels(frame) for frame in ([frames] if isinstance(frames, Image.Image) else frames)]
+        if not pixels or (times is not None and len(times) != len(pixels)):
+            raise InputError("a clip needs at least one frame, and a time for each if any are given")
+        if self.settings.scans:  # Each picture is one step of a short video.
+            steps = Pictures(pixels, self.settings.clips.stride / NOMINAL_FPS)
+            return ClipResult(self.score_video(steps, "clip").score, (), [])
+        times = [at / self.settings.clips.fps for at in range(len(pixels))] if times is None else times
+        row, probe = self.prober.probe_frames(pixels, times), self.settings.probe
+        score = float(clip_scores(row, probe)[0])
+        if probe.scorer != "ordinal":
+            return ClipResult(score, (), [])
+        return ClipResult(score, probe.thresholds, severity_profile(clip_preferences(row, probe))[0].tolist())
+
+    def ask(self, path: Where, question: str, start: float | None = None, end: float | None = None) -> Answer:
+        """Answer a question about a video, or about its seconds from `start` to `end`."""
+        location = Location.of(path)
+        return self.ask_video(open_video(location, self.settings), location.name, question, start, end)
+
+    def ask_video(
+        self,
+        video: Footage,
+        name: str,
+        question: str,
+        start: float | None = None,
+        end: float | None = None,
+        progress: Progress = lambda clips: None,
+        begin: Begin = lambda activity, clips: None,
+    ) -> Answer:
+        """Answer a question about an open video. Allocation chooses the frames by its segments' scores."""
+        question, span = typed_text(question, "question", MAX_QUESTION), span_frames(video.index, start, end)
+        # A table of segment scores counts the whole video's frames.
+        scored = range(video.index.frames) if self.settings.scores_by_table else span
+        work = self._work(trimmed(video, scored), name, progress, begin)
+        self._pipeline.run(work, last=AllocationStage)
+        segments, scores = scored_segments(work, self.settings)
+        frames = frames_to_ask_about(
+            (segments + scored.start).clip(span.start, span.stop),
+            scores,
+            video.index.seconds_between(span.start, span.stop),
+            self.settings.allocation,
+        )
+        begin("asking the model", 0)
+        answer = self.prober.answer(video, frames, question)
+        return Answer(answer, frames, video.index.times[frames].round(3).tolist())
+
+    def _work(self, video: Footage, name: str, progress: Progress, begin: Begin) -> VideoWork:
+        def count(counter: str, amount: int) -> None:
+            if counter in ("frames", "clips", OTHER_INPUTS):
+                progress(amount)
+
+        shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
+        return VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count, begin=begin))

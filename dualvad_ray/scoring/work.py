@@ -1,0 +1,121 @@
+"""The work of one file in a run folder, or of joined files, which the pipeline takes for one video."""
+
+import sys
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.config import Settings
+from dualvad_ray.datasets.sources import holds_videos
+from dualvad_ray.errors import (
+    StoppedError,
+)
+from dualvad_ray.pipeline.failures import FileChangedError, sorting_out_errors
+from dualvad_ray.pipeline.feature_cache import FeatureShelf, FolderShelf
+from dualvad_ray.pipeline.stage import Signals, VideoWork
+from dualvad_ray.scan.prompt_cache import for_the_list
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
+from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore, PartStore
+from dualvad_ray.video.fingerprint import fingerprint, size_and_date
+from dualvad_ray.video.footage import Size, VideoIndex
+
+
+def stored_work(
+    run: Location,
+    video: CatalogEntry,
+    settings: Settings,
+    signals: Signals = Signals(),
+    parts: PartStore | None = None,
+) -> VideoWork:
+    """Return the work of one file, with its parts in the run unless others are given."""
+    return VideoWork(
+        video.name,
+        for_the_list(parts or FolderStore(run, video.key), settings),
+        lambda index: open_video(video.location, settings, index, signals.beat, video.stream),
+        shelf_for(run, video.key, settings),
+        signals,
+        lambda: _check_source(video),
+        lambda: [] if video.location.exists() else [range(sys.maxsize)],
+    )
+
+
+def shelf_for(run: Location, key: str, settings: Settings) -> FeatureShelf:
+    """On a CPU a frame takes a second to encode, and on a GPU less than it takes to store."""
+    shares_features = settings.segments.enabled and not settings.scans and settings.model.device == "cpu"
+    return FolderShelf(run, key) if shares_features else FeatureShelf()
+
+
+def _check_source(video: CatalogEntry) -> None:
+    """Raise if the file is no longer the one that was listed, or if its whole folder has gone."""
+    file = video.location
+    if (found := size_and_date(file)) is None:
+        if holds_videos(file.parent):
+            raise FileChangedError
+        raise StoppedError(
+            f"the videos in {file.parent} are gone. If a disk was unmounted, or a node cannot see it, put "
+            "that right and run the same command again."
+        )
+    size, modified = found
+    if size != video.size or not (
+        file.same_date(modified, video.modified) or fingerprint(file) == video.content
+    ):
+        raise FileChangedError
+
+
+def joined_entry(video: CatalogEntry, settings: Settings) -> CatalogEntry:
+    """Return what goes through the pipeline for a video: itself, or an entry for all its joined files."""
+    if not settings.cameras.join or video.work_key == video.key:
+        return video
+    return CatalogEntry.for_joined(f"{video.name} and the files around it", video.joined)
+
+
+def work_of(
+    run: Location,
+    video: CatalogEntry,
+    settings: Settings,
+    signals: Signals = Signals(),
+    parts: PartStore | None = None,
+) -> VideoWork:
+    """Return the work of a file, or of joined files, with its parts in the run unless others are given."""
+    if video.is_file:
+        return stored_work(run, video, settings, signals, parts)
+    store = for_the_list(parts or FolderStore(run, video.key), settings)
+
+    def open_joined(index: VideoIndex | None) -> JoinedVideo:
+        if index is None:  # The job makes it, when it next looks at the files.
+            raise FileChangedError
+        members = store.read(MEMBERS)
+        return JoinedVideo(members, index, lambda place, *wanted: read(members[place], place, *wanted))
+
+    def read(member: Member, place: int, frames: list[int], size: Size | None) -> Iterator[np.ndarray]:
+        """Yield a member's frames. Whatever goes wrong is put down to that file alone."""
+        own: PartStore = FolderStore(run, member.video.key)
+        if store.has(LOST_MEMBER.of(place)):
+            return
+        if not member.is_scored:  # A neighbour may be gone, and is never failed for being one.
+            own = MemoryStore({INDEX.name: FolderStore(run, member.video.key).folder / INDEX.name})
+            if not size_and_date(member.video.location):
+                return
+        work = stored_work(run, member.video, settings, signals, own)
+        with sorting_out_errors(work):
+            work.check_source()
+            file = work.video()
+            for count, pixels in enumerate(file.read(frames, size), 1):
+                if count == len(frames):
+                    work.check_source()
+                    if file.damage:
+                        store.write(DAMAGED_MEMBER.of(place), file.damage)
+                yield pixels
+            return
+        store.write(LOST_MEMBER.of(place), member.video.name)
+
+    def missing_frames() -> list[range]:
+        spans = zip(members := store.read(MEMBERS), pairwise(first_frames(members)), strict=True)
+        return [range(*span) for member, span in spans if not member.video.location.exists()]
+
+    shelf = shelf_for(run, video.key, settings)
+    return VideoWork(video.name, store, open_joined, shelf, signals, missing_frames=missing_frames)

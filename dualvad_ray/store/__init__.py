@@ -1,0 +1,1 @@
+"""A run folder: its manifest, catalog, tables and stage outputs. Nothing here imports torch."""

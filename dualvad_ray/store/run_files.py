@@ -1,0 +1,93 @@
+"""The video files behind a run's rows."""
+
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.cameras.recordings import TimedFile, Timetable
+from dualvad_ray.errors import DamagedFileError, InputError, VideoError
+from dualvad_ray.storage import Location
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.outputs import INDEX, WORK, FolderStore
+from dualvad_ray.store.run import Run
+from dualvad_ray.video.fingerprint import fingerprint, size_and_date
+from dualvad_ray.video.footage import Footage
+
+TableRow = dict[str, Any]  # of `videos/`
+
+SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
+
+
+class RunFiles:
+    """Finds a run's videos by name and by time, and opens them. It opens no other file."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    @cached_property
+    def timetable(self) -> Timetable:
+        return Timetable.of_videos(self.run.videos, self.run.settings.cameras)
+
+    @cached_property
+    def cameras(self) -> list[str]:
+        return sorted(self.run.videos["camera"].drop_null().unique().to_pylist())
+
+    def rows(self, names: Collection[str]) -> dict[str, TableRow]:
+        """Return the rows of those of the named videos that the run has."""
+        rows = self.run.videos.filter(pc.field("video").isin(pa.array(names, pa.string())))
+        return {row["video"]: row for row in rows.to_pylist()}
+
+    def scored_row(self, name: str) -> TableRow:
+        row = self.rows([name]).get(name)
+        if row is None or row["status"] == "failed":
+            raise InputError(f"the run has no scored video {name}")
+        return row
+
+    def recording_around(self, row: TableRow, start: float, end: float) -> list[TimedFile]:
+        """Return the files of a video's recording that reach into a period, in seconds from its own start."""
+        if not (self.run.settings.cameras.join and row["camera"] and row["start_time"]):
+            return [TimedFile(row["video"], row["uri"], "", 0, span_of(row))]
+        time = row["start_time"].timestamp()
+        file = TimedFile(row["video"], row["uri"], row["camera"], time, span_of(row))
+        return self.timetable.recording_of(file, time + start, time + end)
+
+    def open(self, entry: CatalogEntry | None) -> Footage:
+        """Open a video, unless its file is no longer the one that was scored."""
+        run = self.run
+        if entry is None:
+            folder = WORK if run.info["format_version"] == 1 else "_catalog"
+            raise VideoError(f"the run has no {folder} folder")
+        if (found := size_and_date(file := entry.location)) is None:
+            raise VideoError(f"{entry.name} has been moved or deleted (if it was moved, scan its new folder)")
+        if found[0] != entry.size or entry.content not in ("", fingerprint(file)):
+            raise VideoError(f"{entry.name} has changed since it was scored")
+        try:
+            index = FolderStore(run.folder, entry.key).read(INDEX)
+        except DamagedFileError:
+            index = None
+        return open_video(file, run.settings, index, stream=entry.stream)
+
+
+def span_of(row: TableRow) -> float:
+    """Return the seconds to the end of a video, gaps included."""
+    return row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())
+
+
+def opening_of(run: Location, key: str) -> np.ndarray:
+    """Return a video's first picture, very small, or an empty array if the run no longer has it."""
+    try:
+        return FolderStore(run, key).read(INDEX).opening
+    except DamagedFileError:
+        return np.empty(0, int)
+
+
+def has_grown(old_span: float, old_opening: np.ndarray, new_span: float, new_opening: np.ndarray) -> bool:
+    """A file that is longer and opens with the same picture has grown."""
+    old, new = old_opening.ravel().astype(int), new_opening.ravel()
+    looks_new = old.size == new.size > 0 and np.abs(old - new).max() > SAME_PICTURE
+    return new_span > old_span and not looks_new

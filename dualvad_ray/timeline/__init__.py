@@ -1,0 +1,1 @@
+"""From the score of each step to a smoothed timeline and its events."""

@@ -1,0 +1,1 @@
+"""What people have marked on a run's footage: verdicts, corrected labels and notes."""

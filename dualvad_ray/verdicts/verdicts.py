@@ -1,0 +1,219 @@
+"""Verdicts, corrected labels and notes, laid on a run's footage as it is now.
+
+They belong to a span of a camera's time, or of a video that has no camera or time. Events come and go with
+thresholds and lists, and take whatever lies on their footage.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run_files import RunFiles, TableRow, has_grown, opening_of, span_of
+from dualvad_ray.verdicts.log import REAL, Change, Remarks, VerdictLog
+from dualvad_ray.verdicts.overlay import Overlay
+
+FIELDS = tuple(Remarks.model_fields)
+# All cameras and videos lie on one line, each on this many milliseconds of its own: 1970 to 2109.
+TRACK_LENGTH = 1 << 42
+CAMERA, VIDEO = "camera ", "video "  # how the name of a track begins
+LEAST_SECONDS = 0.05  # A span that reaches less far into a file does not count for it.
+
+
+class Place(NamedTuple):
+    """Where a change lies: on a camera's track in Unix time, or on a video's in its own seconds."""
+
+    track: str
+    start: float
+    end: float
+
+
+class JudgedSpan(NamedTuple):
+    """Some seconds of one video that have a verdict."""
+
+    start: float
+    end: float
+    verdict: str
+    piece: int  # The spans of one verdict, in files that follow each other, have the same number.
+
+
+class Verdicts:
+    """Reads and adds to what people have said about the run that `files` belong to."""
+
+    def __init__(self, files: RunFiles, log: VerdictLog | None = None) -> None:
+        self.files, self.log = files, log or VerdictLog(files.run.folder)
+        self._places: dict[str, Place | None] = {}
+        self._laid: tuple[list[str], list[str], dict[str, Overlay]] | None = None
+
+    def add(self, excerpt: Excerpt, remarks: Remarks, label: str | None = None) -> str:
+        """Store remarks about an excerpt, and return the name by which `log.undo` takes them back.
+
+        `label` is that of the excerpt's event. It stays with a verdict, whatever becomes of the event.
+        """
+        entry = self.files.run.entries({excerpt.video}).get(excerpt.video)
+        change = Change(
+            **remarks.model_dump(include=set(FIELDS)),
+            written=datetime.now(UTC),
+            video=entry.first_name if entry else excerpt.video,
+            content=entry.content if entry else "",
+            start=excerpt.start,
+            end=excerpt.end,
+            span=span_of(self.files.scored_row(excerpt.video)),
+            opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
+            label=label if remarks.verdict else None,
+            camera=excerpt.camera,
+            start_time=excerpt.time_of_day(excerpt.start),
+            end_time=excerpt.time_of_day(excerpt.end),
+        )
+        name = self.log.add(change)
+        self._places[name] = _by_the_clock(change) or Place(VIDEO + excerpt.video, change.start, change.end)
+        return name
+
+    def on(self, events: pa.Table) -> pa.Table:
+        """Add the columns `verdict`, `corrected_label` and `note` to a table with the columns of events.
+
+        An event takes what lies on its peak, or else what lies mostly within it. But it is real if anything
+        in it is, and a false alarm only if its peak is.
+        """
+        tracks, overlays = self._overlays()
+        starts, ends, peaks = _on_the_line(events, tracks)
+        for field in FIELDS:
+            overlay = overlays[field]
+            at_peak = overlay.at(peaks)
+            if field == "verdict":
+                pieces = np.where((real := overlay.inside(starts, ends, REAL)) >= 0, real, at_peak)
+            else:
+                pieces = np.where(at_peak >= 0, at_peak, overlay.inside(starts, ends))
+            values = pa.array(overlay.values, pa.string()).take(pa.array(pieces, mask=pieces < 0))
+            events = events.append_column(field, values)
+        return events
+
+    def label_of(self, piece: int) -> str | None:
+        """Return the corrected label of a verdict's span, or else the one that it had when it was marked."""
+        overlays = self._overlays()[1]
+        middle = np.array([(overlays["verdict"].starts[piece] + overlays["verdict"].ends[piece]) // 2])
+        found = ((overlays[field], overlays[field].at(middle)[0]) for field in ("corrected_label", "label"))
+        return next((overlay.values[at] for overlay, at in found if at >= 0), None)
+
+    def real_without(self, events: pa.Table) -> list[int]:
+        """Return the pieces that are marked real, and that none of the real ones among some events reach."""
+        tracks, overlays = self._overlays()
+        starts, ends, _ = _on_the_line(events.filter(pc.field("verdict") == REAL), tracks)
+        overlay, order = overlays["verdict"], np.argsort(starts)
+        reached = np.maximum.accumulate(np.append(-1, ends[order]))  # by the events up to each
+        is_left = reached[np.searchsorted(starts[order], overlay.ends)] <= overlay.starts
+        return [piece for piece in np.flatnonzero(is_left).tolist() if overlay.values[piece] == REAL]
+
+    def by_video(self, pieces: Iterable[int] | None = None) -> dict[str, list[JudgedSpan]]:
+        """Return the spans of each video that have a verdict, in order. By default all pieces count."""
+        tracks, overlays = self._overlays()
+        overlay, spans = overlays["verdict"], defaultdict(list)
+        for piece in range(len(overlay.values)) if pieces is None else pieces:
+            number, start = divmod(overlay.starts[piece], TRACK_LENGTH)
+            place = Place(tracks[number], start / 1000, overlay.ends[piece] % TRACK_LENGTH / 1000)
+            for name, first, last in self._in_files(place):
+                spans[name].append(JudgedSpan(first, last, overlay.values[piece], piece))
+        lengths = {n: span_of(row) for n, row in self.files.rows(spans).items() if row["status"] != "failed"}
+        return {
+            name: [
+                span._replace(end=min(span.end, round(length, 3)))
+                for span in spans[name]
+                if span.start < length
+            ]
+            for name, length in lengths.items()
+        }
+
+    def videos_under(self, events: pa.Table) -> set[str]:
+        """Return the videos that any of the events reach into."""
+        names = set(events["video"].to_pylist())
+        timed = events.select(["camera", "start_time", "end_time"]).drop_null().to_pylist()
+        for camera, start, end in map(dict.values, timed):
+            names.update(
+                name
+                for name, *_ in self._in_files(Place(CAMERA + camera, start.timestamp(), end.timestamp()))
+            )
+        return names
+
+    def _in_files(self, place: Place) -> Iterator[tuple[str, float, float]]:
+        if place.track.startswith(VIDEO):
+            yield place.track.removeprefix(VIDEO), place.start, place.end
+            return
+        for file in self.files.timetable.between(place.track.removeprefix(CAMERA), place.start, place.end):
+            start, end = max(place.start - file.start, 0), min(place.end - file.start, file.span)
+            if end - start >= min(LEAST_SECONDS, (place.end - place.start) / 2):
+                yield file.name, round(start, 3), round(end, 3)
+
+    def _overlays(self) -> tuple[list[str], dict[str, Overlay]]:
+        """Return the tracks in their order on the line, and what lies on it for each field."""
+        changes = self.log.changes
+        if (laid := self._laid) is None or laid[0] != list(changes):
+            self._place({name: change for name, change in changes.items() if name not in self._places})
+            tracks, overlays = dict[str, int](), {field: Overlay() for field in (*FIELDS, "label")}
+            for name, change in changes.items():
+                if place := self._places[name]:
+                    origin = TRACK_LENGTH * tracks.setdefault(place.track, len(tracks))
+                    start, end = (origin + max(round(1000 * seconds), 0) for seconds in place[1:])
+                    for field, overlay in overlays.items():
+                        if (value := getattr(change, field)) is not None:
+                            overlay.lay(start, max(end, start + 1), value)
+            laid = self._laid = list(changes), list(tracks), overlays
+        return laid[1:]
+
+    def _place(self, changes: dict[str, Change]) -> None:
+        """Follow each change's video if it is still there: its name, camera or time may have changed."""
+        if not changes:
+            return
+        run, first_names = self.files.run, [change.video for change in changes.values()]
+        entries = run.all_entries().filter(pc.field("first_name").isin(first_names))
+        by_first_name = {entry["first_name"]: entry for entry in entries.to_pylist()}
+        rows = self.files.rows(entries["name"].to_pylist())
+
+        def row_of(change: Change) -> TableRow | None:
+            entry = by_first_name.get(change.video)
+            if not entry or (row := rows.get(entry["name"])) is None or row["status"] == "failed":
+                return None
+            if change.content == entry["content"] or not (change.content and entry["content"]):
+                return row
+            now = span_of(row), opening_of(run.folder, entry["key"])
+            return row if has_grown(change.span, np.array(change.opening), *now) else None
+
+        for name, change in changes.items():
+            if (row := row_of(change)) is None:
+                self._places[name] = _by_the_clock(change)
+            elif row["camera"] and row["start_time"]:
+                start, stored = row["start_time"].timestamp() + change.start, _by_the_clock(change) or change
+                self._places[name] = Place(CAMERA + row["camera"], start, start + stored.end - stored.start)
+            else:
+                self._places[name] = Place(VIDEO + row["video"], change.start, change.end)
+
+
+def _by_the_clock(change: Change) -> Place | None:
+    if change.camera and change.start_time and change.end_time:
+        return Place(CAMERA + change.camera, change.start_time.timestamp(), change.end_time.timestamp())
+    return None
+
+
+def _on_the_line(events: pa.Table, tracks: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return where the events start, end and peak. Those on none of the tracks lie before the line."""
+    is_timed = pc.and_(events["camera"].is_valid(), events["start_time"].is_valid())
+    track = pc.binary_join_element_wise(
+        pc.if_else(is_timed, CAMERA, VIDEO), pc.if_else(is_timed, events["camera"], events["video"]), ""
+    )
+    origins = TRACK_LENGTH * pc.index_in(track, pa.array(tracks, pa.string())).fill_null(
+        -1
+    ).to_numpy().astype(np.int64)
+
+    def milliseconds(side: str) -> np.ndarray:
+        by_clock = events[f"{side}_time"].cast(pa.int64()).fill_null(0).to_numpy()
+        in_video = (1000 * events[side].to_numpy()).round().astype(np.int64)
+        return origins + np.where(is_timed.to_numpy(), by_clock, in_video)
+
+    starts, ends = milliseconds("start"), milliseconds("end")
+    to_peak = (1000 * (events["peak_time"].to_numpy() - events["start"].to_numpy())).astype(np.int64)
+    # A step lasts far longer than the times are rounded by, so its first moments are surely in it.
+    return starts, ends, np.maximum(np.minimum(starts + to_peak + 5, ends - 1), starts)

@@ -1,0 +1,1 @@
+"""Decode and index video files and folders of frames. Nothing here imports torch."""

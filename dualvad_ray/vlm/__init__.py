@@ -1,0 +1,1 @@
+"""Load a vision-language model, and ask it about frames."""

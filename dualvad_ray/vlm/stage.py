@@ -1,0 +1,97 @@
+"""What the stages that put clips to the vision-language model have in common."""
+
+import json
+import math
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+import pyarrow as pa
+
+from dualvad_ray.config import Settings
+from dualvad_ray.pipeline.stage import MODEL_UNITS, OTHER_INPUTS, Stage, Unit, VideoWork
+from dualvad_ray.store.outputs import Format, parquet_bytes, parquet_table
+from dualvad_ray.video.clips import Clip, step_frames
+from dualvad_ray.video.footage import VideoIndex
+
+if TYPE_CHECKING:
+    from dualvad_ray.vlm.prober import ClipProber
+
+
+@dataclass(frozen=True)
+class ProbedClips:
+    """The model's raw answers about some clips, and what they cost."""
+
+    rows: pa.Table  # with the columns of `clips/`
+    frames_encoded: int
+    seconds: float
+    damage: str  # what was wrong with the frames; empty if nothing
+
+
+def _encode(probed: ProbedClips) -> bytes:
+    note = {name: value for name, value in vars(probed).items() if name != "rows"}
+    return parquet_bytes(probed.rows.replace_schema_metadata({"dualvad": json.dumps(note)}))
+
+
+def _decode(data: bytes) -> ProbedClips:
+    table = parquet_table(data)
+    note = json.loads(table.schema.metadata[b"dualvad"])
+    rows = table.replace_schema_metadata(None)
+    return ProbedClips(rows, note["frames_encoded"], note["seconds"], note["damage"])
+
+
+PROBED_CLIPS = Format(_encode, _decode)
+
+
+def clips_expected(index: VideoIndex, settings: Settings) -> int:
+    """Return how many clips of a video are scored. For `fast`, that is about the most."""
+    steps = len(step_frames(index, settings.clips))
+    if settings.scans or not settings.segments.enabled:
+        return steps
+    per_minute = max(settings.allocation.clips_per_minute, 60 / settings.segments.max_seconds)
+    return min(math.ceil(index.duration / 60 * per_minute), steps)
+
+
+class ProbeStage(Stage):
+    """A stage whose units are clips in and likelihoods out."""
+
+    activity = "asking the model"
+    depends_on: ClassVar[tuple[str, ...]] = (
+        "model.",
+        "prompt.",
+        "probe.",
+        "clips.",
+        "segments.enabled",
+        "cameras.join",
+        "job.unit_clips",
+    )
+    costly = True
+
+    @property
+    def holds_model(self) -> bool:
+        return True
+
+    @property
+    def shows_progress(self) -> bool:
+        return not self.settings.scans
+
+    @abstractmethod
+    def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
+        """Return the unit's clips, in order."""
+
+    def prepare(self, load_prober: Callable[[], "ClipProber"]) -> None:
+        self.prober = load_prober()
+
+    def run(self, work: VideoWork, unit: Unit) -> ProbedClips:
+        def progress(clips: int) -> None:
+            work.signals.beat()
+            work.signals.count("clips" if self.shows_progress else OTHER_INPUTS, clips)
+
+        work.signals.count(MODEL_UNITS, 1)
+        video, clips = work.video(), self.clips_of(work, unit)
+        started, encoded_before = time.perf_counter(), work.features.encoded
+        rows = self.prober.probe(video, work.name, clips, work.features, progress)
+        encoded = work.features.encoded - encoded_before
+        return ProbedClips(rows, encoded, time.perf_counter() - started, video.damage)
