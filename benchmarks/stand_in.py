@@ -14,7 +14,7 @@ import pyarrow as pa
 import ray
 
 from dualvad_ray.datasets.sources import Sources
-from dualvad_ray.pipeline.failures import sorting_out_errors
+from dualvad_ray.pipeline.failures import recording_failures
 from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.runs.probe_job import score_videos
@@ -107,7 +107,7 @@ class PlainExecutor:
         report(News(Counter(workers=1)))
         for video, _ in videos:
             work = work_of(folder, video, pipeline.settings, signals)
-            with sorting_out_errors(work):
+            with recording_failures(work):
                 pipeline.run(work)
-            work.shelf.clear()
+            work.feature_store.clear()
             report(News(ended=[video.key]))

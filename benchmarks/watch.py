@@ -170,7 +170,7 @@ def results(watch, cameras, webhook, samples):
         ],
         "files recorded, unscanned, failed": [
             len(files),
-            len(files - set(run.videos["uri"].to_pylist())) + len(run.waiting),
+            len(files - set(run.videos["uri"].to_pylist())) + len(run.pending),
             len(run.failed),
         ],
         "warnings of being behind": re.findall(r"(\d+) seconds behind", watch.log),

@@ -15,7 +15,7 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.scan.camera_heads import read_heads
 from dualvad_ray.vlm.adapters import adapter_manifest
-from dualvad_ray.watching.state import Memory
+from dualvad_ray.watching.state import WatchState
 
 V1, V2 = FIXTURES / "v1", FIXTURES / "v2"
 
@@ -154,5 +154,5 @@ def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path)
     ]
     settings = load_settings("scan", "cpu", overrides={"screen.incidents": ["fall"], "screen.calm": ["calm"]})
     assert read_heads(run.folder, settings)["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
-    memory = Memory.read(run.folder)
+    memory = WatchState.read(run.folder)
     assert (memory.has_noted("0a"), memory.has_noted("0b"), list(memory.recent)) == (True, True, ["gate.mp4"])

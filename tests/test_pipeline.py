@@ -19,7 +19,7 @@ from dualvad_ray.probe.dense import CLIPS, DenseProbeStage
 from dualvad_ray.runs.probe_job import score_videos
 from dualvad_ray.scoring.methods import STAGES
 from dualvad_ray.storage import Location
-from dualvad_ray.store.outputs import Part, as_json
+from dualvad_ray.store.outputs import Output, as_json
 
 
 @dataclasses.dataclass
@@ -29,11 +29,11 @@ class Tally:
 
 class TallyStage(Stage):
     pool, reads, depends_on = "allocate", (DenseProbeStage,), ("qa.seed",)
-    writes = Part("tally.json", as_json(Tally))
+    writes = Output("tally.json", as_json(Tally))
 
     def run(self, work, unit):
         units = DenseProbeStage(self.settings).units(work)
-        return Tally(sum(len(work.parts.read(CLIPS.of(each)).rows) for each in units))
+        return Tally(sum(len(work.outputs.read(CLIPS.of(each)).rows) for each in units))
 
 
 def test_a_new_stage_needs_only_its_class_and_a_place_in_the_list(archive):
@@ -92,22 +92,25 @@ def test_features_on_disk_are_bounded_and_go_when_their_video_is_done(
     for seed in range(2):
         shots(tmp_path / "videos" / f"{seed}.mp4", [200, 200], seed=seed)
     monkeypatch.setattr(feature_cache, "FRAMES_ON_DISK", 5)
-    save, held = feature_cache.FolderShelf.save, []
+    save, held = feature_cache.FolderFeatureStore.save, []
 
-    def counting(shelf, key, tensor):
-        save(shelf, key, tensor)
+    def counting(feature_store, key, tensor):
+        save(feature_store, key, tensor)
         held.append(len(stamps(tmp_path / "run", "*.pt")))
 
-    monkeypatch.setattr(feature_cache.FolderShelf, "save", counting)
+    monkeypatch.setattr(feature_cache.FolderFeatureStore, "save", counting)
     probe_dataset(tmp_path / "videos", tmp_path / "run", configure("fast", segments__still_threshold=0))
     assert (max(held), held.count(1), len(held) > 10) == (5, 2, True)
 
 
 def test_features_in_memory_are_bounded():
-    shelf = feature_cache.MemoryShelf()
+    feature_store = feature_cache.MemoryFeatureStore()
     for frame in range(2 * feature_cache.FRAMES_IN_MEMORY):
-        shelf.save((frame,), torch.zeros(1))
-    assert sum(shelf.load((frame,)) is not None for frame in range(2000)) == feature_cache.FRAMES_IN_MEMORY
+        feature_store.save((frame,), torch.zeros(1))
+    assert (
+        sum(feature_store.load((frame,)) is not None for frame in range(2000))
+        == feature_cache.FRAMES_IN_MEMORY
+    )
 
 
 def test_every_class_says_what_it_is_for():

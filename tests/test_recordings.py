@@ -13,7 +13,7 @@ from dualvad_ray import Run, drop_videos, evaluate, write_report
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
-from dualvad_ray.runs.dry_run import survey
+from dualvad_ray.runs.dry_run import dry_run
 from dualvad_ray.storage import Location
 
 ALARMS = {"events__threshold": 0.4}
@@ -39,7 +39,7 @@ def ids(run):
 )
 def test_files_that_follow_each_other_score_and_cost_as_one_file_does(recorder, preset, options):
     recorder.record(0, 84)
-    planned = survey(
+    planned = dry_run(
         Sources(recorder.videos), Location.of(recorder.out), recorder.settings(preset, **options)
     )
     run, (whole, expected) = recorder.score(preset, **options), in_one_file(recorder, 84, preset, **options)

@@ -16,7 +16,7 @@ from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.selection import Selection
-from dualvad_ray.runs.dry_run import survey
+from dualvad_ray.runs.dry_run import dry_run
 from dualvad_ray.storage import Location
 from dualvad_ray.store.tables import by_video
 
@@ -116,7 +116,7 @@ def test_a_new_list_costs_no_embedding_and_an_earlier_one_costs_nothing(site):
     site.record(0, "." * 10)
     site.record(10, "..ww......")
     first, phrase = tables(site.scan())[:3], {"screen__incidents": ["something blue"]}
-    planned = survey(Sources(site.videos), Location.of(site.out), site.settings(**phrase))
+    planned = dry_run(Sources(site.videos), Location.of(site.out), site.settings(**phrase))
     assert (planned.left.videos, planned.left.clips) == (3, 0)
     assert_near(found(site.scan(**phrase)), [("something blue", 50, 54), ("something blue", 2, 4)])
     assert (ColourTower.embedded, WordTower.embedded) == (0, 3) and site.asked

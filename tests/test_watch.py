@@ -182,7 +182,7 @@ def test_bad_and_vanishing_files_do_not_stop_it(site, guard, monkeypatch):
     assert guard.labels == ["fire", "flood"]
 
 
-def test_a_new_file_reads_nothing_of_the_shards_that_are_set_aside(site, guard, monkeypatch):
+def test_a_new_file_reads_nothing_of_the_shards_that_are_evict(site, guard, monkeypatch):
     monkeypatch.setattr("dualvad_ray.runs.writer.SHARD_VIDEOS", 4)
     monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
     old = [site.record(-86_400 + 4 * at, "..ff" if at == 7 else "..." + "." * (at % 2)) for at in range(12)]

@@ -40,7 +40,7 @@ def scan(
     """Find and name the incidents in videos, and write a report."""
     settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for)
     if dry_run:
-        _survey(sources, out, only, settings, retry_failed, as_json)
+        _dry_run(sources, out, only, settings, retry_failed, as_json)
     else:
         _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json, with_report=True)
 
@@ -58,7 +58,7 @@ def probe(
     """Score videos by the severity that the model gives each clip."""
     settings = partial(settings_from, configs, overrides)
     if dry_run:
-        _survey(sources, out, only, settings, retry_failed, as_json)
+        _dry_run(sources, out, only, settings, retry_failed, as_json)
     else:
         _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json)
 
@@ -114,7 +114,7 @@ def _score(
     raise Exit(1 if run.info["counts"]["failed"] else 0)
 
 
-def _survey(
+def _dry_run(
     sources: list[str],
     out: str,
     only: str | None,
@@ -123,7 +123,7 @@ def _survey(
     as_json: bool,
 ) -> None:
     from dualvad_ray.datasets import sources as listed
-    from dualvad_ray.runs.dry_run import survey
+    from dualvad_ray.runs.dry_run import dry_run
     from dualvad_ray.storage import Location
     from dualvad_ray.store.run import MANIFEST, Run
 
@@ -131,6 +131,6 @@ def _survey(
     folder = Location.of(out)
     on_gpu = (lambda: Run(folder).settings.model.device == "cuda") if (folder / MANIFEST).exists() else None
     settings = settings_for(on_gpu)
-    summaries.print_survey(
-        survey(listed.Sources(sources, only), folder, settings, retry_failed), settings, as_json
+    summaries.print_dry_run(
+        dry_run(listed.Sources(sources, only), folder, settings, retry_failed), settings, as_json
     )

@@ -11,28 +11,28 @@ from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
-    from dualvad_ray.runs.dry_run import Survey
+    from dualvad_ray.runs.dry_run import Forecast
     from dualvad_ray.store.run import Run
 
 TOP_EVENTS = 10
 
 
-def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
+def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> None:
     from dualvad_ray.reporting.pages import local_time, zone_in_words
 
     if as_json:
-        _print_json(dataclasses.asdict(survey), settings)
+        _print_json(dataclasses.asdict(forecast), settings)
         return
-    output.stdout(survey.left.in_words(settings, is_forecast=True))
-    if survey.done:
+    output.stdout(forecast.left.in_words(settings, is_forecast=True))
+    if forecast.done:
         output.stdout(
-            f"That is what is left. The run has {counted(survey.done, 'video')} of these sources already."
+            f"That is what is left. The run has {counted(forecast.done, 'video')} of these sources already."
         )
-    if survey.seconds:
+    if forecast.seconds:
         output.stdout(
-            f"At the run's measured rate, that takes about {timedelta(seconds=round(survey.seconds))}."
+            f"At the run's measured rate, that takes about {timedelta(seconds=round(forecast.seconds))}."
         )
-    if any(each.camera or each.start_time for each in survey.cameras):
+    if any(each.camera or each.start_time for each in forecast.cameras):
         output.heading(f"Cameras and times of day ({zone_in_words(settings)}):")
 
         def when(moment: datetime | None) -> str:
@@ -47,10 +47,10 @@ def print_survey(survey: "Survey", settings: "Settings", as_json: bool) -> None:
                 when(c.end_time),
                 c.videos_without_time,
             )
-            for c in survey.cameras
+            for c in forecast.cameras
         )
         output.table(("camera", "videos", "hours", "from", "to", "without a time"), rows)
-    output.reasons("Unreadable", survey.unreadable)
+    output.reasons("Unreadable", forecast.unreadable)
 
 
 def _print_json(value: object, settings: "Settings") -> None:

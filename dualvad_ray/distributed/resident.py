@@ -49,7 +49,7 @@ class ResidentWorker(Worker):
 
 
 @dataclass
-class _Crew:
+class _ActorPool:
     """The workers of one pool, and the tasks that wait for them."""
 
     pool: Pool
@@ -65,12 +65,14 @@ class ResidentExecutor(RayExecutor):
         coordinator = self._coordinator_for(pipeline.settings)
         first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
         self._pools = [replace(first, serves=(IndexStage.pool, *first.serves)), *others]
-        self._crews = [self._crew(pipeline, pool, folder, coordinator) for pool in self._pools]
+        self._actor_pools = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools]
         self._running: dict[Any, Any] = {}  # the actor of each call that is under way
         self.callback(self._dismiss)
         wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         with coordinator.watched(lambda counts, ended: wait.hear(counts)), stopping_on_rays_errors():
-            self._running = {actor.load.remote(): actor for crew in self._crews for actor in crew.actors}
+            self._running = {
+                actor.load.remote(): actor for workers in self._actor_pools for actor in workers.actors
+            }
             for loading in self._running:
                 if error := wait.until_ready(loading):
                     raise error
@@ -79,17 +81,19 @@ class ResidentExecutor(RayExecutor):
     def _adapt_ray_data(self) -> None:
         """It is not used, and takes seconds to import."""
 
-    def _crew(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> _Crew:
+    def _actor_pool(
+        self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator
+    ) -> _ActorPool:
         size = max(min(pool.max_size or 1, MOST_WORKERS) if self.capacity.fixed else 1, pool.min_size)
         # As in Ray Data, a worker that dies comes back and tries again, until the `CrashRecord` says no.
         options = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
         remote = ray.remote(ResidentWorker).options(num_cpus=pool.cpus, num_gpus=pool.gpus, **options)
-        return _Crew(pool, [remote.remote(pipeline, pool, folder, coordinator, ()) for _ in range(size)])
+        return _ActorPool(pool, [remote.remote(pipeline, pool, folder, coordinator, ()) for _ in range(size)])
 
     def _dismiss(self) -> None:
         for call in self._running:  # Or Ray would announce that it tries them again.
             ray.cancel(call)
-        for actor in (actor for crew in self._crews for actor in crew.actors):
+        for actor in (actor for workers in self._actor_pools for actor in workers.actors):
             ray.kill(actor)
 
     def _stream(
@@ -102,7 +106,7 @@ class ResidentExecutor(RayExecutor):
         while True:
             for task in tasks:
                 next(
-                    crew for crew in self._crews if pool_of(task, pipeline) in crew.pool.serves
+                    workers for workers in self._actor_pools if pool_of(task, pipeline) in workers.pool.serves
                 ).queue.append(task)
             self._hand_out(pipeline, is_late=time.monotonic() > turn_ends)
             if not self._running:
@@ -115,12 +119,12 @@ class ResidentExecutor(RayExecutor):
 
     def _hand_out(self, pipeline: Pipeline, is_late: bool) -> None:
         """Start from the last pool. Decoded pictures wait in memory, so few are decoded ahead of it."""
-        for crew in reversed(self._crews):
-            idle = [actor for actor in crew.actors if actor not in self._running.values()]
-            while crew.queue and idle:
-                task = crew.queue.popleft()
+        for workers in reversed(self._actor_pools):
+            idle = [actor for actor in workers.actors if actor not in self._running.values()]
+            while workers.queue and idle:
+                task = workers.queue.popleft()
                 if task.units == 1 or task.decoded is not None or not is_late:
                     actor = idle.pop()
                     self._running[actor.do.remote(pipeline.kinds, pickle.dumps(task))] = actor
-            if len(crew.queue) > len(crew.actors):
+            if len(workers.queue) > len(workers.actors):
                 return

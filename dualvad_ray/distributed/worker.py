@@ -14,7 +14,7 @@ from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import STARTED
 from dualvad_ray.distributed.watchdog import Watchdog
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
-from dualvad_ray.pipeline.failures import failure_of, sorting_out_errors
+from dualvad_ray.pipeline.failures import failure_of, recording_failures
 from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
 from dualvad_ray.scoring.work import work_of
@@ -117,14 +117,14 @@ class Worker:
         return set(stage.pools) <= set(self.pool.serves) and not is_shared
 
     def _run(self, task: Task) -> bool:
-        """Do a unit unless it is done, and say whether its part is now stored."""
+        """Do a unit unless it is done, and say whether its output is now stored."""
         stage, work = self.pipeline.stages[task.stage], self._work(task.video)
         if self._is_called_off(task):
             return False
-        if not work.parts.has(part := stage.writes.of(task.unit)):
+        if not work.outputs.has(output := stage.writes.of(task.unit)):
             self._prepare(stage, task)
             self._try(task, lambda: self.pipeline.run_unit(work, stage, task.unit, task.decoded))
-        return work.parts.has(part)
+        return work.outputs.has(output)
 
     def _decode(self, task: Task) -> list[Task]:
         """Do the first half of a unit, and return its task for the pool with the model."""
@@ -147,7 +147,7 @@ class Worker:
         """Return the action's result, or None if the video fails in it or has killed too many workers."""
         name, work = self._stage_name(task), self._work(task.video)
         if self.coordinator.ask(CrashRecord.begin, attempt := (name, task.video.key, task.unit)):
-            with self._attempt(attempt, self.limits.stall_seconds), sorting_out_errors(work):
+            with self._attempt(attempt, self.limits.stall_seconds), recording_failures(work):
                 return action()
             if failure_of(work):
                 self._end(task.video)
@@ -163,7 +163,7 @@ class Worker:
 
     def _end(self, video: CatalogEntry) -> None:
         """Tell the driver that the video is done or has failed."""
-        self._work(video).shelf.clear()
+        self._work(video).feature_store.clear()
         self.coordinator.ask(StatusBoard.end_video, video.key)
 
     def _prepare(self, stage: Stage, task: Task) -> None:

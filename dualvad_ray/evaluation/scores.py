@@ -134,7 +134,7 @@ def run_scores(run: Run) -> Scores:
 
     run.warn_if_unfinished()
     videos, failed = scored["video"].to_pylist(), run.failed
-    waiting = set(run.waiting).difference(videos, failed)
+    waiting = set(run.pending).difference(videos, failed)
     return Scores(run.folder, videos, load, run.settings.timeline.sigma, failed, run, waiting)
 
 

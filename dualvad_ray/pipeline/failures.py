@@ -15,7 +15,7 @@ from dualvad_ray.errors import (
     is_machine_fault,
 )
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.store.outputs import Part, as_json
+from dualvad_ray.store.outputs import Output, as_json
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Failure:
     error: str
 
 
-FAILURE = Part("failed.json", as_json(Failure))
+FAILURE = Output("failed.json", as_json(Failure))
 
 
 class FileChangedError(Exception):
@@ -35,17 +35,17 @@ class FileChangedError(Exception):
 def failure_of(work: VideoWork) -> str | None:
     """Return why the video has failed, if it has."""
     try:
-        return work.parts.read(FAILURE).error if work.parts.has(FAILURE) else None
+        return work.outputs.read(FAILURE).error if work.outputs.has(FAILURE) else None
     except DamagedFileError as error:
-        work.parts.discard_damaged(error.name, work.name)
+        work.outputs.discard_damaged(error.name, work.name)
         return None
 
 
 @contextlib.contextmanager
-def sorting_out_errors(work: VideoWork) -> Iterator[None]:
+def recording_failures(work: VideoWork) -> Iterator[None]:
     """Around a video's units: record a bad video as failed, and stop the job for a bad machine.
 
-    After a changed file or a damaged part the block just ends, and the job comes back to the video.
+    After a changed file or a damaged output the block just ends, and the job comes back to the video.
     """
     try:
         try:
@@ -53,7 +53,7 @@ def sorting_out_errors(work: VideoWork) -> Iterator[None]:
         except FileChangedError:
             raise
         except DamagedFileError as error:
-            work.parts.discard_damaged(error.name, work.name)
+            work.outputs.discard_damaged(error.name, work.name)
         except Exception as error:  # Whatever one odd file sets off in a decoder or a processor.
             if is_machine_fault(error):
                 raise StoppedError(f"a worker's machine failed: {first_line(error)}") from error
@@ -67,7 +67,7 @@ def sorting_out_errors(work: VideoWork) -> Iterator[None]:
                 if isinstance(error, VideoError)
                 else f"{type(error).__name__}: {first_line(error)}"
             )
-            work.parts.write(FAILURE, Failure(reason))
+            work.outputs.write(FAILURE, Failure(reason))
     except FileChangedError:
         pass
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Where a segmented video's visual features wait between the coarse probe and the later ones."""
+"""Cache a segmented video's visual features between the coarse probe and the later ones."""
 
 import io
 from typing import TYPE_CHECKING
@@ -16,8 +16,8 @@ FRAMES_IN_MEMORY, FRAMES_ON_DISK = 512, 2048
 RECOUNT_AFTER = 32  # Other workers fill and empty the folder too, so it is counted again this often.
 
 
-class FeatureShelf:
-    """A shelf that keeps nothing, for pipelines that pass over a video once."""
+class FeatureStore:
+    """A store that keeps nothing, for pipelines that pass over a video once."""
 
     def load(self, key: "Key") -> "Tensor | None":
         return None
@@ -29,7 +29,7 @@ class FeatureShelf:
         """Drop the video's features, once it needs them no more."""
 
 
-class MemoryShelf(FeatureShelf):
+class MemoryFeatureStore(FeatureStore):
     """Keeps features in this process."""
 
     def __init__(self) -> None:
@@ -43,7 +43,7 @@ class MemoryShelf(FeatureShelf):
             self._kept[key] = features
 
 
-class FolderShelf(FeatureShelf):
+class FolderFeatureStore(FeatureStore):
     """Keeps features in the run, for workers of other pools. All of a run's videos share one bound."""
 
     def __init__(self, run: Location, video_key: str) -> None:

@@ -56,12 +56,12 @@ class Pipeline:
         return other
 
     def pending_units(self, work: VideoWork) -> PendingUnits | None:
-        """Return what is left to do next, or None if the video is done. A damaged part counts as missing."""
+        """Return what is to do next, or None if the video is done. A damaged output counts as missing."""
         while True:
             try:
                 return next((pending for pending, _ in self._progress(work) if pending.units), None)
             except DamagedFileError as error:
-                work.parts.discard_damaged(error.name, work.name)
+                work.outputs.discard_damaged(error.name, work.name)
 
     def clips_left(self, work: VideoWork) -> int:
         """Count the clips that an indexed video still needs. Until they are allocated, it is an estimate."""
@@ -81,7 +81,7 @@ class Pipeline:
             self.prepared.add(stage)
 
     def run_unit(self, work: VideoWork, stage: Stage, unit: Unit, decoded: Any = None) -> None:
-        """Run a unit of a prepared stage and store its part, unless the file has changed meanwhile.
+        """Run a unit of a prepared stage and store its output, unless the file has changed meanwhile.
 
         `decoded` is the first half of a `DecodingStage`'s unit, if another worker has done that.
         """
@@ -92,7 +92,7 @@ class Pipeline:
         else:
             value = stage.run(work, unit)
         check()
-        work.parts.write(stage.writes.of(unit), value)
+        work.outputs.write(stage.writes.of(unit), value)
         stage.tidy(work)
 
     def run(self, work: VideoWork, last: type[Stage] | None = None) -> None:
@@ -124,7 +124,7 @@ class Pipeline:
 
     def _progress(self, work: VideoWork) -> Iterator[tuple[PendingUnits, list[Unit]]]:
         """Yield each stage's missing and finished units. It must not be read past an unfinished stage."""
-        stored = work.parts.names()
+        stored = work.outputs.names()
         for place, stage in enumerate(self.stages):
             missing, finished = list[Unit](), list[Unit]()
             for unit in stage.units(work):
@@ -144,7 +144,7 @@ Report = Callable[[News], None]  # It may raise, to stop the work.
 
 
 class Executor(Protocol):
-    """Takes videos through a pipeline, with their parts in a run folder."""
+    """Takes videos through a pipeline, with their outputs in a run folder."""
 
     def check(self, pipeline: Pipeline) -> None:
         """Refuse a pipeline that could never run here."""

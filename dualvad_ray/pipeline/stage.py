@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from dualvad_ray.config import Settings
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.pipeline.feature_cache import FeatureShelf
-from dualvad_ray.store.outputs import INDEX, Part, PartStore
+from dualvad_ray.pipeline.feature_cache import FeatureStore
+from dualvad_ray.store.outputs import INDEX, Output, OutputStore
 from dualvad_ray.video.footage import Footage, VideoIndex
 
 if TYPE_CHECKING:
@@ -39,41 +39,41 @@ class Signals:
 
 @dataclass
 class VideoWork:
-    """One video on its way through the pipeline: its footage, and the parts that stages have stored."""
+    """One video on its way through the pipeline: its footage, and the outputs that stages have stored."""
 
     name: str
-    parts: PartStore
+    outputs: OutputStore
     open: Callable[[VideoIndex | None], Footage]  # Given no index, it makes one.
-    shelf: FeatureShelf
+    feature_store: FeatureStore
     signals: Signals = Signals()
     check_source: Callable[[], None] = lambda: None  # It raises if the file is no longer the same.
     missing_frames: Callable[[], list[range]] = list  # It gives those whose file is gone.
 
     @cached_property
     def index(self) -> VideoIndex:
-        return self.parts.read(INDEX)
+        return self.outputs.read(INDEX)
 
     @cached_property
     def features(self) -> FeatureCache:
         """The visual features that a unit leaves for the next, so that a frame is encoded once."""
-        return FeatureCache(self.shelf.load, self.shelf.save)
+        return FeatureCache(self.feature_store.load, self.feature_store.save)
 
     def video(self) -> Footage:
         return self.open(self.index)
 
 
 class Stage(ABC):
-    """One step of the pipeline. Each of its units reads earlier stages' parts, and gives one part.
+    """One step of the pipeline. Each of its units reads earlier stages' outputs, and gives one output.
 
     What is left to do, and what a changed setting makes stale, both follow from what a stage declares.
     """
 
     pool: str  # the `pools.*` section that sizes its workers
     activity: ClassVar[str] = "preparing"  # what it does, for someone who waits
-    reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose parts it uses, where they apply
+    reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose outputs it uses, where they apply
     depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
-    writes: ClassVar[Part[Any]]
-    reads_footage: bool = True  # or only parts, so that it can run when the file is gone
+    writes: ClassVar[Output[Any]]
+    reads_footage: bool = True  # or only outputs, so that it can run when the file is gone
     costly: ClassVar[bool] = False  # A change of settings that would discard its output is refused.
 
     def __init__(self, settings: Settings) -> None:
@@ -112,10 +112,10 @@ class Stage(ABC):
 
     @abstractmethod
     def run(self, work: VideoWork, unit: Unit) -> Any:
-        """Return the value of the unit's part."""
+        """Return the value of the unit's output."""
 
     def tidy(self, work: VideoWork) -> None:  # noqa: B027
-        """Delete what the part that was just stored has made needless."""
+        """Delete what the output that was just stored has made needless."""
 
 
 class DecodingStage(Stage):
@@ -136,7 +136,7 @@ class DecodingStage(Stage):
 
     @abstractmethod
     def run_model(self, work: VideoWork, decoded: Any) -> Any:
-        """Return the value of the unit's part."""
+        """Return the value of the unit's output."""
 
     def run(self, work: VideoWork, unit: Unit) -> Any:
         return self.run_model(work, self.decode(work, unit))

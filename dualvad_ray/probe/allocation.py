@@ -10,7 +10,7 @@ from dualvad_ray.probe.sampling import Plan, make_plan, plan_questions
 from dualvad_ray.probe.segment_scores import SegmentScoreStage, read_segment_scores
 from dualvad_ray.scan.screen import read_findings
 from dualvad_ray.segments.stages import SEGMENTATION, SegmentingStage
-from dualvad_ray.store.outputs import Part, as_json
+from dualvad_ray.store.outputs import Output, as_json
 from dualvad_ray.vlm.stage import clips_expected
 
 
@@ -22,7 +22,7 @@ class Allocation:
     plan: Plan
 
 
-ALLOCATION = Part("plan.json", as_json(lambda scores, plan: Allocation(scores, Plan(**plan))))
+ALLOCATION = Output("plan.json", as_json(lambda scores, plan: Allocation(scores, Plan(**plan))))
 
 
 class AllocationStage(SegmentingStage):
@@ -35,7 +35,7 @@ class AllocationStage(SegmentingStage):
     reads_footage = False
 
     def run(self, work: VideoWork, unit: Unit) -> Allocation:
-        segmentation = work.parts.read(SEGMENTATION)
+        segmentation = work.outputs.read(SEGMENTATION)
         scores, already_probed = read_segment_scores(work, self.settings)
         grid, segments = segmentation.grid(work.index, self.settings), segmentation.segments.tolist()
         settings = self.settings.allocation
@@ -60,4 +60,4 @@ def scored_segments(work: VideoWork, settings: Settings) -> tuple[np.ndarray, np
     """Return a video's segments and their scores. Without segments, the whole video counts as one."""
     if not settings.segments.enabled:
         return np.array([[work.index.scored.start, work.index.scored.stop]]), np.zeros(1)
-    return work.parts.read(SEGMENTATION).segments, np.array(work.parts.read(ALLOCATION).scores)
+    return work.outputs.read(SEGMENTATION).segments, np.array(work.outputs.read(ALLOCATION).scores)

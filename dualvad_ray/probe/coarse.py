@@ -7,11 +7,11 @@ from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.stage import Unit, VideoWork
 from dualvad_ray.segments.segmentation import Segmentation
 from dualvad_ray.segments.stages import SEGMENTATION, SegmentStage
-from dualvad_ray.store.outputs import Part
+from dualvad_ray.store.outputs import Output
 from dualvad_ray.video.clips import Clip
 from dualvad_ray.vlm.stage import PROBED_CLIPS, ProbeStage
 
-COARSE_CLIPS = Part("coarse-{:05}.parquet", PROBED_CLIPS)
+COARSE_CLIPS = Output("coarse-{:05}.parquet", PROBED_CLIPS)
 COARSE_CLIP_COST = 4  # Coarse clips share few frames, so each costs about as much as four dense ones.
 
 
@@ -49,11 +49,11 @@ class CoarseProbeStage(ProbeStage):
         return sum(len(by_unit[unit]) for unit in units)
 
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
-        segmentation = work.parts.read(SEGMENTATION)
+        segmentation = work.outputs.read(SEGMENTATION)
         grid = segmentation.grid(work.index, self.settings)
         probed = segments_to_probe(segmentation, segment_units(segmentation, self.settings)[unit])
         return [grid.clip(int(segmentation.coarse[at])) for at in probed]
 
     def _probed_segments(self, work: VideoWork) -> list[list[int]]:
-        segmentation = work.parts.read(SEGMENTATION)
+        segmentation = work.outputs.read(SEGMENTATION)
         return [segments_to_probe(segmentation, each) for each in segment_units(segmentation, self.settings)]

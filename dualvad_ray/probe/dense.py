@@ -9,12 +9,12 @@ from dualvad_ray.probe.allocation import ALLOCATION, AllocationStage
 from dualvad_ray.probe.sampling import whole_video_clip
 from dualvad_ray.scan.screen import read_findings
 from dualvad_ray.segments.stages import SEGMENTATION
-from dualvad_ray.store.outputs import Part
+from dualvad_ray.store.outputs import Output
 from dualvad_ray.video.clips import Clip, ClipGrid, step_frames
 from dualvad_ray.vlm.stage import PROBED_CLIPS, ProbeStage
 
-CLIPS = Part("clips-{:05}.parquet", PROBED_CLIPS)
-WHOLE_VIDEO = Part("whole.parquet", PROBED_CLIPS)
+CLIPS = Output("clips-{:05}.parquet", PROBED_CLIPS)
+WHOLE_VIDEO = Output("whole.parquet", PROBED_CLIPS)
 
 
 class DenseProbeStage(ProbeStage):
@@ -33,7 +33,7 @@ class DenseProbeStage(ProbeStage):
 
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
         if self.settings.segments.enabled:
-            grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
+            grid = work.outputs.read(SEGMENTATION).grid(work.index, self.settings)
         else:
             grid = ClipGrid(work.index, self.settings.clips)
         clips = [grid.clip(centre) for centre in self._share(self._centres(work), unit)]
@@ -44,7 +44,7 @@ class DenseProbeStage(ProbeStage):
 
     def _centres(self, work: VideoWork) -> Sequence[int]:
         if self.settings.segments.enabled:
-            return work.parts.read(ALLOCATION).plan.centres
+            return work.outputs.read(ALLOCATION).plan.centres
         return step_frames(work.index, self.settings.clips).tolist()
 
     def _share(self, centres: Sequence[int], unit: Unit) -> Sequence[int]:
@@ -69,5 +69,5 @@ class WholeVideoStage(ProbeStage):
         return False
 
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
-        grid = work.parts.read(SEGMENTATION).grid(work.index, self.settings)
-        return [whole_video_clip(grid, work.parts.read(ALLOCATION).plan)]
+        grid = work.outputs.read(SEGMENTATION).grid(work.index, self.settings)
+        return [whole_video_clip(grid, work.outputs.read(ALLOCATION).plan)]

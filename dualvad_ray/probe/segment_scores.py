@@ -12,7 +12,7 @@ from dualvad_ray.probe.ordinal import clip_scores
 from dualvad_ray.probe.segment_scorers import SOURCES
 from dualvad_ray.scan.screen import MatchingStage, read_findings
 from dualvad_ray.segments.stages import SEGMENTATION, SegmentingStage, SegmentStage
-from dualvad_ray.store.outputs import Part, as_json
+from dualvad_ray.store.outputs import Output, as_json
 
 
 @dataclass(frozen=True)
@@ -23,14 +23,14 @@ class SegmentScores:
     probed: Sequence[int]  # the centres of the clips that were probed for them
 
 
-SEGMENT_SCORES = Part("scores-{:05}.json", as_json(SegmentScores))
+SEGMENT_SCORES = Output("scores-{:05}.json", as_json(SegmentScores))
 
 
 def read_segment_scores(work: VideoWork, settings: Settings) -> tuple[np.ndarray, set[int]]:
     """Return a score for each of a video's segments, and the centres of the clips probed for them."""
     scores, already_probed = list[float](), set[int]()
-    for unit in range(len(segment_units(work.parts.read(SEGMENTATION), settings))):
-        stored = work.parts.read(SEGMENT_SCORES.of(unit))
+    for unit in range(len(segment_units(work.outputs.read(SEGMENTATION), settings))):
+        stored = work.outputs.read(SEGMENT_SCORES.of(unit))
         already_probed.update(stored.probed)
         for score in stored.scores:
             scores.append(scores[-1] if score is None else score)
@@ -55,14 +55,14 @@ class SegmentScoreStage(SegmentingStage):
         return self.settings.segments.scorer == "stead"
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
-        return range(len(segment_units(work.parts.read(SEGMENTATION), self.settings)))
+        return range(len(segment_units(work.outputs.read(SEGMENTATION), self.settings)))
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         scorer = self.settings.segments.scorer
         self.source = SOURCES[scorer](self.settings) if scorer in SOURCES else None
 
     def run(self, work: VideoWork, unit: Unit) -> SegmentScores:
-        segmentation = work.parts.read(SEGMENTATION)
+        segmentation = work.outputs.read(SEGMENTATION)
         segments = segment_units(segmentation, self.settings)[unit]
         if self.settings.screens:
             grid, scores = (
@@ -77,7 +77,7 @@ class SegmentScoreStage(SegmentingStage):
             return SegmentScores(self.source(work.video(), work.name, segmentation.segments[segments]), [])
         if not (probed := segments_to_probe(segmentation, segments)):
             return SegmentScores([None] * len(segments), [])
-        clips = work.parts.read(COARSE_CLIPS.of(unit)).rows
+        clips = work.outputs.read(COARSE_CLIPS.of(unit)).rows
         # Always at temperature 1, so that probe.temperature can change without changing what is probed.
         scores = clip_scores(clips, self.settings.replace("probe", temperature=1.0).probe)
         by_segment = dict(zip(probed, scores.tolist(), strict=True))

@@ -55,7 +55,7 @@ def build_qa_set(
 
         def work_on(videos: list[CatalogEntry]) -> list[CatalogEntry]:
             # Videos whose files have gone stay in the set, unless a list says which it holds.
-            in_set = sorted(videos if sources.only else job.run.catalog.waiting.values())
+            in_set = sorted(videos if sources.only else job.run.catalog.pending.values())
             plans.append(LessonPlan(job.run, in_set, labels))
             if (
                 len(plans) == 1
@@ -63,7 +63,7 @@ def build_qa_set(
                 and not all(map(plans[0].is_labelled, in_set))
             ):
                 warn_of_small_model(settings)
-            known = sorted(job.run.catalog.waiting.values())
+            known = sorted(job.run.catalog.pending.values())
             official = OfficialTestVideos(known, labels, has_list=bool(held_out))
             splits.update(split_videos(known, held_out, splits, settings.qa, official.to_hold_out))
             if len(plans) == 1:

@@ -41,7 +41,7 @@ class LessonPlan:
 
     def __init__(self, run: OpenRun, videos: Sequence[CatalogEntry], annotations: Annotations | None) -> None:
         self.run, self.settings, self.videos, self.annotations = run, run.settings, videos, annotations
-        self.known = annotations.labels_for(run.catalog.waiting.values()) if annotations else {}
+        self.known = annotations.labels_for(run.catalog.pending.values()) if annotations else {}
         labels = annotations.labels.values() if annotations else ()
         self.classes = sorted({label.category for label in labels if label.category})
         weights = (run.identities[key] for key in sorted(run.identities) if "model" in key)
@@ -65,9 +65,9 @@ class LessonPlan:
         self.threshold, self.threshold_from = abnormal_threshold(list(scores.values()), self.settings)
 
         def label(video: CatalogEntry, work: VideoWork) -> Labels | None:
-            if not work.parts.has(SEGMENTATION) or not (self.is_labelled(video) or video in scores):
+            if not work.outputs.has(SEGMENTATION) or not (self.is_labelled(video) or video in scores):
                 return None
-            segments = work.parts.read(SEGMENTATION).segments
+            segments = work.outputs.read(SEGMENTATION).segments
             if self.annotations is None or not self.is_labelled(video):
                 return Labels(segments, scores[video], scores[video] >= (self.threshold or 0), False)
             known, protocol = self.known[video.name], self.settings.evaluation.protocol
@@ -81,10 +81,10 @@ class LessonPlan:
             by_key[video.key] |= {request.label: request for request in requests if request.types}
 
         def store(video: CatalogEntry, work: VideoWork) -> None:
-            work.parts.write(REQUESTS, by_key[video.key])
-            for part in filter(work.parts.has, map(LESSON.of, by_key[video.key] if ask_again else ())):
-                if not (lesson := work.parts.read(part)).pairs and not lesson.blocked:
-                    work.parts.delete(part.name)
+            work.outputs.write(REQUESTS, by_key[video.key])
+            for output in filter(work.outputs.has, map(LESSON.of, by_key[video.key] if ask_again else ())):
+                if not (lesson := work.outputs.read(output)).pairs and not lesson.blocked:
+                    work.outputs.delete(output.name)
 
         self._read_all(store, {video.key: video for video in self.requests}.values())
 
@@ -92,10 +92,12 @@ class LessonPlan:
         """Fetch the lessons of the videos that have all of theirs, and why any others have failed."""
 
         def lessons(video: CatalogEntry, work: VideoWork) -> list[Lesson] | None:
-            parts = [LESSON.of(request.label) if request.types else None for request in self.requests[video]]
-            if {part.name for part in parts if part} - work.parts.names():
+            outputs = [
+                LESSON.of(request.label) if request.types else None for request in self.requests[video]
+            ]
+            if {output.name for output in outputs if output} - work.outputs.names():
                 return None
-            return [work.parts.read(part) if part else Lesson() for part in parts]
+            return [work.outputs.read(output) if output else Lesson() for output in outputs]
 
         self.failures = self._read_all(lambda video, work: failure_of(work), self.videos)
         self.lessons = self._read_all(
@@ -108,8 +110,8 @@ class LessonPlan:
 
     def _requests(self, video: CatalogEntry) -> Iterator[TeacherRequest]:
         for sample in samples_of(self.labels[video], self.settings):
-            # It goes by the first name, so that renaming a file changes no request.
-            seed = f"{self.settings.qa.seed} {video.first_name} {sample.frames}"
+            # It goes by the id, so that renaming a file changes no request.
+            seed = f"{self.settings.qa.seed} {video.video_id} {sample.frames}"
             settled = known_pairs(sample, seed, self.classes)
             types = tuple(kind for kind in types_for(sample, self.settings) if kind not in settled)
             yield TeacherRequest(sample, types, self.teacher, seed)
@@ -117,14 +119,14 @@ class LessonPlan:
     def _read_all(
         self, read: Callable[[CatalogEntry, VideoWork], T | None], videos: Iterable[CatalogEntry]
     ) -> dict[CatalogEntry, T]:
-        """Read something for each video. One for which it is None, or has a damaged part, is left out."""
+        """Read something for each video. One for which it is None, or has a damaged output, is left out."""
 
         def attempt(video: CatalogEntry) -> tuple[CatalogEntry, T | None]:
             work = self.run.work(video)
             try:
                 return video, read(video, work)
             except DamagedFileError as error:
-                work.parts.discard_damaged(error.name, video.name)
+                work.outputs.discard_damaged(error.name, video.name)
                 return video, None
 
         return {video: value for video, value in self.run.each(attempt, videos) if value is not None}

@@ -38,7 +38,7 @@ class OfficialTestVideos:
 
     def report(self, videos: Sequence[CatalogEntry], splits: Mapping[str, Split]) -> None:
         """Say how many are held out, and warn if any are, or may be, trained on."""
-        learnt = {video.name for video in videos if splits[video.first_name] != "test"}
+        learnt = {video.name for video in videos if splits[video.video_id] != "test"}
         public = [name for name in learnt if dataset_of([stem(name)]) not in ("custom", self.knows_all_of)]
         if leaking := learnt & self.names:
             log.warning("WHAT LOOK LIKE OFFICIAL TEST VIDEOS ARE NOT HELD OUT: %s. %s", some(leaking), ADVICE)

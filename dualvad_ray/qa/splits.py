@@ -18,27 +18,27 @@ def split_videos(
     settings: QASettings,
     official: Collection[str] = (),
 ) -> dict[str, Split]:
-    """Give each video, by its first name, a split. Copies share one, and a video keeps its `earlier` one.
+    """Give each video, by its id, a split. Copies share one, and a video keeps its `earlier` one.
 
     The test list overrules an earlier split. A dataset's `official` test videos do not, as they are a guess.
     """
     # Copies hold the same, or have the same name and size. Cameras that all write video.mp4 differ in size.
     first_copy: dict[str, str] = {}
     footage = {
-        video.first_name: first_copy.setdefault(
-            video.content or video.key, f"{stem(video.first_name)} {video.size}"
+        video.video_id: first_copy.setdefault(
+            video.content or video.key, f"{stem(video.video_id)} {video.size}"
         )
         for video in videos
     }
-    first_names = {video.name: video.first_name for video in videos}
+    video_ids = {video.name: video.video_id for video in videos}
 
     def draw(key: str) -> float:
         return int.from_bytes(hashlib.sha256(f"{settings.seed} {key}".encode()).digest()[:6]) / 2**48
 
     splits = {key: earlier[name] for name, key in footage.items() if name in earlier}
-    splits.update((footage[first_names[name]], "test") for name in _listed(list(first_names), test_list))
+    splits.update((footage[video_ids[name]], "test") for name in _listed(list(video_ids), test_list))
     for name in official:
-        splits.setdefault(footage[first_names[name]], "test")
+        splits.setdefault(footage[video_ids[name]], "test")
     free, limit = sorted(set(footage.values()) - splits.keys(), key=draw), 0.0
     shares: dict[Split, float] = {"test": 0 if test_list or official else settings.test_share}
     shares["validation"] = settings.validation_share

@@ -9,7 +9,7 @@ from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.probe.segment_scores import SegmentScoreStage
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import EXPLAINED, Lesson, LocalTeacher, Teacher
-from dualvad_ray.store.outputs import Format, Part, as_json
+from dualvad_ray.store.outputs import Format, Output, as_json
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +41,9 @@ def _decode_requests(data: bytes) -> dict[str, TeacherRequest]:
     }
 
 
-# The driver writes this part, since which segments are abnormal depends on the scores of all videos.
-REQUESTS = Part("requests.json", Format(as_json(dict).encode, _decode_requests))
-LESSON = Part("lesson-{}.json", as_json(Lesson))
+# The driver writes this output, since which segments are abnormal depends on the scores of all videos.
+REQUESTS = Output("requests.json", Format(as_json(dict).encode, _decode_requests))
+LESSON = Output("lesson-{}.json", as_json(Lesson))
 
 
 class TeacherStage(Stage):
@@ -62,7 +62,7 @@ class TeacherStage(Stage):
         return self.settings.teacher.base_url is None
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
-        return list(work.parts.read(REQUESTS)) if work.parts.has(REQUESTS) else []
+        return list(work.outputs.read(REQUESTS)) if work.outputs.has(REQUESTS) else []
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         if self.holds_model:
@@ -73,7 +73,7 @@ class TeacherStage(Stage):
             from dualvad_ray.qa.remote_teacher import RemoteTeacher
 
             self.teacher = RemoteTeacher(self.settings, work.signals)
-        request = work.parts.read(REQUESTS)[unit]
+        request = work.outputs.read(REQUESTS)[unit]
         # Annotations settle whether a sample is abnormal, but only the teacher can say why.
         types = dict.fromkeys([*request.types, *({EXPLAINED} & set(self.settings.qa.types))])
         lesson = self.teacher(work.video(), request.sample, tuple(types), request.seed)

@@ -21,7 +21,7 @@ UNFINISHED = "its file is missing or still changing, so it could not be finished
 
 
 class QASetWriter:
-    """Writes the records, the labelled segments and the page of samples. `splits` go by first name."""
+    """Writes the records, the labelled segments and the page of samples. `splits` go by id."""
 
     def __init__(self, plan: LessonPlan, splits: Mapping[str, Split]) -> None:
         self.plan, self.splits, self.settings = plan, splits, plan.settings
@@ -80,7 +80,7 @@ class QASetWriter:
                 id=f"{video.name}:{place}:{kind}",
                 video=video.name,
                 uri=video.uri,
-                split=self.splits[video.first_name],
+                split=self.splits[video.video_id],
                 benchmark=sample.benchmark,
                 frames=sample.frames,
                 abnormal=sample.abnormal,
@@ -97,7 +97,7 @@ class QASetWriter:
             yield LabelledSegment(
                 video=video.name,
                 uri=video.uri,
-                split=self.splits[video.first_name],
+                split=self.splits[video.video_id],
                 labelling="from-annotations" if labels.known else "model-labelled",
                 start_frame=int(start),
                 end_frame=int(end),

@@ -30,22 +30,22 @@ class CameraBaselines:
         self._timetable = run.catalog.timetable(self.settings, timed) if timed else None
         # These two go by the key of a video's work, which joined files share.
         self._first_file = {self._joined(file).key: file for file in reversed(timed)}
-        self._owed = {joined_entry(video, self.settings).key for video in videos}
+        self._pending = {joined_entry(video, self.settings).key for video in videos}
 
-    def hand_down(self, ended: Collection[CatalogEntry]) -> list[CatalogEntry]:
+    def propagate(self, ended: Collection[CatalogEntry]) -> list[CatalogEntry]:
         """Store the baselines of the videos that have ended, and return those that must wait for theirs."""
         joined_videos = {
             joined.key: joined for joined in (joined_entry(video, self.settings) for video in ended)
         }
         starts = {key: self._first_file[key].start if key in self._first_file else 0 for key in joined_videos}
-        for key in sorted(joined_videos.keys() & self._owed, key=starts.__getitem__):
-            parts = self.run.work(joined_videos[key]).parts
-            if not parts.has(BASELINE):
+        for key in sorted(joined_videos.keys() & self._pending, key=starts.__getitem__):
+            outputs = self.run.work(joined_videos[key]).outputs
+            if not outputs.has(BASELINE):
                 if (baseline := self._baseline_before(key)) is None:
                     continue
-                parts.write(BASELINE, baseline)
-            self._owed.remove(key)
-        return [video for video in ended if joined_entry(video, self.settings).key in self._owed]
+                outputs.write(BASELINE, baseline)
+            self._pending.remove(key)
+        return [video for video in ended if joined_entry(video, self.settings).key in self._pending]
 
     def _baseline_before(self, key: str) -> Baseline | None:
         """Return the baseline after the camera's last earlier video, or None if that has yet to end."""
@@ -54,16 +54,16 @@ class CameraBaselines:
         first = self._first_file[key]
         for joined in map(self._joined, itertools.islice(self._timetable.before(first), FILES_TRIED)):
             # Identical files share their work, so two videos could otherwise wait for each other.
-            if joined.key in self._owed and self._first_file.get(joined.key, first).start < first.start:
+            if joined.key in self._pending and self._first_file.get(joined.key, first).start < first.start:
                 return None
             with contextlib.suppress(DamagedFileError):  # It has failed, or its work is gone.
                 work = self.run.work(joined)
-                return read_findings(work, self.settings, work.parts.read(BASELINE))[1]
+                return read_findings(work, self.settings, work.outputs.read(BASELINE))[1]
         return NO_PAST
 
     def _joined(self, file: TimedFile) -> CatalogEntry:
         catalog = self.run.catalog
-        return joined_entry(catalog.waiting.get(file.name) or catalog.published[file.name], self.settings)
+        return joined_entry(catalog.pending.get(file.name) or catalog.published[file.name], self.settings)
 
     def _timed(self, video: CatalogEntry) -> TimedFile | None:
         if origin_of(video.uri, self.settings.cameras, video.stream).camera:

@@ -40,17 +40,17 @@ def describe_events(job: Job, events: list[Event], published: Run, retry_failed:
     unfinished = job.unfinished(pipeline, [request.excerpt for request in requests])
     job.advance(pipeline, unfinished, job.bar("Describing", "events", len(unfinished)))
     for excerpt, file, peak in requests:
-        work, parts = run.work(excerpt), run.work(file).parts
+        work, outputs = run.work(excerpt), run.work(file).outputs
         if failure := failure_of(work):
             log.warning("The event in %s cannot be described: %s.", file.name, failure)
         try:
-            sentence = "" if failure else work.parts.read(EVENT_SENTENCE)
+            sentence = "" if failure else work.outputs.read(EVENT_SENTENCE)
         except DamagedFileError:  # Its files changed on the way, and the next job tries again.
             continue
-        parts.write(
-            DESCRIBED_PEAKS, [*(d for d in read_descriptions(parts) if d[0] != peak), (peak, sentence)]
+        outputs.write(
+            DESCRIBED_PEAKS, [*(d for d in read_descriptions(outputs) if d[0] != peak), (peak, sentence)]
         )
-        run.publisher.renew([file.first_name])
+        run.publisher.renew([file.video_id])
     run.release(request.excerpt for request in requests)
 
 
@@ -62,7 +62,7 @@ def _request(job: Job, files: RunFiles, event: Event, retry_failed: bool) -> _Re
     )
     (file,) = files.run.entries({piece.row["video"]}).values()
     peak = round(event["peak_time"] - piece.start + 1e-3, 3)  # just inside the peak's step
-    if not retry_failed and (peak, "") in read_descriptions(job.run.work(file).parts):
+    if not retry_failed and (peak, "") in read_descriptions(job.run.work(file).outputs):
         return None
     try:
         opened = excerpt.open()

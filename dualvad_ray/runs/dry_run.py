@@ -7,7 +7,7 @@ from datetime import datetime
 from dualvad_ray.cameras.recordings import camera_and_start
 from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import Sources
-from dualvad_ray.pipeline.failures import FAILURE, failure_of, sorting_out_errors
+from dualvad_ray.pipeline.failures import FAILURE, failure_of, recording_failures
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import IndexStage, VideoWork
 from dualvad_ray.runs.amount import Amount
@@ -46,7 +46,7 @@ class CameraFootage:
 
 
 @dataclass
-class Survey:
+class Forecast:
     """What a job would do."""
 
     left: Amount = field(default_factory=Amount)
@@ -56,27 +56,27 @@ class Survey:
     cameras: list[CameraFootage] = field(default_factory=list)  # of what is left
 
 
-class _Rehearsal:
+class _SimulatedRun:
     """A run's stored work as a job would find it, with every change to it kept in memory."""
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
         pipeline = continuing(catalog, pipeline)
         self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
         self.forgets_failures = retry_failed or bool(self.stale)
-        self._clip_parts = migrations.clip_parts(self.folder) if catalog.is_version_1 else {}
+        self._clip_outputs = migrations.clip_outputs(self.folder) if catalog.is_version_1 else {}
         self._stores: dict[str, MemoryStore] = {}
 
     def work(self, video: CatalogEntry) -> VideoWork:
         if video.key not in self._stores:
             store = FolderStore(self.folder, video.key)
-            files = {name: store.folder / name for name in store.names()} | self._clip_parts.get(
+            files = {name: store.folder / name for name in store.names()} | self._clip_outputs.get(
                 video.key, {}
             )
             kept = {name: file for name, file in files.items() if not is_discarded(name, self.stale)}
             if self.forgets_failures:
                 kept.pop(FAILURE.name, None)
             self._stores.setdefault(video.key, MemoryStore(kept))
-        return work_of(self.folder, video, self.pipeline.settings, parts=self._stores[video.key])
+        return work_of(self.folder, video, self.pipeline.settings, outputs=self._stores[video.key])
 
     def is_done(self, video: CatalogEntry) -> bool:
         joined = joined_entry(video, self.pipeline.settings)
@@ -89,7 +89,7 @@ class _Rehearsal:
             work = self.work(video)
             self.pipeline.pending_units(work)  # This discards an index that is damaged.
             if not failure_of(work):
-                with sorting_out_errors(work):
+                with recording_failures(work):
                     indexing.run(work)
 
         list(for_each(run, {video.key: video for video in videos}.values(), parallel=True))
@@ -99,32 +99,30 @@ class _Rehearsal:
         return self.pipeline.clips_left(work) if self.pipeline.pending_units(work) else 0
 
 
-def survey(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Survey:
+def dry_run(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Forecast:
     listing, catalog, settings = sources.list(), Catalog(folder), with_absolute_paths(settings)
-    rehearsal = _Rehearsal(catalog, Pipeline(settings), retry_failed)
-    catalog.waiting |= {video.first_name: video for video in read_differently(catalog, settings)}
+    simulated = _SimulatedRun(catalog, Pipeline(settings), retry_failed)
+    catalog.pending |= {video.video_id: video for video in read_differently(catalog, settings)}
     if looks_for_other_things(catalog, settings):
-        catalog.waiting = catalog.current()
-    known, again = catalog.current(), catalog.failed() if rehearsal.forgets_failures else set()
+        catalog.pending = catalog.current()
+    known, again = catalog.current(), catalog.failed() if simulated.forgets_failures else set()
     found = [video for each in register_job(catalog, sources, listing, settings) for video in each.found]
 
     def is_left(video: CatalogEntry) -> bool:
-        if video.first_name not in known or known[video.first_name].key != video.key:
+        if video.video_id not in known or known[video.video_id].key != video.key:
             return True
-        return (video.first_name in catalog.waiting or video.first_name in again) and not rehearsal.is_done(
-            video
-        )
+        return (video.video_id in catalog.pending or video.video_id in again) and not simulated.is_done(video)
 
     videos = [video for video in found if is_left(video)]
     result, cameras, joined_videos = (
-        Survey(done=len(found) - len(videos)),
+        Forecast(done=len(found) - len(videos)),
         dict[str | None, CameraFootage](),
         {},
     )
-    catalog.waiting |= {video.first_name: video for video in videos}
-    for video in Intake(catalog, settings, rehearsal.work, rehearsal.index).admit(videos):
-        work = rehearsal.work(video)
-        if (failure := failure_of(work)) or not work.parts.has(INDEX):
+    catalog.pending |= {video.video_id: video for video in videos}
+    for video in Intake(catalog, settings, simulated.work, simulated.index).admit(videos):
+        work = simulated.work(video)
+        if (failure := failure_of(work)) or not work.outputs.has(INDEX):
             result.unreadable[video.name] = failure or "the file is changing"
             continue
         result.left.add_video(work.index.duration)
@@ -133,7 +131,7 @@ def survey(sources: Sources, folder: Location, settings: Settings, retry_failed:
         joined = joined_entry(video, settings)
         joined_videos[joined.key] = joined  # Identical and joined files share their work.
     warn_of_unused_patterns(catalog, settings)
-    result.left.clips = sum(map(rehearsal.clips_left, joined_videos.values()))
+    result.left.clips = sum(map(simulated.clips_left, joined_videos.values()))
     result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
     if catalog.stored and (rate := catalog.stored.clips_per_second):
         result.seconds = result.left.clips / rate

@@ -20,7 +20,7 @@ from dualvad_ray.video.names import stream_name
 
 
 class Intake:
-    """Takes in a job's waiting videos. It changes the catalog in memory, so a dry run can use it too."""
+    """Takes in a job's pending videos. It changes the catalog in memory, so a dry run can use it too."""
 
     def __init__(
         self,
@@ -39,34 +39,34 @@ class Intake:
         names, self.vanished_streams = list[str](), []
         while videos:
             self.index(videos)
-            names += [video.first_name for video in videos]
+            names += [video.video_id for video in videos]
             streams = []
             indexes = for_each(self._index_of, videos, parallel=bool(self.catalog.folder.scheme))
             for video, index in zip(videos, indexes, strict=True):
                 if index is not None:
                     notes.add(video.name, video.uri, index)
-                    indexed[video.first_name] = timed_file(video, index, self.settings.cameras)
+                    indexed[video.video_id] = timed_file(video, index, self.settings.cameras)
                     streams += self._new_streams(video, index) if every_stream and not video.stream else []
             videos = streams
         self._told = notes.log(self._told)
         if self.settings.cameras.join:
             Joiner(self.catalog, self.settings, self.work).join(indexed)
-        vanished = {video.first_name for video in self.vanished_streams}
-        return [self.catalog.waiting[name] for name in names if name not in vanished]
+        vanished = {video.video_id for video in self.vanished_streams}
+        return [self.catalog.pending[name] for name in names if name not in vanished]
 
     def _index_of(self, video: CatalogEntry) -> VideoIndex | None:
         work = self.work(video)
         try:
-            return None if failure_of(work) or not work.parts.has(INDEX) else work.index
+            return None if failure_of(work) or not work.outputs.has(INDEX) else work.index
         except DamagedFileError as error:
-            work.parts.discard_damaged(error.name, video.name)
+            work.outputs.discard_damaged(error.name, video.name)
             return None
 
     def _new_streams(self, video: CatalogEntry, index: VideoIndex) -> list[CatalogEntry]:
         """Make the file's other streams wait, unless the run knows them."""
-        known = (self.catalog.entry(stream_name(video.first_name, n)) for n in itertools.count(index.streams))
+        known = (self.catalog.entry(stream_name(video.video_id, n)) for n in itertools.count(index.streams))
         self.vanished_streams += filter(None, itertools.takewhile(bool, known))
         streams = (other_stream(video, number, self.settings) for number in range(1, index.streams))
-        new = [stream for stream in streams if not self.catalog.entry(stream.first_name)]
-        self.catalog.waiting |= {stream.first_name: stream for stream in new}
+        new = [stream for stream in streams if not self.catalog.entry(stream.video_id)]
+        self.catalog.pending |= {stream.video_id: stream for stream in new}
         return new

@@ -1,4 +1,4 @@
-"""Take a run's waiting videos through a pipeline, whichever executor runs it."""
+"""Take a run's pending videos through a pipeline, whichever executor runs it."""
 
 import logging
 from collections import Counter
@@ -23,7 +23,7 @@ from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
-# A video needs another round if its file changed, or a part of it turned out damaged, during the last.
+# A video needs another round if its file changed, or an output of it turned out damaged, during the last.
 ROUNDS = 4
 
 Unfinished = list[tuple[CatalogEntry, PendingUnits]]
@@ -55,17 +55,17 @@ class Job:
             # Embeddings serve a new list even without their file.
             if run.settings.scans and not sources.only:
                 videos += [
-                    v for name, v in run.catalog.waiting.items() if run.catalog.published.get(name) == v
+                    v for name, v in run.catalog.pending.items() if run.catalog.published.get(name) == v
                 ]
             for video in left:
-                if run.catalog.waiting.get(video.first_name) == video and not video.location.exists():
+                if run.catalog.pending.get(video.video_id) == video and not video.location.exists():
                     videos += run.give_up(video)
             if round_number == 0:
                 warn_of_unused_patterns(run.catalog, run.settings)
                 if retry_failed:
                     run.retry(videos)
             run.commit()
-            if not (left := work_on(self._waiting(videos))):
+            if not (left := work_on(self._pending(videos))):
                 break
         (run.folder / FEATURES).delete()
         if any(as_listed(video) == VideoFile(*video[:4]) for video in left):
@@ -84,9 +84,9 @@ class Job:
             self.run.commit()
         return admitted
 
-    def _waiting(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
-        names = dict.fromkeys(video.first_name for video in videos)
-        return [self.run.catalog.waiting[name] for name in names if name in self.run.catalog.waiting]
+    def _pending(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
+        names = dict.fromkeys(video.video_id for video in videos)
+        return [self.run.catalog.pending[name] for name in names if name in self.run.catalog.pending]
 
     def unfinished(self, pipeline: Pipeline, videos: Iterable[CatalogEntry]) -> Unfinished:
         """Return the pending units of each video that has not ended. Identical files count once."""
@@ -113,7 +113,7 @@ class Job:
         def count(video: CatalogEntry) -> int:
             try:
                 return pipeline.clips_left(self.run.work(video))
-            except DamagedFileError:  # The stage that reads the part has it made again.
+            except DamagedFileError:  # The stage that reads the output has it made again.
                 return 0
 
         return sum(self.run.each(count, (video for video, _ in videos)))
@@ -143,14 +143,14 @@ def register_job(
 ) -> Iterator[Registration]:
     """Register the listed files and then, unless a list narrows the job, any others that were left waiting.
 
-    They go in that order, so that a copy of a waiting video takes its place and is not added beside it.
+    They go in that order, so that a copy of a pending video takes its place and is not added beside it.
     """
     yield (listed := register(catalog, listing.videos, settings))
-    if catalog.waiting and not sources.only:
-        settled = {video.first_name for video in (*listed.found, *listed.overwritten)}
+    if catalog.pending and not sources.only:
+        settled = {video.video_id for video in (*listed.found, *listed.overwritten)}
         # A file is registered by its first video stream, which brings the others with it.
         names = (
-            n.rpartition("#")[0] if v.stream else n for n, v in catalog.waiting.items() if n not in settled
+            n.rpartition("#")[0] if v.stream else n for n, v in catalog.pending.items() if n not in settled
         )
         others = map(as_listed, filter(None, map(catalog.entry, dict.fromkeys(names))))
         if files := list(filter(None, others)):

@@ -1,4 +1,4 @@
-"""Decide which waiting files go through the pipeline as one video.
+"""Decide which pending files go through the pipeline as one video.
 
 The decision is stored and stands, so that files which come later redo nothing. Those borrow the last
 seconds of the files before them, for their first clips.
@@ -26,7 +26,7 @@ JOINED_SECONDS, JOINED_FILES = 3600, 1000
 
 
 class Joiner:
-    """Sets `joined` and `place` in the catalog's waiting entries, and stores each joined video's index."""
+    """Sets `joined` and `place` in the catalog's pending entries, and stores each joined video's index."""
 
     def __init__(
         self, catalog: Catalog, settings: Settings, work: Callable[[CatalogEntry], VideoWork]
@@ -34,9 +34,9 @@ class Joiner:
         self.catalog, self.settings, self.work = catalog, settings, work
 
     def join(self, indexed: Mapping[str, TimedFile | None]) -> None:
-        """`indexed` has the job's videos by first name, each with its camera and time if those are known."""
-        waiting, begun = self.catalog.waiting, defaultdict(list)
-        for video in map(waiting.__getitem__, indexed):
+        """`indexed` has the job's videos by id, each with its camera and time if those are known."""
+        pending, begun = self.catalog.pending, defaultdict(list)
+        for video in map(pending.__getitem__, indexed):
             if (joined := joined_entry(video, self.settings)) is not video:
                 begun[joined.key].append(video)
         for videos in begun.values():
@@ -45,11 +45,11 @@ class Joiner:
         can_join = not self.settings.scores_by_table
         undecided = []
         for name, file in indexed.items():
-            if not waiting[name].joined or waiting[name].place < 0:
+            if not pending[name].joined or pending[name].place < 0:
                 if file and can_join:
                     undecided.append(file)
                 else:
-                    self._leave_alone(waiting[name])
+                    self._leave_alone(pending[name])
         if undecided:
             self.timetable = self.catalog.timetable(self.settings, filter(None, indexed.values()))
             for recording in recordings(undecided, self.settings.cameras):
@@ -57,40 +57,40 @@ class Joiner:
                     self._join(files)
 
     def _leave_alone(self, video: CatalogEntry) -> None:
-        self.catalog.waiting[video.first_name] = video._replace(joined=video.key, place=0)
+        self.catalog.pending[video.video_id] = video._replace(joined=video.key, place=0)
 
     def _take_up(self, videos: Sequence[CatalogEntry]) -> None:
         """Go on with files that an earlier job or round has joined, wherever they are by now."""
-        work, waiting = self.work(joined_entry(videos[0], self.settings)), self.catalog.waiting
+        work, pending = self.work(joined_entry(videos[0], self.settings)), self.catalog.pending
         if failure_of(work):  # Scored one by one, only the file that is to blame fails.
             for video in videos:
                 self._leave_alone(video)
             return
         try:
-            members, _ = work.parts.read(MEMBERS), work.index
-        except DamagedFileError:  # The same files are given the same key again, and find their parts.
-            waiting |= {video.first_name: video._replace(joined="", place=0) for video in videos}
+            members, _ = work.outputs.read(MEMBERS), work.index
+        except DamagedFileError:  # The same files are given the same key again, and find their outputs.
+            pending |= {video.video_id: video._replace(joined="", place=0) for video in videos}
             return
         by_place = {video.place: video for video in videos}
         for place, member in enumerate(members):
-            now = by_place.get(place) or self.catalog.entry(member.video.first_name)
+            now = by_place.get(place) or self.catalog.entry(member.video.video_id)
             if now and now.key == member.video.key:
                 members[place] = member._replace(video=now)
             if (
                 member.is_scored
                 and place not in by_place
-                and not (self.settings.scans and member.video.first_name in self.catalog.published)
+                and not (self.settings.scans and member.video.video_id in self.catalog.published)
                 and not size_and_date(members[place].video.location)
             ):
-                work.parts.write(LOST_MEMBER.of(place), member.video.name)
-        work.parts.write(MEMBERS, members)
-        stored = work.parts.names()
+                work.outputs.write(LOST_MEMBER.of(place), member.video.name)
+        work.outputs.write(MEMBERS, members)
+        stored = work.outputs.names()
         lost = (video for video in videos if LOST_MEMBER.of(video.place).name in stored)
-        waiting |= {video.first_name: video._replace(place=-1) for video in lost}
+        pending |= {video.video_id: video._replace(place=-1) for video in lost}
 
     def _join(self, files: Sequence[TimedFile]) -> None:
-        waiting, reach = self.catalog.waiting, self.settings.clips.window / 2
-        videos, margin = [waiting[file.name] for file in files], reach + SLACK_SECONDS
+        pending, reach = self.catalog.pending, self.settings.clips.window / 2
+        videos, margin = [pending[file.name] for file in files], reach + SLACK_SECONDS
         around = self.timetable.recording_of(files[0], files[0].start - margin, files[-1].end + margin)
         before = self._lenders([file for file in around if file.start < files[0].start][::-1], -reach)[::-1]
         after = self._lenders([file for file in around if file.start > files[-1].start], reach)
@@ -103,10 +103,10 @@ class Joiner:
         left = (video.joined for video in videos if video.place < 0)
         key = short_hash(*((member.video.key, *member[1:]) for member in members), *left)
         for place, video in enumerate(videos, len(before)):
-            waiting[video.first_name] = video._replace(joined=key, place=place)
-        parts = self.work(joined_entry(waiting[files[0].name], self.settings)).parts
-        parts.write(MEMBERS, list(members))
-        parts.write(INDEX, joined_index(members, indexes))
+            pending[video.video_id] = video._replace(joined=key, place=place)
+        outputs = self.work(joined_entry(pending[files[0].name], self.settings)).outputs
+        outputs.write(MEMBERS, list(members))
+        outputs.write(INDEX, joined_index(members, indexes))
 
     def _lenders(self, files: Sequence[TimedFile], seconds: float) -> list[tuple[Member, VideoIndex]]:
         """Take the first `seconds` from these neighbours, the nearest first; or the last, if negative."""

@@ -70,7 +70,7 @@ class OpenRun:
             settings_check.stale_stages(self.catalog, pipeline)  # Refuse before the hub is asked.
             self.identities = settings_check.identities_for(self.catalog, self.settings)
             if stale := settings_check.stale_stages(self.catalog, pipeline, self.identities):
-                settings_check.discard_parts(folder, stale)
+                settings_check.discard_outputs(folder, stale)
                 for shard in list(self.catalog.rows):  # They hold only failed videos.
                     self.publisher.withdraw(shard)
         warn_of_unknown_settings(stored.get("settings", {}), folder)
@@ -109,16 +109,16 @@ class OpenRun:
         catalog, relabelled = self.catalog, {}
         self.remove(registration.overwritten)
         for entry in registration.changed:
-            published = catalog.published.get(entry.first_name)
-            waiting = catalog.waiting.get(entry.first_name)
-            if waiting and waiting != published:  # Otherwise it only waits to be published anew.
-                self.release([catalog.waiting.pop(entry.first_name)])
+            published = catalog.published.get(entry.video_id)
+            pending = catalog.pending.get(entry.video_id)
+            if pending and pending != published:  # Otherwise it only waits to be published anew.
+                self.release([catalog.pending.pop(entry.video_id)])
             if published and published.key == entry.key:
-                relabelled[entry.first_name] = entry._replace(joined=published.joined, place=published.place)
+                relabelled[entry.video_id] = entry._replace(joined=published.joined, place=published.place)
                 continue
-            catalog.waiting[entry.first_name] = entry
+            catalog.pending[entry.video_id] = entry
             if published and (published.name, published.uri) != (entry.name, entry.uri):
-                relabelled[entry.first_name] = published._replace(name=entry.name, uri=entry.uri)
+                relabelled[entry.video_id] = published._replace(name=entry.name, uri=entry.uri)
 
         def origin(video: CatalogEntry) -> tuple[str | None, float | None]:
             return origin_of(video.uri, self.settings.cameras, video.stream)[:2]
@@ -126,11 +126,11 @@ class OpenRun:
         retimed = [
             video for name, video in relabelled.items() if origin(video) != origin(catalog.published[name])
         ]
-        self.renew_neighbours([video.first_name for video in retimed])
-        renewed = [name for name in relabelled if catalog.waiting.get(name) == catalog.published[name]]
-        catalog.waiting |= {name: relabelled[name] for name in renewed}
+        self.renew_neighbours([video.video_id for video in retimed])
+        renewed = [name for name in relabelled if catalog.pending.get(name) == catalog.published[name]]
+        catalog.pending |= {name: relabelled[name] for name in renewed}
         self.publisher.revise(relabelled)
-        self.publisher.renew(video.first_name for video in retimed)
+        self.publisher.renew(video.video_id for video in retimed)
 
     def take_up_heads(self) -> None:
         """Read the heads from verdicts, and have each camera whose head has changed published anew."""
@@ -142,12 +142,12 @@ class OpenRun:
             self.require_work_folder()
             rows = self.catalog.all_rows()
             of_those_cameras = pc.is_in(rows["camera"].fill_null(""), pa.array(changed))
-            self.publisher.renew(rows.filter(of_those_cameras)["first_name"].to_pylist())
+            self.publisher.renew(rows.filter(of_those_cameras)["video_id"].to_pylist())
             self.details["heads"] = now
 
-    def renew_neighbours(self, first_names: Sequence[str]) -> None:
+    def renew_neighbours(self, video_ids: Sequence[str]) -> None:
         """Have the files beside these published videos in their recordings published anew."""
-        known = [name for name in first_names if name in self.catalog.published]
+        known = [name for name in video_ids if name in self.catalog.published]
         if self.settings.cameras.join and known:
             timetable = self.catalog.timetable(self.settings)
             for row in timetable.files.filter(pc.field("name").isin(known)).to_pylist():
@@ -158,42 +158,40 @@ class OpenRun:
     def retry(self, videos: Sequence[CatalogEntry]) -> None:
         """Forget that any of these videos has failed. Its row stays until there is a new one."""
         failed = self.catalog.failed()
-        again = [v for v in videos if v.first_name in failed or v.first_name in self.catalog.waiting]
+        again = [v for v in videos if v.video_id in failed or v.video_id in self.catalog.pending]
         list(self.each(lambda video: FolderStore(self.folder, video.key).delete(FAILURE.name), again))
-        self.catalog.waiting |= {video.first_name: video for video in again}
+        self.catalog.pending |= {video.video_id: video for video in again}
 
     def give_up(self, video: CatalogEntry) -> list[CatalogEntry]:
-        """Fail a waiting video whose file is gone, until it returns. Give the entry to publish."""
-        if video.first_name in self.catalog.published:
-            del self.catalog.waiting[video.first_name]
+        """Fail a pending video whose file is gone, until it returns. Give the entry to publish."""
+        if video.video_id in self.catalog.published:
+            del self.catalog.pending[video.video_id]
             return []
-        gone = video._replace(
-            size=-1, content="", key=short_hash("gone", video.first_name), joined="", place=0
-        )
+        gone = video._replace(size=-1, content="", key=short_hash("gone", video.video_id), joined="", place=0)
         FolderStore(self.folder, gone.key).write(FAILURE, Failure(GONE))
-        self.catalog.waiting[video.first_name] = gone
+        self.catalog.pending[video.video_id] = gone
         return [gone]
 
     def remove(self, videos: Sequence[CatalogEntry]) -> None:
         """Take videos out of the run, with the work that no other video shares."""
-        names = [video.first_name for video in videos]
+        names = [video.video_id for video in videos]
         self.release(videos)
         for name in names:
             self.release_published(name)
         self.renew_neighbours(names)
         self.publisher.revise(dict.fromkeys(names))
         for name in names:
-            self.catalog.waiting.pop(name, None)
+            self.catalog.pending.pop(name, None)
 
     def release(self, videos: Iterable[CatalogEntry]) -> None:
         """Have these entries' work deleted after the next commit, unless a video still uses it."""
         self._released.update(key for video in videos for key in (video.key, video.joined))
 
-    def release_published(self, first_name: str) -> None:
+    def release_published(self, video_id: str) -> None:
         """Release the work behind a video's published rows, and any that a failure had left in place."""
-        if published := self.catalog.published.get(first_name):
+        if published := self.catalog.published.get(video_id):
             self.release([published])
-            if earlier := self.catalog.before_failing(first_name):
+            if earlier := self.catalog.before_failing(video_id):
                 self._released.add(earlier.key)
 
     def require_work_folder(self) -> None:
@@ -234,8 +232,8 @@ class OpenRun:
         """Return the keys of the released work that no video uses."""
         if not self._released:
             return set()
-        self.catalog.recall(self._released)
-        videos = (*self.catalog.published.values(), *self.catalog.waiting.values())
+        self.catalog.reload(self._released)
+        videos = (*self.catalog.published.values(), *self.catalog.pending.values())
         return self._released - {""} - {key for video in videos for key in (video.key, video.joined)}
 
     def _delete_work(self, keys: Iterable[str]) -> None:
@@ -245,18 +243,18 @@ class OpenRun:
     def _upgrade(self) -> None:
         """Copy a version 1 run's likelihoods to its work. Until the first commit it is still at version 1."""
         assert self.catalog.stored is not None
-        run, clip_parts = self.catalog.stored, migrations.clip_parts(self.folder)
-        if clip_parts:
+        run, clip_outputs = self.catalog.stored, migrations.clip_outputs(self.folder)
+        if clip_outputs:
             self.require_work_folder()
             log.info("Bringing %s to format version 2. No clip is scored again.", self.folder)
 
         def copy(video: CatalogEntry) -> None:
             store = FolderStore(self.folder, video.key)
-            for name, file in clip_parts.get(video.key, {}).items():
+            for name, file in clip_outputs.get(video.key, {}).items():
                 store.save(name, file.read())
             (store.folder / "features").delete()
 
-        videos = list(self.catalog.waiting.values())
+        videos = list(self.catalog.pending.values())
         list(self.each(copy, videos))
         try:
             durations = dict(
@@ -268,7 +266,7 @@ class OpenRun:
             return
         for video in (video for video in videos if video.name in events):
             earlier = EarlierEvents(video.key, durations[video.name], events[video.name].to_pylist)
-            self.publisher.earlier_events[video.first_name] = earlier
+            self.publisher.earlier_events[video.video_id] = earlier
 
     def _withdraw_damaged_shards(self) -> None:
         catalog = self.catalog
@@ -281,4 +279,4 @@ class OpenRun:
         for shard in catalog.unreadable:
             self.publisher.renew_overall_files()
             if shard in catalog.rows:  # This writes the entries that stand in for its catalog file.
-                self.publisher.revise({entry.first_name: entry for entry in entries_of(catalog.rows[shard])})
+                self.publisher.revise({entry.video_id: entry for entry in entries_of(catalog.rows[shard])})

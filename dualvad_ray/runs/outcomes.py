@@ -29,7 +29,7 @@ class _Finished(NamedTuple):
 
     scores: StoredScores
     first_frames: np.ndarray  # by place
-    parts: set[str]
+    outputs: set[str]
 
 
 class Outcomes:
@@ -64,7 +64,7 @@ class Outcomes:
         if (result := self._result(video)) is None:
             return None
         if self.settings.cameras.join and result.camera and result.unix_start:
-            return TimedFile(video.first_name, video.uri, result.camera, result.unix_start, result.span)
+            return TimedFile(video.video_id, video.uri, result.camera, result.unix_start, result.span)
         return with_events([result])[0]
 
     def _of_recordings(self, changed: list[TimedFile]) -> Iterator[list[Outcome]]:
@@ -140,33 +140,33 @@ class Outcomes:
             if joined is video
             else self._finished(joined._replace(name=""), camera)
         )
-        if finished is None or LOST_MEMBER.of(video.place).name in finished.parts:
+        if finished is None or LOST_MEMBER.of(video.place).name in finished.outputs:
             return None
         try:
             index = finished.scores.index if joined is video else work.index
         except DamagedFileError as error:
-            work.parts.discard_damaged(error.name, video.name)
+            work.outputs.discard_damaged(error.name, video.name)
             return None
         origin = camera_and_start(video.uri, video.stream, index, self.settings.cameras)
         note, first = (
             DAMAGED_MEMBER.of(video.place),
             0 if joined is video else int(finished.first_frames[video.place]),
         )
-        damage = self.run.work(joined).parts.read(note) if note.name in finished.parts else ""
+        damage = self.run.work(joined).outputs.read(note) if note.name in finished.outputs else ""
         result = finished.scores.result(video.name, video.key, index, origin, first, damage)
-        return replace(result, descriptions=read_descriptions(work.parts))
+        return replace(result, descriptions=read_descriptions(work.outputs))
 
     def _read_work(self, joined: CatalogEntry, camera: str | None) -> _Finished | None:
         work = self.run.work(joined._replace(name=joined.name or "joined files"))
         try:
             if self.run.pipeline.pending_units(work) or (
-                self.settings.scans and not work.parts.has(BASELINE)
+                self.settings.scans and not work.outputs.has(BASELINE)
             ):
                 return None
             scores = StoredScores(self.run.pipeline, work, self.run.heads.get(camera or ""))
             if joined.is_file:
                 return _Finished(scores, np.zeros(1), set())
-            return _Finished(scores, first_frames(work.parts.read(MEMBERS)), work.parts.names())
+            return _Finished(scores, first_frames(work.outputs.read(MEMBERS)), work.outputs.names())
         except DamagedFileError as error:
-            work.parts.discard_damaged(error.name, work.name)
+            work.outputs.discard_damaged(error.name, work.name)
             return None

@@ -56,8 +56,8 @@ def score_videos(
                 "What was learnt for %s fits no camera of the run now: run `dualvad learn` again.",
                 some(camera or "the videos without a camera" for camera in unused),
             )
-        waiting = () if sources.only else run.catalog.waiting.values()
-        if missing := [video.name for video in waiting if not video.location.exists()]:
+        pending = () if sources.only else run.catalog.pending.values()
+        if missing := [video.name for video in pending if not video.location.exists()]:
             log.warning(
                 "These videos wait, but their files are gone: %s. `dualvad drop %s VIDEO` forgets one.",
                 some(missing),
@@ -106,7 +106,7 @@ class ProbeJob:
                 self._publish(self._ended)
             raise
         self._publish(videos)
-        return [video for video in videos if video.first_name in self.run.catalog.waiting]
+        return [video for video in videos if video.video_id in self.run.catalog.pending]
 
     def _follow(self, news: News) -> None:
         """Count what the workers report, and publish when it is time to."""
@@ -122,7 +122,7 @@ class ProbeJob:
 
     def _publish(self, videos: list[CatalogEntry]) -> None:
         started = time.monotonic()
-        held_back = self._baselines.hand_down(videos)
+        held_back = self._baselines.propagate(videos)
         add_finished(self.run, videos, self.added)
         self.run.details["last_job"] = dataclasses.asdict(self.added)
         commit_and_rebuild(self.run)

@@ -41,23 +41,23 @@ def publish_stored_work(run: OpenRun) -> None:
     if run.catalog.stored and run.catalog.stored.settings.events != run.settings.events:
         run.publisher.renew_overall_files()
     _add(run, run.publisher.take_rebuilds())
-    add_finished(run, run.catalog.waiting.values())
+    add_finished(run, run.catalog.pending.values())
 
 
 def _keeps_old_rows(run: OpenRun) -> bool:
     """Say whether some rows cannot be rebuilt yet, as after a new list, and can stand until they are."""
-    stored, waiting = run.catalog.stored, run.catalog.waiting
+    stored, pending = run.catalog.stored, run.catalog.pending
     # With and without a threshold, events lie in different tables.
     if stored is None or stored.settings.ranks_peaks != run.settings.ranks_peaks:
         return False
     needs_a_model = run.settings.screens or run.settings.allocation.predict
-    return needs_a_model and not waiting.keys().isdisjoint(run.catalog.published)
+    return needs_a_model and not pending.keys().isdisjoint(run.catalog.published)
 
 
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
     """Put in the rows of those of the videos that still wait, and are done or have failed."""
-    waiting = [video for video in dict.fromkeys(videos) if run.catalog.waiting.get(video.first_name) == video]
-    _add(run, waiting, added)
+    pending = [video for video in dict.fromkeys(videos) if run.catalog.pending.get(video.video_id) == video]
+    _add(run, pending, added)
 
 
 def commit_and_rebuild(run: OpenRun) -> None:
@@ -72,14 +72,14 @@ def _add(run: OpenRun, videos: list[CatalogEntry], added: Amount | None = None) 
     def groups() -> Iterator[list[Outcome]]:
         for group in Outcomes(run).of(videos):
             for video, result, *_ in group:
-                before = run.catalog.published.get(video.first_name)
+                before = run.catalog.published.get(video.video_id)
                 if before and before.key != video.key:
-                    run.renew_neighbours([video.first_name])
+                    run.renew_neighbours([video.video_id])
                 # A failure is no replacement for a model's answers.
                 if isinstance(result, Result) and (
-                    before != video or run.catalog.row(video.first_name)["failed"]
+                    before != video or run.catalog.row(video.video_id)["failed"]
                 ):
-                    run.release_published(video.first_name)
+                    run.release_published(video.video_id)
                     if added is not None:
                         added.add_video(result.duration)
             yield group

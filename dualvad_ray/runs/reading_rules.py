@@ -66,5 +66,5 @@ def _patterns_in_use(settings: Settings) -> dict[str, str]:
 
 
 def _fits_any(pattern: str, catalog: Catalog, settings: Settings) -> bool:
-    videos = (video for known in (catalog.waiting, catalog.published) for video in known.values())
+    videos = (video for known in (catalog.pending, catalog.published) for video in known.values())
     return any(fits(pattern, video.uri, settings, video.stream) for video in videos)

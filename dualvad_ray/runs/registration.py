@@ -49,22 +49,22 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         if len(unsure) >= MANY_FILES:
             log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
         contents = dict(zip(unsure, for_each(content_of, unsure, parallel=True), strict=True))
-        unchanged = {entry.first_name for entry in result.found}
+        unchanged = {entry.video_id for entry in result.found}
         same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
         names = _names(unsure, same | replaced, at_address, result.overwritten)
         key_of, taken = _key_finder(catalog, contents, same, table, settings), set(known)
         for file, content in contents.items():
             before = same.get(file) or replaced.get(file)
-            first_name = before.first_name if before else unused_name(names[file], taken)
-            taken.add(first_name)
-            entry = CatalogEntry(names[file], *file[1:], content, key_of(file), first_name)
+            video_id = before.video_id if before else unused_name(names[file], taken)
+            taken.add(video_id)
+            entry = CatalogEntry(names[file], *file[1:], content, key_of(file), video_id)
             if file in same and entry.key == same[file].key:
                 entry = entry._replace(joined=same[file].joined, place=same[file].place)
             if file in same and not content:  # It cannot be read just now, which changes nothing known.
                 entry = entry._replace(content=same[file].content, modified=same[file].modified)
             result.found.append(entry)
         result.changed = [
-            entry for entry in result.found[-len(unsure) :] if entry != known.get(entry.first_name)
+            entry for entry in result.found[-len(unsure) :] if entry != known.get(entry.video_id)
         ]
     if table is not None:
         assign(table.rows, result.found, table.file)  # It refuses a name that fits two videos.
@@ -79,7 +79,7 @@ def _bring_other_streams(
     """Do to a file's other video streams what has been done to its first."""
 
     def of(video: CatalogEntry) -> Iterator[CatalogEntry]:
-        known = (streams.get(stream_name(video.first_name, number)) for number in range(1, most + 1))
+        known = (streams.get(stream_name(video.video_id, number)) for number in range(1, most + 1))
         return filter(None, known)
 
     most, changed = max(entry.stream for entry in streams.values()), set(result.changed)
@@ -107,7 +107,7 @@ def _match(
     unchanged: set[str],
 ) -> tuple[dict[VideoFile, CatalogEntry], dict[VideoFile, CatalogEntry], list[CatalogEntry]]:
     """Return the videos that files still are, those that files have replaced, and those overwritten."""
-    free = {entry.name: entry for first_name, entry in known.items() if first_name not in unchanged}
+    free = {entry.name: entry for video_id, entry in known.items() if video_id not in unchanged}
     same: dict[VideoFile, CatalogEntry] = {}
 
     def holds(file: VideoFile, entry: CatalogEntry) -> bool:
@@ -229,7 +229,7 @@ def _key_finder(
     replaced = (
         e
         for n, e in catalog.published.items()
-        if n in catalog.waiting and catalog.waiting[n].content != e.content
+        if n in catalog.pending and catalog.pending[n].content != e.content
     )
     known = (*replaced, *catalog.current().values())
     keys = {
@@ -267,7 +267,7 @@ def other_stream(video: CatalogEntry, stream: int, settings: Settings) -> Catalo
     """Return the entry of another video stream in the same file."""
     return video._replace(
         name=stream_name(video.name, stream),
-        first_name=stream_name(video.first_name, stream),
+        video_id=stream_name(video.video_id, stream),
         key=key_for(inputs_of(video.content or video.key, video.uri, stream, settings)),
         stream=stream,
         joined="",

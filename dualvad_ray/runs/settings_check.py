@@ -14,14 +14,14 @@ from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.outputs import WORK, FolderStore
 from dualvad_ray.vlm.weights import changed_weights, identify, identify_again
 
-# No part depends on these, or they are paths, whose content is compared instead.
+# No output depends on these, or they are paths, whose content is compared instead.
 FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
-    *("screen.model", *LOOKED_FOR),  # Each list's parts are kept apart.
+    *("screen.model", *LOOKED_FOR),  # Each list's outputs are kept apart.
     "allocation.predict",  # It only adds a stage.
 )
-# What turns parts into published rows. A change costs no model time.
+# What turns outputs into published rows. A change costs no model time.
 PUBLISHED_SETTINGS = (
     "probe.temperature",
     "timeline.",
@@ -43,7 +43,7 @@ def continuing(catalog: Catalog, pipeline: Pipeline) -> Pipeline:
 def stale_stages(
     catalog: Catalog, pipeline: Pipeline, identities: dict[str, str] | None = None
 ) -> list[Stage]:
-    """Return the stages whose parts the new settings make stale. Refuse if a model's answers would go.
+    """Return the stages whose outputs the new settings make stale. Refuse if a model's answers would go.
 
     `identities` are those of the new settings' weights. Without them, weights are not compared.
     """
@@ -83,14 +83,14 @@ def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
     return bool(_changes(catalog, settings, (prefix,)))
 
 
-def is_discarded(part_name: str, stale: list[Stage]) -> bool:
-    """Say whether a part goes with stale stages. A failure does, as the old settings may have caused it."""
+def is_discarded(output_name: str, stale: list[Stage]) -> bool:
+    """Say whether an output goes with stale stages. A failure does, since old settings may have caused it."""
     return bool(stale) and (
-        part_name == FAILURE.name or any(stage.writes.matches(part_name) for stage in stale)
+        output_name == FAILURE.name or any(stage.writes.matches(output_name) for stage in stale)
     )
 
 
-def discard_parts(folder: Location, stale: list[Stage]) -> None:
+def discard_outputs(folder: Location, stale: list[Stage]) -> None:
     for store in _stores(folder):
         for name in store.names():
             if is_discarded(name, stale):
@@ -106,14 +106,14 @@ def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
     """Say whether the run holds costly output of any of these stages."""
     if len(catalog.published) > len(catalog.failed()):
         return True
-    stored = migrations.clip_parts(catalog.folder).values() if catalog.is_version_1 else ()
+    stored = migrations.clip_outputs(catalog.folder).values() if catalog.is_version_1 else ()
     costly = [stage.writes for stage in stale if stage.costly]
     return any(
-        part.matches(name)
+        output.matches(name)
         for each_video in (stored, (store.names() for store in _stores(catalog.folder)))
         for names in each_video
         for name in names
-        for part in costly
+        for output in costly
     )
 
 

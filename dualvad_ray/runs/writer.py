@@ -19,7 +19,7 @@ from dualvad_ray.store.catalog import ROW_SCHEMA, Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of, table_of
 from dualvad_ray.store.lock import Claim
 from dualvad_ray.store.run import FORMAT_VERSION, MANIFEST
-from dualvad_ray.store.shards import CATALOG, PEAKS, WAITING, Shard, TableFile, put_in_place, write_shard
+from dualvad_ray.store.shards import CATALOG, PEAKS, PENDING, Shard, TableFile, put_in_place, write_shard
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, by_video, time_of_day, with_new_columns
 from dualvad_ray.vlm.likelihoods import answer_mass
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 # A shard is full at either of these, so that changing one video rewrites a bounded amount.
 SHARD_STEPS, SHARD_VIDEOS = 100_000, 5000
 SMALL_SHARD = 0.1  # A shard that is less full than this is always joined by the next videos.
-RESTING_SHARD = 0.5  # One that is fuller can never be joined by another of like size.
+EVICTED_SHARD = 0.5  # One that is fuller can never be joined by another of like size.
 
 
 class Outcome(NamedTuple):
@@ -45,13 +45,13 @@ class Publisher:
 
     def __init__(self, catalog: Catalog, settings: Settings, claim: Claim) -> None:
         self.catalog, self.settings, self.claim, self.folder = catalog, settings, claim, catalog.folder
-        self.earlier_events: dict[str, EarlierEvents] = {}  # of withdrawn videos, by first name
-        self.withdrawn: dict[str, CatalogEntry] = {}  # by first name
-        self.to_rebuild: list[str] = []  # the first names of videos that were withdrawn, or are to be renewed
+        self.earlier_events: dict[str, EarlierEvents] = {}  # of withdrawn videos, by id
+        self.withdrawn: dict[str, CatalogEntry] = {}  # by id
+        self.to_rebuild: list[str] = []  # the ids of videos that were withdrawn, or are to be renewed
         self._events_by_video = lru_cache(2)(lambda file: by_video(file.read(self.folder)))
         self._new_ids: set[str] = set()
         self._top_peaks: pa.Table | None = None
-        self._committed = (list(catalog.rows), dict(catalog.waiting)) if not catalog.is_version_1 else None
+        self._committed = (list(catalog.rows), dict(catalog.pending)) if not catalog.is_version_1 else None
 
     @property
     def new_events(self) -> int:
@@ -77,10 +77,10 @@ class Publisher:
             self._add_shard(batch, steps)
 
     def revise(self, changes: Mapping[str, CatalogEntry | None]) -> None:
-        """Give published videos, by first name, another name or address. None takes a video's rows out."""
+        """Give published videos, by id, another name or address. None takes a video's rows out."""
         for shard in {self.catalog.shard_of[name] for name in changes if name in self.catalog.shard_of}:
             before = entries_of(self.catalog.rows[shard])
-            after = [changes.get(entry.first_name, entry) for entry in before]
+            after = [changes.get(entry.video_id, entry) for entry in before]
             try:
                 self._rewrite(shard, before, after)
             except DamagedFileError as error:
@@ -92,14 +92,14 @@ class Publisher:
         """Make a shard's videos wait again, to be published anew from their stored work."""
         published = entries_of(self.catalog.rows[shard])
         for row in (
-            self.catalog.rows[shard].select(["first_name", "name", "key", "span", "earlier"]).to_pylist()
+            self.catalog.rows[shard].select(["video_id", "name", "key", "span", "earlier"]).to_pylist()
         ):
-            self.earlier_events[row["first_name"]] = self._published_events(shard, row)
+            self.earlier_events[row["video_id"]] = self._published_events(shard, row)
         self.catalog.remove_shard(shard)
         for entry in published if entries is None else entries:
-            self.catalog.waiting.setdefault(entry.first_name, entry)
-            self.withdrawn[entry.first_name] = entry
-            self.to_rebuild.append(entry.first_name)
+            self.catalog.pending.setdefault(entry.video_id, entry)
+            self.withdrawn[entry.video_id] = entry
+            self.to_rebuild.append(entry.video_id)
         if damaged:
             log.warning("%s is damaged, so it is rebuilt from the stored work.", damaged)
 
@@ -108,20 +108,20 @@ class Publisher:
         names, self.to_rebuild = dict.fromkeys(self.to_rebuild), []
         withdrawn, self.withdrawn = self.withdrawn, {}
         entries = (self.catalog.published.get(name) or withdrawn.get(name) for name in names)
-        return [entry for entry in entries if entry and entry.first_name in self.catalog.waiting]
+        return [entry for entry in entries if entry and entry.video_id in self.catalog.pending]
 
-    def renew(self, first_names: Iterable[str]) -> None:
+    def renew(self, video_ids: Iterable[str]) -> None:
         """Have videos published anew from their stored work. Their rows stand until then."""
-        for entry in map(self.catalog.published.__getitem__, first_names):
-            self.catalog.waiting.setdefault(entry.first_name, entry)
-            self.to_rebuild.append(entry.first_name)
+        for entry in map(self.catalog.published.__getitem__, video_ids):
+            self.catalog.pending.setdefault(entry.video_id, entry)
+            self.to_rebuild.append(entry.video_id)
 
-    def set_large_shards_aside(self) -> None:
+    def evict_large_shards(self) -> None:
         """Let go of the shards that new rows will not join, unless one of their videos waits."""
-        in_use = {self.catalog.shard_of.get(name) for name in self.catalog.waiting}
+        in_use = {self.catalog.shard_of.get(name) for name in self.catalog.pending}
         for shard in self.catalog.rows.keys() - in_use:
-            if _fullness(shard.videos, shard.steps) > RESTING_SHARD:
-                self.catalog.set_aside(shard)
+            if _fullness(shard.videos, shard.steps) > EVICTED_SHARD:
+                self.catalog.evict(shard)
 
     def renew_overall_files(self) -> None:
         """Have the next commit write the files that belong to the whole run, even if no video has changed."""
@@ -130,32 +130,32 @@ class Publisher:
     def commit(self, details: Mapping[str, Any]) -> None:
         """Publish all changes. `details` go into the manifest."""
         catalog = self.catalog
-        if self._committed != (list(catalog.rows), catalog.waiting):
+        if self._committed != (list(catalog.rows), catalog.pending):
             overall = {"events": self._highest_peaks()} if self.settings.ranks_peaks else {}
-            overall |= {WAITING: table_of(catalog.waiting.values())} if catalog.waiting else {}
+            overall |= {PENDING: table_of(catalog.pending.values())} if catalog.pending else {}
             catalog.overall = write_shard(self.folder, overall)
-        shards = [catalog.overall, *catalog.resting, *catalog.rows]
-        known = len(catalog.published) + sum(name not in catalog.published for name in catalog.waiting)
-        known += sum(shard.videos for shard in catalog.resting)
+        shards = [catalog.overall, *catalog.evicted, *catalog.rows]
+        known = len(catalog.published) + sum(name not in catalog.published for name in catalog.pending)
+        known += sum(shard.videos for shard in catalog.evicted)
         self.claim.check()
         (self.folder / MANIFEST).write_json(
             {
                 "format_version": FORMAT_VERSION,
-                "finished": not catalog.waiting,
+                "finished": not catalog.pending,
                 "settings": self.settings.model_dump(mode="json"),
                 **details,
                 "video_columns": SCHEMAS["videos"].names,
-                "coverage": {"known": known, "waiting": len(catalog.waiting)},
+                "coverage": {"known": known, "waiting": len(catalog.pending)},
                 "new_events": self.new_events,
                 "shards": [shard.to_json() for shard in shards],
             }
         )
-        self._committed = list(catalog.rows), dict(catalog.waiting)
+        self._committed = list(catalog.rows), dict(catalog.pending)
         put_in_place(self.folder, shards)
 
     def _add_shard(self, batch: Sequence[Outcome], steps: int) -> None:
         """Write the videos' rows as one shard, together with any small ones before it."""
-        self.revise(dict.fromkeys(outcome.video.first_name for outcome in batch))
+        self.revise(dict.fromkeys(outcome.video.video_id for outcome in batch))
         tables, joined = self._tables(batch), []
         fullness = _fullness(len(batch), steps)
         # Shards of like size merge, so there are few of them and each row is rewritten only a few times.
@@ -177,8 +177,8 @@ class Publisher:
             fullness += other
         self._replace(joined, {table: _in_order(table, rows) for table, rows in tables.items()})
         for video, *_ in batch:
-            if self.catalog.waiting.get(video.first_name) == video:
-                del self.catalog.waiting[video.first_name]
+            if self.catalog.pending.get(video.video_id) == video:
+                del self.catalog.pending[video.video_id]
 
     def _tables(self, batch: Sequence[Outcome]) -> dict[str, pa.Table]:
         """Return the videos' rows of each table."""
@@ -215,11 +215,11 @@ class Publisher:
 
     def _with_ids(self, group: Sequence[Outcome]) -> list[Outcome]:
         """Give the videos' events the ids that they had when they were last published."""
-        earlier = [self._take_earlier_events(outcome.video.first_name) for outcome in group]
+        earlier = [self._take_earlier_events(outcome.video.video_id) for outcome in group]
         results = [outcome.result for outcome in group if isinstance(outcome.result, Result)]
         if not results:
             return [group[0]._replace(earlier=earlier[0])]
-        rows = [result.event_rows(o.video.first_name) for o, result in zip(group, results, strict=True)]
+        rows = [result.event_rows(o.video.video_id) for o, result in zip(group, results, strict=True)]
         old, new = list[Event](), list[Event]()
         for result, own, before, offset in zip(results, rows, earlier, offsets_of(results), strict=False):
             applying = before.read() if before and before.still_apply_to(result, self.folder) else []
@@ -234,10 +234,10 @@ class Publisher:
             for o, own in zip(group, rows, strict=True)
         ]
 
-    def _take_earlier_events(self, first_name: str) -> EarlierEvents | None:
-        if first_name not in self.catalog.published:
-            return self.earlier_events.pop(first_name, None)
-        return self._published_events(self.catalog.shard_of[first_name], self.catalog.row(first_name))
+    def _take_earlier_events(self, video_id: str) -> EarlierEvents | None:
+        if video_id not in self.catalog.published:
+            return self.earlier_events.pop(video_id, None)
+        return self._published_events(self.catalog.shard_of[video_id], self.catalog.row(video_id))
 
     def _published_events(self, shard: Shard, row: Mapping[str, Any]) -> EarlierEvents:
         """Note where a video's events are, so that their ids can pass to those that take their place."""

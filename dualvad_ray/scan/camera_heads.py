@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from dualvad_ray.config import Settings
 from dualvad_ray.scan.head import CameraHead
-from dualvad_ray.scan.prompt_cache import list_hash
+from dualvad_ray.scan.prompt_cache import prompts_hash
 from dualvad_ray.storage import Location
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class _Stored(BaseModel):
 
 
 def write_heads(run: Location, settings: Settings, heads: Heads) -> None:
-    (run / HEADS).write(_Stored(looked_for=list_hash(settings), heads=heads).model_dump_json().encode())
+    (run / HEADS).write(_Stored(looked_for=prompts_hash(settings), heads=heads).model_dump_json().encode())
 
 
 def read_heads(run: Location, settings: Settings) -> Heads:
@@ -40,7 +40,7 @@ def read_heads(run: Location, settings: Settings) -> Heads:
     except ValidationError:
         log.warning("%s is damaged, so it is not used: run `dualvad learn` again.", file)
         return {}
-    if stored.looked_for != list_hash(settings):
+    if stored.looked_for != prompts_hash(settings):
         log.warning("What was learnt from verdicts holds for another list: run `dualvad learn` again.")
         return {}
     return stored.heads

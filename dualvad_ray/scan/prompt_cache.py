@@ -1,6 +1,6 @@
-"""Keep the parts that rest on one list of things to look for apart from those of any other.
+"""Key cached outputs by the hash of the prompts.
 
-A new list then discards nothing, and going back to an earlier one costs no model time.
+A new list of incidents then discards nothing, and going back to an earlier one costs no model time.
 """
 
 from collections.abc import Sequence
@@ -10,18 +10,18 @@ from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.scan.screen import BASELINE, LOOKED_FOR
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.outputs import Part, PartStore
+from dualvad_ray.store.outputs import Output, OutputStore
 
 
-def for_the_list(store: PartStore, settings: Settings) -> PartStore:
-    """Return a video's parts as they are for these settings' list."""
+def keyed_by_prompts(store: OutputStore, settings: Settings) -> OutputStore:
+    """Return a video's outputs as they are for these settings' list."""
     if not settings.screens:
         return store
     resting_on_it = [stage.writes for stage in Pipeline(settings).stale_stages(LOOKED_FOR)]
-    return _ListParts(store, [*resting_on_it, BASELINE], list_hash(settings))
+    return _KeyedByPrompts(store, [*resting_on_it, BASELINE], prompts_hash(settings))
 
 
-def list_hash(settings: Settings) -> str:
+def prompts_hash(settings: Settings) -> str:
     """Return what stands for the things that a scan looks for."""
     names = {setting.removeprefix("screen.") for setting in LOOKED_FOR}
     # Stored runs have this hash, so a setting that is empty, as a new one is in them, must not change it.
@@ -29,18 +29,18 @@ def list_hash(settings: Settings) -> str:
     return short_hash(settings.screen.model_dump_json(include=given))[:12]
 
 
-class _ListParts(PartStore):
-    """Stores some kinds of part under names that end in the list's hash, and hides those of other lists."""
+class _KeyedByPrompts(OutputStore):
+    """Stores some kinds of output under names that end in the list's hash, and hides those of other lists."""
 
-    def __init__(self, store: PartStore, kinds: Sequence[Part[Any]], ending: str) -> None:
+    def __init__(self, store: OutputStore, kinds: Sequence[Output[Any]], ending: str) -> None:
         self.store, self.kinds, self.ending = store, kinds, f"@{ending}"
 
     def names(self) -> set[str]:
         own = (name.removesuffix(self.ending) for name in self.store.names())
         return {name for name in own if "@" not in name}
 
-    def has(self, part: Part[Any]) -> bool:
-        return self.store.has(Part(self._stored(part.name), part.format))
+    def has(self, output: Output[Any]) -> bool:
+        return self.store.has(Output(self._stored(output.name), output.format))
 
     def delete(self, name: str) -> None:
         self.store.delete(self._stored(name))

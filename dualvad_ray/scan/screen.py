@@ -14,13 +14,13 @@ from dualvad_ray.scan.embedder import FrameEmbedder
 from dualvad_ray.scan.findings import Findings, Screening
 from dualvad_ray.scan.matching import load_matcher
 from dualvad_ray.store.embeddings import EMBEDDINGS, Embeddings
-from dualvad_ray.store.outputs import Part, as_arrays, as_json
+from dualvad_ray.store.outputs import Output, as_arrays, as_json
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.timing import NOMINAL_FPS
 
-SCREENING = Part("screening.npz", as_arrays(Screening))
+SCREENING = Output("screening.npz", as_arrays(Screening))
 # The camera's baseline at a video's start. The job writes it, since it comes from other videos.
-BASELINE = Part("baseline.json", as_json(Baseline))
+BASELINE = Output("baseline.json", as_json(Baseline))
 LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head")
 NO_PAST = Baseline([], [])
 
@@ -28,7 +28,7 @@ NO_PAST = Baseline([], [])
 def read_embeddings(work: VideoWork, settings: Settings) -> Iterator[Embeddings]:
     """Yield the embeddings of a video's units in order, one at a time."""
     for unit in range(len(screen_units(work.index, settings))):
-        yield work.parts.read(EMBEDDINGS.of(unit))
+        yield work.outputs.read(EMBEDDINGS.of(unit))
 
 
 def read_findings(
@@ -40,7 +40,7 @@ def read_findings(
     step_seconds = (
         max(clips.stride / NOMINAL_FPS, 1 / index.fps) if clips.by_time else clips.stride / index.fps
     )
-    return work.parts.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
+    return work.outputs.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
 
 
 class EmbeddingStage(DecodingStage):
@@ -115,7 +115,7 @@ class MatchingStage(Stage):
 
     def run(self, work: VideoWork, unit: Unit) -> Screening:
         matched = [
-            (part.frames, part.moved, *self.matcher.match(part.vectors))
-            for part in read_embeddings(work, self.settings)
+            (output.frames, output.moved, *self.matcher.match(output.vectors))
+            for output in read_embeddings(work, self.settings)
         ]
         return Screening(*map(np.concatenate, zip(*matched, strict=True)))

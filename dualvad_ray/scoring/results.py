@@ -23,7 +23,7 @@ from dualvad_ray.scan.reasons import label_and_reason
 from dualvad_ray.scan.screen import BASELINE, NO_PAST, read_embeddings, read_findings
 from dualvad_ray.segments.prediction import PredictionStage
 from dualvad_ray.segments.stages import SEGMENTATION
-from dualvad_ray.store.outputs import PartStore
+from dualvad_ray.store.outputs import OutputStore
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, event_id, time_of_day
 from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.timeline.scores import at_frames, fill
@@ -113,11 +113,13 @@ class Result:
         return {name: getattr(self, name) for name in SCHEMAS["videos"].names if name != "uri"}
 
 
-def read_descriptions(parts: PartStore) -> list[tuple[float, str]]:
+def read_descriptions(outputs: OutputStore) -> list[tuple[float, str]]:
     """Return the second and the sentence of each described peak of a file. Damaged ones are made again."""
     try:
         return (
-            [(peak, text) for peak, text in parts.read(DESCRIBED_PEAKS)] if parts.has(DESCRIBED_PEAKS) else []
+            [(peak, text) for peak, text in outputs.read(DESCRIBED_PEAKS)]
+            if outputs.has(DESCRIBED_PEAKS)
+            else []
         )
     except DamagedFileError:
         return []
@@ -130,12 +132,12 @@ class StoredScores:
         """`head` is the one that a scan has learnt from the verdicts on this video's camera."""
         self.settings, self.index = pipeline.settings, work.index
         self.probed: dict[str, ProbedClips] = {
-            part.name: work.parts.read(part)
+            output.name: work.outputs.read(output)
             for stage in pipeline.stages
             if isinstance(stage, ProbeStage)
-            for part in map(stage.writes.of, stage.units(work))
+            for output in map(stage.writes.of, stage.units(work))
         }
-        clips = (part.rows for name, part in self.probed.items() if name != WHOLE_VIDEO.name)
+        clips = (output.rows for name, output in self.probed.items() if name != WHOLE_VIDEO.name)
         self.clips = pa.concat_tables([SCHEMAS["clips"].empty_table(), *clips]).sort_by("frame")
         self.steps = representative_clip = step_frames(self.index, self.settings.clips)
         self.segments, self.segment_scores, self.allocated = (
@@ -143,9 +145,9 @@ class StoredScores:
             np.empty(0),
             np.empty(0, int),
         )
-        damage = [part.damage for part in self.probed.values()]
+        damage = [output.damage for output in self.probed.values()]
         if self.settings.segments.enabled:
-            segmentation, allocation = work.parts.read(SEGMENTATION), work.parts.read(ALLOCATION)
+            segmentation, allocation = work.outputs.read(SEGMENTATION), work.outputs.read(ALLOCATION)
             representative_clip, self.segments = segmentation.representative_clip, segmentation.segments
             self.segment_scores, self.allocated = (
                 np.array(allocation.scores),
@@ -202,8 +204,8 @@ class StoredScores:
             segments=self._segments(name, frames),
             settings=self.settings,
             key=key,
-            frames_encoded=sum(part.frames_encoded for part in costs),
-            model_seconds=sum(part.seconds for part in costs),
+            frames_encoded=sum(output.frames_encoded for output in costs),
+            model_seconds=sum(output.seconds for output in costs),
             explain=partial(
                 label_and_reason, self.findings, self.settings.screen, self._steps_of(frames).start
             )
@@ -213,7 +215,7 @@ class StoredScores:
 
     def _findings(self, work: VideoWork) -> Findings:
         """Return the screen's findings against the camera's past, with the model's answers added."""
-        baseline = work.parts.read(BASELINE) if work.parts.has(BASELINE) else NO_PAST
+        baseline = work.outputs.read(BASELINE) if work.outputs.has(BASELINE) else NO_PAST
         findings, _ = read_findings(work, self.settings, baseline)
         if not self.clips:
             return findings
@@ -234,7 +236,7 @@ class StoredScores:
     def _clips(self, name: str, frames: range) -> pa.Table:
         first, stop = np.searchsorted(self.centres, [frames.start, frames.stop])
         clips = self.clips[first:stop]
-        # Identical files share their parts, and a file may have been renamed since it was probed.
+        # Identical files share their outputs, and a file may have been renamed since it was probed.
         columns = [pa.repeat(name, len(clips)), *clips.columns[1:]]
         if frames.start:
             columns[1] = pc.subtract(clips["frame"], frames.start)

@@ -13,7 +13,7 @@ from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
-from dualvad_ray.pipeline.feature_cache import FeatureShelf, MemoryShelf
+from dualvad_ray.pipeline.feature_cache import FeatureStore, MemoryFeatureStore
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import OTHER_INPUTS, Signals, VideoWork
 from dualvad_ray.probe.allocation import AllocationStage, scored_segments
@@ -160,5 +160,7 @@ class Scorer:
             if counter in ("frames", "clips", OTHER_INPUTS):
                 progress(amount)
 
-        shelf = MemoryShelf() if self.settings.segments.enabled else FeatureShelf()
-        return VideoWork(name, MemoryStore(), lambda index: video, shelf, Signals(count=count, begin=begin))
+        feature_store = MemoryFeatureStore() if self.settings.segments.enabled else FeatureStore()
+        return VideoWork(
+            name, MemoryStore(), lambda index: video, feature_store, Signals(count=count, begin=begin)
+        )

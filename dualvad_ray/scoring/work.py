@@ -12,14 +12,14 @@ from dualvad_ray.datasets.sources import holds_videos
 from dualvad_ray.errors import (
     StoppedError,
 )
-from dualvad_ray.pipeline.failures import FileChangedError, sorting_out_errors
-from dualvad_ray.pipeline.feature_cache import FeatureShelf, FolderShelf
+from dualvad_ray.pipeline.failures import FileChangedError, recording_failures
+from dualvad_ray.pipeline.feature_cache import FeatureStore, FolderFeatureStore
 from dualvad_ray.pipeline.stage import Signals, VideoWork
-from dualvad_ray.scan.prompt_cache import for_the_list
+from dualvad_ray.scan.prompt_cache import keyed_by_prompts
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
-from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore, PartStore
+from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore, OutputStore
 from dualvad_ray.video.fingerprint import fingerprint, size_and_date
 from dualvad_ray.video.footage import Size, VideoIndex
 
@@ -29,24 +29,24 @@ def stored_work(
     video: CatalogEntry,
     settings: Settings,
     signals: Signals = Signals(),
-    parts: PartStore | None = None,
+    outputs: OutputStore | None = None,
 ) -> VideoWork:
-    """Return the work of one file, with its parts in the run unless others are given."""
+    """Return the work of one file, with its outputs in the run unless others are given."""
     return VideoWork(
         video.name,
-        for_the_list(parts or FolderStore(run, video.key), settings),
+        keyed_by_prompts(outputs or FolderStore(run, video.key), settings),
         lambda index: open_video(video.location, settings, index, signals.beat, video.stream),
-        shelf_for(run, video.key, settings),
+        feature_store_for(run, video.key, settings),
         signals,
         lambda: _check_source(video),
         lambda: [] if video.location.exists() else [range(sys.maxsize)],
     )
 
 
-def shelf_for(run: Location, key: str, settings: Settings) -> FeatureShelf:
+def feature_store_for(run: Location, key: str, settings: Settings) -> FeatureStore:
     """On a CPU a frame takes a second to encode, and on a GPU less than it takes to store."""
     shares_features = settings.segments.enabled and not settings.scans and settings.model.device == "cpu"
-    return FolderShelf(run, key) if shares_features else FeatureShelf()
+    return FolderFeatureStore(run, key) if shares_features else FeatureStore()
 
 
 def _check_source(video: CatalogEntry) -> None:
@@ -78,12 +78,12 @@ def work_of(
     video: CatalogEntry,
     settings: Settings,
     signals: Signals = Signals(),
-    parts: PartStore | None = None,
+    outputs: OutputStore | None = None,
 ) -> VideoWork:
-    """Return the work of a file, or of joined files, with its parts in the run unless others are given."""
+    """Return the work of a file, or of joined files, with its outputs in the run unless others are given."""
     if video.is_file:
-        return stored_work(run, video, settings, signals, parts)
-    store = for_the_list(parts or FolderStore(run, video.key), settings)
+        return stored_work(run, video, settings, signals, outputs)
+    store = keyed_by_prompts(outputs or FolderStore(run, video.key), settings)
 
     def open_joined(index: VideoIndex | None) -> JoinedVideo:
         if index is None:  # The job makes it, when it next looks at the files.
@@ -93,7 +93,7 @@ def work_of(
 
     def read(member: Member, place: int, frames: list[int], size: Size | None) -> Iterator[np.ndarray]:
         """Yield a member's frames. Whatever goes wrong is put down to that file alone."""
-        own: PartStore = FolderStore(run, member.video.key)
+        own: OutputStore = FolderStore(run, member.video.key)
         if store.has(LOST_MEMBER.of(place)):
             return
         if not member.is_scored:  # A neighbour may be gone, and is never failed for being one.
@@ -101,7 +101,7 @@ def work_of(
             if not size_and_date(member.video.location):
                 return
         work = stored_work(run, member.video, settings, signals, own)
-        with sorting_out_errors(work):
+        with recording_failures(work):
             work.check_source()
             file = work.video()
             for count, pixels in enumerate(file.read(frames, size), 1):
@@ -117,5 +117,5 @@ def work_of(
         spans = zip(members := store.read(MEMBERS), pairwise(first_frames(members)), strict=True)
         return [range(*span) for member, span in spans if not member.video.location.exists()]
 
-    shelf = shelf_for(run, video.key, settings)
-    return VideoWork(video.name, store, open_joined, shelf, signals, missing_frames=missing_frames)
+    feature_store = feature_store_for(run, video.key, settings)
+    return VideoWork(video.name, store, open_joined, feature_store, signals, missing_frames=missing_frames)

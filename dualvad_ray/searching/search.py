@@ -107,7 +107,7 @@ class Searcher:
         vector: np.ndarray,
         selection: Selection,
     ) -> Hit:
-        """Find a moment's best frame by the stored embeddings, in the part that holds the best estimate."""
+        """Find a moment's best frame by the stored embeddings, in the output that holds the best estimate."""
         estimated, frames = moment[found.scores[moment].argmax()], found.frames[moment]
         shard, (video, unit) = found.shards[estimated], found.frames[["video", "unit"]][estimated].item()
         near = frames[(found.shards[moment] == shard) & (frames["video"] == video) & (frames["unit"] == unit)]

@@ -10,7 +10,7 @@ from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit, VideoWork
 from dualvad_ray.probe.allocation import scored_segments
 from dualvad_ray.segments.allocation import video_level_frames
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.outputs import Part, as_json
+from dualvad_ray.store.outputs import Output, as_json
 from dualvad_ray.vlm.likelihoods import flat_score
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Prediction:
     logprobs: list[float]
 
 
-PREDICTION = Part("prediction-{}.json", as_json(Prediction))
+PREDICTION = Output("prediction-{}.json", as_json(Prediction))
 
 
 class PredictionStage(Stage):
@@ -62,7 +62,7 @@ class PredictionStage(Stage):
     def score(self, work: VideoWork) -> float:
         """Return the expected score, which tells videos apart where the likeliest of eleven would tie."""
         (unit,) = self.units(work)
-        logprobs = np.array([work.parts.read(PREDICTION.of(unit)).logprobs])
+        logprobs = np.array([work.outputs.read(PREDICTION.of(unit)).logprobs])
         return float(flat_score(logprobs, self.settings.probe.temperature)[0])
 
     def _frames(self, work: VideoWork) -> list[int]:

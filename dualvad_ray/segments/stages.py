@@ -8,10 +8,10 @@ from dualvad_ray.scan.embedder import screen_segmentation
 from dualvad_ray.scan.screen import EmbeddingStage, read_embeddings
 from dualvad_ray.segments.cuts import CutDetector, Detections, cut_units, segment
 from dualvad_ray.segments.segmentation import Segmentation
-from dualvad_ray.store.outputs import Part, as_arrays
+from dualvad_ray.store.outputs import Output, as_arrays
 
-DETECTIONS = Part("scan-{:05}.npz", as_arrays(Detections))
-SEGMENTATION = Part("segmentation.npz", as_arrays(Segmentation, {"representative_clip": "originals"}))
+DETECTIONS = Output("scan-{:05}.npz", as_arrays(Detections))
+SEGMENTATION = Output("segmentation.npz", as_arrays(Segmentation, {"representative_clip": "originals"}))
 
 
 class SegmentingStage(Stage):
@@ -44,7 +44,7 @@ class CutDetectionStage(Stage):
         return self.settings.segments.enabled and self.settings.segments.detector != "screen"
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
-        joined = work.parts.has(SEGMENTATION)  # Detections are deleted once they are joined.
+        joined = work.outputs.has(SEGMENTATION)  # Detections are deleted once they are joined.
         return [] if joined else range(len(cut_units(work.index.frames, self.settings)))
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
@@ -73,11 +73,11 @@ class SegmentStage(SegmentingStage):
     def run(self, work: VideoWork, unit: Unit) -> Segmentation:
         if self.settings.segments.detector == "screen":
             return screen_segmentation(read_embeddings(work, self.settings), work.index, self.settings)
-        return segment(lambda: map(work.parts.read, self._detections(work)), work.index, self.settings)
+        return segment(lambda: map(work.outputs.read, self._detections(work)), work.index, self.settings)
 
     def tidy(self, work: VideoWork) -> None:
-        for part in self._detections(work) if self.settings.segments.detector != "screen" else ():
-            work.parts.delete(part.name)
+        for output in self._detections(work) if self.settings.segments.detector != "screen" else ():
+            work.outputs.delete(output.name)
 
-    def _detections(self, work: VideoWork) -> list[Part[Detections]]:
+    def _detections(self, work: VideoWork) -> list[Output[Detections]]:
         return [DETECTIONS.of(unit) for unit in range(len(cut_units(work.index.frames, self.settings)))]

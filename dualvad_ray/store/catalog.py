@@ -16,9 +16,9 @@ from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.storage import Location
 from dualvad_ray.store import migrations
 from dualvad_ray.store.entries import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
-from dualvad_ray.store.evicted import COSTS, RestingShard, hashes_of, totals_of
+from dualvad_ray.store.evicted import COSTS, EvictedShard, hashes_of, totals_of
 from dualvad_ray.store.run import MANIFEST, Run
-from dualvad_ray.store.shards import CATALOG, WAITING, Shard
+from dualvad_ray.store.shards import CATALOG, PENDING, Shard
 from dualvad_ray.threads import for_each
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ ROW_SCHEMA = pa.schema(
 
 
 class Catalog:
-    """A run's videos, by first name. One whose file was replaced is both published and waiting."""
+    """A run's videos, by id. One whose file was replaced is both published and waiting."""
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
@@ -43,14 +43,14 @@ class Catalog:
         self.rows: dict[Shard, pa.Table] = {}
         self.published: dict[str, CatalogEntry] = {}
         self.shard_of: dict[str, Shard] = {}
-        self.waiting: dict[str, CatalogEntry] = {}
+        self.pending: dict[str, CatalogEntry] = {}
         self.overall = Shard()  # the files that belong to the whole run: its highest peaks, and who waits
         self.unreadable: list[Shard] = []
-        self.resting: dict[
-            Shard, RestingShard
+        self.evicted: dict[
+            Shard, EvictedShard
         ] = {}  # These are in none of the above until they are recalled.
         if self.is_version_1:
-            self.waiting = {entry.first_name: entry for entry in migrations.entries(folder)}
+            self.pending = {entry.video_id: entry for entry in migrations.entries(folder)}
         elif self.stored is not None:
             self._load(self.stored.shards)
 
@@ -60,33 +60,31 @@ class Catalog:
 
     def current(self) -> dict[str, CatalogEntry]:
         """Return each video as it was last seen."""
-        return self.published | self.waiting
+        return self.published | self.pending
 
-    def entry(self, first_name: str) -> CatalogEntry | None:
+    def entry(self, video_id: str) -> CatalogEntry | None:
         """Return a video as it was last seen, if the run knows it."""
-        return self.waiting.get(first_name) or self.published.get(first_name)
+        return self.pending.get(video_id) or self.published.get(video_id)
 
-    def row(self, first_name: str) -> dict[str, Any]:
+    def row(self, video_id: str) -> dict[str, Any]:
         """Return a published video's row of the catalog."""
-        rows = self.rows[self.shard_of[first_name]]
-        return rows.slice(rows["first_name"].index(first_name).as_py(), 1).to_pylist()[0]
+        rows = self.rows[self.shard_of[video_id]]
+        return rows.slice(rows["video_id"].index(video_id).as_py(), 1).to_pylist()[0]
 
     def timetable(self, settings: Settings, newer: Iterable[TimedFile] = ()) -> Timetable:
-        """Return the scored videos under their first names, with `newer` ones added or in their places."""
+        """Return the scored videos under their ids, with `newer` ones added or in their places."""
         added = pa.Table.from_pylist([file._asdict() for file in newer], TIMED_FILES)
-        rows = (
-            self.all_rows().select(["first_name", *TimedFile._fields[1:]]).rename_columns(TimedFile._fields)
-        )
+        rows = self.all_rows().select(["video_id", *TimedFile._fields[1:]]).rename_columns(TimedFile._fields)
         kept = rows.filter(pc.invert(pc.is_in(rows["name"], added["name"].combine_chunks())))
         return Timetable(pa.concat_tables([kept, added]), settings.cameras)
 
     def failed(self) -> set[str]:
-        """Return the first names of the videos that are published as failed."""
-        return set(self.all_rows().filter(pc.field("failed"))["first_name"].to_pylist())
+        """Return the ids of the videos that are published as failed."""
+        return set(self.all_rows().filter(pc.field("failed"))["video_id"].to_pylist())
 
-    def before_failing(self, first_name: str) -> EarlierEvents | None:
+    def before_failing(self, video_id: str) -> EarlierEvents | None:
         """Return what was published of a video before its file was replaced by one that failed."""
-        stored = self.row(first_name)["earlier"]
+        stored = self.row(video_id)["earlier"]
         return EarlierEvents.from_json(stored) if stored else None
 
     def all_rows(self) -> pa.Table:
@@ -95,32 +93,32 @@ class Catalog:
     def totals(self) -> Counter[str]:
         """Count the published videos, the failed ones, and each of the `COSTS`."""
         totals = totals_of(self.all_rows())
-        for shard in self.resting.values():
+        for shard in self.evicted.values():
             totals.update(shard.totals)
         return totals
 
-    def set_aside(self, shard: Shard) -> None:
-        self.resting[shard] = RestingShard.of(self.rows[shard])
+    def evict(self, shard: Shard) -> None:
+        self.evicted[shard] = EvictedShard.of(self.rows[shard])
         self.remove_shard(shard)
 
-    def recall(self, words: Collection[str], periods: Sequence[tuple[float, float]] = ()) -> None:
+    def reload(self, words: Collection[str], periods: Sequence[tuple[float, float]] = ()) -> None:
         """Take up the resting shards that know one of some names, addresses or keys, or lie in a period."""
         hashes, spans = hashes_of(words), np.reshape(periods, (-1, 2))
         for shard in [
-            s for s, kept in self.resting.items() if kept.knows(hashes) or kept.may_reach_into(spans)
+            s for s, kept in self.evicted.items() if kept.knows(hashes) or kept.may_reach_into(spans)
         ]:
             self.add_shard(shard, shard.files[CATALOG].read(self.folder))
-            del self.resting[shard]
+            del self.evicted[shard]
             self.rows = {shard: self.rows[shard]} | self.rows  # New rows are merged with the last shards.
 
     def add_shard(self, shard: Shard, rows: pa.Table) -> None:
         self.rows[shard] = rows
         for entry in entries_of(rows):
-            self.published[entry.first_name], self.shard_of[entry.first_name] = entry, shard
+            self.published[entry.video_id], self.shard_of[entry.video_id] = entry, shard
 
     def remove_shard(self, shard: Shard) -> None:
-        for first_name in self.rows.pop(shard)["first_name"].to_pylist():
-            del self.published[first_name], self.shard_of[first_name]
+        for video_id in self.rows.pop(shard)["video_id"].to_pylist():
+            del self.published[video_id], self.shard_of[video_id]
 
     def _load(self, shards: list[Shard]) -> None:
         self.overall = next((shard for shard in shards if not shard.videos), self.overall)
@@ -131,10 +129,10 @@ class Catalog:
                 self.unreadable.append(shard)
             else:
                 self.add_shard(shard, rows)
-        if WAITING in self.overall.files:
-            waiting = self._read(self.overall, WAITING)
-            entries = self._from_version_1(self.published) if waiting is None else entries_of(waiting)
-            self.waiting = {entry.first_name: entry for entry in entries}
+        if PENDING in self.overall.files:
+            pending = self._read(self.overall, PENDING)
+            entries = self._from_version_1(self.published) if pending is None else entries_of(pending)
+            self.pending = {entry.video_id: entry for entry in entries}
         for shard in self.unreadable:
             if (videos := self._read(shard, "videos")) is not None:
                 self.add_shard(shard, self._rows_from(videos))
@@ -159,11 +157,11 @@ class Catalog:
 
     def _from_version_1(self, but: Container[str]) -> list[CatalogEntry]:
         """Only these videos keep their work under a key that does not follow from their content."""
-        return [entry for entry in migrations.entries(self.folder) if entry.first_name not in but]
+        return [entry for entry in migrations.entries(self.folder) if entry.video_id not in but]
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    """Return a first name for a new video. An earlier one may have had its name, and been renamed since."""
+    """Return an id for a new video. An earlier one may have had its name, and been renamed since."""
     while name in taken:
         name += "+"
     return name

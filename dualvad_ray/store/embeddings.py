@@ -10,7 +10,7 @@ import numpy as np
 
 from dualvad_ray.errors import DamagedFileError, InputError
 from dualvad_ray.store.joined import MEMBERS, first_frames
-from dualvad_ray.store.outputs import FolderStore, Part, as_arrays
+from dualvad_ray.store.outputs import FolderStore, Output, as_arrays
 from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.scores import at_frames
 
@@ -25,7 +25,7 @@ class Embeddings:
     damage: str
 
 
-EMBEDDINGS = Part("embeddings-{:05}.npz", as_arrays(Embeddings))
+EMBEDDINGS = Output("embeddings-{:05}.npz", as_arrays(Embeddings))
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class VideoEmbeddings:
     frames: np.ndarray
     vectors: np.ndarray
     first_frame: int  # the file's, among those of the files that are joined with it
-    unit_sizes: tuple[int, ...]  # how many of the vectors each stored part holds
+    unit_sizes: tuple[int, ...]  # how many of the vectors each stored output holds
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""
@@ -57,11 +57,11 @@ def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, Vide
         store, files = FolderStore(run.folder, key), list(sharing)
         with reading_embeddings(run, files[0].name):
             units = range(max(sum(map(EMBEDDINGS.matches, store.names())), 1))
-            parts = [store.read(EMBEDDINGS.of(unit)) for unit in units]
+            outputs = [store.read(EMBEDDINGS.of(unit)) for unit in units]
             members = store.read(MEMBERS) if key != files[0].key else []
-        frames = np.concatenate([part.frames for part in parts])
-        vectors = np.concatenate([part.vectors for part in parts])
-        sizes, firsts = tuple(len(part.frames) for part in parts), first_frames(members)
+        frames = np.concatenate([output.frames for output in outputs])
+        vectors = np.concatenate([output.vectors for output in outputs])
+        sizes, firsts = tuple(len(output.frames) for output in outputs), first_frames(members)
         for video in files:
             first = int(firsts[video.place]) - members[video.place].first if members else 0
             yield video.name, VideoEmbeddings(frames - first, vectors, first, sizes)
@@ -69,7 +69,7 @@ def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, Vide
 
 @contextlib.contextmanager
 def reading_embeddings(run: Run, video: str) -> Iterator[None]:
-    """Turn the error for a damaged part into one that names the video."""
+    """Turn the error for a damaged output into one that names the video."""
     try:
         yield
     except DamagedFileError as error:

@@ -20,7 +20,7 @@ class CatalogEntry(NamedTuple):
     modified: int  # in nanoseconds. While this and the size stay the same, the file is not read again.
     content: str  # the file's fingerprint; empty if it has not been read
     key: str  # names the folder of its stored work, which identical files share
-    first_name: str  # unique in the run, and kept when the file is renamed or replaced
+    video_id: str  # unique in the run, and kept when the file is renamed or replaced
     stream: int = 0  # among the file's video streams
     # With `cameras.join`, the key of the joined video that it is scored in, or its own if it stays by itself.
     joined: str = ""
@@ -64,6 +64,6 @@ def table_of(entries: Iterable[CatalogEntry]) -> pa.Table:
 
 
 def timed_file(video: CatalogEntry, index: VideoIndex, settings: CameraSettings) -> TimedFile | None:
-    """Return a video of a run under its first name, if its camera and its time are known."""
+    """Return a video of a run under its id, if its camera and its time are known."""
     camera, start = camera_and_start(video.uri, video.stream, index, settings)
-    return TimedFile(video.first_name, video.uri, camera, start, index.end) if camera and start else None
+    return TimedFile(video.video_id, video.uri, camera, start, index.end) if camera and start else None

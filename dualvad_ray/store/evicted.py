@@ -14,10 +14,10 @@ COSTS = {
     "model_seconds": pa.float64(),
     "answer_mass": pa.float64(),
 }
-KNOWN_BY = ("name", "first_name", "uri", "content", "key", "joined")
+KNOWN_BY = ("name", "video_id", "uri", "content", "key", "joined")
 
 
-class RestingShard(NamedTuple):
+class EvictedShard(NamedTuple):
     """All that is kept of such a shard: its totals, and enough to tell when it is needed again."""
 
     totals: Counter[str]
@@ -26,7 +26,7 @@ class RestingShard(NamedTuple):
     longest: float
 
     @classmethod
-    def of(cls, rows: pa.Table) -> "RestingShard":
+    def of(cls, rows: pa.Table) -> "EvictedShard":
         words = {word for column in KNOWN_BY for word in rows[column].to_pylist()}
         starts = np.sort(rows["start"].drop_null().to_numpy())
         return cls(totals_of(rows), np.sort(hashes_of(words)), starts, pc.max(rows["span"]).as_py() or 0)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.store.outputs import Format, Part
+from dualvad_ray.store.outputs import Format, Output
 from dualvad_ray.video.footage import Footage, Size, VideoIndex
 
 BLACK_SIZE = (64, 64)
@@ -23,7 +23,7 @@ class Member(NamedTuple):
     is_scored: bool  # or else it only lends frames to the clips at either end
 
 
-MEMBERS = Part(
+MEMBERS = Output(
     "members.json",
     Format(
         lambda members: json.dumps(members).encode(),
@@ -32,7 +32,7 @@ MEMBERS = Part(
 )
 _NOTE = Format[str](str.encode, bytes.decode)
 # By its place among the members: a file with frames that cannot be decoded, and one that cannot be used.
-DAMAGED_MEMBER, LOST_MEMBER = Part("damaged-{:05}.txt", _NOTE), Part("lost-{:05}.txt", _NOTE)
+DAMAGED_MEMBER, LOST_MEMBER = Output("damaged-{:05}.txt", _NOTE), Output("lost-{:05}.txt", _NOTE)
 
 
 def first_frames(members: Sequence[Member]) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What is particular to a run of format version 1. Its parts are those of today, but for two things.
+"""What is particular to a run of format version 1. Its outputs are those of today, but for two things.
 
 Its likelihoods lie in `clips/`, a file a unit, and a video's key comes from its name, size and date.
 """
@@ -23,11 +23,11 @@ def entries(run: Location) -> list[CatalogEntry]:
     ]
 
 
-def clip_parts(run: Location) -> dict[str, dict[str, Location]]:
-    """Return, by key, the files of `clips/` under the names that they have as parts today."""
-    parts: dict[str, dict[str, Location]] = defaultdict(dict)
+def clip_outputs(run: Location) -> dict[str, dict[str, Location]]:
+    """Return, by key, the files of `clips/` under the names that they have as outputs today."""
+    outputs: dict[str, dict[str, Location]] = defaultdict(dict)
     for name in (run / "clips").files():
         if found := CLIPS_FILE.fullmatch(name):
             key, coarse, unit = found.groups()
-            parts[key][f"{coarse or 'clips-'}{unit}.parquet"] = run / "clips" / name
-    return dict(parts)
+            outputs[key][f"{coarse or 'clips-'}{unit}.parquet"] = run / "clips" / name
+    return dict(outputs)

@@ -1,4 +1,4 @@
-"""Parts: the small files in which a stage stores the output of one unit of work."""
+"""Stage outputs: one small file for each unit of work that a stage has done."""
 
 import dataclasses
 import io
@@ -25,79 +25,79 @@ WORK = "_work"
 
 @dataclasses.dataclass(frozen=True)
 class Format(Generic[T]):
-    """How a value becomes the bytes of a part, and back."""
+    """How a value becomes the bytes of an output, and back."""
 
     encode: Callable[[T], bytes]
     decode: Callable[[bytes], T]
 
 
 @dataclasses.dataclass(frozen=True)
-class Part(Generic[T]):
-    """A kind of part. Where a video has several, `{}` in the name stands for the unit."""
+class Output(Generic[T]):
+    """A kind of output. Where a video has several, `{}` in the name stands for the unit."""
 
     name: str
     format: Format[T]
 
-    def of(self, unit: int | str) -> "Part[T]":
-        return Part(self.name.format(unit), self.format)
+    def of(self, unit: int | str) -> "Output[T]":
+        return Output(self.name.format(unit), self.format)
 
     def matches(self, name: str) -> bool:
         return name.startswith(self.name.partition("{")[0])
 
 
-class PartStore(ABC):
-    """The parts of one video. Each is written atomically, so a unit whose part exists is done."""
+class OutputStore(ABC):
+    """The outputs of one video. Each is written atomically, so a unit whose output exists is done."""
 
     @abstractmethod
     def names(self) -> set[str]:
-        """Return the names of the parts that exist now."""
+        """Return the names of the outputs that exist now."""
 
     @abstractmethod
     def delete(self, name: str) -> None:
-        """Remove a part, if it exists."""
+        """Remove an output, if it exists."""
 
     @abstractmethod
     def load(self, name: str) -> bytes:
-        """Return a part's bytes, or raise FileNotFoundError."""
+        """Return an output's bytes, or raise FileNotFoundError."""
 
     @abstractmethod
     def save(self, name: str, data: bytes) -> None:
-        """Store a part's bytes, whole or not at all."""
+        """Store an output's bytes, whole or not at all."""
 
-    def has(self, part: Part[Any]) -> bool:
-        return part.name in self.names()
+    def has(self, output: Output[Any]) -> bool:
+        return output.name in self.names()
 
-    def write(self, part: Part[T], value: T) -> None:
-        self.save(part.name, part.format.encode(value))
+    def write(self, output: Output[T], value: T) -> None:
+        self.save(output.name, output.format.encode(value))
 
-    def read(self, part: Part[T]) -> T:
-        """Return a part's value. One that is missing or cannot be decoded raises `DamagedFileError`."""
+    def read(self, output: Output[T]) -> T:
+        """Return an output's value. One that is missing or cannot be decoded raises `DamagedFileError`."""
         try:
-            data = self.load(part.name)
+            data = self.load(output.name)
         except FileNotFoundError:
-            raise DamagedFileError(part.name) from None
+            raise DamagedFileError(output.name) from None
         try:
-            return part.format.decode(data)
+            return output.format.decode(data)
         except MemoryError:
             raise
         except Exception as error:  # The zip, zlib, JSON and Parquet readers each have their own errors.
-            raise DamagedFileError(part.name) from error
+            raise DamagedFileError(output.name) from error
 
     def discard_damaged(self, known: str, video: str) -> None:
-        """Remove the part that is known to be damaged, and any other: what cut off one often cut off more."""
+        """Remove an output that is known to be damaged, and any other: one fault often damages several."""
         for name in sorted(self.names() | {known}):
             try:
-                self.read(Part(name, _BY_SUFFIX.get(name.rpartition(".")[2], Format(bytes, bytes))))
+                self.read(Output(name, _BY_SUFFIX.get(name.rpartition(".")[2], Format(bytes, bytes))))
                 if name != known:
                     continue
             except DamagedFileError:
                 pass
-            log.warning("The stored part %s of %s is damaged, so that unit is redone.", name, video)
+            log.warning("The stored output %s of %s is damaged, so that unit is redone.", name, video)
             self.delete(name)
 
 
-class FolderStore(PartStore):
-    """A video's parts in a run's `_work` folder."""
+class FolderStore(OutputStore):
+    """A video's outputs in a run's `_work` folder."""
 
     def __init__(self, run: Location, key: str) -> None:
         self.folder = run / WORK / key
@@ -105,8 +105,8 @@ class FolderStore(PartStore):
     def names(self) -> set[str]:
         return {name for name in self.folder.files(recursive=False) if not name.startswith(".")}
 
-    def has(self, part: Part[Any]) -> bool:
-        return (self.folder / part.name).exists()
+    def has(self, output: Output[Any]) -> bool:
+        return (self.folder / output.name).exists()
 
     def delete(self, name: str) -> None:
         (self.folder / name).delete()
@@ -118,26 +118,26 @@ class FolderStore(PartStore):
         (self.folder / name).write(data)
 
 
-class MemoryStore(PartStore):
-    """Parts that live as long as this object. It may start from stored files, which it never changes."""
+class MemoryStore(OutputStore):
+    """Outputs that live as long as this object. It may start from stored files, which it never changes."""
 
     def __init__(self, files: Mapping[str, Location] | None = None) -> None:
-        self._parts: dict[str, bytes | Location] = dict(files or {})
+        self._outputs: dict[str, bytes | Location] = dict(files or {})
 
     def names(self) -> set[str]:
-        return set(self._parts)
+        return set(self._outputs)
 
     def delete(self, name: str) -> None:
-        self._parts.pop(name, None)
+        self._outputs.pop(name, None)
 
     def load(self, name: str) -> bytes:
-        if name not in self._parts:
+        if name not in self._outputs:
             raise FileNotFoundError(name)
-        part = self._parts[name]
-        return part if isinstance(part, bytes) else part.read()
+        output = self._outputs[name]
+        return output if isinstance(output, bytes) else output.read()
 
     def save(self, name: str, data: bytes) -> None:
-        self._parts[name] = data
+        self._outputs[name] = data
 
 
 def as_json(kind: Callable[..., T]) -> Format[T]:
@@ -182,4 +182,4 @@ _BY_SUFFIX: dict[str, Format[Any]] = {
 
 
 # With it, a video opens without being read through.
-INDEX = Part("index.npz", as_arrays(VideoIndex, {"end": "duration"}))
+INDEX = Output("index.npz", as_arrays(VideoIndex, {"end": "duration"}))

@@ -12,12 +12,12 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.datasets.names import Names
-from dualvad_ray.errors import InputError, first_line
+from dualvad_ray.errors import DamagedFileError, InputError, first_line
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store import migrations
 from dualvad_ray.store.entries import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
 from dualvad_ray.store.manifest import read_manifest
-from dualvad_ray.store.shards import CATALOG, PEAKS, WAITING, Shard, TableFile
+from dualvad_ray.store.shards import CATALOG, PEAKS, PENDING, Shard, TableFile
 from dualvad_ray.store.tables import (
     HIGHEST_FIRST,
     IS_SCORED,
@@ -93,9 +93,9 @@ class Run:
         return self.errors("failed")
 
     @property
-    def waiting(self) -> list[str]:
+    def pending(self) -> list[str]:
         """The names of the videos that a job has yet to finish."""
-        files = self._files(WAITING, None) if self.shards else ()
+        files = self._files(PENDING, None) if self.shards else ()
         return [name for file in files for name in file.read(self.folder)["name"].to_pylist()]
 
     @property
@@ -173,8 +173,8 @@ class Run:
             return {entry.name: entry for entry in migrations.entries(self.folder) if entry.name in videos}
         found: dict[str, CatalogEntry] = {}
         for file in self._files(CATALOG, videos):
-            with contextlib.suppress(OSError, pa.ArrowException):
-                rows = file.open(self.folder).read().filter(pc.field("name").isin(list(videos)))
+            with contextlib.suppress(OSError, DamagedFileError):
+                rows = file.read(self.folder).filter(pc.field("name").isin(list(videos)))
                 found |= {entry.name: entry for entry in entries_of(rows)}
         return found
 
@@ -184,8 +184,8 @@ class Run:
             return table_of(migrations.entries(self.folder))
         tables = [ENTRY_SCHEMA.empty_table()]
         for file in self._files(CATALOG, None):
-            with contextlib.suppress(OSError, pa.ArrowException):
-                tables.append(file.open(self.folder).read(ENTRY_SCHEMA.names).cast(ENTRY_SCHEMA))
+            with contextlib.suppress(OSError, DamagedFileError):
+                tables.append(file.read(self.folder).select(ENTRY_SCHEMA.names).cast(ENTRY_SCHEMA))
         return pa.concat_tables(tables)
 
     def _read_manifest(self) -> None:
@@ -257,8 +257,8 @@ class Run:
         keys = {entry.key for entry in self.entries(videos).values()} if videos else set()
         return [
             TableFile(table, file.name)
-            for key, parts in migrations.clip_parts(self.folder).items()
-            for file in parts.values()
+            for key, outputs in migrations.clip_outputs(self.folder).items()
+            for file in outputs.values()
             if not keys or key in keys
         ]
 

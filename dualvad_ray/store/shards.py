@@ -25,10 +25,11 @@ from dualvad_ray.store.tables import SCHEMAS
 SPARE = "_spare"
 # Beside the public tables, a run keeps these for its jobs.
 CATALOG = "_catalog/published"  # the entry and the cost of each published video
-WAITING = "_catalog/waiting"  # the entries of the videos that still need work
+PENDING = "_catalog/waiting"  # the entries of the videos that still need work
+STORED_COLUMNS = {"video_id": "first_name"}  # the columns that have another name in the files
 PEAKS = "_catalog/peaks"  # every peak, of which `events` holds the highest
 
-TABLES = (*SCHEMAS, CATALOG, WAITING, PEAKS)
+TABLES = (*SCHEMAS, CATALOG, PENDING, PEAKS)
 SPARE_SECONDS = 600  # A reader has this long to finish with a state that is no longer the published one.
 
 
@@ -59,9 +60,11 @@ class TableFile:
         except FileNotFoundError as error:
             raise DamagedFileError(str(self.published(run))) from error
         try:
-            return pq.ParquetFile(source).read()
+            rows = pq.ParquetFile(source).read()
         except (OSError, pa.ArrowInvalid) as error:
             raise DamagedFileError(str(self.published(run))) from error
+
+        return _renamed(rows, {stored: name for name, stored in STORED_COLUMNS.items()})
 
     def _source(self, run: Location, whole: bool) -> pa.NativeFile:
         """Find the file in whichever of its two places it is, also while a job moves it."""
@@ -94,7 +97,7 @@ def write_shard(run: Location, tables: Mapping[str, pa.Table], rest_from: Shard 
     shard = Shard() if rest_from is None else Shard.from_json(rest_from.to_json())
     name = f"part-{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
     for table, rows in tables.items():
-        data = parquet_bytes(rows)
+        data = parquet_bytes(_renamed(rows, STORED_COLUMNS))
         shard.files[table] = TableFile(table, name, len(data))
         shard.files[table].spare(run).write(data)
         if table == "videos":
@@ -137,3 +140,7 @@ def put_in_place(run: Location, shards: Iterable[Shard]) -> None:
     for name, info in (run / SPARE).files().items():
         if time.time() - info.mtime_ns / 1e9 > SPARE_SECONDS:
             (run / SPARE / name).delete()
+
+
+def _renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
+    return rows.rename_columns([names.get(name, name) for name in rows.column_names])

@@ -42,7 +42,7 @@ class Change(Remarks):
 
     format_version: Literal[1] = 1
     written: datetime
-    video: str  # its first name in the run, which a renamed file keeps
+    video: str  # its id in the run, which a renamed file keeps
     content: str
     span: float  # This and its first picture tell whether a file with other content has only grown.
     opening: list[int]

@@ -59,7 +59,7 @@ class Verdicts:
         change = Change(
             **remarks.model_dump(include=set(FIELDS)),
             written=datetime.now(UTC),
-            video=entry.first_name if entry else excerpt.video,
+            video=entry.video_id if entry else excerpt.video,
             content=entry.content if entry else "",
             start=excerpt.start,
             end=excerpt.end,
@@ -168,13 +168,13 @@ class Verdicts:
         """Follow each change's video if it is still there: its name, camera or time may have changed."""
         if not changes:
             return
-        run, first_names = self.files.run, [change.video for change in changes.values()]
-        entries = run.all_entries().filter(pc.field("first_name").isin(first_names))
-        by_first_name = {entry["first_name"]: entry for entry in entries.to_pylist()}
+        run, video_ids = self.files.run, [change.video for change in changes.values()]
+        entries = run.all_entries().filter(pc.field("video_id").isin(video_ids))
+        by_video_id = {entry["video_id"]: entry for entry in entries.to_pylist()}
         rows = self.files.rows(entries["name"].to_pylist())
 
         def row_of(change: Change) -> TableRow | None:
-            entry = by_first_name.get(change.video)
+            entry = by_video_id.get(change.video)
             if not entry or (row := rows.get(entry["name"])) is None or row["status"] == "failed":
                 return None
             if change.content == entry["content"] or not (change.content and entry["content"]):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.store.outputs import Format, Part
+from dualvad_ray.store.outputs import Format, Output
 from dualvad_ray.vlm.prompts import DESCRIPTION_QUESTION, first_sentence
 
 if TYPE_CHECKING:
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
 
 DESCRIPTION_TOKENS = 48
 _JSON = Format(lambda value: json.dumps(value).encode(), json.loads)
-SHOWN_FRAMES: Part[list[int]] = Part("shown.json", _JSON)
-EVENT_SENTENCE: Part[str] = Part("description.json", _JSON)
+SHOWN_FRAMES: Output[list[int]] = Output("shown.json", _JSON)
+EVENT_SENTENCE: Output[str] = Output("description.json", _JSON)
 # In the work of a file: the second of each described peak, and its sentence, which is empty after a failure.
-DESCRIBED_PEAKS: Part[list[tuple[float, str]]] = Part("descriptions.json", _JSON)
+DESCRIBED_PEAKS: Output[list[tuple[float, str]]] = Output("descriptions.json", _JSON)
 
 
 class DescriptionStage(Stage):
@@ -37,7 +37,7 @@ class DescriptionStage(Stage):
         self.prober = load_prober()
 
     def run(self, work: VideoWork, unit: Unit) -> str:
-        frames = work.parts.read(SHOWN_FRAMES)
+        frames = work.outputs.read(SHOWN_FRAMES)
         answer = self.prober.answer(work.video(), frames, DESCRIPTION_QUESTION, DESCRIPTION_TOKENS)
         work.signals.count("events", 1)
         return first_sentence(" ".join(answer.split()))

@@ -19,7 +19,7 @@ from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.watching.outbox import Alert, Outbox
-from dualvad_ray.watching.state import Alerted, Memory
+from dualvad_ray.watching.state import Alerted, WatchState
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ THE_SCAN = ""  # among the silent cameras
 class Alerts:
     """Raises alerts so that a job may die at any moment: a draft, then the memory of it, then its release."""
 
-    def __init__(self, run: Location, settings: Settings, memory: Memory, outbox: Outbox) -> None:
-        self.run, self.settings, self.memory, self.outbox = run, settings, memory, outbox
+    def __init__(self, run: Location, settings: Settings, state: WatchState, outbox: Outbox) -> None:
+        self.run, self.settings, self.state, self.outbox = run, settings, state, outbox
         self._number, self._started = 0, time.time()
         self._release()
 
@@ -42,14 +42,14 @@ class Alerts:
         now, is_news = time.time(), False
         for event in _reaching_into(files.run.events, live):
             seen = _incident_of(event, files, now)
-            if incident := next((each for each in self.memory.alerted if _is_the_same(each, seen)), None):
+            if incident := next((each for each in self.state.alerted if _is_the_same(each, seen)), None):
                 incident.start, incident.end = min(incident.start, seen.start), max(incident.end, seen.end)
                 incident.last_seen = now
             else:
                 seen.alert, is_news = self._prepare(self._event_alert(files, event)), True
-                self.memory.alerted.append(seen)
-        self.memory.alerted = [
-            each for each in self.memory.alerted if now - each.last_seen < REMEMBERED_SECONDS
+                self.state.alerted.append(seen)
+        self.state.alerted = [
+            each for each in self.state.alerted if now - each.last_seen < REMEMBERED_SECONDS
         ]
         if is_news:
             self._release()
@@ -57,7 +57,7 @@ class Alerts:
     def of_silence(self, last_heard: Mapping[str, float]) -> None:
         """Raise an alert for each camera that has been silent too long while this job has listened."""
         since = self._started
-        limit, silent, is_news = self.settings.watch.silence_seconds, self.memory.silent, False
+        limit, silent, is_news = self.settings.watch.silence_seconds, self.state.silent, False
         for camera, heard in last_heard.items():
             quiet = time.time() - max(heard, since)
             if camera in silent and heard > since and quiet < (limit or 0):
@@ -73,10 +73,10 @@ class Alerts:
         """Raise one alert when the scan has stood still as long as a camera may be silent. None: it runs."""
         limit = self.settings.watch.silence_seconds
         if reason is None:
-            self.memory.silent.pop(THE_SCAN, None)
-        elif limit and THE_SCAN not in self.memory.silent and time.time() - since >= limit:
+            self.state.silent.pop(THE_SCAN, None)
+        elif limit and THE_SCAN not in self.state.silent and time.time() - since >= limit:
             body = f"No footage is being scanned: {reason}"
-            self.memory.silent[THE_SCAN] = self._prepare(
+            self.state.silent[THE_SCAN] = self._prepare(
                 Alert("The scan has stopped", body, {"type": "stop", "reason": reason})
             )
             self._release()
@@ -87,8 +87,8 @@ class Alerts:
         return name
 
     def _release(self) -> None:
-        self.memory.write(self.run)
-        self.outbox.release(self.memory.has_noted)
+        self.state.write(self.run)
+        self.outbox.release(self.state.has_noted)
 
     def _event_alert(self, files: RunFiles, event: Event) -> Alert:
         where, score = event["camera"] or event["video"], event["peak_score"]

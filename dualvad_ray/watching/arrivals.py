@@ -13,7 +13,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.watching.folders import FolderWatch
 from dualvad_ray.watching.recorder import StreamCopier, StreamFolder
 from dualvad_ray.watching.sources import Stream
-from dualvad_ray.watching.state import Memory
+from dualvad_ray.watching.state import WatchState
 
 STOPPING_SECONDS = 3.0
 
@@ -30,10 +30,10 @@ class Arrivals(contextlib.ExitStack):
     """Records the streams while it is open, and looks into the folders when it is asked."""
 
     def __init__(
-        self, run: Location, folders: Sequence[Location], streams: Sequence[Stream], memory: Memory
+        self, run: Location, folders: Sequence[Location], streams: Sequence[Stream], state: WatchState
     ) -> None:
         super().__init__()
-        self.run, self.folders, self.memory, self.recordings = run, folders, memory, StreamFolder(run)
+        self.run, self.folders, self.state, self.recordings = run, folders, state, StreamFolder(run)
         self._recorded: queue.SimpleQueue[VideoFile] = queue.SimpleQueue()
         self._recorders = [StreamCopier(stream, self.recordings, self._recorded.put) for stream in streams]
         self._watches: list[FolderWatch] = []
@@ -52,7 +52,7 @@ class Arrivals(contextlib.ExitStack):
             yield Arrival(file, True, file.modified / 1e9)
         for watch in self._watches:
             for file, arrived in watch.first_look():
-                yield Arrival(file, arrived >= self.memory.first_starts[str(watch.root)], arrived)
+                yield Arrival(file, arrived >= self.state.first_starts[str(watch.root)], arrived)
 
     def new(self) -> list[Arrival]:
         found, now = [], time.time()
@@ -60,7 +60,7 @@ class Arrivals(contextlib.ExitStack):
             found.append(Arrival(file := self._recorded.get(), True, min(file.modified / 1e9, now)))
         for watch in self._watches:
             for file, arrived in watch.look():
-                found.append(Arrival(file, arrived >= self.memory.first_starts[str(watch.root)], now))
+                found.append(Arrival(file, arrived >= self.state.first_starts[str(watch.root)], now))
         return found
 
     def look_again(self, files: Sequence[VideoFile]) -> None:
@@ -73,7 +73,7 @@ class Arrivals(contextlib.ExitStack):
         """Return when each camera last sent anything, or 0. A folder with no cameras stands for one."""
         heard = {recorder.stream.camera: recorder.last_packet for recorder in self._recorders}
         for watch in self._watches:
-            known = self.memory.cameras.setdefault(str(watch.root), [])
+            known = self.state.cameras.setdefault(str(watch.root), [])
             known += watch.last_seen.keys() - set(known)
             own = {camera: watch.last_seen.get(camera, 0) for camera in known} or {
                 watch.root.name: watch.last_change

@@ -24,7 +24,7 @@ from dualvad_ray.watching.recorder import StreamFolder
 
 log = logging.getLogger(__name__)
 
-# A file's stored work takes at most about this much: for its parts, and for embeddings at every step.
+# A file's stored work takes at most about this much: for its outputs, and for embeddings at every step.
 WORK_BYTES, WORK_BYTES_A_SECOND = 50_000, 3000
 SPARED_SECONDS = 10.0  # before and after an event
 NEWEST_SECONDS = 30.0  # An event may yet come to reach back into footage that is younger.
@@ -65,7 +65,7 @@ class Retention:
         catalog, now = self.run.catalog, time.time()
         self._held = {
             shard: self._held.get(shard) or self._look_into(shard)
-            for shard in (*catalog.resting, *catalog.rows)
+            for shard in (*catalog.evicted, *catalog.rows)
         }
         excess = (
             sum(held.size for held in self._held.values()) - (self.limits.keep_gigabytes or math.inf) * 1e9
@@ -77,18 +77,18 @@ class Retention:
         )
         if not len(starts := np.sort(np.concatenate([[], *due]))[:FILES_AT_ONCE]):
             return [], False
-        catalog.recall((), [(starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS)])
+        catalog.reload((), [(starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS)])
         rows = self._own(catalog.all_rows()).filter(
             (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
         )
         spared, doomed, passed = self._spared(), [], self._passed
         for row in rows.sort_by("start").to_pylist():
-            if (excess <= 0 and row["start"] >= too_old) or row["first_name"] in in_use:
+            if (excess <= 0 and row["start"] >= too_old) or row["video_id"] in in_use:
                 passed = min(passed, math.nextafter(row["start"], 0))
                 break
             passed = row["start"]
             if row["name"] not in spared:
-                doomed.append(catalog.published[row["first_name"]])
+                doomed.append(catalog.published[row["video_id"]])
                 excess -= row["bytes"]
         else:
             if excess > 0 and len(starts) < FILES_AT_ONCE and not doomed and not self._warned:
@@ -140,7 +140,7 @@ class Retention:
         return pa.table(
             {
                 "name": rows["name"],
-                "first_name": rows["first_name"],
+                "video_id": rows["video_id"],
                 "start": pa.array(starts, pa.float64()),
                 "bytes": size,
             }

@@ -20,7 +20,7 @@ from dualvad_ray.watching.outbox import Outbox, Receiver
 from dualvad_ray.watching.recorder import StreamFolder
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.sources import Stream
-from dualvad_ray.watching.state import Memory
+from dualvad_ray.watching.state import WatchState
 from dualvad_ray.watching.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -84,10 +84,10 @@ def opened_for_watching(
     with claim(out, MANIFEST) as held:
         # From here on the folder is a run, whatever else comes to lie in it.
         run = _open(out, pipeline, held)
-        memory, outbox = Memory.read(out), Outbox(out, receivers)
-        memory.first_starts = dict.fromkeys(map(str, folders), started) | memory.first_starts
-        alerts = Alerts(out, run.settings, memory, outbox)
-        with Arrivals(out, folders, streams, memory) as arrivals:
+        state, outbox = WatchState.read(out), Outbox(out, receivers)
+        state.first_starts = dict.fromkeys(map(str, folders), started) | state.first_starts
+        alerts = Alerts(out, run.settings, state, outbox)
+        with Arrivals(out, folders, streams, state) as arrivals:
             arrivals.callback(outbox.close)
             outbox.start()
             yield run, arrivals, alerts, held
@@ -96,7 +96,7 @@ def opened_for_watching(
 def _open(out: Location, pipeline: Pipeline, held: Claim) -> OpenRun:
     run = OpenRun(out, pipeline, held)
     # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
-    Retention(run, StreamFolder(out)).delete_files(in_use=run.catalog.waiting)
+    Retention(run, StreamFolder(out)).delete_files(in_use=run.catalog.pending)
     publish_stored_work(run)
     commit_and_rebuild(run)
     return run

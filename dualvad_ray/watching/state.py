@@ -21,20 +21,18 @@ class Alerted(BaseModel):
     last_seen: float
 
 
-class Memory(BaseModel):
+class WatchState(BaseModel):
     """It is written before the step that it is about, so that a restart can finish that step."""
 
     format_version: Literal[1] = 1
     first_starts: dict[str, float] = {}  # by folder. What was there before then raises no alert.
-    recent: dict[
-        str, float
-    ] = {}  # the first names of the live videos whose events may still change, and since when
+    recent: dict[str, float] = {}  # the ids of the live videos whose events may still change, and since when
     alerted: list[Alerted] = []
     cameras: dict[str, list[str]] = {}  # those that each folder has had files from
     silent: dict[str, str] = {}  # the alert of each camera from which nothing has arrived since
 
     @classmethod
-    def read(cls, run: Location) -> "Memory":
+    def read(cls, run: Location) -> "WatchState":
         try:
             return cls.model_validate_json((run / FILE).read())
         except FileNotFoundError:

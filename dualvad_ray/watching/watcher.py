@@ -28,7 +28,7 @@ from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
 from dualvad_ray.video.names import stream_name
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
-from dualvad_ray.watching.checks import OwedQuestions
+from dualvad_ray.watching.checks import PendingChecks
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.wording import counted
 
@@ -59,12 +59,12 @@ class Watcher:
 
     def __init__(self, run: OpenRun, executor: Executor, arrivals: Arrivals, alerts: Alerts) -> None:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
-        self.arrivals, self.alerts, self.memory = arrivals, alerts, alerts.memory
+        self.arrivals, self.alerts, self.state = arrivals, alerts, alerts.state
         self.job = Job(run, executor, NoBar)
         self.probe_job, self.retention = ProbeJob(self.job), Retention(run, arrivals.recordings)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
         self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
-        self.questions = OwedQuestions(run)
+        self.checks = PendingChecks(run)
         self._paces = {"asking": Pace(), "backlog": Pace()}
         self._tidied_at = self._told_at = 0.0
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
@@ -87,9 +87,9 @@ class Watcher:
         # A long video may need several turns.
         if not (unscreened := self._workable(self._unscreened())):
             return self._side_work()
-        waited_since = min(self.memory.recent[video.first_name] for video in unscreened)
+        waited_since = min(self.state.recent[video.video_id] for video in unscreened)
         self._work_on(unscreened, screen_only=True)
-        self._screened([video.first_name for video in unscreened])
+        self._screened([video.video_id for video in unscreened])
         if not self._note_lag(time.time() - waited_since):
             self._side_work()
         return True
@@ -109,40 +109,40 @@ class Watcher:
 
     def _resume(self) -> None:
         """Go on with the live footage of the last job."""
-        self.memory.recent = dict.fromkeys(self.memory.recent, time.time())
-        published = (name for name in self.memory.recent if name in self.catalog.published)
+        self.state.recent = dict.fromkeys(self.state.recent, time.time())
+        published = (name for name in self.state.recent if name in self.catalog.published)
         self._screened([name for name in published if not self.catalog.row(name)["clips"]])
 
     def _take_in(self, arrivals: list[Arrival]) -> None:
         """Register live files, and remember those with new footage before any of it is published."""
         times = {arrival.file.uri: arrival.time for arrival in arrivals}
         if videos := [v for v in self._register([arrival.file for arrival in arrivals]) if self._is_new(v)]:
-            self.memory.recent |= {video.first_name: times[video.uri] for video in videos}
-            self.memory.write(self.run.folder)
+            self.state.recent |= {video.video_id: times[video.uri] for video in videos}
+            self.state.write(self.run.folder)
 
     def _is_new(self, video: CatalogEntry) -> bool:
-        published = self.catalog.published.get(video.first_name)
+        published = self.catalog.published.get(video.video_id)
         return published is None or published.key != video.key
 
     def _unscreened(self) -> list[CatalogEntry]:
-        return list(filter(self._is_new, filter(None, map(self.catalog.waiting.get, self.memory.recent))))
+        return list(filter(self._is_new, filter(None, map(self.catalog.pending.get, self.state.recent))))
 
     def _workable(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
         """Leave out the videos whose files have changed again. Those come back when they are finished."""
         return [video for video in videos if as_listed(video) in (None, VideoFile(*video[:4]))]
 
-    def _screened(self, first_names: list[str]) -> None:
+    def _screened(self, video_ids: list[str]) -> None:
         """Raise the alerts of live videos, and of their files' other streams, and plan their questions."""
-        for name in list(first_names):
+        for name in list(video_ids):
             others = itertools.takewhile(
                 self.catalog.entry, (stream_name(name, n) for n in itertools.count(1))
             )
-            first_names += (streams := list(others))
-            self.memory.recent |= dict.fromkeys(streams, self.memory.recent[name])
+            video_ids += (streams := list(others))
+            self.state.recent |= dict.fromkeys(streams, self.state.recent[name])
         self._raise_alerts()
-        self.questions.add(first_names)
+        self.checks.add(video_ids)
         # The model's time for them counts from now.
-        self.memory.recent |= {name: time.time() for name in first_names if name not in self.catalog.waiting}
+        self.state.recent |= {name: time.time() for name in video_ids if name not in self.catalog.pending}
 
     def _register(self, files: Sequence[VideoFile]) -> list[CatalogEntry]:
         """Add files to the run, and return those of its videos that then wait."""
@@ -152,37 +152,35 @@ class Watcher:
         self.arrivals.look_again(changed)
         if not (files := [file for file in dict.fromkeys(files) if file not in changed]):
             return []
-        self._recall_around(files)
-        self.catalog.recall([word for file in files for word in (file.name, file.uri, content_of(file))])
+        self._reload_around(files)
+        self.catalog.reload([word for file in files for word in (file.name, file.uri, content_of(file))])
         self.run.apply(registration := register(self.catalog, files, self.settings))
         return [
-            self.catalog.waiting[v.first_name]
-            for v in registration.found
-            if v.first_name in self.catalog.waiting
+            self.catalog.pending[v.video_id] for v in registration.found if v.video_id in self.catalog.pending
         ]
 
-    def _recall_around(self, files: Iterable[VideoFile | CatalogEntry]) -> None:
+    def _reload_around(self, files: Iterable[VideoFile | CatalogEntry]) -> None:
         starts = list(filter(None, (origin_of(file.uri, self.settings.cameras).start for file in files)))
         # An incident that goes on in these files may have begun long before.
         starts += [
             moment
-            for incident in self.memory.alerted
+            for incident in self.state.alerted
             if any(abs(start - incident.end) < NEIGHBOURHOOD_SECONDS for start in starts)
             for moment in np.arange(incident.start, incident.end, NEIGHBOURHOOD_SECONDS).tolist()
         ]
-        self.catalog.recall((), [(at - NEIGHBOURHOOD_SECONDS, at + NEIGHBOURHOOD_SECONDS) for at in starts])
+        self.catalog.reload((), [(at - NEIGHBOURHOOD_SECONDS, at + NEIGHBOURHOOD_SECONDS) for at in starts])
 
     def _work_on(self, videos: list[CatalogEntry], screen_only: bool = False) -> None:
         """Any video that is not done afterwards stays waiting."""
-        self._recall_around(videos)
+        self._reload_around(videos)
         there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
         if videos:
             self.probe_job.work_on(there, self._screen_only if screen_only else None)
             self._may_describe = True
 
     def _raise_alerts(self) -> None:
-        self.catalog.recall(self.memory.recent)
-        is_recent = pc.field("first_name").isin(pa.array(self.memory.recent, pa.string()))
+        self.catalog.reload(self.state.recent)
+        is_recent = pc.field("video_id").isin(pa.array(self.state.recent, pa.string()))
         if live := self.catalog.all_rows().filter(is_recent):
             self.alerts.of_events(RunFiles(self.run.as_published()), live)
 
@@ -203,11 +201,11 @@ class Watcher:
         return self._ask_the_model() or self._scan_backlog() or self._describe()
 
     def _ask_the_model(self) -> bool:
-        if not self.questions:
+        if not self.checks:
             return False
         pace, started = self._paces["asking"], time.monotonic()
-        count = min(pace.count, len(self.questions))
-        self._work_on(self.questions.take(count))
+        count = min(pace.count, len(self.checks))
+        self._work_on(self.checks.take(count))
         self._raise_alerts()
         pace.took(count, time.monotonic() - started)
         return True
@@ -216,13 +214,13 @@ class Watcher:
         """Go on with what waits in the run, or else with the next files from before the first start."""
         pace, started = self._paces["backlog"], time.monotonic()
         unscreened = set(self._unscreened())
-        others = (video for video in self.catalog.waiting.values() if video not in unscreened)
-        if waiting := self._workable(itertools.islice(others, JOINED_FILES)):
+        others = (video for video in self.catalog.pending.values() if video not in unscreened)
+        if pending := self._workable(itertools.islice(others, JOINED_FILES)):
             keys = {
-                video.work_key for video in waiting[: pace.count]
+                video.work_key for video in pending[: pace.count]
             }  # Files that were joined go on together.
-            videos = [video for video in waiting if video.work_key in keys]
-            self.catalog.recall([video.first_name for video in videos])
+            videos = [video for video in pending if video.work_key in keys]
+            self.catalog.reload([video.video_id for video in videos])
         elif self.backlog:
             videos = self._register(
                 [self.backlog.popleft() for _ in range(min(pace.count, len(self.backlog)))]
@@ -232,7 +230,7 @@ class Watcher:
         else:
             return False
         self._work_on(videos)
-        if any(video.first_name in self.memory.recent for video in videos):
+        if any(video.video_id in self.state.recent for video in videos):
             self._raise_alerts()
         pace.took(len(videos), time.monotonic() - started)
         return True
@@ -249,14 +247,14 @@ class Watcher:
         return True
 
     def _tidy(self) -> None:
-        now, waiting = time.time(), self.catalog.waiting
-        self.memory.recent = {
-            n: at for n, at in self.memory.recent.items() if now - at < REFINING_SECONDS or n in waiting
+        now, pending = time.time(), self.catalog.pending
+        self.state.recent = {
+            n: at for n, at in self.state.recent.items() if now - at < REFINING_SECONDS or n in pending
         }
-        self.questions.keep_only(self.memory.recent)
+        self.checks.keep_only(self.state.recent)
         if (stamp := size_and_date(self.run.folder / HEADS)) != self._heads_stamp:
             self._heads_stamp = stamp
             self.run.heads = read_heads(self.run.folder, self.settings)  # They hold for new footage.
-        more = self.retention.enforce({*waiting, *self.questions.first_names})
-        self.run.publisher.set_large_shards_aside()
+        more = self.retention.enforce({*pending, *self.checks.video_ids})
+        self.run.publisher.evict_large_shards()
         self._tidied_at = 0 if more else time.monotonic()
