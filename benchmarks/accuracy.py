@@ -15,22 +15,25 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
+import pyarrow as pa
 from scipy.special import gammaincinv, logit
 
 from dualvad_ray.cli import output
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.probe.ordinal import clip_scores
-from dualvad_ray.scan.screen import (
-    NO_PAST,
-    SCREENING,
-    EmbeddingStage,
-    MatchingStage,
-    read_embeddings,
-    read_findings,
-)
+from dualvad_ray.probe.questions import SeverityQuestions
+from dualvad_ray.scan.baseline import BASELINE
+from dualvad_ray.scan.evidence import EVIDENCE
+from dualvad_ray.scan.evidence.camera_history import CameraHistory
+from dualvad_ray.scan.evidence.model_answers import ModelAnswers
+from dualvad_ray.scan.evidence.motion import Motion
+from dualvad_ray.scan.evidence.picture import Picture
+from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps
+from dualvad_ray.scan.screen import EmbeddingStage, MatchingStage
+from dualvad_ray.scan.verify import VerificationStage
 from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.results import StoredScores
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
@@ -65,21 +68,18 @@ class Video:
 
     def __init__(self, run, entry):
         self.entry, self.name, self.settings = entry, entry.name.rpartition("/")[2], run.settings
-        self.work = work_of(run.folder, entry, run.settings)
-        self.stored = StoredScores(Pipeline(run.settings), self.work)
+        self.work = work_of(run.folder, entry, method_for(run.settings))
+        self.stored = StoredScores(pipeline_for(run.settings), self.work)
         self.label = next((label for start, label in CLASSES.items() if self.name.startswith(start)), None)
         self.group = entry.name.rpartition("/")[0]
 
-    def screened(self, baseline=NO_PAST):
-        return read_findings(self.work, self.settings, baseline)[0]
-
-    def answered(self, findings, odds=None):
-        """Add the model's stored answers, or other log-odds in their place."""
-        if not (clips := self.stored.clips):
-            return findings
-        own = matrix(clips, "yes_logprob") - matrix(clips, "no_logprob")
-        steps = self.stored.steps.searchsorted(self.stored.centres)
-        return findings.with_answers(steps, own if odds is None else own * 0 + odds[:, None])
+    def findings(self, clips=None, **replaced):
+        """Score the video with its stored answers or with others, and with some of its outputs replaced."""
+        outputs = MemoryStore()
+        for name, kind in {"index": INDEX, "screening": SCREENING, "baseline": BASELINE}.items():
+            outputs.write(kind, replaced[name] if name in replaced else self.work.outputs.read(kind))
+        work = dataclasses.replace(self.work, outputs=outputs)
+        return score_steps(work, self.settings, self.stored.clips if clips is None else clips)
 
     def results(self, findings):
         """Return the video's result with the run's alarm level, and with every candidate listed."""
@@ -89,10 +89,10 @@ class Video:
         return with_events([result])[0], with_events([listing_all])[0]
 
 
-def leaving_out(part):
+def leaving_out(kind):
     def findings(video):
-        screened = video.screened()
-        return video.answered(dataclasses.replace(screened, **{part: np.zeros(len(screened.times))}))
+        with mock.patch.object(kind, "terms", lambda self, findings: {}):
+            return video.findings()
 
     return findings
 
@@ -102,51 +102,40 @@ def with_the_scene(settings):
     with mock.patch("dualvad_ray.scan.matching.SCENE_VARIANCE", np.inf):
         (stage := MatchingStage(settings)).prepare(None)
 
-    def findings(video):
-        parts = MemoryStore()
-        parts.write(INDEX, video.work.index)
-        parts.write(SCREENING, stage.run(video.work, 0))
-        return video.answered(read_findings(dataclasses.replace(video.work, parts=parts), settings)[0])
-
-    return findings
+    return lambda video: video.findings(screening=stage.run(video.work, 0))
 
 
 def with_other_embeddings(settings, **screen):
-    """Embed the videos again with these settings. But for int8, stored vectors stand in for the encoder."""
+    """Screen the videos again with other settings. But for int8, stored vectors stand in for the encoder."""
     settings = settings.replace("screen", **screen)
     embedding, matching = EmbeddingStage(settings), MatchingStage(settings)
     embedding.prepare(None)
     matching.prepare(None)
+    place = EVIDENCE.index(Picture)
 
     def findings(video):
-        (parts := MemoryStore()).write(INDEX, video.work.index)
-        work = dataclasses.replace(video.work, parts=parts)
+        (outputs := MemoryStore()).write(INDEX, video.work.index)
+        work = dataclasses.replace(video.work, outputs=outputs)
         for unit, stored in enumerate(read_embeddings(video.work, settings)):
-            pictures = embedding.decode(work, unit)
+            decoded = embedding.decode(work, unit)
             if not settings.screen.int8:
-                vectors = stored.vectors[stored.frames.searchsorted(pictures.frames, "right") - 1]
-                pictures = dataclasses.replace(pictures, pixels=list(vectors.astype(np.float32)))
-                embedding.embedder.tower.embed = np.stack
-            parts.write(EMBEDDINGS.of(unit), embedding.run_model(work, pictures))
-        parts.write(SCREENING, matching.run(work, 0))
-        return video.answered(read_findings(work, settings)[0])
+                vectors = stored["vectors"][stored["frames"].searchsorted(decoded.new_frames, "right") - 1]
+                decoded.by_evidence[place].pixels[:] = vectors.astype(np.float32)
+                embedding.evidence[place].tower.embed = np.stack
+            outputs.write(EMBEDDINGS.of(unit), embedding.run_model(work, decoded))
+        return video.findings(screening=matching.run(work, 0))
 
     return findings
 
 
 def with_int8_answers(settings):
     """Ask the same questions about the same frames again."""
-    prober = ClipProber(settings.replace("model", int8=True))
+    stage = VerificationStage(settings)
+    stage.prepare(lambda: ClipProber(settings.replace("model", int8=True)))
 
     def findings(video):
-        screened, grid = video.screened(), ClipGrid(video.work.index, settings.clips)
-        if not len(steps := video.stored.steps.searchsorted(video.stored.centres)):
-            return screened
-        clips = [
-            dataclasses.replace(grid.clip(grid.centres[at]), incidents=screened.likeliest(at)) for at in steps
-        ]
-        rows = prober.probe(video.work.video(), video.name, clips, FeatureCache())
-        return screened.with_answers(steps, matrix(rows, "yes_logprob") - matrix(rows, "no_logprob"))
+        answers = [stage.run(video.work, unit).rows for unit in stage.units(video.work)]
+        return video.findings(pa.concat_tables(answers) if answers else None)
 
     return findings
 
@@ -170,9 +159,13 @@ def with_severity(settings):
     def findings(video):
         grid = ClipGrid(video.work.index, settings.clips)
         if not (clips := [grid.clip(centre) for centre in video.stored.centres]):
-            return video.screened()
-        rows = prober.probe(video.work.video(), video.name, clips, FeatureCache())
-        return video.answered(video.screened(), logit(clip_scores(rows, settings.probe)))
+            return video.findings()
+        rows = prober.probe(
+            video.work.video(), video.name, clips, SeverityQuestions(settings), FeatureCache()
+        )
+        stored, odds = video.stored.clips, logit(clip_scores(rows, settings.probe))
+        yes = matrix(stored, "no_logprob") + odds[:, None]
+        return video.findings(stored.set_column(3, "yes_logprob", [yes.tolist()]))
 
     return findings
 
@@ -234,11 +227,11 @@ def row(data, videos, findings_of):
 
 def with_a_past(data, falls):
     """Take the falls for one camera's, which has shown every other daily activity for an hour before."""
-    past, baseline = [video for video in falls if not video.label][::2], NO_PAST
+    past, baseline = [video for video in falls if not video.label][::2], {}
     for video in past * round(3600 / sum(video.work.index.duration for video in past)):
-        baseline = read_findings(video.work, video.settings, baseline)[1]
-    for name, before in (("with no past", NO_PAST), ("after an hour of the other half", baseline)):
-        results = {v: v.results(v.answered(v.screened(before)))[0] for v in falls if v not in past}
+        baseline = video.findings(baseline=baseline).baseline_after
+    for name, before in (("with no past", {}), ("after an hour of the other half", baseline)):
+        results = {v: v.results(v.findings(baseline=before))[0] for v in falls if v not in past}
         found = share(len(result.events) > 0 for video, result in results.items() if video.label)
         false = sum(len(result.events) for video, result in results.items() if not video.label)
         auc = evaluated(results.values(), data / ANNOTATIONS["falls"])["frame_auc"]
@@ -256,10 +249,10 @@ def main(options):
     data = Path(options.data)
     videos = scan(data / "videos", options.out, options)
     variants = {
-        "scan": lambda video: video.answered(video.screened()),
-        "without the model's answers": Video.screened,
-        "without motion": leaving_out("motion"),
-        "without the camera's baseline": leaving_out("usual"),
+        "scan": Video.findings,
+        "without the model's answers": leaving_out(ModelAnswers),
+        "without motion": leaving_out(Motion),
+        "without the camera's baseline": leaving_out(CameraHistory),
         "without playing down the scene": with_the_scene(videos[0].settings),
     }
     if options.exact:
@@ -286,7 +279,7 @@ def main(options):
     with_a_past(data, [video for video in videos if video.group == "falls"])
     if options.phrase and not options.exact:
         falls = [v for v in scan(data / "videos", options.out, options, options.phrase) if v.group == "falls"]
-        results = [video.results(video.answered(video.screened()))[0] for video in falls]
+        results = [video.results(video.findings())[0] for video in falls]
         auc = evaluated(results, data / ANNOTATIONS["falls"])["frame_auc"]
         found = share(len(r.events) > 0 for video, r in zip(falls, results, strict=True) if video.label)
         false = sum(len(r.events) for video, r in zip(falls, results, strict=True) if not video.label)

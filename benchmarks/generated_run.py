@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from scipy.ndimage import gaussian_filter1d
 
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.writer import SHARD_STEPS
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.catalog import ROW_SCHEMA
 from dualvad_ray.store.entries import CatalogEntry, table_of
@@ -51,7 +51,7 @@ def write_archive(folder, files):
 
 def write_run(folder, entries, settings):
     with claim(Location.of(folder), MANIFEST) as held:
-        run, random = OpenRun(Location.of(folder), Pipeline(settings), held), np.random.default_rng(0)
+        run, random = OpenRun(Location.of(folder), pipeline_for(settings), held), np.random.default_rng(0)
         for start in range(0, len(entries), size := SHARD_STEPS // STEPS):
             tables = _tables(entries[start : start + size], random)
             run.catalog.add_shard(write_shard(run.folder, tables), tables[CATALOG])

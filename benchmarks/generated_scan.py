@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from benchmarks.footage import repeated, shots
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.writer import SHARD_STEPS
 from dualvad_ray.scan.decode import UNIT_STEPS
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.catalog import ROW_SCHEMA
 from dualvad_ray.store.embeddings import EMBEDDINGS, embeddings_of
@@ -43,7 +43,7 @@ def write_scan(folder, real, hours, each_hour=lambda name, vectors: None):
         seen - seen.mean(0)
     )
     with claim(Location.of(folder / "run"), MANIFEST) as held:
-        run, tables = OpenRun(Location.of(folder / "run"), Pipeline(settings), held), []
+        run, tables = OpenRun(Location.of(folder / "run"), pipeline_for(settings), held), []
         for number in range(hours):
             camera, start = f"camera{number % CAMERAS}", START + timedelta(hours=number // CAMERAS)
             os.link(video, file := folder / f"{camera}_{start:%Y%m%d_%H%M%S}.mp4")

@@ -16,6 +16,8 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
+from functools import partial
+
 import av
 import numpy as np
 import requests
@@ -28,11 +30,12 @@ from benchmarks.llama_cpp import llama_server
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
-from dualvad_ray.probe.questions import probe_questions
-from dualvad_ray.scan.decode import read_pictures, screen_units
-from dualvad_ray.scan.embedder import FrameEmbedder
+from dualvad_ray.probe.questions import SeverityQuestions
+from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.evidence.picture import Picture
+from dualvad_ray.scan.verify import Candidate, IncidentQuestions
 from dualvad_ray.storage import Location
-from dualvad_ray.video.clips import Clip, ClipGrid, spread, step_frames
+from dualvad_ray.video.clips import ClipGrid, spread, step_frames
 from dualvad_ray.vlm.likelihoods import matrix
 from dualvad_ray.vlm.prober import ClipProber
 
@@ -55,7 +58,8 @@ def timed(work):
 def compare_screens(file):
     """Time both from the file to the embeddings of its first stretch, with the models loaded."""
     settings = dualvad_ray.load_settings("scan", "cpu")
-    video, embedder = open_video(Location.of(file), settings), FrameEmbedder(settings)
+    video, embedder = open_video(Location.of(file), settings), Picture(settings)
+    embedder.load_model()
     stretch = screen_units(video.index, settings)[0]
     steps = step_frames(video.index, settings.clips)[stretch].tolist()
     model = transformers.AutoModel.from_pretrained(settings.screen.model)
@@ -73,12 +77,13 @@ def compare_screens(file):
         return torch.nn.functional.normalize(torch.cat(vectors)).numpy()
 
     expected, theirs = timed(plain)
-    found, ours = timed(
-        lambda: embedder.embed(
-            read_pictures(video, stretch, embedder.tower.side, settings), lambda steps: None
-        )
-    )
-    shown = found.vectors[np.searchsorted(found.frames, steps, side="right") - 1]
+
+    def screen():
+        unit = decode_unit(video, stretch, embedder.tower.side, settings)
+        return unit.frames[unit.new], embedder.measure(embedder.extract(unit), lambda steps: None)["vectors"]
+
+    (frames, vectors), ours = timed(screen)
+    shown = vectors[np.searchsorted(frames, steps, side="right") - 1]
     return {
         "seconds_a_step": {"ours": ours / len(steps), "transformers": theirs / len(steps)},
         "speedup": theirs / ours,
@@ -86,9 +91,13 @@ def compare_screens(file):
     }
 
 
+def questions_of(prober):
+    return (IncidentQuestions if prober.settings.scans else SeverityQuestions)(prober.settings)
+
+
 def ask_the_server(url, prober, video, clip):
     """Return the preference for Yes under each question, and the tokens that the server had to read."""
-    family, asked = prober.engine.family, probe_questions(prober.settings, clip.incidents)
+    family, asked = prober.engine.family, questions_of(prober).about(clip)
     frames = Frames(clip.frames, list(video.read(clip.frames)), clip.times)
     marker = requests.get(f"{url}/props", timeout=60).json()["media_marker"]
     video_text, side = (
@@ -124,11 +133,15 @@ def compare_probes(file, kinds, server_options):
     grid = ClipGrid(video.index, probers["paper"].settings.clips)
     clips = {
         "paper": [grid.clip(centre) for centre in grid.centres[len(grid.centres) // 2 :][:PAPER_CLIPS]],
-        "scan": [Clip(at, (at,), (0,), (0, 1, 2)) for at in spread(SCAN_FRAMES, video.index.frames).tolist()],
+        "scan": [
+            Candidate(at, (at,), (0,), (0, 1, 2)) for at in spread(SCAN_FRAMES, video.index.frames).tolist()
+        ],
     }
     results, expected = {}, {}
     for name, prober in probers.items():
-        rows, seconds = timed(lambda: prober.probe(video, "", clips[name], FeatureCache()))  # noqa: B023
+        rows, seconds = timed(
+            partial(prober.probe, video, "", clips[name], questions_of(prober), FeatureCache())
+        )
         odds = matrix(rows, "yes_logprob") - matrix(rows, "no_logprob")
         expected[name] = expit(odds[:, ~np.isnan(odds[0])])
         results[name] = {"ours": {"seconds_a_clip": seconds / len(rows)}}

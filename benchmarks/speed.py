@@ -26,11 +26,11 @@ from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
+from dualvad_ray.pipeline.clip_stage import PROBED_CLIPS
 from dualvad_ray.probe.ordinal import clip_preferences
-from dualvad_ray.probe.questions import likelihood_columns, probe_questions
+from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.storage import Location
 from dualvad_ray.video.clips import ClipGrid, spread
-from dualvad_ray.vlm.stage import PROBED_CLIPS
 from dualvad_ray.vlm.weights import load_model
 
 
@@ -41,10 +41,10 @@ def time_reference(scorer, video, clips):
     for clip in clips:
         frames = Frames(clip.frames, list(video.read(clip.frames)), clip.times)
         logprobs.append(
-            reference_likelihoods(family, frames, probe_questions(scorer.settings)).double().numpy()
+            reference_likelihoods(family, frames, SeverityQuestions(scorer.settings).about()).double().numpy()
         )
     seconds = (now(family.model.device) - start) / len(clips)
-    columns = likelihood_columns(np.array(logprobs), scorer.settings)
+    columns = SeverityQuestions(scorer.settings).columns(np.array(logprobs))
     return seconds, expit(np.subtract(columns["yes_logprob"], columns["no_logprob"]))
 
 
@@ -97,7 +97,10 @@ def measure(options):
         probed = whole.clips
     else:
         whole = None
-        probed, timed_paper = time_engine(paper, lambda: paper.prober.probe(video, "", clips, FeatureCache()))
+        probed, timed_paper = time_engine(
+            paper,
+            lambda: paper.prober.probe(video, "", clips, SeverityQuestions(paper.settings), FeatureCache()),
+        )
     sample = spread(options.reference_clips, count)
     a_clip, expected = time_reference(paper, video, [clips[at] for at in sample])
     with fast_linear(family.model):

@@ -18,6 +18,7 @@ from dualvad_ray.pipeline.failures import recording_failures
 from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
@@ -39,7 +40,7 @@ class StandIn:
         frames = video.read([max(clip.centre, 0) for clip in clips])
         return [(pixels.mean() + 1) / 257 for pixels in frames]
 
-    def probe(self, video, name, clips, cache, progress):
+    def probe(self, video, name, clips, questions, cache, progress):
         started, count = time.time(), len(self.settings.probe.thresholds)
         rows = [
             {"video": name, "frame": clip.centre, "frame_indices": clip.frames, "digit_logprob": []}
@@ -75,7 +76,7 @@ def weightless_model(folder):
 
 def score_with(prober, sources, out, settings, executor=None, only=None, retry_failed=False):
     """Run the probe job with `prober(settings)` as its model; by default in the plain loop, with no Ray."""
-    videos, pipeline = Sources(sources, only), Pipeline(settings, load_prober=prober)
+    videos, pipeline = Sources(sources, only), pipeline_for(settings, prober)
     return score_videos(
         videos, videos.list(), Location.of(out), pipeline, executor or PlainExecutor(), retry_failed
     )
@@ -86,7 +87,9 @@ def run_the_program(seconds):
     from dualvad_ray.cli import main
     from dualvad_ray.distributed import probe
 
-    probe.Pipeline = functools.partial(Pipeline, load_prober=functools.partial(StandIn, seconds=seconds))
+    probe.pipeline_for = functools.partial(
+        pipeline_for, load_prober=functools.partial(StandIn, seconds=seconds)
+    )
     main()
 
 
@@ -106,7 +109,7 @@ class PlainExecutor:
         signals = Signals(count=lambda counter, amount: report(News(Counter({counter: amount}))))
         report(News(Counter(workers=1)))
         for video, _ in videos:
-            work = work_of(folder, video, pipeline.settings, signals)
+            work = work_of(folder, video, method_for(pipeline.settings), signals)
             with recording_failures(work):
                 pipeline.run(work)
             work.feature_store.clear()

@@ -22,10 +22,10 @@ from benchmarks.real_footage import ffmpeg
 from benchmarks.watch import Watch
 from dualvad_ray import Run
 from dualvad_ray.datasets.annotations import Label, read_annotations
-from dualvad_ray.datasets.names import stem
 from dualvad_ray.storage import Location
 from dualvad_ray.timeline.scores import at_frames
 from dualvad_ray.video.decoding import Video
+from dualvad_ray.video.names import stem
 from dualvad_ray.watching.recorder import FILE_SECONDS
 
 SETS = {"ucf_crime/test": "Temporal_Anomaly_Annotation*.txt", "falls": "falls.csv"}

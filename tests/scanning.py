@@ -7,7 +7,6 @@ import pyarrow as pa
 from scipy.special import log_expit
 
 from benchmarks.stand_in import score_with
-from dualvad_ray.probe.questions import likelihood_columns
 from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.video.synthetic import write_video
 
@@ -118,7 +117,7 @@ class Site:
                 site.described.append(numbers)
                 return site.describe(list(video.read(numbers)))
 
-            def probe(self, video, name, clips, cache, progress):
+            def probe(self, video, name, clips, questions, cache, progress):
                 site.asked += clips
                 odds = np.array(
                     [[site.odds(settings.screen.incidents[at].label) for at in c.incidents] for c in clips]
@@ -131,7 +130,7 @@ class Site:
                     "frame": [clip.centre for clip in clips],
                     "frame_indices": [clip.frames for clip in clips],
                 }
-                answers = likelihood_columns(logprobs.reshape(len(clips), -1), settings, clips)
+                answers = questions.columns(logprobs.reshape(len(clips), -1), clips)
                 return pa.table(columns | answers, SCHEMAS["clips"])
 
         return Answering()

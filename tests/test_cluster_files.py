@@ -17,8 +17,8 @@ from dualvad_ray.distributed import ray_internals
 from dualvad_ray.distributed.capacity import Capacity, NodeType, node_types_of, startable_node_types
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING
-from dualvad_ray.scoring.methods import STAGES
+from dualvad_ray.qa.lesson_plan import TEACHING
+from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES, Probe, pipeline_for
 
 
 def read(name):
@@ -29,8 +29,8 @@ def assert_one_worker_fits_every_job(cpus, gpus):
     """Sizing for a machine that cannot grow refuses whatever does not fit."""
     node, settings = Capacity(cpus, gpus, cpus, fixed=True), load_settings("gpu", "fast")
     for pipeline in (
-        Pipeline(load_settings("gpu")),
-        *(Pipeline(settings, stages) for stages in (STAGES, SEGMENT_SCORING_STAGES, TEACHING)),
+        pipeline_for(load_settings("gpu")),
+        *(Pipeline(settings, stages) for stages in (Probe.stages, SEGMENT_SCORING_STAGES, TEACHING)),
     ):
         assert sum(pool.gpus for pool in size_pools(pipeline.stages[1:], pipeline.settings, node)) == 1
     assert size_workers(settings, node).gpus == size_replicas(settings, node).gpus == 1

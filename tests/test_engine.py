@@ -18,7 +18,7 @@ from dualvad_ray.models.families import FAMILIES, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.prompts import QuestionSet
-from dualvad_ray.probe.questions import probe_questions
+from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.video.synthetic import demo_frames
@@ -143,7 +143,7 @@ def test_real_smolvlm_weights(monkeypatch):
         "cpu", overrides=overrides | {"prompt.yes_answers": "YES", "prompt.no_answers": "No"}
     )
     model, frames = load_family(settings.model.name), Frames([0], [next(demo_frames())], [0])
-    found = Engine(model).likelihoods([frames], probe_questions(settings), FeatureCache())[0]
+    found = Engine(model).likelihoods([frames], SeverityQuestions(settings).about(), FeatureCache())[0]
     # The four plain passes have the same frame, so the first one's features serve the other three.
     encode, features = model.model.model.get_image_features, []
 
@@ -153,7 +153,7 @@ def test_real_smolvlm_weights(monkeypatch):
         return features[0]
 
     monkeypatch.setattr(model.model.model, "get_image_features", encode_once)
-    expected = plain_likelihoods(model, frames, probe_questions(settings))
+    expected = plain_likelihoods(model, frames, SeverityQuestions(settings).about())
     torch.testing.assert_close(found, expected, atol=4e-4, rtol=0)  # 1e-4 in probability at most
     assert model.tokenizer.decode(model.answer_tokens("YES")) == " YES"
 

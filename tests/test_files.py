@@ -9,12 +9,12 @@ from support import saved_as, write
 
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
-from dualvad_ray.datasets.names import Names, _fit, stem
 from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import claim
+from dualvad_ray.video.names import Names, _fit, stem
 
 
 def events_in(file):
@@ -170,7 +170,7 @@ def test_a_name_finds_those_that_share_most_of_its_path(known, wanted):
 
 def test_among_thousands_of_files_of_one_name_a_path_is_compared_with_one(monkeypatch):
     known, compared = [f"{day}/{hour}/gate/30.10.mp4" for day in range(100) for hour in range(24)], []
-    monkeypatch.setattr("dualvad_ray.datasets.names._fit", lambda *pair: compared.append(pair) or _fit(*pair))
+    monkeypatch.setattr("dualvad_ray.video.names._fit", lambda *pair: compared.append(pair) or _fit(*pair))
     names = Names(known)
     assert [names.find(name) for name in known] == [[name] for name in known]
     assert len(compared) == len(known)

@@ -13,7 +13,7 @@ from dualvad_ray import Scorer
 from dualvad_ray.errors import InputError, ModelError
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.models.loading import load_family
-from dualvad_ray.probe.questions import probe_questions
+from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.qa.records import LabelledSegment, Record, read_qa
 from dualvad_ray.storage import Location
 from dualvad_ray.training.examples import lines_in_use, schedule
@@ -91,8 +91,8 @@ def test_a_frame_passes_the_vision_tower_once_in_all_epochs(setup):
 def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setup, name, tmp_path, tiny):
     settings, family, (_, example, _), tower = setup(name)
     assert (example.system, example.questions) == (
-        probe_questions(settings).system,
-        probe_questions(settings).questions,
+        SeverityQuestions(settings).about().system,
+        SeverityQuestions(settings).about().questions,
     )
     pixels = list(Video(Location.of(example.uri)).read(example.frames))
     before = Scorer(settings).score_clip(pixels, example.times)

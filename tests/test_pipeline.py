@@ -13,11 +13,12 @@ from dualvad_ray import Scorer, probe_dataset
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.pipeline import feature_cache
+from dualvad_ray.pipeline.clip_stage import CLIPS
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.probe.dense import CLIPS, DenseProbeStage
+from dualvad_ray.probe.dense import DenseProbeStage
 from dualvad_ray.runs.probe_job import score_videos
-from dualvad_ray.scoring.methods import STAGES
+from dualvad_ray.scoring.methods import Probe, pipeline_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.outputs import Output, as_json
 
@@ -28,7 +29,7 @@ class Tally:
 
 
 class TallyStage(Stage):
-    pool, reads, depends_on = "allocate", (DenseProbeStage,), ("qa.seed",)
+    pool, reads, depends_on = "allocate", (CLIPS,), ("qa.seed",)
     writes = Output("tally.json", as_json(Tally))
 
     def run(self, work, unit):
@@ -42,7 +43,7 @@ def test_a_new_stage_needs_only_its_class_and_a_place_in_the_list(archive):
     def score(**overrides):
         sources, pipeline = (
             Sources(archive.videos),
-            Pipeline(archive.settings(**overrides), (*STAGES, TallyStage), StandIn),
+            Pipeline(archive.settings(**overrides), (*Probe.stages, TallyStage), StandIn),
         )
         score_videos(sources, sources.list(), Location.of(archive.out), pipeline, PlainExecutor(), False)
         return stamps(archive.out, "tally.json"), stamps(archive.out, "clips-*.parquet")
@@ -61,13 +62,13 @@ def test_a_new_stage_needs_only_its_class_and_a_place_in_the_list(archive):
     ("changed", "stale"),
     [
         ("timeline.sigma", ""),
-        ("allocation.seed", "Allocation DenseProbe WholeVideo"),
-        ("prompt.system", "CoarseProbe SegmentScore Allocation DenseProbe WholeVideo"),
-        ("segments.max_seconds", "Segment CoarseProbe SegmentScore Allocation DenseProbe WholeVideo"),
+        ("allocation.seed", "ClipAllocation DenseProbe WholeVideo"),
+        ("prompt.system", "CoarseProbe SegmentScore ClipAllocation DenseProbe WholeVideo"),
+        ("segments.max_seconds", "Segment CoarseProbe SegmentScore ClipAllocation DenseProbe WholeVideo"),
     ],
 )
 def test_a_setting_makes_stale_the_stages_that_rest_on_it(configure, changed, stale):
-    stages = Pipeline(configure("fast")).stale_stages([changed])
+    stages = pipeline_for(configure("fast")).stale_stages([changed])
     assert [type(stage).__name__.removesuffix("Stage") for stage in stages] == stale.split()
 
 

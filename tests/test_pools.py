@@ -5,8 +5,8 @@ import pytest
 from dualvad_ray import load_settings
 from dualvad_ray.distributed.capacity import Capacity, NodeType
 from dualvad_ray.distributed.resources import size_pools
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.qa.teacher_stage import TeacherStage
+from dualvad_ray.scoring.methods import pipeline_for
 
 
 @pytest.mark.parametrize(
@@ -23,7 +23,7 @@ from dualvad_ray.qa.teacher_stage import TeacherStage
 )
 def test_one_pool_holds_the_models_unless_another_has_settings_of_its_own(preset, overrides, expected):
     settings = load_settings("gpu", preset, overrides=overrides)
-    pools = size_pools(Pipeline(settings).stages[1:], settings, Capacity(16, 2, 16, fixed=True))
+    pools = size_pools(pipeline_for(settings).stages[1:], settings, Capacity(16, 2, 16, fixed=True))
     assert [(" ".join(pool.serves), pool.gpus) for pool in pools] == list(expected.items())
     assert all(pool.max_size == 16 for pool in pools if pool.name == "segment")
 

@@ -22,9 +22,9 @@ from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.scan.baseline import RunningMean
 from dualvad_ray.scan.matching import Matcher
+from dualvad_ray.scan.verify import Candidate, IncidentQuestions
 from dualvad_ray.serving.service import Service
 from dualvad_ray.timeline.events import alarms, scan_alarms
-from dualvad_ray.video.clips import Clip
 from dualvad_ray.video.footage import Pictures
 from dualvad_ray.vlm.prober import ClipProber
 
@@ -93,8 +93,10 @@ def test_each_clip_of_a_batch_is_asked_its_own_questions(configure):
     video = Pictures(np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8), 1)
 
     def answers(*asked):
-        clips = [Clip(frame, (frame,), (0,), scan_alarms) for frame, scan_alarms in asked]
-        return prober.probe(video, "", clips, FeatureCache())["yes_logprob"].to_pylist()
+        clips = [Candidate(frame, (frame,), (0,), incidents) for frame, incidents in asked]
+        return prober.probe(video, "", clips, IncidentQuestions(prober.settings), FeatureCache())[
+            "yes_logprob"
+        ].to_pylist()
 
     (first,), (second,) = answers((0, (0, 1, 2, 3))), answers((1, (0, 1, 2, 3)))
     together = answers((0, (0, 3)), (1, (1, 2)))

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.scan.decode import ScreenInput, read_pictures, screen_units
-from dualvad_ray.scan.embedder import FrameEmbedder
+from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.evidence.picture import NewFrames, Picture
 from dualvad_ray.storage import Location
 from dualvad_ray.store.joined import Member, joined_index
 from dualvad_ray.video.packets import quiet_groups
@@ -48,8 +48,8 @@ def read(file, settings):
     """Return the seconds of the pictures that the encoder would get, and how many frames were read."""
     video = open_video(file, settings)
     with mock.patch.object(video, "read", wraps=video.read) as reading:
-        pictures = read_pictures(video, screen_units(video.index, settings)[0], 224, settings)
-    return pictures.frames / FPS, sum(len(call.args[0]) for call in reading.call_args_list)
+        unit = decode_unit(video, screen_units(video.index, settings)[0], 224, settings)
+    return unit.frames[unit.new] / FPS, sum(len(call.args[0]) for call in reading.call_args_list)
 
 
 @pytest.mark.parametrize(
@@ -114,12 +114,13 @@ def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure
 
 def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(configure):
     angles, is_between = np.array([0, 9, 0.2, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 0, 1, 0, 0, 0], bool)
-    pictures = ScreenInput(np.arange(7), list(angles), is_between, np.zeros(7), "")
+    pictures = NewFrames(list(angles), is_between, 7)
 
     def embed(**overrides):
-        embedder, passed = FrameEmbedder(configure("scan", screen__int8=False, **overrides)), []
+        embedder, passed = Picture(configure("scan", screen__int8=False, **overrides)), []
+        embedder.load_model()
         embedder.tower.embed = lambda frames: np.column_stack([np.cos(frames), np.sin(frames)])
-        vectors = embedder.embed(pictures, passed.append).vectors
+        vectors = embedder.measure(pictures, passed.append)["vectors"]
         assert sum(passed) == 7
         return np.arctan2(vectors[:, 1], vectors[:, 0])
 
@@ -137,7 +138,9 @@ def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(tmp_path, config
 
     settings = configure("scan")
     video = open_video(Location.of(write_video(tmp_path / "v.mp4", frames(), 1, qp="0")), settings)
-    assert np.flatnonzero(read_pictures(video, range(8), 48, settings).is_between).tolist() == [1, 5]
+    assert np.flatnonzero(
+        Picture(settings).extract(decode_unit(video, range(8), 48, settings)).is_between
+    ).tolist() == [1, 5]
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])

@@ -17,6 +17,7 @@ from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.shards import TableFile
@@ -220,7 +221,9 @@ def test_a_long_live_video_gets_its_turns_before_the_model_does(site, guard, mon
                     super().run(pipeline, folder, [(video, step)], report)
                 else:
                     pipeline.prepare(stage := pipeline.stages[step.stage])
-                    pipeline.run_unit(work_of(folder, video, pipeline.settings), stage, step.units[0])
+                    pipeline.run_unit(
+                        work_of(folder, video, method_for(pipeline.settings)), stage, step.units[0]
+                    )
 
     monkeypatch.setattr("dualvad_ray.scan.decode.UNIT_STEPS", 16)
     with guard.job() as watcher:

@@ -25,7 +25,7 @@ from benchmarks.stand_in import PlainExecutor
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError, StoppedError
-from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.watching import finishing, folders, recorder
@@ -281,7 +281,7 @@ def test_after_a_fault_the_scan_starts_again_by_itself(site, monkeypatch, caplog
         return contextlib.nullcontext(starts[-1])
 
     pipeline, places = (
-        Pipeline(site.settings(watch__silence_seconds=1e-3), load_prober=site.prober),
+        pipeline_for(site.settings(watch__silence_seconds=1e-3), site.prober),
         ([Location.of(site.videos)], [], Location.of(site.out)),
     )
     job = threading.Thread(

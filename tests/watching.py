@@ -8,7 +8,7 @@ import time
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
-from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location
 from dualvad_ray.watching.outbox import printing_to, receivers_for
 from dualvad_ray.watching.session import opened_for_watching
@@ -26,7 +26,7 @@ class Guard:
     @contextlib.contextmanager
     def job(self, notify=(), **overrides):
         out, folder = Location.of(self.site.out), Location.of(self.site.videos)
-        pipeline = Pipeline(self.site.settings(**overrides), load_prober=self.site.prober)
+        pipeline = pipeline_for(self.site.settings(**overrides), self.site.prober)
         receivers = [printing_to(self.lines), *receivers_for(notify)]
         with opened_for_watching([folder], [], out, pipeline, receivers) as (run, arrivals, alerts, _):
             time.sleep(0.02)  # A file's dates lag the clock by a tick.

@@ -9,7 +9,6 @@ import numpy as np
 
 from dualvad_ray.choices import Protocol
 from dualvad_ray.config.schema import Dataset
-from dualvad_ray.datasets.names import assign, stem
 from dualvad_ray.datasets.tables import IN_MEMORY, TableLike, as_csv
 from dualvad_ray.datasets.text import (
     MAX_FRAME_DIGITS,
@@ -25,7 +24,7 @@ from dualvad_ray.datasets.video_labels import means_normal
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Where
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.video.names import looks_like_a_file, without_suffix
+from dualvad_ray.video.names import assign, looks_like_a_file, stem, without_suffix
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from dualvad_ray.datasets.names import Names, names_another_file
 from dualvad_ray.datasets.tables import is_parquet, read_parquet
 from dualvad_ray.datasets.text import TextRow, read_text, table_rows
 from dualvad_ray.errors import VideoError
 from dualvad_ray.storage import Where
+from dualvad_ray.video.names import Names, names_another_file
 from dualvad_ray.wording import some
 
 COLUMNS = ("video", "start frame", "end frame", "score")

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dualvad_ray.datasets.lists import read_list
-from dualvad_ray.datasets.names import Names, names_another_file
 from dualvad_ray.errors import InputError, first_line
 from dualvad_ray.storage import Location, Where, is_usable
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.frame_folders import IMAGE_SUFFIXES, frames_among, frames_in
-from dualvad_ray.video.names import VIDEO_SUFFIXES, without_suffix
+from dualvad_ray.video.names import VIDEO_SUFFIXES, Names, names_another_file, without_suffix
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

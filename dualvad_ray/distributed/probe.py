@@ -6,8 +6,8 @@ from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.run import Run
 from dualvad_ray.vlm.weights import with_absolute_paths
@@ -26,5 +26,5 @@ def probe_dataset(
     check_output(folder)
     listing = videos.list()
     with RayExecutor() as executor:
-        pipeline = Pipeline(with_absolute_paths(settings or executor.default_settings()))
+        pipeline = pipeline_for(with_absolute_paths(settings or executor.default_settings()))
         return score_videos(videos, listing, folder, pipeline, executor, retry_failed)

@@ -17,6 +17,7 @@ from dualvad_ray.errors import DualVadError, StoppedError, first_line
 from dualvad_ray.pipeline.failures import failure_of, recording_failures
 from dualvad_ray.pipeline.pipeline import PendingUnits, Pipeline
 from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
@@ -65,6 +66,7 @@ class Worker:
         coordinator.tell(StatusBoard.count, STARTED.format(pool.name), 1)
         self.pipeline, self.pool, self.folder, self.coordinator = pipeline, pool, folder, coordinator
         self.limits, self.watchdog, self.long_videos = pipeline.settings.job, Watchdog(), long_videos
+        self.method = method_for(pipeline.settings)
         self.signals = Signals(
             beat=self.watchdog.beat,
             count=lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
@@ -158,7 +160,7 @@ class Worker:
     def _work(self, video: CatalogEntry) -> VideoWork:
         """Keep the last video's work, with its index and features, since its next unit often follows."""
         if self._last is None or self._last[0] != video:
-            self._last = video, work_of(self.folder, video, self.pipeline.settings, self.signals)
+            self._last = video, work_of(self.folder, video, self.method, self.signals)
         return self._last[1]
 
     def _end(self, video: CatalogEntry) -> None:

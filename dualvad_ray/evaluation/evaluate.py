@@ -12,7 +12,6 @@ from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.config.schema import Dataset, EvaluationSettings, dataset_named
 from dualvad_ray.datasets.annotations import Annotations, read_annotations
 from dualvad_ray.datasets.lists import read_list
-from dualvad_ray.datasets.names import Names
 from dualvad_ray.datasets.tables import TableLike
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.analyses import analyse
@@ -25,6 +24,7 @@ from dualvad_ray.storage import Where
 from dualvad_ray.store.embeddings import embeddings_of
 from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.scores import at_frames, position_weights, vera_retrieval, vera_smooth
+from dualvad_ray.video.names import Names
 from dualvad_ray.wording import some
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}

@@ -8,10 +8,10 @@ import numpy as np
 
 from dualvad_ray.choices import Protocol
 from dualvad_ray.datasets.annotations import Annotations, Label
-from dualvad_ray.datasets.names import Names
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
 from dualvad_ray.store.embeddings import VideoEmbeddings
+from dualvad_ray.video.names import Names
 from dualvad_ray.wording import some
 
 

@@ -32,6 +32,10 @@ class FileChangedError(Exception):
     """A video's file was replaced or removed after it was listed. The job lists its sources again."""
 
 
+class NotReadyError(Exception):
+    """A stage needs an input that the job has yet to take from another video."""
+
+
 def failure_of(work: VideoWork) -> str | None:
     """Return why the video has failed, if it has."""
     try:
@@ -45,12 +49,12 @@ def failure_of(work: VideoWork) -> str | None:
 def recording_failures(work: VideoWork) -> Iterator[None]:
     """Around a video's units: record a bad video as failed, and stop the job for a bad machine.
 
-    After a changed file or a damaged output the block just ends, and the job comes back to the video.
+    After a changed file, a damaged output or a missing input the block just ends, and the job comes back.
     """
     try:
         try:
             yield
-        except FileChangedError:
+        except (FileChangedError, NotReadyError):
             raise
         except DamagedFileError as error:
             work.outputs.discard_damaged(error.name, work.name)
@@ -68,7 +72,7 @@ def recording_failures(work: VideoWork) -> Iterator[None]:
                 else f"{type(error).__name__}: {first_line(error)}"
             )
             work.outputs.write(FAILURE, Failure(reason))
-    except FileChangedError:
+    except (FileChangedError, NotReadyError):
         pass
     except OSError as error:
         raise StoppedError(f"the storage failed while {work.name} was read: {first_line(error)}") from error

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
-from dualvad_ray.scoring.methods import STAGES
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.vlm.stage import clips_expected
+from dualvad_ray.store.outputs import Output
 
 if TYPE_CHECKING:
     from dualvad_ray.vlm.prober import ClipProber
@@ -25,7 +24,7 @@ class PendingUnits(NamedTuple):
     units: Sequence[Unit]
 
 
-def _load_prober(settings: Settings) -> "ClipProber":
+def load_prober(settings: Settings) -> "ClipProber":
     from dualvad_ray.vlm.prober import ClipProber
 
     return ClipProber(settings)
@@ -37,8 +36,8 @@ class Pipeline:
     def __init__(
         self,
         settings: Settings,
-        stages: Iterable[type[Stage]] = STAGES,
-        load_prober: Callable[[Settings], "ClipProber"] = _load_prober,
+        stages: Iterable[type[Stage]],
+        load_prober: Callable[[Settings], "ClipProber"] = load_prober,
     ) -> None:
         self.settings, self.kinds, self._load_prober = settings, tuple(stages), load_prober
         self._made: dict[type[Stage], Stage] = {}
@@ -65,13 +64,14 @@ class Pipeline:
 
     def clips_left(self, work: VideoWork) -> int:
         """Count the clips that an indexed video still needs. Until they are allocated, it is an estimate."""
+        last = next(stage for stage in reversed(self.stages) if stage.counts)
         done = left = 0
         for pending, finished in self._progress(work):
-            if (stage := self.stages[pending.stage]).shows_progress:
+            if (stage := self.stages[pending.stage]).counts == last.counts:
                 done, left = done + stage.clips(work, finished), left + stage.clips(work, pending.units)
             if pending.units:
-                more_follow = any(later.shows_progress for later in self.stages[pending.stage + 1 :])
-                return max(clips_expected(work.index, self.settings) - done, 0) if more_follow else left
+                more_follow = pending.stage < self.stages.index(last)
+                return max(last.expected_clips(work.index) - done, 0) if more_follow else left
         return 0
 
     def prepare(self, stage: Stage) -> None:
@@ -95,10 +95,9 @@ class Pipeline:
         work.outputs.write(stage.writes.of(unit), value)
         stage.tidy(work)
 
-    def run(self, work: VideoWork, last: type[Stage] | None = None) -> None:
-        """The plain loop: do all that is left of one video in this process, or all up to a `last` stage."""
-        later = self.kinds[self.kinds.index(last) + 1 :] if last else ()
-        while (pending := self.pending_units(work)) and not isinstance(self.stages[pending.stage], later):
+    def run(self, work: VideoWork, until: Output[Any] | None = None) -> None:
+        """The plain loop: do all that is left of one video in this process, or all up to an output."""
+        while (pending := self.pending_units(work)) and not (until and work.outputs.has(until)):
             self.prepare(stage := self.stages[pending.stage])
             work.signals.begin(stage.activity, stage.clips(work, pending.units))
             for unit in pending.units:
@@ -109,7 +108,9 @@ class Pipeline:
         changed, stale = list(changed), list[Stage]()
         for stage in self.stages:
             directly = any(key.startswith(stage.depends_on) for key in changed)
-            if directly or any(isinstance(earlier, stage.reads) for earlier in stale):
+            if directly or any(
+                earlier.writes.name == output.name for earlier in stale for output in stage.reads
+            ):
                 stale.append(stage)
         return stale
 

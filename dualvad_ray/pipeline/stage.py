@@ -10,6 +10,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.pipeline.feature_cache import FeatureStore
 from dualvad_ray.store.outputs import INDEX, Output, OutputStore
+from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.footage import Footage, VideoIndex
 
 if TYPE_CHECKING:
@@ -70,9 +71,10 @@ class Stage(ABC):
 
     pool: str  # the `pools.*` section that sizes its workers
     activity: ClassVar[str] = "preparing"  # what it does, for someone who waits
-    reads: ClassVar[tuple[type["Stage"], ...]] = ()  # the stages whose outputs it uses, where they apply
+    reads: ClassVar[tuple[Output[Any], ...]] = ()  # the outputs of earlier stages that it uses
     depends_on: ClassVar[tuple[str, ...]] = ()  # the settings that shape its output, as prefixes
     writes: ClassVar[Output[Any]]
+    counts: ClassVar[str | None] = None  # what it counts towards a job's progress: clips or frames
     reads_footage: bool = True  # or only outputs, so that it can run when the file is gone
     costly: ClassVar[bool] = False  # A change of settings that would discard its output is refused.
 
@@ -94,11 +96,6 @@ class Stage(ABC):
         """Whether its workers load large weights, and so need a GPU or many cores."""
         return False
 
-    @property
-    def shows_progress(self) -> bool:
-        """Whether its clips are what the job's progress is counted in."""
-        return False
-
     def units(self, work: VideoWork) -> Sequence[Unit]:
         """Return all of a video's units. The stages before this one are done when it is called."""
         return [0]
@@ -106,6 +103,10 @@ class Stage(ABC):
     def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
         """Return how many clips these units score."""
         return 0
+
+    def expected_clips(self, index: VideoIndex) -> int:
+        """Return about how many of a video's clips are scored, before the earlier stages have run."""
+        return len(step_frames(index, self.settings.clips))
 
     def prepare(self, load_prober: Callable[[], "ClipProber"]) -> None:  # noqa: B027
         """Load weights, before the first unit. All stages in a process get the same prober."""

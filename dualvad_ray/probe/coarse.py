@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 
 from dualvad_ray.config import Settings
+from dualvad_ray.pipeline.clip_stage import PROBED_CLIPS, ClipStage
 from dualvad_ray.pipeline.stage import Unit, VideoWork
+from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.segments.segmentation import Segmentation
-from dualvad_ray.segments.stages import SEGMENTATION, SegmentStage
+from dualvad_ray.segments.stages import SEGMENTATION
 from dualvad_ray.store.outputs import Output
 from dualvad_ray.video.clips import Clip
-from dualvad_ray.vlm.stage import PROBED_CLIPS, ProbeStage
 
 COARSE_CLIPS = Output("coarse-{:05}.parquet", PROBED_CLIPS)
 COARSE_CLIP_COST = 4  # Coarse clips share few frames, so each costs about as much as four dense ones.
@@ -18,8 +19,6 @@ COARSE_CLIP_COST = 4  # Coarse clips share few frames, so each costs about as mu
 def segment_units(segmentation: Segmentation, settings: Settings) -> list[range]:
     """Split a video's segments, by number, into the units in which they are scored."""
     size, segments = math.ceil(settings.job.unit_clips / COARSE_CLIP_COST), range(len(segmentation.segments))
-    if settings.screens:  # Its scores are only looked up.
-        return [segments]
     return [segments[start : start + size] for start in segments[::size]]
 
 
@@ -28,18 +27,23 @@ def segments_to_probe(segmentation: Segmentation, segments: range) -> list[int]:
     return [at for at in segments if at == 0 or segmentation.coarse[at] != segmentation.coarse[at - 1]]
 
 
-class CoarseProbeStage(ProbeStage):
+class CoarseProbeStage(ClipStage):
     """Some segments in, the likelihoods of the clip at each one's middle out."""
 
     pool = "score"
     activity = "scoring segments"
-    reads = (SegmentStage,)
-    depends_on = (*ProbeStage.depends_on, "segments.scorer")
+    counts = "clips"
+    reads = (SEGMENTATION,)
+    depends_on = (*ClipStage.depends_on, "segments.scorer")
     writes = COARSE_CLIPS
 
     @property
     def applies(self) -> bool:
         return self.settings.segments.enabled and self.settings.segments.scorer == "probe"
+
+    @property
+    def questions(self) -> SeverityQuestions:
+        return SeverityQuestions(self.settings)
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
         return [unit for unit, segments in enumerate(self._probed_segments(work)) if segments]

@@ -1,26 +1,19 @@
-"""Which clips of a segmented video are probed: one for each segment, then the rest of the budget."""
+"""Spend a segmented video's budget of clips: one for each segment, and the rest where scores are high."""
 
-import itertools
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
+from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import AllocationSettings
-from dualvad_ray.scan.findings import CANDIDATE_POINTS, Findings
+from dualvad_ray.pipeline.stage import TOTAL_CORRECTION, Unit, VideoWork
+from dualvad_ray.probe.segment_scores import read_segment_scores
 from dualvad_ray.segments.allocation import choose
 from dualvad_ray.segments.segmentation import Segment
-from dualvad_ray.video.clips import Clip, ClipGrid
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How a segmented video's budget of clips is spent."""
-
-    allocated: list[int]  # the clips that each segment got, its coarse one included
-    centres: list[int]  # the clips still to probe
-    whole_video: list[int]  # the frames of the video-level input
+from dualvad_ray.segments.stages import SEGMENTATION, Allocation, AllocationStage, Plan
+from dualvad_ray.video.clips import Clip, ClipGrid, step_frames
+from dualvad_ray.video.footage import VideoIndex
 
 
 def make_plan(
@@ -57,38 +50,6 @@ def make_plan(
     )
 
 
-def plan_questions(
-    grid: ClipGrid,
-    segments: Sequence[Segment],
-    scores: np.ndarray,
-    findings: Findings,
-    missing_frames: Iterable[range],
-    settings: AllocationSettings,
-) -> Plan:
-    """Spend a scan's budget on candidates: the new frames that fit some incident better than calm scenes."""
-    points = dict(zip(grid.centres.tolist(), findings.points.tolist(), strict=True))
-    new = set(grid.centres[findings.is_new].tolist())
-    for frames in missing_frames:
-        new.difference_update(grid.centres_between(frames.start, frames.stop))
-    candidates = [
-        [
-            centre
-            for centre in grid.centres_between(*segment)
-            if centre in new and points[centre] > CANDIDATE_POINTS
-        ]
-        for segment in segments
-    ]
-    # Only footage in which something changes earns budget, but each run of candidates earns a question.
-    most = grid.timing.duration / 60 * settings.clips_per_minute
-    spells = sum(has_any for has_any, _ in itertools.groupby(map(bool, candidates)))
-    budget = math.ceil(min(max(most * findings.is_new.mean(), spells), most))
-    picks = choose(candidates, scores, budget, settings)
-    if settings.strategy == "focused":  # Unlike the probe, the screen knows each segment's best frames.
-        best_first = (sorted(centres, key=lambda centre: -points[centre]) for centres in candidates)
-        picks = [best[: len(picked)] for best, picked in zip(best_first, picks, strict=True)]
-    return Plan([len(picked) for picked in picks], sorted(c for picked in picks for c in picked), [])
-
-
 def whole_video_clip(grid: ClipGrid, plan: Plan) -> Clip:
     """Return DUAL-VAD's video-level input. Its centre is -1, as it belongs to no step."""
     return grid.showing(-1, np.array(plan.whole_video))
@@ -110,3 +71,27 @@ def _trim(picks: list[list[int]], already_probed: set[int], total: int) -> None:
         spare = [centre for centre in fullest if centre not in already_probed]
         if spare:
             fullest.remove(spare[len(spare) // 2])
+
+
+def clips_expected(index: VideoIndex, settings: Settings) -> int:
+    """Return how many clips of a video are probed. With segments, that is about the most."""
+    steps = len(step_frames(index, settings.clips))
+    if not settings.segments.enabled:
+        return steps
+    per_minute = max(settings.allocation.clips_per_minute, 60 / settings.segments.max_seconds)
+    return min(math.ceil(index.duration / 60 * per_minute), steps)
+
+
+class ClipAllocationStage(AllocationStage):
+    """All of a video's segment scores in, the clips to probe out."""
+
+    def run(self, work: VideoWork, unit: Unit) -> Allocation:
+        segmentation, settings = work.outputs.read(SEGMENTATION), self.settings
+        scores, already_probed = read_segment_scores(work, settings)
+        grid, segments = segmentation.grid(work.index, settings), segmentation.segments.tolist()
+        plan = make_plan(
+            grid, segments, segmentation.representative_clip, scores, already_probed, settings.allocation
+        )
+        planned = len(already_probed) + len(plan.centres)
+        work.signals.count(TOTAL_CORRECTION, planned - clips_expected(work.index, settings))
+        return Allocation(scores.tolist(), plan)

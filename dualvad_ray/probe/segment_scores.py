@@ -1,35 +1,23 @@
 """The stage that gives each segment the score that allocation goes by."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.stage import Unit, VideoWork
-from dualvad_ray.probe.coarse import COARSE_CLIPS, CoarseProbeStage, segment_units, segments_to_probe
+from dualvad_ray.probe.coarse import COARSE_CLIPS, segment_units, segments_to_probe
 from dualvad_ray.probe.ordinal import clip_scores
 from dualvad_ray.probe.segment_scorers import SOURCES
-from dualvad_ray.scan.screen import MatchingStage, read_findings
-from dualvad_ray.segments.stages import SEGMENTATION, SegmentingStage, SegmentStage
-from dualvad_ray.store.outputs import Output, as_json
-
-
-@dataclass(frozen=True)
-class SegmentScores:
-    """The scores of some segments."""
-
-    scores: Sequence[float | None]  # None for a segment that is the same as the one before
-    probed: Sequence[int]  # the centres of the clips that were probed for them
-
-
-SEGMENT_SCORES = Output("scores-{:05}.json", as_json(SegmentScores))
+from dualvad_ray.segments.stages import SEGMENT_SCORES, SEGMENTATION, SegmentingStage, SegmentScores
 
 
 def read_segment_scores(work: VideoWork, settings: Settings) -> tuple[np.ndarray, set[int]]:
     """Return a score for each of a video's segments, and the centres of the clips probed for them."""
     scores, already_probed = list[float](), set[int]()
-    for unit in range(len(segment_units(work.outputs.read(SEGMENTATION), settings))):
+    # The screen scores all segments in one unit.
+    units = 1 if settings.screens else len(segment_units(work.outputs.read(SEGMENTATION), settings))
+    for unit in range(units):
         stored = work.outputs.read(SEGMENT_SCORES.of(unit))
         already_probed.update(stored.probed)
         for score in stored.scores:
@@ -38,17 +26,17 @@ def read_segment_scores(work: VideoWork, settings: Settings) -> tuple[np.ndarray
 
 
 class SegmentScoreStage(SegmentingStage):
-    """Some segments in, a score for each out: its coarse clip's, its best step's, or another scorer's."""
+    """Some segments in, a score for each out: its coarse clip's, or another scorer's."""
 
     pool = "score"
-    reads = (SegmentStage, CoarseProbeStage, MatchingStage)
+    reads = (SEGMENTATION, COARSE_CLIPS)
     depends_on = ("segments.scorer", "segments.table", "segments.stead_weights", "segments.x3d_weights")
     writes = SEGMENT_SCORES
     costly = True
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.reads_footage = not settings.screens
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled and not self.settings.screens
 
     @property
     def holds_model(self) -> bool:
@@ -64,15 +52,6 @@ class SegmentScoreStage(SegmentingStage):
     def run(self, work: VideoWork, unit: Unit) -> SegmentScores:
         segmentation = work.outputs.read(SEGMENTATION)
         segments = segment_units(segmentation, self.settings)[unit]
-        if self.settings.screens:
-            grid, scores = (
-                segmentation.grid(work.index, self.settings),
-                read_findings(work, self.settings)[0].scores,
-            )
-            steps = (
-                slice(grid.step_of(start), grid.step_of(end - 1) + 1) for start, end in segmentation.segments
-            )
-            return SegmentScores([float(scores[each].max()) for each in steps], [])
         if self.source is not None:
             return SegmentScores(self.source(work.video(), work.name, segmentation.segments[segments]), [])
         if not (probed := segments_to_probe(segmentation, segments)):

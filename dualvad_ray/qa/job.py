@@ -10,7 +10,7 @@ from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.datasets.sources import Listing, Sources
 from dualvad_ray.errors import SettingsError, require_extra
 from dualvad_ray.pipeline.pipeline import Executor, Pipeline
-from dualvad_ray.qa.lesson_plan import SEGMENT_SCORING_STAGES, TEACHING, LessonPlan, segmenting_stages
+from dualvad_ray.qa.lesson_plan import TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_manifest
 from dualvad_ray.qa.public_test_sets import OfficialTestVideos
 from dualvad_ray.qa.splits import split_videos
@@ -19,6 +19,7 @@ from dualvad_ray.qa.writer import QASetWriter
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim

@@ -11,29 +11,27 @@ from dualvad_ray.datasets.annotations import Annotations
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import IndexStage, Stage, VideoWork
-from dualvad_ray.probe.segment_scores import SegmentScoreStage, read_segment_scores
+from dualvad_ray.probe.segment_scores import read_segment_scores
 from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of
 from dualvad_ray.qa.teacher_stage import LESSON, REQUESTS, TeacherRequest, TeacherStage
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.scan.screen import EmbeddingStage
-from dualvad_ray.scoring.methods import STAGES
-from dualvad_ray.segments.stages import SEGMENTATION, CutDetectionStage, SegmentStage
+from dualvad_ray.scan.screen import EmbeddingStage, ScreenSegmentStage
+from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES
+from dualvad_ray.segments.cuts import CutDetectionStage, SegmentStage
+from dualvad_ray.segments.stages import SEGMENTATION
 from dualvad_ray.store.entries import CatalogEntry
 
 T = TypeVar("T")
 
-SEGMENT_SCORING_STAGES = STAGES[: STAGES.index(SegmentScoreStage) + 1]
 TEACHING = (IndexStage, TeacherStage)
 
 
 def segmenting_stages(settings: Settings) -> tuple[type[Stage], ...]:
     """With annotations, segments follow the labelled events and no scorer runs."""
-    return (
-        IndexStage,
-        EmbeddingStage if settings.segments.detector == "screen" else CutDetectionStage,
-        SegmentStage,
-    )
+    if settings.segments.detector == "screen":
+        return IndexStage, EmbeddingStage, ScreenSegmentStage
+    return IndexStage, CutDetectionStage, SegmentStage
 
 
 class LessonPlan:

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from dualvad_ray.choices import Split
 from dualvad_ray.datasets.annotations import Annotations, dataset_of
-from dualvad_ray.datasets.names import Names, stem
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.video.names import Names, stem
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 from dualvad_ray.choices import Split
 from dualvad_ray.config.schema import QASettings
-from dualvad_ray.datasets.names import Names, stem
 from dualvad_ray.errors import InputError
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.video.names import Names, stem
 
 
 def split_videos(

@@ -6,9 +6,9 @@ import json
 from collections.abc import Callable, Sequence
 
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.probe.segment_scores import SegmentScoreStage
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import EXPLAINED, Lesson, LocalTeacher, Teacher
+from dualvad_ray.segments.stages import SEGMENT_SCORES
 from dualvad_ray.store.outputs import Format, Output, as_json
 
 
@@ -50,7 +50,7 @@ class TeacherStage(Stage):
     """A sample's frames in, the teacher's questions and answers about them out."""
 
     pool = "teacher"
-    reads = (SegmentScoreStage,)
+    reads = (SEGMENT_SCORES,)
     depends_on = ("model.",)
     writes = LESSON
     costly = True

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.errors import BusyError, DamagedFileError, InputError
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.publish import republishing
 from dualvad_ray.scan.camera_heads import HEADS, write_heads
 from dualvad_ray.scan.head import LabelledFrames, fit_camera_head
+from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.results import StoredScores
 from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Where
@@ -94,14 +94,16 @@ def _steps(
     run: Run, names: set[str], spans: Mapping[str, Sequence[JudgedSpan]]
 ) -> Iterator[tuple[Sequence[JudgedSpan], np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each video's verdicts, and its steps' embeddings, points before any learning, and times."""
-    entries, pipeline = run.entries(names), Pipeline(run.settings)
+    entries, pipeline = run.entries(names), pipeline_for(run.settings)
     steps = dict(run.each_video("timeline", ["frame", "time"], names))
     for name, stored in embeddings_of(run, names):
         frames, times = (steps[name][column].to_numpy() for column in ("frame", "time"))
         points = np.zeros(len(frames))
         if name in spans:
             try:
-                work = work_of(run.folder, joined_entry(entries[name], run.settings), run.settings)
+                work = work_of(
+                    run.folder, joined_entry(entries[name], run.settings), method_for(run.settings)
+                )
                 scores = StoredScores(pipeline, work)
             except DamagedFileError as error:
                 raise InputError(

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from dualvad_ray.config import Settings
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.wording import counted
 
 
@@ -20,10 +21,5 @@ class Amount:
 
     def in_words(self, settings: Settings, is_forecast: bool = False) -> str:
         is_estimate = is_forecast and self.videos and settings.segments.enabled and not settings.scans
-        clips = ("about " if is_estimate else "") + counted(self.clips, progress_noun(settings))
+        clips = ("about " if is_estimate else "") + counted(self.clips, method_for(settings).noun)
         return f"{counted(self.videos, 'video')}, {self.hours:.3f} hours, {clips}"
-
-
-def progress_noun(settings: Settings) -> str:
-    """In a scan, each step's clip is the one frame that the screen looks at."""
-    return "frame" if settings.scans else "clip"

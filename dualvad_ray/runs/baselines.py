@@ -1,19 +1,21 @@
-"""Pass each camera's baseline on from one of its videos to the next, in order of time.
+"""Propagate each camera's baseline from one of its videos to the next, in order of time.
 
-A video's baseline is stored before its rows are first published, and stands. So neither later footage nor
+A video's baseline is stored before its candidates are chosen, and stands. So neither later footage nor
 earlier footage that arrives late changes a published score.
 """
 
 import contextlib
 import itertools
-from collections.abc import Collection, Sequence
+from collections import defaultdict, deque
+from collections.abc import Sequence
 
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.scan.baseline import Baseline
-from dualvad_ray.scan.screen import BASELINE, NO_PAST, read_findings
+from dualvad_ray.scan.baseline import BASELINE, Baseline
+from dualvad_ray.scan.score import SCREENING, score_steps
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry, timed_file
 
@@ -21,49 +23,53 @@ FILES_TRIED = 20  # After this many earlier files whose work cannot be read, a c
 
 
 class CameraBaselines:
-    """Gives a job's videos their baselines as they end. One waits for the camera's video before it."""
+    """Stores each of a job's baselines as soon as the camera's video before it has been screened."""
 
     def __init__(self, run: OpenRun, videos: Sequence[CatalogEntry]) -> None:
+        """`videos` are the files of the job's unfinished videos."""
         self.run, self.settings = run, run.settings
-        videos = videos if self.settings.scans else ()
+        self._unfinished = {video.work_key for video in videos}
+        without = [v for v, has in zip(videos, run.each(self._has_baseline, videos), strict=True) if not has]
         timed = sorted(filter(None, run.each(self._timed, videos)), key=lambda file: file.start)
-        self._timetable = run.catalog.timetable(self.settings, timed) if timed else None
-        # These two go by the key of a video's work, which joined files share.
-        self._first_file = {self._joined(file).key: file for file in reversed(timed)}
-        self._pending = {joined_entry(video, self.settings).key for video in videos}
+        self._timetable = run.catalog.timetable(self.settings, timed)
+        # Joined and identical files share their work, which takes the baseline of the earliest.
+        lacking = {video.video_id for video in without}
+        earliest = {self._joined(f.name).key: f for f in reversed(timed) if f.name in lacking}
+        self._queues: dict[str, deque[TimedFile]] = defaultdict(deque)  # by camera
+        for file in sorted(earliest.values(), key=lambda file: file.start):
+            self._queues[file.camera].append(file)
+        alone = {joined_entry(video, self.settings) for video in without if video.work_key not in earliest}
+        list(run.each(lambda video: run.work(video).outputs.write(BASELINE, {}), alone))
+        self.propagate()
+        # Workers may come to these before their baselines do.
+        self.delayed = [self._joined(file.name) for queue in self._queues.values() for file in queue]
 
-    def propagate(self, ended: Collection[CatalogEntry]) -> list[CatalogEntry]:
-        """Store the baselines of the videos that have ended, and return those that must wait for theirs."""
-        joined_videos = {
-            joined.key: joined for joined in (joined_entry(video, self.settings) for video in ended)
-        }
-        starts = {key: self._first_file[key].start if key in self._first_file else 0 for key in joined_videos}
-        for key in sorted(joined_videos.keys() & self._pending, key=starts.__getitem__):
-            outputs = self.run.work(joined_videos[key]).outputs
-            if not outputs.has(BASELINE):
-                if (baseline := self._baseline_before(key)) is None:
-                    continue
-                outputs.write(BASELINE, baseline)
-            self._pending.remove(key)
-        return [video for video in ended if joined_entry(video, self.settings).key in self._pending]
+    def propagate(self, is_last: bool = False) -> None:
+        """Store the baselines that can be worked out now. In the end, unscreened videos are passed over."""
+        for queue in self._queues.values():
+            while queue and (baseline := self._baseline_before(queue[0], may_wait=not is_last)) is not None:
+                outputs = self.run.work(self._joined(queue.popleft().name)).outputs
+                if not is_last or outputs.has(SCREENING):
+                    outputs.write(BASELINE, baseline)
 
-    def _baseline_before(self, key: str) -> Baseline | None:
-        """Return the baseline after the camera's last earlier video, or None if that has yet to end."""
-        if self._timetable is None or key not in self._first_file:
-            return NO_PAST
-        first = self._first_file[key]
-        for joined in map(self._joined, itertools.islice(self._timetable.before(first), FILES_TRIED)):
-            # Identical files share their work, so two videos could otherwise wait for each other.
-            if joined.key in self._pending and self._first_file.get(joined.key, first).start < first.start:
+    def _baseline_before(self, file: TimedFile, may_wait: bool) -> Baseline | None:
+        """Return the baseline after the camera's last earlier video, or None until that is screened."""
+        for earlier in itertools.islice(self._timetable.before(file), FILES_TRIED):
+            work = self.run.work(joined := self._joined(earlier.name))
+            with contextlib.suppress(DamagedFileError):
+                if work.outputs.has(SCREENING) and work.outputs.has(BASELINE):
+                    return score_steps(work, self.settings).baseline_after
+            if may_wait and joined.key in self._unfinished and not failure_of(work):
                 return None
-            with contextlib.suppress(DamagedFileError):  # It has failed, or its work is gone.
-                work = self.run.work(joined)
-                return read_findings(work, self.settings, work.outputs.read(BASELINE))[1]
-        return NO_PAST
+        return {}
 
-    def _joined(self, file: TimedFile) -> CatalogEntry:
-        catalog = self.run.catalog
-        return joined_entry(catalog.pending.get(file.name) or catalog.published[file.name], self.settings)
+    def _joined(self, video_id: str) -> CatalogEntry:
+        video = self.run.catalog.entry(video_id)
+        assert video is not None
+        return joined_entry(video, self.settings)
+
+    def _has_baseline(self, video: CatalogEntry) -> bool:
+        return self.run.work(joined_entry(video, self.settings)).outputs.has(BASELINE)
 
     def _timed(self, video: CatalogEntry) -> TimedFile | None:
         if origin_of(video.uri, self.settings.cameras, video.stream).camera:

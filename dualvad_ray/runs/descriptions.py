@@ -7,7 +7,8 @@ from dualvad_ray.errors import DamagedFileError, VideoError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.job import Job
 from dualvad_ray.scoring.asking import excerpt_frames
-from dualvad_ray.scoring.results import Event, read_descriptions
+from dualvad_ray.scoring.description import DESCRIBED_PEAKS, EVENT_SENTENCE, SHOWN_FRAMES, DescriptionStage
+from dualvad_ray.scoring.results import read_descriptions
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.excerpts import Excerpt
@@ -15,7 +16,7 @@ from dualvad_ray.store.joined import MEMBERS
 from dualvad_ray.store.outputs import INDEX, FolderStore
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.vlm.description import DESCRIBED_PEAKS, EVENT_SENTENCE, SHOWN_FRAMES, DescriptionStage
+from dualvad_ray.store.tables import Event
 
 log = logging.getLogger(__name__)
 

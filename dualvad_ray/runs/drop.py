@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterable
 
 from dualvad_ray.datasets.lists import read_list
-from dualvad_ray.datasets.names import Names, names_another_file
 from dualvad_ray.errors import InputError
 from dualvad_ray.runs.publish import republishing
 from dualvad_ray.storage import Where
@@ -14,6 +13,7 @@ from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.threads import for_each
 from dualvad_ray.verdicts.verdicts import Verdicts
+from dualvad_ray.video.names import Names, names_another_file
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)

@@ -15,6 +15,7 @@ from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
 from dualvad_ray.runs.settings_check import continuing, is_discarded, looks_for_other_things, stale_stages
+from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store import migrations
@@ -62,6 +63,7 @@ class _SimulatedRun:
     def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
         pipeline = continuing(catalog, pipeline)
         self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
+        self.method = method_for(pipeline.settings)
         self.forgets_failures = retry_failed or bool(self.stale)
         self._clip_outputs = migrations.clip_outputs(self.folder) if catalog.is_version_1 else {}
         self._stores: dict[str, MemoryStore] = {}
@@ -76,7 +78,7 @@ class _SimulatedRun:
             if self.forgets_failures:
                 kept.pop(FAILURE.name, None)
             self._stores.setdefault(video.key, MemoryStore(kept))
-        return work_of(self.folder, video, self.pipeline.settings, outputs=self._stores[video.key])
+        return work_of(self.folder, video, self.method, outputs=self._stores[video.key])
 
     def is_done(self, video: CatalogEntry) -> bool:
         joined = joined_entry(video, self.pipeline.settings)
@@ -101,7 +103,7 @@ class _SimulatedRun:
 
 def dry_run(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Forecast:
     listing, catalog, settings = sources.list(), Catalog(folder), with_absolute_paths(settings)
-    simulated = _SimulatedRun(catalog, Pipeline(settings), retry_failed)
+    simulated = _SimulatedRun(catalog, pipeline_for(settings), retry_failed)
     catalog.pending |= {video.video_id: video for video in read_differently(catalog, settings)}
     if looks_for_other_things(catalog, settings):
         catalog.pending = catalog.current()

@@ -53,7 +53,7 @@ class Job:
                 run.apply(registration)
                 videos += registration.found
             # Embeddings serve a new list even without their file.
-            if run.settings.scans and not sources.only:
+            if not (run.method.needs_files or sources.only):
                 videos += [
                     v for name, v in run.catalog.pending.items() if run.catalog.published.get(name) == v
                 ]
@@ -128,7 +128,7 @@ class Job:
 
         def show(news: News) -> None:
             counts.update(news.counts)
-            asked = counts[OTHER_INPUTS] if pipeline.settings.scans else 0
+            asked = counts[OTHER_INPUTS] if bar.noun == "frames" else 0
             also = f"; {asked} put to the model" if asked else ""
             correction = counts[TOTAL_CORRECTION] if bar.noun == "clips" else 0
             bar.show(counts[bar.noun], correction, not counts["workers"], also)

@@ -12,6 +12,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import VideoWork
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.catalog import Catalog
@@ -71,7 +72,10 @@ class Joiner:
         except DamagedFileError:  # The same files are given the same key again, and find their outputs.
             pending |= {video.video_id: video._replace(joined="", place=0) for video in videos}
             return
-        by_place = {video.place: video for video in videos}
+        by_place, needs_files = (
+            {video.place: video for video in videos},
+            method_for(self.settings).needs_files,
+        )
         for place, member in enumerate(members):
             now = by_place.get(place) or self.catalog.entry(member.video.video_id)
             if now and now.key == member.video.key:
@@ -79,7 +83,7 @@ class Joiner:
             if (
                 member.is_scored
                 and place not in by_place
-                and not (self.settings.scans and member.video.video_id in self.catalog.published)
+                and (needs_files or member.video.video_id not in self.catalog.published)
                 and not size_and_date(members[place].video.location)
             ):
                 work.outputs.write(LOST_MEMBER.of(place), member.video.name)

@@ -20,16 +20,17 @@ from dualvad_ray.pipeline.failures import FAILURE, Failure
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.runs import settings_check
-from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.runs.reading_rules import read_differently
 from dualvad_ray.runs.registration import Registration
 from dualvad_ray.runs.writer import Publisher
 from dualvad_ray.scan.camera_heads import Heads, read_heads
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store import migrations
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of
+from dualvad_ray.store.event_ids import EarlierEvents
 from dualvad_ray.store.lock import Claim
 from dualvad_ray.store.outputs import WORK, FolderStore
 from dualvad_ray.store.run import Run
@@ -61,7 +62,7 @@ class OpenRun:
         """With `catalog`, the run is opened as it was stored, and its weights need not be at hand."""
         self.folder, self._opened, self.catalog = folder, time.monotonic(), catalog or Catalog(folder)
         pipeline = settings_check.continuing(self.catalog, pipeline)
-        self.settings = pipeline.settings
+        self.settings, self.method = pipeline.settings, method_for(pipeline.settings)
         stored = self.catalog.stored.info if self.catalog.stored else {}
         self.publisher = Publisher(self.catalog, self.settings, claim)
         self.identities: dict[str, str] = stored.get("identities", {})
@@ -92,7 +93,7 @@ class OpenRun:
         self.apply(Registration(changed=read_again))
 
     def work(self, video: CatalogEntry) -> VideoWork:
-        return work_of(self.folder, video, self.settings)
+        return work_of(self.folder, video, self.method)
 
     def as_published(self) -> Run:
         """Return the last commit for reading, without the shards that are set aside."""

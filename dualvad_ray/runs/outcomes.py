@@ -14,13 +14,12 @@ from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.writer import Outcome
-from dualvad_ray.scan.screen import BASELINE
 from dualvad_ray.scoring.events import with_events
 from dualvad_ray.scoring.results import Result, StoredScores, read_descriptions
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
-from dualvad_ray.timeline.events import LASTING_SHARE, PAUSE_SECONDS, PEAK_REACH_SECONDS
+from dualvad_ray.timeline.events import PAUSE_SECONDS, PEAK_REACH_SECONDS
 from dualvad_ray.video.timing import NOMINAL_FPS
 
 
@@ -105,14 +104,8 @@ class Outcomes:
 
     def _may_go_on(self, file: Result, side: int) -> bool:
         """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
-        if (threshold := self.settings.events.threshold) is None:
-            return False
-        if self.settings.scans:
-            # An incident outlasts a pause, and with a threshold of 0 there are only peaks.
-            return threshold > 0 and (
-                file.score >= LASTING_SHARE * threshold or file.span <= 2 * PAUSE_SECONDS
-            )
-        return file.timeline["score"][side].as_py() >= threshold
+        threshold, scores = self.settings.events.threshold, file.timeline["score"].to_numpy()
+        return threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
 
     def _readable_around(
         self,
@@ -159,9 +152,7 @@ class Outcomes:
     def _read_work(self, joined: CatalogEntry, camera: str | None) -> _Finished | None:
         work = self.run.work(joined._replace(name=joined.name or "joined files"))
         try:
-            if self.run.pipeline.pending_units(work) or (
-                self.settings.scans and not work.outputs.has(BASELINE)
-            ):
+            if self.run.pipeline.pending_units(work):
                 return None
             scores = StoredScores(self.run.pipeline, work, self.run.heads.get(camera or ""))
             if joined.is_file:

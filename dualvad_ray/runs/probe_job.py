@@ -11,18 +11,20 @@ from dualvad_ray.datasets.sources import Listing, Sources
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.pipeline.pipeline import Executor, News, Pipeline
 from dualvad_ray.pipeline.stage import MODEL_UNITS
-from dualvad_ray.runs.amount import Amount, progress_noun
+from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import add_finished, commit_and_rebuild, publish_stored_work
-from dualvad_ray.scoring.results import Event
+from dualvad_ray.scan.score import SCREENING
+from dualvad_ray.scan.screen import BaselineStage
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
 from dualvad_ray.store.run import MANIFEST, Run
+from dualvad_ray.store.tables import Event
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
@@ -79,7 +81,7 @@ class ProbeJob:
     def __init__(self, job: Job) -> None:
         self.job, self.run, self.added = job, job.run, Amount()
         self.rate = self.run.details.setdefault("rate", {"clips": 0, "seconds": 0.0})
-        self._counted = progress_noun(self.run.settings) + "s"
+        self._counted = self.run.method.noun + "s"
         self._by_key: dict[str, list[CatalogEntry]] = {}
         self._ended: list[CatalogEntry] = []
         self._last_news: float | None = None  # None until the model has started on its first unit
@@ -96,17 +98,29 @@ class ProbeJob:
             self._by_key[joined.key].append(video)
         running = {video.key for video, _ in unfinished}
         self._ended = [video for key in self._by_key.keys() - running for video in self._by_key[key]]
-        self._baselines = CameraBaselines(self.run, videos)
-        action = "Scanning" if pipeline.settings.scans else "Probing"
-        bar = job.bar(action, self._counted, job.clips_left(pipeline, unfinished))
+        with_baselines = (
+            [v for key in running for v in self._by_key[key]] if BaselineStage in pipeline.kinds else []
+        )
+        self._baselines = CameraBaselines(self.run, with_baselines)
+        bar = job.bar(self.run.method.activity, self._counted, job.clips_left(pipeline, unfinished))
         try:
             job.advance(pipeline, unfinished, bar, self._follow)
+            self._finish_delayed(pipeline)
         except StoppedError:
             with contextlib.suppress(StoppedError, OSError):  # What stopped the job may stop this too.
                 self._publish(self._ended)
             raise
         self._publish(videos)
         return [video for video in videos if video.video_id in self.run.catalog.pending]
+
+    def _finish_delayed(self, pipeline: Pipeline) -> None:
+        """Go on with the videos that were screened before their camera's earlier footage was."""
+        self._baselines.propagate(is_last=True)
+        delayed = self.job.unfinished(pipeline, self._baselines.delayed)
+        screened = [
+            (video, pending) for video, pending in delayed if self.run.work(video).outputs.has(SCREENING)
+        ]
+        self.job.advance(pipeline, screened, self.job.bar("Verifying candidates"), self._follow)
 
     def _follow(self, news: News) -> None:
         """Count what the workers report, and publish when it is time to."""
@@ -116,15 +130,16 @@ class ProbeJob:
         if self._last_news is not None or news.counts[MODEL_UNITS]:
             self.rate["seconds"] += now - (self._last_news or now)
             self._last_news = now
+        if news.counts or news.ended:
+            self._baselines.propagate()
         self._ended += [video for key in news.ended for video in self._by_key[key]]
         if now - self._published_at >= max(self._pause, 0 if self._ended else RATE_SECONDS):
             self._publish(self._ended)
 
     def _publish(self, videos: list[CatalogEntry]) -> None:
         started = time.monotonic()
-        held_back = self._baselines.propagate(videos)
         add_finished(self.run, videos, self.added)
         self.run.details["last_job"] = dataclasses.asdict(self.added)
         commit_and_rebuild(self.run)
-        self._ended, self._published_at = held_back, time.monotonic()
+        self._ended, self._published_at = [], time.monotonic()
         self._pause = max(PUBLISH_SECONDS, (self._published_at - started) / PUBLISH_SHARE)

@@ -4,12 +4,12 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.settings_check import changes_to_published_rows, looks_for_other_things, predicts_anew
 from dualvad_ray.runs.writer import Outcome
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.storage import Location
 from dualvad_ray.store.catalog import Catalog
@@ -93,6 +93,6 @@ def republishing(folder: Location) -> Iterator[OpenRun]:
     with claim(folder, MANIFEST) as held:
         catalog = Catalog(folder)
         assert catalog.stored is not None
-        yield (run := OpenRun(folder, Pipeline(catalog.stored.settings), held, catalog))
+        yield (run := OpenRun(folder, pipeline_for(catalog.stored.settings), held, catalog))
         publish_stored_work(run)
         commit_and_rebuild(run)

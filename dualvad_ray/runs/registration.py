@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from dualvad_ray.cameras.reading import reading_of
 from dualvad_ray.config import Settings
-from dualvad_ray.datasets.names import assign
 from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.storage import Location, short_hash
@@ -16,7 +15,7 @@ from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.threads import for_each
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.footage import Reading
-from dualvad_ray.video.names import stream_name
+from dualvad_ray.video.names import assign, stream_name
 
 log = logging.getLogger(__name__)
 

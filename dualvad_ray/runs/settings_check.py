@@ -7,7 +7,8 @@ from dualvad_ray.config.stored import changed_settings, other_settings_error
 from dualvad_ray.pipeline.failures import FAILURE
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
-from dualvad_ray.scan.screen import LOOKED_FOR
+from dualvad_ray.scan.prompt_cache import LOOKED_FOR
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store import migrations
 from dualvad_ray.store.catalog import Catalog
@@ -52,7 +53,8 @@ def stale_stages(
     changes = changed_settings(run.info["settings"], pipeline.settings)
     changes = {key: words for key, words in changes.items() if key not in FREE_SETTINGS}
     changes |= changed_weights(run.settings, run.info.get("identities", {}), pipeline.settings, identities)
-    both = (pipeline.with_settings(run.settings), pipeline)
+    kinds = dict.fromkeys((*method_for(run.settings).stages, *pipeline.kinds))
+    both = (Pipeline(run.settings, kinds), pipeline)
     stale = [stage for each in both for stage in each.stale_stages(changes)]
     if any(stage.costly for stage in stale) and _has_answers(catalog, stale):
         reasons = [words for key, words in changes.items() if any(each.stale_stages([key]) for each in both)]

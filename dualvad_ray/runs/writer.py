@@ -12,15 +12,15 @@ import pyarrow.compute as pc
 from dualvad_ray.cameras.recordings import camera_and_start
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.runs.event_ids import EarlierEvents, inherit_ids
 from dualvad_ray.scoring.events import offsets_of
-from dualvad_ray.scoring.results import Event, Result
+from dualvad_ray.scoring.results import Result
 from dualvad_ray.store.catalog import ROW_SCHEMA, Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of, table_of
+from dualvad_ray.store.event_ids import EarlierEvents, inherit_ids
 from dualvad_ray.store.lock import Claim
 from dualvad_ray.store.run import FORMAT_VERSION, MANIFEST
 from dualvad_ray.store.shards import CATALOG, PEAKS, PENDING, Shard, TableFile, put_in_place, write_shard
-from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, by_video, time_of_day, with_new_columns
+from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, Event, by_video, time_of_day, with_new_columns
 from dualvad_ray.vlm.likelihoods import answer_mass
 
 log = logging.getLogger(__name__)
@@ -200,7 +200,7 @@ class Publisher:
                 | {"failed": False, "camera": result.camera, "start": result.unix_start, "span": result.span}
                 | {"clips": len(result.clips)}
                 | {"frames_encoded": result.frames_encoded, "model_seconds": result.model_seconds}
-                | {"answer_mass": answer_mass(result.clips, self.settings.probe).sum() if result.clips else 0}
+                | {"answer_mass": answer_mass(result.clips).sum() if result.clips else 0}
             )
         events_table = PEAKS if self.settings.ranks_peaks else "events"
         tables = {
@@ -222,7 +222,11 @@ class Publisher:
         rows = [result.event_rows(o.video.video_id) for o, result in zip(group, results, strict=True)]
         old, new = list[Event](), list[Event]()
         for result, own, before, offset in zip(results, rows, earlier, offsets_of(results), strict=False):
-            applying = before.read() if before and before.still_apply_to(result, self.folder) else []
+            applying = (
+                before.read()
+                if before and before.still_apply_to(result.key, result.span, self.folder)
+                else []
+            )
             for events, in_recording in ((applying, old), (own, new)):
                 in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
         if old:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dualvad_ray.store.outputs import Output, as_json
+
 
 @dataclass(frozen=True)
 class RunningMean:
@@ -29,9 +31,6 @@ class RunningMean:
         return self.typical + before[:, 1:] / (before[:, :1] + self.typical_seconds), after[0].tolist()
 
 
-@dataclass(frozen=True)
-class Baseline:
-    """The sums of a camera's running means at one moment. A camera with no past has none."""
-
-    margins: list[float]
-    motion: list[float]
+# The sums of a camera's running means at one moment, by name. A camera with no past has none.
+Baseline = dict[str, list[float]]
+BASELINE: Output[Baseline] = Output("baseline.json", as_json(dict))

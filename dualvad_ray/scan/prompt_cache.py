@@ -7,18 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from dualvad_ray.config import Settings
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.scan.screen import BASELINE, LOOKED_FOR
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.outputs import Output, OutputStore
 
-
-def keyed_by_prompts(store: OutputStore, settings: Settings) -> OutputStore:
-    """Return a video's outputs as they are for these settings' list."""
-    if not settings.screens:
-        return store
-    resting_on_it = [stage.writes for stage in Pipeline(settings).stale_stages(LOOKED_FOR)]
-    return _KeyedByPrompts(store, [*resting_on_it, BASELINE], prompts_hash(settings))
+LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head")
 
 
 def prompts_hash(settings: Settings) -> str:
@@ -29,7 +21,7 @@ def prompts_hash(settings: Settings) -> str:
     return short_hash(settings.screen.model_dump_json(include=given))[:12]
 
 
-class _KeyedByPrompts(OutputStore):
+class KeyedByPrompts(OutputStore):
     """Stores some kinds of output under names that end in the list's hash, and hides those of other lists."""
 
     def __init__(self, store: OutputStore, kinds: Sequence[Output[Any]], ending: str) -> None:

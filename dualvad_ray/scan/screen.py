@@ -1,54 +1,51 @@
-"""The stages of the screen: embed a video's frames once, and match them with what is looked for."""
+"""The stages of the screen, which looks at every step of a video and scores its segments."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.models.identity import encoder_side
-from dualvad_ray.pipeline.stage import MODEL_UNITS, DecodingStage, IndexStage, Stage, Unit, VideoWork
-from dualvad_ray.scan.baseline import Baseline
-from dualvad_ray.scan.decode import ScreenInput, read_pictures, screen_units
-from dualvad_ray.scan.embedder import FrameEmbedder
-from dualvad_ray.scan.findings import Findings, Screening
-from dualvad_ray.scan.matching import load_matcher
-from dualvad_ray.store.embeddings import EMBEDDINGS, Embeddings
-from dualvad_ray.store.outputs import Output, as_arrays, as_json
-from dualvad_ray.video.clips import step_frames
-from dualvad_ray.video.timing import NOMINAL_FPS
+from dualvad_ray.pipeline.failures import NotReadyError
+from dualvad_ray.pipeline.stage import MODEL_UNITS, DecodingStage, Stage, Unit, VideoWork
+from dualvad_ray.scan.baseline import BASELINE, Baseline
+from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.evidence import EVIDENCE
+from dualvad_ray.scan.prompt_cache import LOOKED_FOR
+from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps
+from dualvad_ray.segments.segmentation import Segmentation, segmentation_at
+from dualvad_ray.segments.stages import (
+    SEGMENT_SCORES,
+    SEGMENTATION,
+    SegmentationStage,
+    SegmentingStage,
+    SegmentScores,
+)
+from dualvad_ray.store.embeddings import EMBEDDINGS
+from dualvad_ray.store.outputs import INDEX, Arrays
+from dualvad_ray.video.clips import grid_frames, step_frames
 
-SCREENING = Output("screening.npz", as_arrays(Screening))
-# The camera's baseline at a video's start. The job writes it, since it comes from other videos.
-BASELINE = Output("baseline.json", as_json(Baseline))
-LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head")
-NO_PAST = Baseline([], [])
-
-
-def read_embeddings(work: VideoWork, settings: Settings) -> Iterator[Embeddings]:
-    """Yield the embeddings of a video's units in order, one at a time."""
-    for unit in range(len(screen_units(work.index, settings))):
-        yield work.outputs.read(EMBEDDINGS.of(unit))
+CUT_SHARE = 0.6  # of the picture, changing from one step to the next
 
 
-def read_findings(
-    work: VideoWork, settings: Settings, before: Baseline = NO_PAST
-) -> tuple[Findings, Baseline]:
-    """Return the screen's findings at each of a video's steps, and the camera's baseline after them."""
-    index, clips = work.index, settings.clips
-    steps = step_frames(index, clips)
-    step_seconds = (
-        max(clips.stride / NOMINAL_FPS, 1 / index.fps) if clips.by_time else clips.stride / index.fps
-    )
-    return work.outputs.read(SCREENING).findings(steps, index.times[steps], step_seconds, before)
+class Extracted(NamedTuple):
+    """What a decoding worker hands to the worker with the models."""
+
+    new_frames: np.ndarray
+    damage: str
+    by_evidence: list[Any]
 
 
 class EmbeddingStage(DecodingStage):
-    """A unit of a video in, its motion and the embeddings of its new frames out."""
+    """A unit of a video in, what each kind of evidence measures in it out."""
 
     pool = "screen"
     activity = "screening frames"
-    reads = (IndexStage,)
+    counts = "frames"
+    reads = (INDEX,)
     depends_on = (
         *("segments.enabled", "segments.scorer", "screen.model", "screen.revision", "model.dtype"),
         *("screen.int8", "screen.interpolate_above", "screen.skip_quiet"),
@@ -58,6 +55,10 @@ class EmbeddingStage(DecodingStage):
     writes = EMBEDDINGS
     costly = True
 
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.evidence = [kind(settings) for kind in EVIDENCE]
+
     @property
     def applies(self) -> bool:
         return self.settings.screens
@@ -65,10 +66,6 @@ class EmbeddingStage(DecodingStage):
     @property
     def holds_model(self) -> bool:
         return True
-
-    @property
-    def shows_progress(self) -> bool:
-        return self.settings.scans
 
     def units(self, work: VideoWork) -> Sequence[Unit]:
         return range(len(screen_units(work.index, self.settings)))
@@ -78,19 +75,26 @@ class EmbeddingStage(DecodingStage):
         return sum(len(steps[unit]) for unit in units)
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
-        self.embedder = FrameEmbedder(self.settings)
+        for evidence in self.evidence:
+            evidence.load_model()
 
-    def decode(self, work: VideoWork, unit: Unit) -> ScreenInput:
+    def decode(self, work: VideoWork, unit: Unit) -> Extracted:
         work.signals.count(MODEL_UNITS, 1)
         steps = screen_units(work.index, self.settings)[unit]
-        return read_pictures(work.video(), steps, self._side, self.settings)
+        requests = [evidence.frame_runs for evidence in self.evidence if evidence.frame_runs]
+        decoded = decode_unit(work.video(), steps, self._side, self.settings, requests)
+        by_evidence = [evidence.extract(decoded) for evidence in self.evidence]
+        return Extracted(decoded.frames[decoded.new], decoded.damage, by_evidence)
 
-    def run_model(self, work: VideoWork, decoded: ScreenInput) -> Embeddings:
+    def run_model(self, work: VideoWork, decoded: Extracted) -> Arrays:
         def progress(steps: int) -> None:
             work.signals.beat()
             work.signals.count("frames", steps)
 
-        return self.embedder.embed(decoded, progress)
+        arrays = {"frames": decoded.new_frames, "damage": decoded.damage}
+        for evidence, extracted in zip(self.evidence, decoded.by_evidence, strict=True):
+            arrays |= evidence.measure(extracted, progress)
+        return arrays
 
     @cached_property
     def _side(self) -> int:
@@ -101,21 +105,83 @@ class MatchingStage(Stage):
     """All of a video's embeddings in, how well each frame fits each incident out."""
 
     pool = "screen"
-    reads = (EmbeddingStage,)
+    reads = (EMBEDDINGS,)
     depends_on = LOOKED_FOR
     writes = SCREENING
     reads_footage = False
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.evidence = [kind(settings) for kind in EVIDENCE]
 
     @property
     def applies(self) -> bool:
         return self.settings.screens
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
-        self.matcher = load_matcher(self.settings)
+        for evidence in self.evidence:
+            evidence.load_prompts()
 
-    def run(self, work: VideoWork, unit: Unit) -> Screening:
-        matched = [
-            (output.frames, output.moved, *self.matcher.match(output.vectors))
-            for output in read_embeddings(work, self.settings)
-        ]
-        return Screening(*map(np.concatenate, zip(*matched, strict=True)))
+    def run(self, work: VideoWork, unit: Unit) -> Arrays:
+        matched = []
+        for arrays in read_embeddings(work, self.settings):
+            del arrays["damage"]
+            for evidence in self.evidence:
+                arrays = evidence.match(arrays)
+            matched.append(arrays)
+        return {name: np.concatenate([arrays[name] for arrays in matched]) for name in matched[0]}
+
+
+class ScreenSegmentStage(SegmentationStage):
+    """Segments a video by what the screen saw of it, with no other pass over its frames."""
+
+    reads = (EMBEDDINGS,)
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled and self.settings.segments.detector == "screen"
+
+    def run(self, work: VideoWork, unit: Unit) -> Segmentation:
+        index, settings = work.index, self.settings
+        units = (itemgetter("frames", "moved", "damage")(each) for each in read_embeddings(work, settings))
+        frames, moved, damage = zip(*units, strict=True)
+        steps = step_frames(index, settings.clips)
+        is_cut = np.concatenate(moved) >= (settings.segments.cut_threshold or CUT_SHARE)
+        # The screen does not look at the frames that neighbouring files lend, so each of those counts as new.
+        lent = np.setdiff1d(grid_frames(index, settings.clips), steps)
+        changes = np.union1d(np.concatenate(frames), lent)
+        return segmentation_at(steps[1:][is_cut[:-1]].tolist(), changes, max(damage), index, settings)
+
+
+class BaselineStage(Stage):
+    """Holds a video back until the job has stored its camera's baseline, which comes from earlier videos."""
+
+    pool = "screen"
+    reads = (SCREENING,)
+    writes = BASELINE
+    reads_footage = False
+
+    def run(self, work: VideoWork, unit: Unit) -> Baseline:
+        raise NotReadyError
+
+
+class ScreenScoreStage(SegmentingStage):
+    """Gives each segment the score of its best step."""
+
+    reads = (SEGMENTATION, SCREENING, BASELINE)
+    depends_on = ("segments.scorer",)
+    writes = SEGMENT_SCORES
+    reads_footage = False
+    costly = True
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.screens
+
+    def run(self, work: VideoWork, unit: Unit) -> SegmentScores:
+        segmentation = work.outputs.read(SEGMENTATION)
+        grid, scores = segmentation.grid(work.index, self.settings), score_steps(work, self.settings).scores
+        steps = (
+            slice(grid.step_of(start), grid.step_of(end - 1) + 1) for start, end in segmentation.segments
+        )
+        return SegmentScores([float(scores[each].max()) for each in steps], [])

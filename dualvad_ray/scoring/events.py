@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualvad_ray.config import Settings
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.store.tables import time_of_day
-from dualvad_ray.timeline import events
+from dualvad_ray.timeline.events import peaks
 from dualvad_ray.timeline.scores import smooth, smooth_by_time, smoothing_reach
 from dualvad_ray.video.timing import unbroken
 
@@ -17,14 +17,6 @@ from dualvad_ray.video.timing import unbroken
 def offsets_of(files: Sequence[Result]) -> np.ndarray:
     """Return the second of the recording at which each file starts, and then that at which the last ends."""
     return np.cumsum([0, *(file.span for file in files)])
-
-
-def _find(scores: np.ndarray, times: np.ndarray, settings: Settings) -> list[events.EventSpan]:
-    if (threshold := settings.events.threshold) is None:
-        return events.peaks(scores, times)
-    return (
-        events.scan_alarms(scores, times, threshold) if settings.scans else events.alarms(scores, threshold)
-    )
 
 
 def with_events(files: Sequence[Result]) -> list[Result]:
@@ -51,6 +43,7 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         for at, text in reversed(file.descriptions)
         if text
     ]
+    method, threshold = method_for(settings), settings.events.threshold
     sigma, stride = settings.timeline.sigma, settings.clips.stride
     scores, found = np.empty_like(raw), defaultdict(list)
     for steps in unbroken(times, gaps):
@@ -62,7 +55,9 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         )
         bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
         settled = len(line) - smoothing_reach(sigma, stride)
-        for event in _find(line, times[part], settings):
+        for event in (
+            peaks(line, times[part]) if threshold is None else method.alarms(line, times[part], threshold)
+        ):
             file, at_peak, last = file_of[part][[event.start, event.peak, event.end - 1]]
             explain, peak_step = (
                 files[at_peak].explain,

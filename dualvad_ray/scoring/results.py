@@ -1,9 +1,8 @@
 """From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,22 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.pipeline.clip_stage import ClipStage, ProbedClips
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
-from dualvad_ray.probe.allocation import ALLOCATION
 from dualvad_ray.probe.dense import WHOLE_VIDEO
 from dualvad_ray.probe.ordinal import clip_scores
-from dualvad_ray.scan.findings import Findings
 from dualvad_ray.scan.head import CameraHead
-from dualvad_ray.scan.reasons import label_and_reason
-from dualvad_ray.scan.screen import BASELINE, NO_PAST, read_embeddings, read_findings
+from dualvad_ray.scoring.description import DESCRIBED_PEAKS
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.segments.prediction import PredictionStage
-from dualvad_ray.segments.stages import SEGMENTATION
+from dualvad_ray.segments.stages import ALLOCATION, SEGMENTATION
 from dualvad_ray.store.outputs import OutputStore
-from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, event_id, time_of_day
+from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, Event, event_id, time_of_day
 from dualvad_ray.timeline.plots import plot_timeline
-from dualvad_ray.timeline.scores import at_frames, fill
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.footage import VideoIndex
-from dualvad_ray.vlm.description import DESCRIBED_PEAKS
-from dualvad_ray.vlm.likelihoods import matrix
-from dualvad_ray.vlm.stage import ProbedClips, ProbeStage
 from dualvad_ray.wording import counted
-
-Event = dict[str, Any]  # a row of `events/`
 
 
 @dataclass(frozen=True)
@@ -134,12 +126,12 @@ class StoredScores:
         self.probed: dict[str, ProbedClips] = {
             output.name: work.outputs.read(output)
             for stage in pipeline.stages
-            if isinstance(stage, ProbeStage)
+            if isinstance(stage, ClipStage)
             for output in map(stage.writes.of, stage.units(work))
         }
         clips = (output.rows for name, output in self.probed.items() if name != WHOLE_VIDEO.name)
         self.clips = pa.concat_tables([SCHEMAS["clips"].empty_table(), *clips]).sort_by("frame")
-        self.steps = representative_clip = step_frames(self.index, self.settings.clips)
+        self.steps = step_frames(self.index, self.settings.clips)
         self.segments, self.segment_scores, self.allocated = (
             np.empty((0, 2), int),
             np.empty(0),
@@ -148,7 +140,7 @@ class StoredScores:
         damage = [output.damage for output in self.probed.values()]
         if self.settings.segments.enabled:
             segmentation, allocation = work.outputs.read(SEGMENTATION), work.outputs.read(ALLOCATION)
-            representative_clip, self.segments = segmentation.representative_clip, segmentation.segments
+            self.segments = segmentation.segments
             self.segment_scores, self.allocated = (
                 np.array(allocation.scores),
                 np.array(allocation.plan.allocated),
@@ -158,16 +150,7 @@ class StoredScores:
         self.predicted_score = next(predictions, None)
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
-        self.findings = self._findings(work) if self.settings.scans else None
-        if self.findings and head:
-            self.findings = replace(self.findings, learnt=self._learnt_points(work, head))
-        if self.findings:
-            self.source_clip = np.where(np.isin(self.steps, self.centres), self.steps, -1)
-            self.raw = self.findings.scores
-        else:
-            self.source_clip = np.where(np.isin(representative_clip, self.centres), representative_clip, -1)
-            scores = clip_scores(self.clips, self.settings.probe)
-            self.raw = fill(self.source_clip, self.centres, scores)
+        self.raw, self.source_clip, self.findings = method_for(self.settings).score(work, self.clips, head)
 
     def result(
         self,
@@ -185,6 +168,7 @@ class StoredScores:
         frames, error = range(first, first + index.frames), index.damage or damage or self.damage or None
         whole_video = self.probed.get(WHOLE_VIDEO.name)
         costs = self.probed.values() if first == self.index.frames_before else ()  # They are counted once.
+        findings, first_step = self.findings, self._steps_of(frames).start
         return Result(
             video=name,
             frames=index.frames,
@@ -206,28 +190,8 @@ class StoredScores:
             key=key,
             frames_encoded=sum(output.frames_encoded for output in costs),
             model_seconds=sum(output.seconds for output in costs),
-            explain=partial(
-                label_and_reason, self.findings, self.settings.screen, self._steps_of(frames).start
-            )
-            if self.findings
-            else None,
+            explain=(lambda step: findings.label_and_reason(first_step + step)) if findings else None,
         )
-
-    def _findings(self, work: VideoWork) -> Findings:
-        """Return the screen's findings against the camera's past, with the model's answers added."""
-        baseline = work.outputs.read(BASELINE) if work.outputs.has(BASELINE) else NO_PAST
-        findings, _ = read_findings(work, self.settings, baseline)
-        if not self.clips:
-            return findings
-        odds = matrix(self.clips, "yes_logprob") - matrix(self.clips, "no_logprob")
-        return findings.with_answers(
-            self.steps.searchsorted(self.centres), odds / self.settings.probe.temperature
-        )
-
-    def _learnt_points(self, work: VideoWork, head: CameraHead) -> np.ndarray:
-        stretches = [(s.frames, head.points(s.vectors)) for s in read_embeddings(work, self.settings)]
-        frames, points = map(np.concatenate, zip(*stretches, strict=True))
-        return at_frames(points, frames, self.steps)
 
     def _steps_of(self, frames: range) -> slice:
         first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])

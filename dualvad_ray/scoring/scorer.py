@@ -14,18 +14,20 @@ from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
 from dualvad_ray.pipeline.feature_cache import FeatureStore, MemoryFeatureStore
-from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import OTHER_INPUTS, Signals, VideoWork
-from dualvad_ray.probe.allocation import AllocationStage, scored_segments
 from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, severity_profile
+from dualvad_ray.probe.questions import SeverityQuestions
+from dualvad_ray.scan.baseline import BASELINE
 from dualvad_ray.scoring.asking import Answer, span_frames
 from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.notes import FootageNotes
 from dualvad_ray.scoring.results import Result, StoredScores
 from dualvad_ray.segments.allocation import frames_to_ask_about
+from dualvad_ray.segments.stages import ALLOCATION, scored_segments
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.joined import trimmed
-from dualvad_ray.store.outputs import MemoryStore
+from dualvad_ray.store.outputs import INDEX, MemoryStore
 from dualvad_ray.timeline.plots import plot_profile
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.footage import Footage, Pictures, rgb_pixels
@@ -68,7 +70,7 @@ class Scorer:
         warn_of_small_model(self.settings)
         self.prober = ClipProber(self.settings, family)
         self.frames_encoded = 0
-        self._pipeline = Pipeline(self.settings, load_prober=lambda settings: self.prober)
+        self._pipeline = pipeline_for(self.settings, lambda settings: self.prober)
         for stage in self._pipeline.stages:
             self._pipeline.prepare(stage)
 
@@ -117,7 +119,10 @@ class Scorer:
             steps = Pictures(pixels, self.settings.clips.stride / NOMINAL_FPS)
             return ClipResult(self.score_video(steps, "clip").score, (), [])
         times = [at / self.settings.clips.fps for at in range(len(pixels))] if times is None else times
-        row, probe = self.prober.probe_frames(pixels, times), self.settings.probe
+        row, probe = (
+            self.prober.probe_frames(pixels, times, SeverityQuestions(self.settings)),
+            self.settings.probe,
+        )
         score = float(clip_scores(row, probe)[0])
         if probe.scorer != "ordinal":
             return ClipResult(score, (), [])
@@ -143,7 +148,7 @@ class Scorer:
         # A table of segment scores counts the whole video's frames.
         scored = range(video.index.frames) if self.settings.scores_by_table else span
         work = self._work(trimmed(video, scored), name, progress, begin)
-        self._pipeline.run(work, last=AllocationStage)
+        self._pipeline.run(work, until=ALLOCATION if self.settings.segments.enabled else INDEX)
         segments, scores = scored_segments(work, self.settings)
         frames = frames_to_ask_about(
             (segments + scored.start).clip(span.start, span.stop),
@@ -161,6 +166,5 @@ class Scorer:
                 progress(amount)
 
         feature_store = MemoryFeatureStore() if self.settings.segments.enabled else FeatureStore()
-        return VideoWork(
-            name, MemoryStore(), lambda index: video, feature_store, Signals(count=count, begin=begin)
-        )
+        (outputs := MemoryStore()).write(BASELINE, {})  # A video by itself has no camera's past.
+        return VideoWork(name, outputs, lambda index: video, feature_store, Signals(count=count, begin=begin))

@@ -15,7 +15,7 @@ from dualvad_ray.errors import (
 from dualvad_ray.pipeline.failures import FileChangedError, recording_failures
 from dualvad_ray.pipeline.feature_cache import FeatureStore, FolderFeatureStore
 from dualvad_ray.pipeline.stage import Signals, VideoWork
-from dualvad_ray.scan.prompt_cache import keyed_by_prompts
+from dualvad_ray.scoring.methods import Method
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
@@ -27,25 +27,25 @@ from dualvad_ray.video.footage import Size, VideoIndex
 def stored_work(
     run: Location,
     video: CatalogEntry,
-    settings: Settings,
+    method: Method,
     signals: Signals = Signals(),
     outputs: OutputStore | None = None,
 ) -> VideoWork:
     """Return the work of one file, with its outputs in the run unless others are given."""
     return VideoWork(
         video.name,
-        keyed_by_prompts(outputs or FolderStore(run, video.key), settings),
-        lambda index: open_video(video.location, settings, index, signals.beat, video.stream),
-        feature_store_for(run, video.key, settings),
+        method.own_outputs(outputs or FolderStore(run, video.key)),
+        lambda index: open_video(video.location, method.settings, index, signals.beat, video.stream),
+        feature_store_for(run, video.key, method),
         signals,
         lambda: _check_source(video),
         lambda: [] if video.location.exists() else [range(sys.maxsize)],
     )
 
 
-def feature_store_for(run: Location, key: str, settings: Settings) -> FeatureStore:
+def feature_store_for(run: Location, key: str, method: Method) -> FeatureStore:
     """On a CPU a frame takes a second to encode, and on a GPU less than it takes to store."""
-    shares_features = settings.segments.enabled and not settings.scans and settings.model.device == "cpu"
+    shares_features = method.shares_features and method.settings.model.device == "cpu"
     return FolderFeatureStore(run, key) if shares_features else FeatureStore()
 
 
@@ -76,14 +76,14 @@ def joined_entry(video: CatalogEntry, settings: Settings) -> CatalogEntry:
 def work_of(
     run: Location,
     video: CatalogEntry,
-    settings: Settings,
+    method: Method,
     signals: Signals = Signals(),
     outputs: OutputStore | None = None,
 ) -> VideoWork:
     """Return the work of a file, or of joined files, with its outputs in the run unless others are given."""
     if video.is_file:
-        return stored_work(run, video, settings, signals, outputs)
-    store = keyed_by_prompts(outputs or FolderStore(run, video.key), settings)
+        return stored_work(run, video, method, signals, outputs)
+    store = method.own_outputs(outputs or FolderStore(run, video.key))
 
     def open_joined(index: VideoIndex | None) -> JoinedVideo:
         if index is None:  # The job makes it, when it next looks at the files.
@@ -100,7 +100,7 @@ def work_of(
             own = MemoryStore({INDEX.name: FolderStore(run, member.video.key).folder / INDEX.name})
             if not size_and_date(member.video.location):
                 return
-        work = stored_work(run, member.video, settings, signals, own)
+        work = stored_work(run, member.video, method, signals, own)
         with recording_failures(work):
             work.check_source()
             file = work.video()
@@ -117,5 +117,5 @@ def work_of(
         spans = zip(members := store.read(MEMBERS), pairwise(first_frames(members)), strict=True)
         return [range(*span) for member, span in spans if not member.video.location.exists()]
 
-    feature_store = feature_store_for(run, video.key, settings)
+    feature_store = feature_store_for(run, video.key, method)
     return VideoWork(video.name, store, open_joined, feature_store, signals, missing_frames=missing_frames)

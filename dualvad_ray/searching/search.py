@@ -113,7 +113,7 @@ class Searcher:
         near = frames[(found.shards[moment] == shard) & (frames["video"] == video) & (frames["unit"] == unit)]
         (entry,) = entries_of(row := self._indexes[shard].catalog.slice(video, 1))
         with reading_embeddings(self.run, entry.name):
-            vectors = FolderStore(self.run.folder, entry.work_key).read(EMBEDDINGS.of(unit)).vectors
+            vectors = FolderStore(self.run.folder, entry.work_key).read(EMBEDDINGS.of(unit))["vectors"]
         scores, unix_start = vectors[near["place"]].astype(np.float32) @ vector, row["start"][0].as_py()
         # A still picture may have begun before the period that is searched.
         earliest = selection.since.timestamp() - unix_start if selection.since else 0

@@ -2,17 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.models.identity import weights_file
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.segments.segmentation import (
     Segmentation,
     segmentation_at,
 )
+from dualvad_ray.segments.stages import SEGMENTATION, SegmentationStage
+from dualvad_ray.store.outputs import INDEX, Output, as_arrays
 from dualvad_ray.video.clips import grid_frames
 from dualvad_ray.video.footage import Footage, VideoIndex
 from dualvad_ray.video.stillness import (
@@ -115,3 +118,53 @@ def segment(
 
     changes = new_frames(thumbnails, index, settings)
     return segmentation_at(sorted(cuts), changes, max(damage), index, settings)
+
+
+DETECTIONS = Output("scan-{:05}.npz", as_arrays(Detections))
+
+
+class CutDetectionStage(Stage):
+    """A unit of a video in, its cuts and its thumbnails out."""
+
+    pool = "segment"
+    activity = "finding cuts"
+    reads = (INDEX,)
+    depends_on = (
+        *("segments.enabled", "segments.detector", "segments.cut_threshold", "segments.transnet_weights"),
+        *("clips.stride", "clips.grid", "clips.by_time", "job.unit_clips"),
+    )
+    writes = DETECTIONS
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled and self.settings.segments.detector != "screen"
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        joined = work.outputs.has(SEGMENTATION)  # Detections are deleted once they are joined.
+        return [] if joined else range(len(cut_units(work.index.frames, self.settings)))
+
+    def prepare(self, load_prober: Callable[[], object]) -> None:
+        self.detector = CutDetector(self.settings, "cuda" if self.settings.pools.segment.gpus else "cpu")
+
+    def run(self, work: VideoWork, unit: Unit) -> Detections:
+        return self.detector.detect(work.video(), cut_units(work.index.frames, self.settings)[unit])
+
+
+class SegmentStage(SegmentationStage):
+    """All of a video's detections in, its segments out."""
+
+    reads = (DETECTIONS,)
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.segments.enabled and self.settings.segments.detector != "screen"
+
+    def run(self, work: VideoWork, unit: Unit) -> Segmentation:
+        return segment(lambda: map(work.outputs.read, self._detections(work)), work.index, self.settings)
+
+    def tidy(self, work: VideoWork) -> None:
+        for output in self._detections(work):
+            work.outputs.delete(output.name)
+
+    def _detections(self, work: VideoWork) -> list[Output[Detections]]:
+        return [DETECTIONS.of(unit) for unit in range(len(cut_units(work.index.frames, self.settings)))]

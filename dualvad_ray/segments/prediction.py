@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit, VideoWork
-from dualvad_ray.probe.allocation import scored_segments
+from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
 from dualvad_ray.segments.allocation import video_level_frames
+from dualvad_ray.segments.stages import scored_segments
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.outputs import Output, as_json
+from dualvad_ray.store.outputs import INDEX, Output, as_json
 from dualvad_ray.vlm.likelihoods import flat_score
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class PredictionStage(Stage):
 
     pool = "probe"
     activity = "asking the model"
-    reads = (IndexStage,)
+    reads = (INDEX,)
     depends_on = ("model.",)
     writes = PREDICTION
     costly = True

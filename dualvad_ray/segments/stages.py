@@ -1,17 +1,47 @@
-"""The stages that cut a video into segments."""
+"""What the probe's and the scan's stages on segments have in common, and the outputs that they store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit, VideoWork
-from dualvad_ray.scan.embedder import screen_segmentation
-from dualvad_ray.scan.screen import EmbeddingStage, read_embeddings
-from dualvad_ray.segments.cuts import CutDetector, Detections, cut_units, segment
+from dualvad_ray.pipeline.stage import Stage, VideoWork
 from dualvad_ray.segments.segmentation import Segmentation
-from dualvad_ray.store.outputs import Output, as_arrays
+from dualvad_ray.store.outputs import Output, as_arrays, as_json
 
-DETECTIONS = Output("scan-{:05}.npz", as_arrays(Detections))
 SEGMENTATION = Output("segmentation.npz", as_arrays(Segmentation, {"representative_clip": "originals"}))
+
+
+@dataclass(frozen=True)
+class SegmentScores:
+    """The scores of some segments."""
+
+    scores: Sequence[float | None]  # None for a segment that is the same as the one before
+    probed: Sequence[int]  # the centres of the clips that were probed for them
+
+
+SEGMENT_SCORES = Output("scores-{:05}.json", as_json(SegmentScores))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a segmented video's budget of clips is spent."""
+
+    allocated: list[int]  # the clips that each segment got, its coarse one included
+    centres: list[int]  # the clips still to probe
+    whole_video: list[int]  # the frames of the video-level input
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """The score of each of a video's segments, and the plan that follows from them."""
+
+    scores: list[float]
+    plan: Plan
+
+
+ALLOCATION = Output("plan.json", as_json(lambda scores, plan: Allocation(scores, Plan(**plan))))
 
 
 class SegmentingStage(Stage):
@@ -20,45 +50,17 @@ class SegmentingStage(Stage):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if settings.screens:  # After the screen it is a little arithmetic, not worth other actors.
-            self.pool = EmbeddingStage.pool
+            self.pool = "screen"
 
     @property
     def applies(self) -> bool:
         return self.settings.segments.enabled
 
 
-class CutDetectionStage(Stage):
-    """A unit of a video in, its cuts and its thumbnails out."""
+class SegmentationStage(SegmentingStage):
+    """A stage that turns a video's cuts and changes into its segments."""
 
     pool = "segment"
-    activity = "finding cuts"
-    reads = (IndexStage,)
-    depends_on = (
-        *("segments.enabled", "segments.detector", "segments.cut_threshold", "segments.transnet_weights"),
-        *("clips.stride", "clips.grid", "clips.by_time", "job.unit_clips"),
-    )
-    writes = DETECTIONS
-
-    @property
-    def applies(self) -> bool:
-        return self.settings.segments.enabled and self.settings.segments.detector != "screen"
-
-    def units(self, work: VideoWork) -> Sequence[Unit]:
-        joined = work.outputs.has(SEGMENTATION)  # Detections are deleted once they are joined.
-        return [] if joined else range(len(cut_units(work.index.frames, self.settings)))
-
-    def prepare(self, load_prober: Callable[[], object]) -> None:
-        self.detector = CutDetector(self.settings, "cuda" if self.settings.pools.segment.gpus else "cpu")
-
-    def run(self, work: VideoWork, unit: Unit) -> Detections:
-        return self.detector.detect(work.video(), cut_units(work.index.frames, self.settings)[unit])
-
-
-class SegmentStage(SegmentingStage):
-    """All of a video's detections in, its segments out."""
-
-    pool = "segment"
-    reads = (CutDetectionStage, EmbeddingStage)
     depends_on = (
         "clips.",
         "segments.cut_threshold",
@@ -70,14 +72,19 @@ class SegmentStage(SegmentingStage):
     writes = SEGMENTATION
     reads_footage = False
 
-    def run(self, work: VideoWork, unit: Unit) -> Segmentation:
-        if self.settings.segments.detector == "screen":
-            return screen_segmentation(read_embeddings(work, self.settings), work.index, self.settings)
-        return segment(lambda: map(work.outputs.read, self._detections(work)), work.index, self.settings)
 
-    def tidy(self, work: VideoWork) -> None:
-        for output in self._detections(work) if self.settings.segments.detector != "screen" else ():
-            work.outputs.delete(output.name)
+class AllocationStage(SegmentingStage):
+    """A stage that chooses, by the segments' scores, the clips that the model is asked about."""
 
-    def _detections(self, work: VideoWork) -> list[Output[Detections]]:
-        return [DETECTIONS.of(unit) for unit in range(len(cut_units(work.index.frames, self.settings)))]
+    pool = "allocate"
+    reads = (SEGMENT_SCORES,)
+    depends_on = ("allocation.",)
+    writes = ALLOCATION
+    reads_footage = False
+
+
+def scored_segments(work: VideoWork, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Return a video's segments and their scores. Without segments, the whole video counts as one."""
+    if not settings.segments.enabled:
+        return np.array([[work.index.scored.start, work.index.scored.stop]]), np.zeros(1)
+    return work.outputs.read(SEGMENTATION).segments, np.array(work.outputs.read(ALLOCATION).scores)

@@ -12,10 +12,10 @@ import pyarrow.compute as pc
 from dualvad_ray.cameras.recordings import TIMED_FILES, TimedFile, Timetable
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.runs.event_ids import EarlierEvents
 from dualvad_ray.storage import Location
 from dualvad_ray.store import migrations
 from dualvad_ray.store.entries import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
+from dualvad_ray.store.event_ids import EarlierEvents
 from dualvad_ray.store.evicted import COSTS, EvictedShard, hashes_of, totals_of
 from dualvad_ray.store.run import MANIFEST, Run
 from dualvad_ray.store.shards import CATALOG, PENDING, Shard

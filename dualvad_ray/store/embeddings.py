@@ -10,22 +10,13 @@ import numpy as np
 
 from dualvad_ray.errors import DamagedFileError, InputError
 from dualvad_ray.store.joined import MEMBERS, first_frames
-from dualvad_ray.store.outputs import FolderStore, Output, as_arrays
+from dualvad_ray.store.outputs import ARRAYS, FolderStore, Output
 from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.scores import at_frames
 
-
-@dataclass(frozen=True)
-class Embeddings:
-    """What the screen keeps of one unit. None of it depends on what is looked for."""
-
-    frames: np.ndarray  # the frames that were embedded: the unit's first, and each that shows a change
-    vectors: np.ndarray  # (frames, width), in float16
-    moved: np.ndarray  # for each step, the share of the picture that has changed by the next
-    damage: str
-
-
-EMBEDDINGS = Output("embeddings-{:05}.npz", as_arrays(Embeddings))
+# What the screen has measured in one unit, whatever is looked for. `frames` are the unit's first and those
+# that show a change, `vectors` their embeddings, and each other kind of evidence adds arrays of its own.
+EMBEDDINGS = Output("embeddings-{:05}.npz", ARRAYS)
 
 
 @dataclass(frozen=True)
@@ -59,9 +50,9 @@ def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, Vide
             units = range(max(sum(map(EMBEDDINGS.matches, store.names())), 1))
             outputs = [store.read(EMBEDDINGS.of(unit)) for unit in units]
             members = store.read(MEMBERS) if key != files[0].key else []
-        frames = np.concatenate([output.frames for output in outputs])
-        vectors = np.concatenate([output.vectors for output in outputs])
-        sizes, firsts = tuple(len(output.frames) for output in outputs), first_frames(members)
+        frames = np.concatenate([output["frames"] for output in outputs])
+        vectors = np.concatenate([output["vectors"] for output in outputs])
+        sizes, firsts = tuple(len(output["frames"]) for output in outputs), first_frames(members)
         for video in files:
             first = int(firsts[video.place]) - members[video.place].first if members else 0
             yield video.name, VideoEmbeddings(frames - first, vectors, first, sizes)

@@ -149,12 +149,17 @@ def as_json(kind: Callable[..., T]) -> Format[T]:
 
 
 def as_arrays(kind: Callable[..., T], stored_names: Mapping[str, str] | None = None) -> Format[T]:
-    """The npz format of a dataclass of arrays. `stored_names` renames fields in the file."""
+    """The npz format of a dataclass or dict of arrays. `stored_names` renames fields in the file."""
     in_file = dict(stored_names or {})
     in_class = {stored: name for name, stored in in_file.items()}
 
     def encode(record: Any) -> bytes:
-        fields = {in_file.get(f.name, f.name): getattr(record, f.name) for f in dataclasses.fields(record)}
+        values = (
+            record
+            if isinstance(record, dict)
+            else {f.name: getattr(record, f.name) for f in dataclasses.fields(record)}
+        )
+        fields = {in_file.get(name, name): value for name, value in values.items()}
         np.savez_compressed(buffer := io.BytesIO(), **fields)
         return buffer.getvalue()
 
@@ -163,6 +168,10 @@ def as_arrays(kind: Callable[..., T], stored_names: Mapping[str, str] | None = N
             return kind(**{in_class.get(n, n): v if v.ndim else v.item() for n, v in arrays.items()})
 
     return Format(encode, decode)
+
+
+Arrays = dict[str, Any]  # numpy arrays, and perhaps a few scalars, by name
+ARRAYS: Format[Arrays] = as_arrays(dict)
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -176,7 +185,7 @@ def parquet_table(data: bytes) -> pa.Table:
 
 _BY_SUFFIX: dict[str, Format[Any]] = {
     "json": as_json(dict),
-    "npz": as_arrays(dict),
+    "npz": ARRAYS,
     "parquet": Format(parquet_bytes, parquet_table),
 }
 

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config.stored import stored_settings
-from dualvad_ray.datasets.names import Names
 from dualvad_ray.errors import DamagedFileError, InputError, first_line
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store import migrations
@@ -27,6 +26,7 @@ from dualvad_ray.store.tables import (
     with_new_columns,
 )
 from dualvad_ray.timeline.plots import plot_timeline
+from dualvad_ray.video.names import Names
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)

@@ -71,6 +71,8 @@ SCHEMAS = {
         {"video": _TEXT, "start_frame": _WHOLE, "end_frame": _WHOLE, "score": _REAL, "allocated": _WHOLE}
     ),
 }
+Event = dict[str, Any]  # a row of `events/`
+
 IS_SCORED = pc.field("status") != "failed"  # of a row of `videos`
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]
 

@@ -9,7 +9,6 @@ import yaml
 
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
-from dualvad_ray.datasets.names import assign
 from dualvad_ray.datasets.video_labels import NORMAL, read_video_labels
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import match
@@ -21,6 +20,7 @@ from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.tables import IS_SCORED
 from dualvad_ray.video.clips import spread
+from dualvad_ray.video.names import assign
 from dualvad_ray.vlm.weights import pinned_to
 from dualvad_ray.wording import counted, some
 

@@ -16,7 +16,6 @@ class Clip:
     centre: int
     frames: tuple[int, ...]  # the frames that the model is shown
     times: tuple[float, ...]  # in seconds, as the prompt gives them
-    incidents: tuple[int, ...] = ()  # in a scan, those that the model is asked about, by their places
 
 
 def nearest(values: np.ndarray, targets: np.ndarray) -> np.ndarray:

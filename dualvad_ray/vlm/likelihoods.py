@@ -4,19 +4,17 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import softmax
 
-from dualvad_ray.config.schema import ProbeSettings
-
 
 def matrix(clips: pa.Table, column: str) -> np.ndarray:
     """Return a column of equally long lists as a (clips, entries) array, in which a null is NaN."""
     return np.asarray(clips[column].combine_chunks().flatten()).reshape(len(clips), -1)
 
 
-def answer_mass(clips: pa.Table, settings: ProbeSettings) -> np.ndarray:
+def answer_mass(clips: pa.Table) -> np.ndarray:
     """Return the share of the model's probability that each clip's allowed answers hold."""
-    if settings.scorer in ("ordinal", "questions"):
-        return np.nanmean(np.exp(matrix(clips, "yes_logprob")) + np.exp(matrix(clips, "no_logprob")), axis=1)
-    return np.exp(matrix(clips, "digit_logprob")).sum(axis=1)
+    if (digits := matrix(clips, "digit_logprob")).size:
+        return np.exp(digits).sum(axis=1)
+    return np.nanmean(np.exp(matrix(clips, "yes_logprob")) + np.exp(matrix(clips, "no_logprob")), axis=1)
 
 
 def flat_score(value_logprob: np.ndarray, temperature: float = 1.0) -> np.ndarray:

@@ -16,13 +16,13 @@ from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
-from dualvad_ray.probe.questions import likelihood_columns, probe_questions
 from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.threads import ahead
 from dualvad_ray.video.clips import Clip
 from dualvad_ray.video.footage import Footage
 from dualvad_ray.vlm.likelihoods import answer_mass
 from dualvad_ray.vlm.prompts import SCORE_QUESTION, SCORES, SYSTEM, prompt
+from dualvad_ray.vlm.questions import Questions
 from dualvad_ray.vlm.weights import load_model
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def _finite(results: torch.Tensor) -> np.ndarray:
 
 
 class ClipProber:
-    """A loaded vision-language model, with the questions that the settings ask about each clip."""
+    """A loaded vision-language model, which answers questions about clips."""
 
     def __init__(self, settings: Settings, family: Family | None = None) -> None:
         self.settings = settings
@@ -62,6 +62,7 @@ class ClipProber:
         video: Footage,
         name: str,
         clips: Sequence[Clip],
+        questions: Questions,
         cache: FeatureCache,
         progress: Progress = lambda n: None,
     ) -> pa.Table:
@@ -74,15 +75,20 @@ class ClipProber:
             for batch in batches:
                 done = sum(map(len, results))
                 cache.keep_only(first_needed[done], last_needed)
-                results.append(self._likelihoods(clips[done : done + len(batch)], batch, cache))
+                asked = list(map(questions.about, clips[done : done + len(batch)]))
+                results.append(self._likelihoods(batch, asked, cache))
                 progress(len(batch))
-        return self._table(name, clips, results)
+        return self._table(name, clips, questions, results)
 
-    def probe_frames(self, pixels: Sequence[np.ndarray], times: Sequence[float]) -> pa.Table:
+    def probe_frames(
+        self, pixels: Sequence[np.ndarray], times: Sequence[float], questions: Questions
+    ) -> pa.Table:
         """Return the row of one clip that is given as pictures."""
         clip = Clip(0, tuple(range(len(pixels))), tuple(times))
         frames = Frames(clip.frames, pixels, times)
-        return self._table("", [clip], [self._likelihoods([clip], [frames], FeatureCache())])
+        return self._table(
+            "", [clip], questions, [self._likelihoods([frames], [questions.about(clip)], FeatureCache())]
+        )
 
     def predict(self, video: Footage, numbers: Sequence[int]) -> list[float]:
         """Return the log-likelihood of each abnormality score, asked about these frames as in training."""
@@ -102,10 +108,8 @@ class ClipProber:
         return (whole_sentences[0] if whole_sentences else f"{answer}…") if is_cut_off else answer
 
     def _likelihoods(
-        self, clips: Sequence[Clip], batch: Sequence[Frames], cache: FeatureCache
+        self, batch: Sequence[Frames], asked: Sequence[QuestionSet], cache: FeatureCache
     ) -> torch.Tensor:
-        asked = [probe_questions(self.settings, clip.incidents) for clip in clips]
-
         def ask() -> torch.Tensor:
             return self.engine.likelihoods([self._evidence(frames, cache) for frames in batch], asked, cache)
 
@@ -141,7 +145,9 @@ class ClipProber:
                 yield batch
                 batch = []
 
-    def _table(self, name: str, clips: Sequence[Clip], results: Sequence[torch.Tensor]) -> pa.Table:
+    def _table(
+        self, name: str, clips: Sequence[Clip], questions: Questions, results: Sequence[torch.Tensor]
+    ) -> pa.Table:
         """Turn the engine's results into rows of `clips/`, and warn once if the answers look like noise."""
         if not clips:
             return SCHEMAS["clips"].empty_table()
@@ -151,8 +157,8 @@ class ClipProber:
             "frame": [clip.centre for clip in clips],
             "frame_indices": [clip.frames for clip in clips],
         }
-        table = pa.table(columns | likelihood_columns(logprobs, self.settings, clips), SCHEMAS["clips"])
-        if not self._warned and answer_mass(table, self.settings.probe).mean() < LOW_ANSWER_MASS:
+        table = pa.table(columns | questions.columns(logprobs, clips), SCHEMAS["clips"])
+        if not self._warned and answer_mass(table).mean() < LOW_ANSWER_MASS:
             self._warned = True
             log.warning(
                 f"The allowed answers hold under {LOW_ANSWER_MASS:.0%} of the model's probability, "

@@ -5,10 +5,11 @@ from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.probe.allocation import ALLOCATION, Allocation, AllocationStage
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.scan.screen import SCREENING
+from dualvad_ray.scan.score import SCREENING
+from dualvad_ray.scan.verify import CandidateStage
 from dualvad_ray.scoring.work import joined_entry
+from dualvad_ray.segments.stages import ALLOCATION, Allocation
 from dualvad_ray.store.entries import CatalogEntry
 
 
@@ -36,13 +37,13 @@ class PendingChecks:
 
     def add(self, video_ids: Iterable[str]) -> None:
         """Plan for those of the videos that are published, as `scan` would have."""
-        planner, joined_videos = AllocationStage(self.settings), defaultdict(list)
+        planner, joined_videos = CandidateStage(self.settings), defaultdict(list)
         for video in filter(None, map(self.catalog.published.get, video_ids)):
             joined_videos[joined_entry(video, self.settings)._replace(name="")].append(video.video_id)
         for joined, names in joined_videos.items():
             work = self.run.work(joined)
             try:
-                allocation, embedded = planner.run(work, 0), work.outputs.read(SCREENING).frames
+                allocation, embedded = planner.run(work, 0), work.outputs.read(SCREENING)["frames"]
             except DamagedFileError:  # The video has failed.
                 continue
             # A file's first frame always counts as new, but a picture that stays is not asked about.

@@ -14,10 +14,10 @@ from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
-from dualvad_ray.scoring.results import Event
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.shards import CATALOG, Shard
+from dualvad_ray.store.tables import Event
 from dualvad_ray.verdicts.log import VerdictLog
 from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.watching.recorder import StreamFolder

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.scoring.results import Event, Result
 from dualvad_ray.storage import Location
 from dualvad_ray.store.run_files import has_grown, opening_of
-from dualvad_ray.store.tables import event_id
+from dualvad_ray.store.tables import Event, event_id
 from dualvad_ray.timeline.events import PEAK_REACH_SECONDS
 
 KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
@@ -22,11 +21,11 @@ class EarlierEvents(NamedTuple):
     span: float
     read: Callable[[], list[Event]]
 
-    def still_apply_to(self, result: Result, run: Location) -> bool:
-        """They do if the file is the same or has grown. Any other is new footage."""
-        if self.key in ("", result.key):
+    def still_apply_to(self, key: str, span: float, run: Location) -> bool:
+        """Say whether a video's work, under this key, is of the same footage or has only grown."""
+        if self.key in ("", key):
             return True
-        return has_grown(self.span, opening_of(run, self.key), result.span, opening_of(run, result.key))
+        return has_grown(self.span, opening_of(run, self.key), span, opening_of(run, key))
 
     def to_json(self) -> str:
         events = [{name: event[name] for name in KEPT} for event in self.read()]

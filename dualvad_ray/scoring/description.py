@@ -1,6 +1,6 @@
 """The stage in which the model describes an event.
 
-Which events are a run's highest is known only once they are published, so it is not among `STAGES`. The job
+Which events are a run's highest is known only once they are published, so no method lists it. The job
 then makes a joined video of each such event, and takes those through this stage alone.
 """
 

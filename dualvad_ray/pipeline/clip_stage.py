@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pyarrow as pa
 
-from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.stage import MODEL_UNITS, OTHER_INPUTS, Stage, Unit, VideoWork
-from dualvad_ray.store.outputs import Format, parquet_bytes, parquet_table
-from dualvad_ray.video.clips import Clip, step_frames
-from dualvad_ray.video.footage import VideoIndex
+from dualvad_ray.store.outputs import Format, Output, parquet_bytes, parquet_table
+from dualvad_ray.video.clips import Clip
+from dualvad_ray.vlm.questions import Questions
 
 if TYPE_CHECKING:
     from dualvad_ray.vlm.prober import ClipProber
@@ -43,18 +42,10 @@ def _decode(data: bytes) -> ProbedClips:
 
 
 PROBED_CLIPS = Format(_encode, _decode)
+CLIPS = Output("clips-{:05}.parquet", PROBED_CLIPS)
 
 
-def clips_expected(index: VideoIndex, settings: Settings) -> int:
-    """Return how many clips of a video are scored. For `fast`, that is about the most."""
-    steps = len(step_frames(index, settings.clips))
-    if settings.scans or not settings.segments.enabled:
-        return steps
-    per_minute = max(settings.allocation.clips_per_minute, 60 / settings.segments.max_seconds)
-    return min(math.ceil(index.duration / 60 * per_minute), steps)
-
-
-class ProbeStage(Stage):
+class ClipStage(Stage):
     """A stage whose units are clips in and likelihoods out."""
 
     activity = "asking the model"
@@ -74,8 +65,9 @@ class ProbeStage(Stage):
         return True
 
     @property
-    def shows_progress(self) -> bool:
-        return not self.settings.scans
+    @abstractmethod
+    def questions(self) -> Questions:
+        """What the model is asked about each clip."""
 
     @abstractmethod
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
@@ -87,11 +79,34 @@ class ProbeStage(Stage):
     def run(self, work: VideoWork, unit: Unit) -> ProbedClips:
         def progress(clips: int) -> None:
             work.signals.beat()
-            work.signals.count("clips" if self.shows_progress else OTHER_INPUTS, clips)
+            work.signals.count(self.counts or OTHER_INPUTS, clips)
 
         work.signals.count(MODEL_UNITS, 1)
         video, clips = work.video(), self.clips_of(work, unit)
         started, encoded_before = time.perf_counter(), work.features.encoded
-        rows = self.prober.probe(video, work.name, clips, work.features, progress)
+        rows = self.prober.probe(video, work.name, clips, self.questions, work.features, progress)
         encoded = work.features.encoded - encoded_before
         return ProbedClips(rows, encoded, time.perf_counter() - started, video.damage)
+
+
+class ChosenClipsStage(ClipStage):
+    """Up to `job.unit_clips` of the clips that were chosen for a video in, their likelihoods out."""
+
+    pool = "probe"
+    writes = CLIPS
+
+    @abstractmethod
+    def centres(self, work: VideoWork) -> Sequence[int]:
+        """Return the centre of each chosen clip, in order."""
+
+    def units(self, work: VideoWork) -> Sequence[Unit]:
+        return range(math.ceil(len(self.centres(work)) / self.settings.job.unit_clips))
+
+    def clips(self, work: VideoWork, units: Sequence[Unit]) -> int:
+        centres = self.centres(work)
+        return sum(len(self.share(centres, unit)) for unit in units)
+
+    def share(self, centres: Sequence[int], unit: Unit) -> Sequence[int]:
+        """Return the centres that belong to one unit."""
+        size = self.settings.job.unit_clips
+        return centres[unit * size : (unit + 1) * size]
