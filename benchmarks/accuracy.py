@@ -242,7 +242,7 @@ def scan(sources, out, options, look_for=()):
     overrides = options.set + EXACT * options.exact
     settings = dualvad_ray.load_settings("scan", *options.config, overrides=overrides, look_for=look_for)
     run = dualvad_ray.probe_dataset(sources, out, settings)
-    return [Video(run, entry) for entry in Catalog(Location.of(out)).published.values()]
+    return [Video(run, entry) for entry in Catalog(Location.of(out), settings).published.values()]
 
 
 def main(options):

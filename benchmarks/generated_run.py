@@ -8,15 +8,14 @@ import pyarrow as pa
 from scipy.ndimage import gaussian_filter1d
 
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.writer import SHARD_STEPS
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, short_hash
-from dualvad_ray.store.catalog import ROW_SCHEMA
-from dualvad_ray.store.entries import CatalogEntry, table_of
+from dualvad_ray.store.entries import ROW_SCHEMA, CatalogEntry, table_of
 from dualvad_ray.store.lock import claim
-from dualvad_ray.store.run import MANIFEST
+from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.shards import CATALOG, PEAKS, write_shard
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS
+from dualvad_ray.store.writer import SHARD_STEPS
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.synthetic import street, write_video
 
@@ -91,6 +90,7 @@ def _tables(entries, random):
         "model_seconds": 100.0,
         "answer_mass": float(len(centres)),
         "earlier": None,
+        "head": None,
     }
     return {
         CATALOG: pa.table(
@@ -112,6 +112,7 @@ def _tables(entries, random):
             start_time=pa.nulls(count),
             gaps=pa.nulls(count),
             predicted_score=pa.nulls(count),
+            scoring_version=1,
         ),
         PEAKS: table(
             "events",

@@ -13,18 +13,17 @@ import pyarrow as pa
 from benchmarks.footage import repeated, shots
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.writer import SHARD_STEPS
 from dualvad_ray.scan.decode import UNIT_STEPS
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, short_hash
-from dualvad_ray.store.catalog import ROW_SCHEMA
 from dualvad_ray.store.embeddings import EMBEDDINGS, embeddings_of
-from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.entries import ROW_SCHEMA, CatalogEntry
 from dualvad_ray.store.lock import claim
 from dualvad_ray.store.outputs import INDEX, FolderStore
-from dualvad_ray.store.run import MANIFEST
+from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.shards import CATALOG, write_shard
 from dualvad_ray.store.tables import SCHEMAS
+from dualvad_ray.store.writer import SHARD_STEPS
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.fingerprint import fingerprint
 
@@ -105,6 +104,7 @@ def _tables(entry, camera, start, index, steps, settings, random):
         "duration": index.end,
     }
     video |= {"status": "ok", "score": scores.max(), "camera": camera, "start_time": start, "gaps": []}
+    video["scoring_version"] = 1
     row = entry._asdict() | {"failed": False, "camera": camera, "start": start.timestamp(), "span": index.end}
     timeline = [
         pa.repeat(entry.name, len(steps)),

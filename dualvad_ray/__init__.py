@@ -10,6 +10,9 @@ __version__ = "0.1.0"
 # actor does, that makes a model many times slower. OpenMP reads this once, when torch is imported.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# Even for a model that is on the disk, the hub's client would fetch a list for its telemetry in each process.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
 # Imported on first use, so that importing the package loads neither torch nor Ray.
 _PUBLIC = {
     "DualVadError": "errors",

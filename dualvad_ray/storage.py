@@ -74,6 +74,8 @@ class Location:
         if not separator:
             scheme, path = "", os.path.abspath(os.path.expanduser(text))
         elif scheme in ("s3", "gs"):
+            if re.match(r"[^/]*[:@]", path):  # A run stores the addresses of its videos.
+                raise InputError(f"{scheme}://…: give credentials in the environment, and not in the address")
             path = path.rstrip("/")
         else:
             streams = ", and `dualvad watch` takes streams" if scheme.lower().startswith("rtsp") else ""

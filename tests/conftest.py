@@ -14,7 +14,7 @@ from unittest import mock
 import hypothesis
 import pytest
 from scanning import ColourTower, Site, UnitTower, WideWords, WordTower
-from support import ROOT, Archive, NoRay, write
+from support import ROOT, Archive, NoRay, flags, write
 from teacher_replies import KEY, teacher_server
 
 from benchmarks.footage import shots
@@ -224,3 +224,14 @@ def page(program):
         yield page
         browser.close()
     assert problems == []
+
+
+@pytest.fixture
+def scan(site, cli, no_ray, tiny):
+    """Run `dualvad scan` on the site. Only the first job on its run is told which models to use."""
+
+    def run(*arguments):
+        models = flags(model__name=tiny(), screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+        return cli("scan", site.videos, "--out", site.out, *([] if site.out.exists() else models), *arguments)
+
+    return run

@@ -10,10 +10,26 @@ from scanning import ColourTower
 from support import FIXTURES, names, stamps, tables, write
 
 from benchmarks.stand_in import score_with
-from dualvad_ray import Run, Scorer, build_qa, evaluate, load_settings, search, write_report
+from dualvad_ray import (
+    Run,
+    Scorer,
+    build_qa,
+    drop_videos,
+    evaluate,
+    learn_from_verdicts,
+    load_settings,
+    search,
+    write_report,
+)
+from dualvad_ray.cameras.names import CameraNames
+from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError
 from dualvad_ray.qa.records import read_qa
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scan.camera_heads import read_heads
+from dualvad_ray.storage import Location
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.vlm.adapters import adapter_manifest
 from dualvad_ray.watching.state import WatchState
 
@@ -58,7 +74,7 @@ def test_a_stored_run_grows_with_no_clip_scored_again(stored, tmp_path, archive)
     before = [without(old.videos, "uri", "gaps"), *tables(old)[1:3], old.segments.to_pylist()]
     ids, settings = old.events["id"].to_pylist(), with_the_fixtures_weights(old.settings)
     run = score_with(None, videos, old.folder, settings)  # With no model, any probe would fail.
-    assert (run.info["format_version"], run.info["new_events"], run.events["id"].to_pylist()) == (2, 0, ids)
+    assert (run.info["format_version"], run.info["new_events"], run.events["id"].to_pylist()) == (3, 0, ids)
     assert [without(run.videos, "uri", "gaps"), *tables(run)[1:3], run.segments.to_pylist()] == before
 
     shutil.copy(V1 / "later_videos/yard.mp4", videos)
@@ -128,8 +144,8 @@ def test_a_version_1_adapter_gives_the_scores_that_it_gave(configure):
     ("manifest", "read"), [("run.json", Run), ("qa.json", read_qa), ("dualvad.json", adapter_manifest)]
 )
 def test_a_newer_version_is_refused(tmp_path, manifest, read):
-    write(tmp_path / manifest, '{"format_version": 3}')
-    with pytest.raises(InputError, match=r"format version 3.*upgrade"):
+    write(tmp_path / manifest, '{"format_version": 4}')
+    with pytest.raises(InputError, match=r"format version 4.*upgrade"):
         read(tmp_path)
 
 
@@ -154,5 +170,74 @@ def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path)
     ]
     settings = load_settings("scan", "cpu", overrides={"screen.incidents": ["fall"], "screen.calm": ["calm"]})
     assert read_heads(run.folder, settings)["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
-    memory = WatchState.read(run.folder)
+    memory = WatchState.read(run.folder, CameraNames(run.settings.cameras))
     assert (memory.has_noted("0a"), memory.has_noted("0b"), list(memory.recent)) == (True, True, ["gate.mp4"])
+
+
+def stored_sites(site, version):
+    """Copy a scan of two sites with verdicts and heads, and give the settings that name its weights."""
+    shutil.copytree(V2 / "sites/videos", site.videos, copy_function=shutil.copyfile)
+    shutil.copytree(FIXTURES / version / "sites/run", site.out)
+    return load_settings(
+        "cpu", "scan", overrides={"model.name": V1 / "model", "screen.model": V2 / "scan/encoder"}
+    )
+
+
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_a_stored_scan_with_verdicts_and_heads_opens_and_grows(wide_site, version):
+    site, weights = wide_site, stored_sites(wide_site, version)
+    old = Run(site.out)
+    assert old.videos["camera"].to_pylist() == ["north/gate", "south/gate", "yard", "yard"]
+    assert list(Verdicts(RunFiles(old)).by_video()) == [
+        name for name in names(old) if "south/gate" not in name
+    ]
+    (kept,) = [event for event in judged(old) if event["camera"] == "yard"]
+
+    site.add("south/yard_20260105_122000.mp4", ".....www......")
+    ColourTower.embedded = 0
+    run = score_with(site.prober, site.videos, site.out, settings_for(old.folder, weights))
+    assert (run.settings.cameras.timezone, run.settings.events.threshold, run.settings.watch.keep_days) == (
+        "Europe/Berlin",
+        0.6,
+        90,
+    )
+    assert [event for event in judged(run) if event["camera"] == "yard"] == [kept]  # Its head still applies.
+    assert 0 < ColourTower.embedded <= 27 and run.info["format_version"] == 3
+    # Version 2 had learnt one head for both gates, which hid the south one's fire.
+    assert ("south/gate", None) in [(event["camera"], event["verdict"]) for event in judged(run)]
+    learn_from_verdicts(run)
+    assert [event["camera"] for event in judged(Run(site.out))] == ["south/gate", "yard"]
+
+
+def test_a_version_1_verdict_whose_video_is_gone_stays_with_its_site(wide_site):
+    stored_sites(wide_site, "v2")
+    drop_videos(wide_site.out, "north")
+    assert [name for name in Verdicts(RunFiles(Run(wide_site.out))).by_video() if "gate" in name] == []
+
+
+def test_version_1_of_the_watchs_state_gets_the_cameras_sites(tmp_path):
+    cameras = CameraNames(CameraSettings())
+    cameras.add(["/a/north/gate", "/a/south/gate", "/b/gate"])
+    incident = {
+        "alert": "0a",
+        "track": "/a/north/recordings/gate",
+        "label": "fire",
+        "start": 1,
+        "end": 2,
+        "last_seen": 3,
+    }
+    stored = {"format_version": 1, "alerted": [incident], "cameras": {"/a": ["gate"]}, "silent": {"": "0b"}}
+    write(tmp_path / "watch.json", json.dumps(stored))
+    state = WatchState.read(Location.of(tmp_path), cameras)
+    assert (state.alerted[0].track, state.cameras, state.silent) == (
+        "north/gate",
+        {"/a": ["north/gate", "south/gate"]},
+        {"": "0b"},
+    )
+
+
+def test_a_version_1_run_whose_manifest_is_gone_is_restored_with_no_clip_scored_again(tmp_path):
+    old, videos = copy_of(V1 / "run", tmp_path)
+    before, settings = tables(old)[1:3], with_the_fixtures_weights(old.settings)
+    (old.folder / "run.json").delete()
+    assert tables(score_with(None, videos, old.folder, settings))[1:3] == before

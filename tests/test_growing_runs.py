@@ -283,7 +283,7 @@ def test_dropping_leaves_the_settings_of_another_release_as_they_are(archive):
     archive.add("a.mp4", "1")
     archive.add("b.mp4", "2")
     manifest = archive.score().info
-    manifest["settings"]["probe"] |= {"scorer": "newer", "unknown": 1}
+    manifest["settings"]["probe"] |= {"unknown": 1}
     write(archive.out / "run.json", json.dumps(manifest))
     assert drop_videos(archive.out, [archive.videos / "a.mp4"]) == ["a.mp4"]
     assert Run(archive.out).info["settings"] == manifest["settings"]

@@ -13,11 +13,13 @@ from support import FIXTURES, ROOT, stamps, write
 
 from benchmarks.footage import shots
 from benchmarks.random_models import BUILDERS
+from benchmarks.stand_in import score_with
 from dualvad_ray import DualVadError, Run, Scorer, drop_videos, evaluate, load_settings, probe_dataset
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.qa.questions import pick
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
 from dualvad_ray.video.clips import ClipGrid
 from dualvad_ray.video.timing import Timing
@@ -134,7 +136,8 @@ def test_predicting_is_added_to_a_run_and_evaluated(no_ray, cli, configure, foot
     assert len(set(scores)) == 3
     beaten = (scores[1] > scores[0]) + (scores[1] > scores[2])
     assert json.loads(cli(*evaluating).out)["video_auc"] == beaten / 2
-    assert probe_dataset(footage, run, configure(preset)).videos["predicted_score"].null_count == 3
+    without = probe_dataset(footage, run, configure(preset, allocation__predict=False))
+    assert without.videos["predicted_score"].null_count == 3
 
 
 def test_a_run_from_before_the_column_opens_and_gets_it(tmp_path):
@@ -257,6 +260,10 @@ def test_a_run_from_before_the_limit_on_resolution_goes_on_without_one(archive):
     del manifest["settings"]["model"]["max_pixels"]
     write(archive.out / "run.json", json.dumps(manifest))
     for given in ({}, {"model__max_pixels": None}, {}):
-        assert archive.score(**given).settings.model.max_pixels is None
+        settings = settings_for(Location.of(archive.out), archive.settings(**given))
+        assert (
+            score_with(archive.prober, archive.videos, archive.out, settings).settings.model.max_pixels
+            is None
+        )
     with pytest.raises(DualVadError, match="max_pixels was None"):
         archive.score(model__max_pixels=5000)

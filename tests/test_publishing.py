@@ -55,7 +55,7 @@ def test_a_reader_keeps_its_state_through_a_publication_and_moves_on_when_that_i
     archive.score(timeline__sigma=16)
     assert tables(early) == before
     assert len(late.videos) == 1
-    monkeypatch.setattr("dualvad_ray.store.shards.SPARE_SECONDS", -1)
+    monkeypatch.setattr("dualvad_ray.store.writer.SPARE_SECONDS", -1)
     now = tables(archive.score(timeline__sigma=16))
     assert (late.timeline.to_pylist(), tables(late), stamps(archive.out / "_spare", "*")) == (now[2], now, {})
 
@@ -115,12 +115,12 @@ def test_a_job_that_dies_at_any_write_leaves_one_whole_state_and_redoes_nothing(
 def test_a_run_in_many_shards_equals_one_made_at_once(archive, tmp_path, configure, monkeypatch, threshold):
     chosen = {"events__threshold": threshold, "events__max_peaks": 3}
     with monkeypatch.context() as patch:
-        patch.setattr("dualvad_ray.runs.writer.SHARD_STEPS", 10)
+        patch.setattr("dualvad_ray.store.writer.SHARD_STEPS", 10)
         for number in (5, 2, 8, 1, 9, 3, 7, 4):
             archive.add(f"{number}.mp4", f"0{number}0")
             full = stamps(archive.out / "timeline", "*.parquet")
             run = archive.score(**chosen)
-    assert sorted(shard.steps for shard in run.shards) == [0, 6, 9, 9]
+    assert sorted(shard.steps for shard in run.tables.shards) == [0, 6, 9, 9]
     assert len(full.items() & stamps(archive.out / "timeline", "*.parquet").items()) == 2  # Full ones stay.
     at_once = Archive(tmp_path / "other", configure)
     at_once.videos = archive.videos
@@ -135,7 +135,7 @@ def test_a_run_in_many_shards_equals_one_made_at_once(archive, tmp_path, configu
 def test_a_video_whose_rows_span_batches_is_read_whole(archive, monkeypatch):
     archive.add("a.mp4", "1234567")
     archive.add("b.mp4", "12")
-    monkeypatch.setattr("dualvad_ray.store.run.BATCH_ROWS", 3)
+    monkeypatch.setattr("dualvad_ray.store.published.BATCH_ROWS", 3)
     assert [(name, len(rows)) for name, rows in archive.score().each_video("timeline")] == [
         ("a.mp4", 7),
         ("b.mp4", 2),

@@ -73,21 +73,6 @@ def test_an_actor_pool_still_takes_its_arguments_from_two_cached_references():
         assert f"=self.{name}," in source
 
 
-def test_what_an_embedded_ray_goes_without_is_put_back_afterwards(monkeypatch):
-    """`mock.patch` itself fails if one of the names is gone."""
-    from ray.data._internal.execution import streaming_executor
-
-    def parts():
-        return ray._private.node.Node.start_api_server, streaming_executor.create_cluster_autoscaler
-
-    monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 3})
-    before = parts()
-    with ray_internals.without_monitors(), ray_internals.without_helper_actors():
-        assert not set(parts()) & set(before)
-        assert streaming_executor.create_cluster_autoscaler().get_total_resources().cpu == 3
-    assert parts() == before
-
-
 def test_a_replica_still_binds_its_port_through_the_function_that_is_replaced():
     from ray.serve._private import replica
 

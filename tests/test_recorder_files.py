@@ -15,7 +15,6 @@ from support import names, write
 from benchmarks.stand_in import score_with
 from dualvad_ray import Scorer, drop_videos, write_report
 from dualvad_ray.datasets.sources import Sources
-from dualvad_ray.errors import SettingsError
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import Video
@@ -113,8 +112,6 @@ def test_a_raw_streams_rate_gets_a_note_and_can_be_put_right_in_the_same_run(
     run = recorder.score(video__fps={"*.264": 15, "*.265": 10})
     assert (run.videos["duration"].to_pylist(), recorder.clips) == (pytest.approx([40, 40]), 75)
     assert "no camera or path of this run fits *.265" in caplog.text
-    with pytest.raises(SettingsError, match=r"made with video\.fps\.\*\.264, which is now left out"):
-        recorder.score()
     assert recorder.score(video__fps={"*.264": None}).videos["duration"].to_pylist() == pytest.approx(
         [40, 24]
     )

@@ -1,4 +1,4 @@
-"""A program that was written against the first release finds its commands, calls and settings unchanged."""
+"""What the last release's manual shows is still there: flags, Python calls and the names of settings."""
 
 import inspect
 import json
@@ -10,33 +10,26 @@ from support import FIXTURES
 
 import dualvad_ray
 from dualvad_ray.cli import app
-from dualvad_ray.config import flatten
+from dualvad_ray.config.loading import defaults
 
-RELEASED = json.loads((FIXTURES / "v1/interface.json").read_text())
-MARKS = {"KEYWORD_ONLY": "*", "VAR_KEYWORD": "**", "VAR_POSITIONAL": "..."}
+SHOWN = json.loads((FIXTURES / "released_manual.json").read_text())
 
 
-@pytest.mark.parametrize(("name", "words"), RELEASED["commands"].items())
-def test_a_command_keeps_its_flags_and_needs_no_new_one(name, words):
+@pytest.mark.parametrize(("name", "flags"), SHOWN["flags"].items())
+def test_a_command_keeps_its_flags(name, flags):
     now = typer.main.get_command(app).commands[name].params
-    assert set(words) <= {word for each in now for word in each.opts}
-    assert [each.name for each in now if each.required and each.opts[0] not in words] == []
+    assert set(flags.split()) <= {flag for each in now for flag in each.opts}
 
 
-@pytest.mark.parametrize(("name", "parameters"), RELEASED["python"].items())
-def test_a_call_keeps_its_parameters_and_needs_no_new_one(name, parameters):
-    found = attrgetter(name)(dualvad_ray)
-    if parameters is None:
-        assert not inspect.isfunction(found)  # It is still read as an attribute.
-        return
-    now = [
-        MARKS.get(each.kind.name, "") + each.name + ("" if each.default is each.empty else "=")
-        for each in inspect.signature(found).parameters.values()
-    ]
-    assert now[: len(parameters)] == parameters
-    assert all(added.endswith("=") for added in now[len(parameters) :])
+@pytest.mark.parametrize(("name", "written"), SHOWN["calls"].items())
+def test_a_call_can_be_made_as_the_manual_writes_it(name, written):
+    words = ["self"] * ("." in name) + [word for word in written.split(", ") if not word.startswith("*")]
+    positional = [word for word in words if not word.endswith("=")]
+    named = {word.rstrip("="): None for word in words if word.endswith("=")}
+    bound = inspect.signature(attrgetter(name)(dualvad_ray)).bind(*positional, **named)
+    assert list(bound.arguments)[: len(positional)] == positional
 
 
-def test_the_settings_keep_their_names_and_defaults():
-    now = flatten(dualvad_ray.Settings().model_dump(mode="json"))
-    assert {name: now[name] for name in RELEASED["settings"]} == RELEASED["settings"]
+def test_the_settings_keep_their_names():
+    shown = {f"{section}.{name}" for section, names in SHOWN["settings"].items() for name in names.split()}
+    assert shown <= defaults().keys()

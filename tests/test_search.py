@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -105,3 +106,8 @@ def test_moments_share_no_frame_and_the_best_comes_first(frames):
     assert bests == sorted(bests, reverse=True)
     assert bests[:1] == sorted(scores)[-1:]
     assert all(len(set(tracks[group])) == 1 and np.ptp(scores[group]) <= 0.2 + 1e-9 for group in groups)
+
+
+def test_faiss_is_never_loaded_beside_torch(site):
+    site.add("a.mp4", "..ff..")
+    assert search(site.scan(), "flames") and "faiss" not in sys.modules

@@ -11,6 +11,7 @@ import pytest
 from recorder_files import ffmpeg
 from reviewing import judged, mark
 from scanning import ColourTower, Site, film, found
+from support import names
 from watching import Guard
 
 from benchmarks.live import PASSWORD, Webhook
@@ -62,7 +63,9 @@ def test_one_incident_gives_one_alert_while_it_goes_on_and_older_footage_gives_n
             run = guard.settle()
     assert guard.labels == ["fire", "flood"]
     assert alert["id"] in run.events["id"].to_pylist()
-    assert all("chance of yes" in reason for reason in run.events["reason"].to_pylist())
+    # Each file that shows an incident has one question, which goes to its best frame.
+    assert run.clips["video"].to_pylist() == [name for name in names(run) if "120032" not in name]
+    assert all("chance of yes" in reason for reason in run.events["reason"].to_pylist()[:3])
     (archive := Site(tmp_path / "archive", site.configure)).videos = site.videos
     assert sorted(found(archive.scan())) == sorted(found(run))
     assert (len(site.scan().events), site.asked, ColourTower.embedded) == (len(run.events), [], 0)
@@ -183,8 +186,8 @@ def test_bad_and_vanishing_files_do_not_stop_it(site, guard, monkeypatch):
     assert guard.labels == ["fire", "flood"]
 
 
-def test_a_new_file_reads_nothing_of_the_shards_that_are_evict(site, guard, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.runs.writer.SHARD_VIDEOS", 4)
+def test_a_new_file_reads_nothing_of_the_shards_that_are_evicted(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.store.writer.SHARD_VIDEOS", 4)
     monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
     old = [site.record(-86_400 + 4 * at, "..ff" if at == 7 else "..." + "." * (at % 2)) for at in range(12)]
     before = site.scan()
@@ -194,11 +197,11 @@ def test_a_new_file_reads_nothing_of_the_shards_that_are_evict(site, guard, monk
     )
     with guard.job() as watcher:
         guard.settle()
-        assert len(watcher.catalog.published) == 0
+        assert watcher.catalog.loaded_shards == []
         opened.clear()
         site.record(0, "..www.....")
         run = guard.settle()
-        assert set(opened).isdisjoint(file for shard in before.shards for file in shard.files.values())
+        assert set(opened).isdisjoint(file for shard in before.tables.shards for file in shard.files.values())
         assert (run.info["counts"]["videos"], str(run.coverage), len(run.events)) == (
             13,
             "13 of 13 videos",
@@ -260,8 +263,9 @@ def test_two_sites_a_second_stream_and_a_reused_name_each_get_their_alert(site, 
 
 
 def test_an_incident_that_outlasts_its_first_shards_stays_one_event(site, guard, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.runs.writer.SHARD_VIDEOS", 4)
-    for name, value in {"TIDYING_SECONDS": 0, "NEIGHBOURHOOD_SECONDS": 12, "REFINING_SECONDS": 0}.items():
+    monkeypatch.setattr("dualvad_ray.store.writer.SHARD_VIDEOS", 4)
+    monkeypatch.setattr("dualvad_ray.store.catalog.NEIGHBOURHOOD_SECONDS", 12)
+    for name, value in {"TIDYING_SECONDS": 0, "REFINING_SECONDS": 0}.items():
         monkeypatch.setattr(loop, name, value)
     with guard.job():
         for at in range(12):
@@ -325,3 +329,43 @@ def test_a_warning_is_not_repeated_for_each_new_file(site, guard, caplog, monkey
             site.add(f"gate_05-01-2026_120{minute}00.mp4", "..")
             assert len(guard.settle().videos) == minute + 1
     assert [caplog.text.count(words) for words in ("read in two ways", "heads.json is damaged")] == [1, 1]
+
+
+def test_what_is_learnt_and_then_forgotten_during_one_watch_comes_back(wide_site, monkeypatch):
+    monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.store.writer.SHARD_VIDEOS", 1)  # Every shard is evicted.
+    site, guard = wide_site, Guard(wide_site)
+    with guard.job():
+        site.record(0, "....www.......")
+        mark(run := guard.settle(), run.events.to_pylist()[0], verdict="false_alarm")
+        learn_from_verdicts(run)
+        site.record(7200, ".....www......")
+        assert found(guard.settle()) == []
+        learn_from_verdicts(run, forget=True)
+        assert [label for label, *_ in found(guard.settle())] == ["flood"] * 2
+
+
+def test_each_sites_camera_has_its_own_alerts_and_its_own_silence(site, guard):
+    def record(place, start, seconds):
+        site.add(f"{place}/gate_20260105_12{start:02}00.mp4", seconds)
+
+    with guard.job(watch__silence_seconds=3600) as watcher:
+        for number, place in enumerate(("north", "south")):
+            record(place, 0, "..fff..." + "." * number)
+            record(place, 1, "....." + "." * number)
+        guard.settle()
+        assert sorted(alert["camera"] for alert in guard.alerts) == ["north/gate", "south/gate"]
+        (folder,) = watcher.arrivals._watches
+        folder.last_seen[f"{site.videos}/south/gate"] -= 7200
+        watcher.alerts._started -= 7200
+        guard.settle()
+    assert [(alert["type"], alert["camera"]) for alert in guard.alerts[2:]] == [("silence", "south/gate")]
+
+
+def test_a_watched_folder_that_has_moved_keeps_its_cameras_names(site, guard):
+    site.record(-100, ".....")
+    site.scan()
+    site.videos = site.videos.rename(site.videos.with_name("moved"))
+    with guard.job():
+        site.record(0, "..fff...")
+        assert set(guard.settle().videos["camera"].to_pylist()) == {"gate"}

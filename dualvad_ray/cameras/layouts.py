@@ -8,7 +8,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.video.names import stream_name, without_suffix
+from dualvad_ray.video.names import without_suffix
 
 # The groups of a layout are named like the codes of strftime. In `a` and `b`, either may be the day.
 _YEAR = r"(?<!\d)(?P<Y>(?:19|20)\d\d)"
@@ -58,7 +58,7 @@ _COMPILED = [re.compile(rf"(?:^|(?<=/))(?:{layout})$", re.IGNORECASE) for layout
 _HAS_A_CHANCE = re.compile(r"\d\d[-_./:hm]?\d\d[^/]*$|-video")
 
 LENSES = {"F": "front", "R": "rear", "B": "rear", "I": "interior"}
-_NO_CAMERA = re.compile(
+NO_CAMERA = re.compile(
     r"(?i)rec([ms]\w\w)?(_dst)?|record(ing)?s?|vid(eo)?|mov|no|ev|pa|mp4record"
     r"|alarm|motion|event|clip|export|manual|normal|main|sub"
 )
@@ -81,11 +81,11 @@ class Origin(NamedTuple):
 
     camera: str | None = None
     start: float | None = None  # Unix time
-    site: str = ""  # the folders above, without dates. It tells two cameras of one name apart.
+    site: str = ""  # the folders above, without dates
     doubt: str = ""  # the setting that would settle a time that can be read in two ways
 
 
-def origin_of(uri: str, settings: CameraSettings, stream: int = 0) -> Origin:
+def origin_of(uri: str, settings: CameraSettings) -> Origin:
     """Read a video's address by the user's pattern, or else by the first known layout that fits."""
     path = without_suffix(uri)
     layouts = [_from_pattern(settings.pattern)] if settings.pattern else []
@@ -98,8 +98,7 @@ def origin_of(uri: str, settings: CameraSettings, stream: int = 0) -> Origin:
         except ValueError:  # The digits only looked like a date.
             continue
         site = _DATE_FOLDERS.sub("", path[: found.start()].rstrip("/"))
-        camera = _camera(fields, site)
-        return Origin(camera and stream_name(camera, stream), start, site, doubt)
+        return Origin(_camera(fields, site), start, site, doubt)
     return Origin()
 
 
@@ -130,7 +129,7 @@ def _camera(fields: Mapping[str, str], site: str) -> str | None:
     before, after = (fields.get(side, "").strip(" _.,-") for side in ("before", "after"))
     after = after if re.fullmatch(r"[^\W\d][^\W\d_]*([ _-][^\W\d_]+)*[ _-]?\d{0,2}", after) else ""
     names = (_STREAM_KIND.sub("", before), after, *reversed(site.split("/")))
-    return next((name for name in names if name and not _NO_CAMERA.fullmatch(name)), None)
+    return next((name for name in names if name and not NO_CAMERA.fullmatch(name)), None)
 
 
 def _start(fields: Mapping[str, str], zone: tzinfo) -> tuple[float | None, str]:

@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.names import camera_path, ends_in
 from dualvad_ray.config import Settings
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import DecordVideo, Video
@@ -48,4 +48,5 @@ def fits(key: str, uri: str, settings: Settings, stream: int = 0) -> bool:
     glob = key.replace("[", "[[]")  # Dahua's names hold brackets.
     if fnmatchcase(path, f"*/{glob}") or fnmatchcase(path, f"*/{glob}/*"):
         return True
-    return (origin_of(uri, settings.cameras, stream).camera or "").casefold() == key
+    camera = camera_path(uri, settings.cameras)
+    return camera is not None and ends_in(stream_name(camera, stream), key)

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
-from dualvad_ray.video.footage import VideoIndex
 
 # Names give whole seconds and recorders cut at key frames, so files never meet exactly.
 SLACK_SECONDS = 3.0
@@ -32,15 +31,6 @@ class TimedFile(NamedTuple):
 
 
 TIMED_FILES = pa.schema(zip(TimedFile._fields, [pa.string()] * 3 + [pa.float64()] * 2, strict=True))
-
-
-def camera_and_start(
-    uri: str, stream: int, index: VideoIndex | None, settings: CameraSettings
-) -> tuple[str | None, float | None]:
-    """The path's time goes before the container's, which is often that of an export."""
-    origin = origin_of(uri, settings, stream)
-    created = index.created if index and not origin.doubt else None
-    return origin.camera, origin.start or created or None
 
 
 def recordings(files: Iterable[TimedFile], settings: CameraSettings) -> Iterator[list[TimedFile]]:
@@ -112,11 +102,8 @@ class Timetable:
     def before(self, file: TimedFile) -> Iterator[TimedFile]:
         """Yield the files of this one's camera that had ended when it began, the latest first."""
         files, starts, ends = self._camera(file.camera)
-        site = origin_of(file.uri, self.settings).site
         for at in np.flatnonzero((starts < file.start) & (ends <= file.start + SLACK_SECONDS))[::-1]:
-            earlier = TimedFile(**files.slice(at, 1).to_pylist()[0])
-            if origin_of(earlier.uri, self.settings).site == site:
-                yield earlier
+            yield TimedFile(**files.slice(at, 1).to_pylist()[0])
 
     def recording_of(self, file: TimedFile, start: float, end: float) -> list[TimedFile]:
         """Return the files of this one's recording that reach into a period, of which it must be one."""

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from dualvad_ray.store.run import Run
-
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
+    from dualvad_ray.store.run import Run
 
 Sources = Annotated[
     list[str], Argument(metavar="SOURCE", help="Video files, folders, or s3:// or gs:// addresses.")
@@ -23,6 +22,16 @@ Configs = Annotated[
     ),
 ]
 Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="One setting. Repeatable.")]
+
+Reset = Annotated[
+    list[str] | None,
+    Option(
+        "--reset", metavar="KEY", help="Give a run's setting, a section or all their defaults. Repeatable."
+    ),
+]
+Rescore = Annotated[
+    bool, Option("--rescore", help="Score the videos again that an earlier release scored differently.")
+]
 Only = Annotated[
     str | None, Option("--list", metavar="FILE", help="Keep only the videos that this file names.")
 ]
@@ -36,7 +45,7 @@ Until = Annotated[
     str | None, Option("--to", metavar="TIME", help="Only until this time, or to the end of this date.")
 ]
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
-Out = Annotated[str, Option(metavar="RUN", help="The run folder. An existing run is added to.")]
+Out = Annotated[str, Option(metavar="RUN", help="The run folder. An existing run keeps its settings.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how much is left to do, and load no model.")]
 LookFor = Annotated[
     list[str] | None,
@@ -61,11 +70,16 @@ def settings_from(
     overrides: list[str] | None,
     count_gpus: Callable[[], float] | None,
     look_for: list[str] | None = None,
+    reset: list[str] | None = None,
 ) -> "Settings":
     from dualvad_ray.config import load_settings
 
     return load_settings(
-        *configs or (), overrides=overrides or (), count_gpus=count_gpus, look_for=look_for or ()
+        *configs or (),
+        overrides=overrides or (),
+        count_gpus=count_gpus,
+        look_for=look_for or (),
+        reset=reset or (),
     )
 
 

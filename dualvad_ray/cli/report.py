@@ -19,12 +19,19 @@ def report(
     cameras: Cameras = None,
     since: Since = None,
     until: Until = None,
+    out: Annotated[
+        str | None, Option(metavar="FILE", help="Where to write it, in place of the run's folder.")
+    ] = None,
 ) -> None:
-    """Write RUN/report.html, one page that works offline."""
+    """Write a run's report, one page that works offline."""
     from dualvad_ray.reporting.report import write_report
 
     output.stdout(
-        str(write_report(open_run(run), annotations, only, cameras=cameras or (), since=since, until=until))
+        str(
+            write_report(
+                open_run(run), annotations, only, cameras=cameras or (), since=since, until=until, out=out
+            )
+        )
     )
 
 

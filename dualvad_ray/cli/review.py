@@ -48,7 +48,7 @@ def learn(
         output.stdout()
     if learnt["events_after"] is None:
         output.stdout(
-            "A job holds the run, so its rows stay until the next. `watch` uses this for new footage."
+            "A job holds the run. If it is `watch`, it applies this soon. Otherwise the next job does."
         )
     else:
         output.stdout(

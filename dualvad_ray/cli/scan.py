@@ -15,6 +15,8 @@ from dualvad_ray.cli.options import (
     Only,
     Out,
     Overrides,
+    Rescore,
+    Reset,
     RetryFailed,
     Sources,
     cluster_gpus,
@@ -33,16 +35,18 @@ def scan(
     only: Only = None,
     configs: Configs = None,
     overrides: Overrides = None,
+    reset: Reset = None,
     dry_run: DryRun = False,
     retry_failed: RetryFailed = False,
+    rescore: Rescore = False,
     as_json: AsJson = False,
 ) -> None:
     """Find and name the incidents in videos, and write a report."""
-    settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for)
+    settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for, reset=reset)
     if dry_run:
-        _dry_run(sources, out, only, settings, retry_failed, as_json)
+        _dry_run(sources, out, only, settings, retry_failed, rescore, as_json)
     else:
-        _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json, with_report=True)
+        _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json, with_report=True)
 
 
 def probe(
@@ -51,16 +55,18 @@ def probe(
     only: Only = None,
     configs: Configs = None,
     overrides: Overrides = None,
+    reset: Reset = None,
     dry_run: DryRun = False,
     retry_failed: RetryFailed = False,
+    rescore: Rescore = False,
     as_json: AsJson = False,
 ) -> None:
     """Score videos by the severity that the model gives each clip."""
-    settings = partial(settings_from, configs, overrides)
+    settings = partial(settings_from, configs, overrides, reset=reset)
     if dry_run:
-        _dry_run(sources, out, only, settings, retry_failed, as_json)
+        _dry_run(sources, out, only, settings, retry_failed, rescore, as_json)
     else:
-        _score(sources, out, only, settings(cluster_gpus), retry_failed, as_json)
+        _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json)
 
 
 def incidents() -> None:
@@ -77,11 +83,12 @@ def demo(
 ) -> None:
     """Scan a short synthetic video and write its report."""
     from dualvad_ray.storage import Location, cache_folder
-    from dualvad_ray.store.run import MANIFEST, Run
+    from dualvad_ray.store.run import Run
+    from dualvad_ray.store.run_manifest import is_run
     from dualvad_ray.video import synthetic
 
     settings = settings_from(scan_unless_other(["cpu", *(configs or ())]), overrides, None)
-    if (Location.of(out) / MANIFEST).exists() and settings.scans and not Run(out).settings.scans:
+    if is_run(Location.of(out)) and settings.scans and not Run(out).settings.scans:
         output.stderr(f"{out} holds a run that is no scan, so this one goes beside it.")
         out = f"{out.rstrip('/')}-scan"
     # Outside the run, and kept, so that the report can show its frames and a second demo resumes.
@@ -93,7 +100,9 @@ def demo(
     output.stderr(
         f"Scanning a synthetic video, in which two cars crash and burn from second {synthetic.DEMO_CRASH}."
     )
-    _score([str(video)], out, None, settings, retry_failed=False, as_json=False, with_report=True)
+    _score(
+        [str(video)], out, None, settings, retry_failed=False, rescore=False, as_json=False, with_report=True
+    )
 
 
 def _score(
@@ -102,6 +111,7 @@ def _score(
     only: str | None,
     settings: "Settings",
     retry_failed: bool,
+    rescore: bool,
     as_json: bool,
     with_report: bool = False,
 ) -> None:
@@ -109,7 +119,7 @@ def _score(
     from dualvad_ray.reporting.report import write_report
 
     with output.only_results():
-        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed)
+        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed, rescore=rescore)
     summaries.print_run(run, as_json, write_report(run) if with_report else None)
     raise Exit(1 if run.info["counts"]["failed"] else 0)
 
@@ -118,19 +128,17 @@ def _dry_run(
     sources: list[str],
     out: str,
     only: str | None,
-    settings_for: Callable[[Callable[[], float] | None], "Settings"],
+    load: Callable[[Callable[[], float] | None], "Settings"],
     retry_failed: bool,
+    rescore: bool,
     as_json: bool,
 ) -> None:
     from dualvad_ray.datasets import sources as listed
     from dualvad_ray.runs.dry_run import dry_run
+    from dualvad_ray.runs.settings_check import settings_for
     from dualvad_ray.storage import Location
-    from dualvad_ray.store.run import MANIFEST, Run
 
-    # It may be run on another machine than the job, so the run says whether that has a GPU.
     folder = Location.of(out)
-    on_gpu = (lambda: Run(folder).settings.model.device == "cuda") if (folder / MANIFEST).exists() else None
-    settings = settings_for(on_gpu)
-    summaries.print_dry_run(
-        dry_run(listed.Sources(sources, only), folder, settings, retry_failed), settings, as_json
-    )
+    settings = settings_for(folder, load(None))  # It may be run on another machine, so it looks for no GPU.
+    forecast = dry_run(listed.Sources(sources, only), folder, settings, retry_failed, rescore)
+    summaries.print_dry_run(forecast, settings, as_json)

@@ -141,7 +141,10 @@ def print_run(run: "Run", as_json: bool = False, report: object = None) -> None:
             f"Nothing reaches the alarm level of {settings.events.threshold:.3g}. "
             f"The highest score is {best['score']:.3f}, in {best['video']}."
         )
-        output.stdout("--set events.threshold=0 lists every candidate.")
+        output.stdout(
+            "--set events.threshold=0 lists every candidate, until "
+            f"--set events.threshold={settings.events.threshold!r} brings this level back."
+        )
     else:
         output.heading("No events.")
     output.reasons("Damaged, and scored as far as readable", run.errors("damaged"))

@@ -12,6 +12,7 @@ from dualvad_ray.cli.options import (
     Configs,
     Only,
     Overrides,
+    Reset,
     RetryFailed,
     RunFolder,
     Sources,
@@ -37,13 +38,14 @@ def build_qa(
     ] = None,
     configs: Configs = None,
     overrides: Overrides = None,
+    reset: Reset = None,
     retry_failed: RetryFailed = False,
 ) -> None:
     """Build a set of questions and answers about videos."""
     from dualvad_ray.distributed.qa import build_qa
     from dualvad_ray.qa.page import COUNTED_BY
 
-    settings = settings_from(configs, overrides, cluster_gpus)
+    settings = settings_from(configs, overrides, cluster_gpus, reset=reset)
     with output.only_results():
         summary = build_qa(
             sources,

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.options import Configs, LookFor, Out, Overrides, cluster_gpus, settings_from
+from dualvad_ray.cli.options import Configs, LookFor, Out, Overrides, Reset, cluster_gpus, settings_from
 
 
 def watch(
@@ -23,12 +23,13 @@ def watch(
     look_for: LookFor = None,
     configs: Configs = None,
     overrides: Overrides = None,
+    reset: Reset = None,
 ) -> None:
     """Keep scanning folders and live cameras, and send alerts."""
     from dualvad_ray.distributed.watch import watch
 
     settings, results = (
-        settings_from(["scan", *(configs or ())], overrides, cluster_gpus, look_for),
+        settings_from(["scan", *(configs or ())], overrides, cluster_gpus, look_for, reset),
         sys.stdout,
     )
     with output.only_results():

@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dualvad_ray.config.dotted_keys import flatten, nest
-from dualvad_ray.config.schema import MAPPINGS, Settings
+from dualvad_ray.config.schema import MAPPINGS, Request, Settings
 from dualvad_ray.config.yaml_files import parse_yaml, unset_if_null
 from dualvad_ray.errors import SettingsError, validation_message
 
@@ -23,6 +23,9 @@ PRESETS = ("cpu", "gpu", "paper", "fast", "recorder", "scan")
 INCLUDED = {"scan": ("recorder",)}  # the presets that a preset starts from
 BUILT_IN_LIST = files(__package__) / "incidents.yaml"
 FEW_CALM_SCENES = 10
+HARDWARE_PRESETS = ("cpu", "gpu")
+ALL_SETTINGS = "all"
+Layer = tuple[str, dict[str, Any]]  # a preset or a file, or "" for single values, and what it names
 
 
 def local_gpus() -> int:
@@ -44,50 +47,78 @@ def load_settings(
     overrides: Mapping[str, Any] | Iterable[str] = (),
     count_gpus: Callable[[], float] | None = local_gpus,
     look_for: str | Iterable[str] = (),
+    reset: str | Iterable[str] = (),
 ) -> Settings:
     """Apply each config (a preset's name or a YAML file) and then each override to the defaults.
 
     Overrides are `{"clips.stride": 32}` or `["clips.stride=32"]`. Where nothing names a device,
     `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out. The phrases in
     `look_for` replace `screen.incidents`.
+
+    A job on an existing run changes only the settings that are named here. `reset` names those, or the
+    sections, that go back to their defaults there. "all" stands for every one.
     """
-    values = _applied({}, configs, overrides)
+    layers = _layers(configs, overrides)
     if phrases := [look_for] if isinstance(look_for, str) else list(dict.fromkeys(look_for)):
-        values["screen.incidents"] = phrases
-    if values.get("segments.scorer") == "screen":
-        values = read_config(str(BUILT_IN_LIST)) | values
-    settings = _validate(values)
+        layers.append(("", {"screen.incidents": phrases}))
+    values = with_built_in_list(applied({}, layers))
+    settings = validated(values)
     if settings.screens and len(settings.screen.calm) < FEW_CALM_SCENES:
         log.warning(
             "screen.calm replaces the built-in calm scenes, and with so few, ordinary footage raises alarms. "
             "To add to them, edit the copy that `dualvad incidents` prints."
         )
-    if count_gpus is None or {"cpu", "gpu"} & set(configs):
-        return settings
-    if "model.device" in values:
-        preset = "gpu" if settings.model.device == "cuda" else "cpu"
-    else:
-        preset = "gpu" if count_gpus() else "cpu"
-        log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
-    return _validate(read_config(preset) | values)
+    if count_gpus is not None and not set(HARDWARE_PRESETS) & set(configs):
+        if "model.device" in values:
+            preset = "gpu" if settings.model.device == "cuda" else "cpu"
+        else:
+            preset = "gpu" if count_gpus() else "cpu"
+            log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
+        settings = validated(read_config(preset) | values)
+    to_reset = tuple(map(_name_to_reset, [reset] if isinstance(reset, str) else reset))
+    settings._request = Request(tuple(layers), to_reset, flatten(settings.model_dump()))
+    return settings
 
 
 def amended(settings: Settings, configs: Iterable[str], overrides: Iterable[str]) -> Settings:
     """Apply configs and then overrides to other settings than the defaults, such as a run's."""
-    return _validate(_applied(flatten(settings.model_dump()), configs, overrides))
+    return validated(applied(flatten(settings.model_dump()), _layers(configs, overrides)))
 
 
-def _applied(
-    values: dict[str, Any],
-    configs: Iterable[str | os.PathLike[str]],
-    overrides: Mapping[str, Any] | Iterable[str],
-) -> dict[str, Any]:
-    for config in (os.fspath(each) for each in configs):
-        for each in (*INCLUDED.get(config, ()), config):
-            _update(values, read_config(each), f" in {each}")
-    pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
-    _update(values, flatten(pairs), "")
+def applied(values: dict[str, Any], layers: Iterable[Layer]) -> dict[str, Any]:
+    """Put each layer's values in, in order."""
+    for source, layer in layers:
+        _update(values, layer, f" in {source}" if source else "")
     return values
+
+
+def with_built_in_list(values: dict[str, Any]) -> dict[str, Any]:
+    """Where the screen is used and has not been told what to look for, give it the built-in list."""
+    return read_config(str(BUILT_IN_LIST)) | values if values.get("segments.scorer") == "screen" else values
+
+
+def preset_layers(*presets: str) -> list[Layer]:
+    return _layers(presets, ())[:-1]
+
+
+def _layers(
+    configs: Iterable[str | os.PathLike[str]], overrides: Mapping[str, Any] | Iterable[str]
+) -> list[Layer]:
+    layers = []
+    for config in (os.fspath(each) for each in configs):
+        layers += [(config, read_config(each)) for each in (*INCLUDED.get(config, ()), config)]
+    pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
+    return [*layers, ("", flatten(pairs))]
+
+
+def _name_to_reset(written: str) -> str:
+    """Return a setting, a section or one key of a mapping in its own spelling, or refuse what is none."""
+    key = written.strip().lower()
+    if mapping := next((name for name in MAPPINGS if key.startswith(f"{name}.")), None):
+        return mapping + written.strip()[len(mapping) :]
+    if key != ALL_SETTINGS:
+        _update({}, {written: None}, " in --reset")
+    return key
 
 
 def read_config(config: str) -> dict[str, Any]:
@@ -129,7 +160,9 @@ def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> Non
             key, value = setting, {written.strip()[len(setting) + 1 :]: value}
         if key in MAPPINGS and isinstance(value, Mapping):  # Each key adds to those given before.
             earlier = known.get(key) or {}
-            known[key] = (earlier if isinstance(earlier, dict) else {"*": earlier}) | dict(value)
+            earlier = earlier if isinstance(earlier, dict) else {"*": earlier}
+            # Of the rates that fit a video the last counts, so a key that is named again moves to the end.
+            known[key] = {name: own for name, own in earlier.items() if name not in value} | dict(value)
         elif key in valid:
             known[key] = valid[key] if key in MAPPINGS and value is None else value
         elif value is not None or key not in Settings.model_fields:  # An empty section is harmless.
@@ -138,7 +171,7 @@ def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> Non
             raise SettingsError(f"unknown setting {written!r}{where}; the nearest valid name is {nearest[0]}")
 
 
-def _validate(values: Mapping[str, Any]) -> Settings:
+def validated(values: Mapping[str, Any]) -> Settings:
     """Build the settings, or name the first one that is not valid."""
     try:
         return Settings.model_validate(nest(values))
@@ -157,3 +190,8 @@ def _validate(values: Mapping[str, Any]) -> Settings:
             else f" (got {problem['input']!r})"
         )
         raise SettingsError(f"{key or 'settings'}: {validation_message(problem)}{got}") from error
+
+
+def in_full(settings: Settings) -> Settings:
+    """Return settings that replace all of an existing run's, and not only those that were named."""
+    return Settings.model_validate(dict(settings))

@@ -3,6 +3,7 @@
 import re
 import reprlib
 import zoneinfo
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
@@ -19,6 +20,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     StringConstraints,
     Tag,
     ValidationInfo,
@@ -112,8 +114,8 @@ class Section(BaseModel):
 
     @field_validator("*")
     @classmethod
-    def _fits_64_bits(cls, value: object, field: ValidationInfo) -> object:
-        if isinstance(value, int) and value >= 2**63 and field.field_name != "seed":
+    def _fits_64_bits(cls, value: object, about: ValidationInfo) -> object:
+        if isinstance(value, int) and value >= 2**63 and about.field_name != "seed":
             raise ValueError("the number is too large")
         return value
 
@@ -473,6 +475,16 @@ class WatchSettings(Section):
     silence_seconds: PositiveFloat | None = 600.0
 
 
+@dataclass(frozen=True)
+class Request:
+    """What `load_settings` was asked for. Only that replaces the settings of an existing run."""
+
+    # Each preset, file or list of overrides, with the values that it names. None stands for all settings.
+    layers: tuple[tuple[str, dict[str, Any]], ...] | None = field(default=None, compare=False)
+    reset: tuple[str, ...] = field(default=(), compare=False)
+    loaded: dict[str, Any] = field(default_factory=dict, compare=False)  # all values, as they were returned
+
+
 class Settings(Section):
     """All settings, by section. `load_settings` builds them from presets, files and overrides."""
 
@@ -495,6 +507,7 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     serve: ServeSettings = ServeSettings()
     watch: WatchSettings = WatchSettings()
+    _request: Request = PrivateAttr(Request())
 
     @model_validator(mode="after")
     def _joins_by_time(self) -> Self:
@@ -518,7 +531,7 @@ class Settings(Section):
             )
         if self.screens and not (self.screen.incidents and self.screen.calm):
             raise ValueError(
-                "screen.incidents and screen.calm must not be empty: leave one out to get the built-in list"
+                "screen.incidents and screen.calm must not be empty: --reset gives the built-in list"
             )
         return self
 

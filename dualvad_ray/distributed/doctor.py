@@ -16,8 +16,9 @@ from dualvad_ray.distributed.capacity import Capacity, capacity
 from dualvad_ray.distributed.resources import Pool, size_pools
 from dualvad_ray.distributed.runtime import attaching, check_output, connect
 from dualvad_ray.distributed.waiting import WorkerWait, describe, describe_types
-from dualvad_ray.errors import SettingsError, StoppedError, first_line
+from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, first_line
 from dualvad_ray.probe.dense import DenseProbeStage
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
 from dualvad_ray.video.clips import spread
 from dualvad_ray.vlm.weights import with_absolute_paths
@@ -38,13 +39,15 @@ class _Examiner:
 
 
 def examine(
-    sources: Sequence[str], out: str | None, settings_for: Callable[[Callable[[], float]], Settings]
+    sources: Sequence[str], out: str | None, load: Callable[[Callable[[], float]], Settings]
 ) -> Iterator[CheckResult]:
-    """Yield each check's finding as it comes. `settings_for` is given the function that counts GPUs."""
+    """Yield each check's finding as it comes. `load` is given the function that counts GPUs."""
     yield checkup.check_versions()
     with connect() if attaching() else contextlib.nullcontext():
         there = capacity()
-        settings = with_absolute_paths(settings_for(there.gpus_for_the_preset))
+        settings = with_absolute_paths(load(there.gpus_for_the_preset))
+        with contextlib.suppress(DualVadError, OSError):  # The check of the output says what is wrong.
+            settings = settings_for(Location.of(out), settings) if out else settings
         yield _describe(there)
         try:
             (pool,) = size_pools([DenseProbeStage(settings)], settings, there)

@@ -3,7 +3,7 @@
 import contextlib
 import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import pyarrow as pa
@@ -18,13 +18,12 @@ from dualvad_ray.distributed.ray_internals import (
     at_each_step,
     pass_actor_arguments_by_value,
     quiet,
-    without_helper_actors,
 )
 from dualvad_ray.distributed.resources import POOL_DEFAULTS, Pool, size_pools
-from dualvad_ray.distributed.runtime import attaching, connect
+from dualvad_ray.distributed.runtime import attaching, connect, stopping_on_rays_errors
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, tasks_of
-from dualvad_ray.errors import StoppedError, first_line
+from dualvad_ray.errors import StoppedError
 from dualvad_ray.pipeline.failures import FAILURE, Failure
 from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.storage import Location
@@ -95,9 +94,7 @@ class RayExecutor(contextlib.ExitStack):
         return self._coordinator
 
     def _adapt_ray_data(self) -> None:
-        if self.capacity.fixed:
-            self.enter_context(without_helper_actors())
-        elif self.capacity.node_types:
+        if self.capacity.node_types:
             self.enter_context(asking_only_for(self.capacity.room_for))
 
     def _stream(
@@ -126,16 +123,6 @@ class RayExecutor(contextlib.ExitStack):
                 )
         with stopping_on_rays_errors():
             return [pickle.loads(row["task"]) for row in dataset.take_all()]
-
-
-@contextlib.contextmanager
-def stopping_on_rays_errors() -> Iterator[None]:
-    try:
-        yield
-    except ray.exceptions.RayError as error:
-        raise StoppedError(
-            f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
-        ) from error
 
 
 def _long_videos(tasks: Sequence[Task], pool: Pool) -> set[str]:

@@ -7,10 +7,10 @@ from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.run import Run
-from dualvad_ray.vlm.weights import with_absolute_paths
 
 
 def probe_dataset(
@@ -20,11 +20,16 @@ def probe_dataset(
     *,
     only: Where | None = None,
     retry_failed: bool = False,
+    rescore: bool = False,
 ) -> Run:
-    """Score the videos into the run folder `out`, or add to that run. `only` is a list of videos to keep."""
+    """Score the videos into the run folder `out`, or add to that run. `only` is a list of videos to keep.
+
+    An existing run keeps its settings, but for those that `settings` names. With `rescore`, the videos that
+    an earlier release scored differently are scored again.
+    """
     folder, videos = Location.of(out), Sources(sources, only)
     check_output(folder)
     listing = videos.list()
     with RayExecutor() as executor:
-        pipeline = pipeline_for(with_absolute_paths(settings or executor.default_settings()))
-        return score_videos(videos, listing, folder, pipeline, executor, retry_failed)
+        pipeline = pipeline_for(settings_for(folder, settings or executor.default_settings()))
+        return score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)

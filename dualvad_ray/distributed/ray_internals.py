@@ -5,15 +5,13 @@ import functools
 import logging
 import os
 import sys
-import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import psutil
 import ray
-import ray._private.node
 import yaml
 
 BY_VALUE = "dualvad_arguments_by_value"
@@ -58,8 +56,6 @@ def autoscaler_config() -> dict[str, Any] | None:
 
 def _monitor_options() -> dict[str, str] | None:
     """Return the options of this cluster's monitor process, which runs the autoscaler, if it is here."""
-    import psutil  # Ray brings its own.
-
     logs = ray._private.worker.global_worker.node.get_logs_dir_path()
     for process in psutil.process_iter(["cmdline"]):
         words = process.info["cmdline"] or ()
@@ -101,60 +97,6 @@ def rereading_the_environment() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def without_monitors() -> Iterator[None]:
-    """Start a Ray inside without what serves a dashboard, an autoscaler or forwarded logs.
-
-    An embedded Ray has none of those. They take seconds to start, and `ray.init` has no way to omit them.
-    """
-    with (
-        mock.patch.multiple(
-            ray._private.node.Node,
-            start_api_server=_do_nothing,
-            start_monitor=_do_nothing,
-            start_log_monitor=_do_nothing,
-        ),
-        # The node's agent then starts as it does in an installation without the dashboard.
-        mock.patch.object(ray._private.utils, "get_dashboard_dependency_error", ImportError),
-    ):
-        yield
-
-
-@contextlib.contextmanager
-def without_helper_actors() -> Iterator[None]:
-    """Run datasets inside without Ray Data's three helper actors, each of which takes two seconds to start.
-
-    They feed the dashboard, ask for more nodes and track which node an actor is on. One machine needs none.
-    """
-    from ray.data._internal import stats
-    from ray.data._internal.execution import streaming_executor
-    from ray.data._internal.execution.operators import actor_pool_map_operator
-
-    everything = ray.data.ExecutionResources.from_resource_dict(ray.cluster_resources())
-    autoscaler = SimpleNamespace(
-        get_total_resources=lambda: everything,
-        try_trigger_scaling=_do_nothing,
-        on_executor_shutdown=_do_nothing,
-    )
-    tracker = SimpleNamespace(update_actor_location=SimpleNamespace(remote=_do_nothing))
-    with (
-        mock.patch.object(streaming_executor, "create_cluster_autoscaler", lambda *_, **__: autoscaler),
-        mock.patch.multiple(
-            stats._StatsManager,
-            gen_dataset_id_from_stats_actor=lambda: uuid.uuid4().hex,
-            register_dataset_to_stats_actor=_do_nothing,
-            update_execution_metrics=_do_nothing,
-            update_iteration_metrics=_do_nothing,
-        ),
-        mock.patch.multiple(
-            actor_pool_map_operator,
-            get_or_create_actor_location_tracker=lambda: tracker,
-            get_actor_locations=lambda actors: {},
-        ),
-    ):
-        yield
-
-
-@contextlib.contextmanager
 def asking_only_for(trim: Callable[[list[dict[str, float]]], list[dict[str, float]]]) -> Iterator[None]:
     """Pass the resources that datasets inside ask of the autoscaler through `trim`.
 
@@ -168,10 +110,6 @@ def asking_only_for(trim: Callable[[list[dict[str, float]]], list[dict[str, floa
         RateBasedClusterAutoscaler, "_send_resource_request", lambda self, bundles: send(self, trim(bundles))
     ):
         yield
-
-
-def _do_nothing(*arguments: Any, **options: Any) -> None:
-    pass
 
 
 def quiet(library: str) -> None:

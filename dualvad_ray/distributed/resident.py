@@ -14,8 +14,9 @@ import ray
 
 from dualvad_ray.distributed.agreements import FinishedUnits
 from dualvad_ray.distributed.coordinator import Coordinator
-from dualvad_ray.distributed.executor import RayExecutor, stopping_on_rays_errors
+from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.resources import Pool, size_pools
+from dualvad_ray.distributed.runtime import stopping_on_rays_errors
 from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, pool_of

@@ -1,6 +1,7 @@
 """Start Ray inside this process, or attach to a cluster."""
 
 import contextlib
+import inspect
 import logging
 import os
 import secrets
@@ -10,12 +11,15 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import psutil
 import ray
 
 from dualvad_ray.distributed import interrupts, ray_internals
 from dualvad_ray.errors import InputError, StoppedError, first_line
 from dualvad_ray.storage import Location
 
+log = logging.getLogger(__name__)
+START_ATTEMPTS, KILL_SECONDS = 3, 10
 OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
@@ -26,6 +30,9 @@ EMBEDDED = {  # The user's own environment overrides these.
     "RAY_worker_niceness": "0",  # At Ray's 15, any other program starves the workers.
     "RAY_enable_worker_prestart": "0",  # Such workers lack the job's environment, and would never be used.
     "RAY_prestart_worker_first_driver": "0",
+    # On a busy machine, Ray's own 30 and 60 seconds are too few. Its other limits cannot be set.
+    "RAY_gcs_server_port_wait_time_s": "120",
+    "RAY_worker_register_timeout_seconds": "300",
 }
 
 
@@ -38,7 +45,7 @@ def attaching() -> bool:
 def connect(with_metrics: bool = False) -> Iterator[None]:
     """Use the running Ray, the cluster in RAY_ADDRESS (which `ray job submit` sets), or an embedded one.
 
-    An embedded one exports metrics only if asked to, since it starts seconds sooner without.
+    An embedded one exports metrics only if asked to, since that takes processor time throughout.
     """
     if ray.is_initialized():
         yield
@@ -47,9 +54,20 @@ def connect(with_metrics: bool = False) -> Iterator[None]:
     with interrupts.restored(), ray_internals.hiding_the_command_line(), started:
         try:
             interrupts.interrupt_on_sigterm()
-            yield
+            with stopping_on_rays_errors():
+                yield
         finally:
             ray.shutdown()
+
+
+@contextlib.contextmanager
+def stopping_on_rays_errors() -> Iterator[None]:
+    try:
+        yield
+    except ray.exceptions.RayError as error:
+        raise StoppedError(
+            f"Ray stopped the job: {first_line(getattr(error, 'cause', None) or error)}"
+        ) from error
 
 
 def check_output(folder: Location) -> None:
@@ -86,10 +104,25 @@ def _attached() -> Iterator[None]:
 def _embedded(with_metrics: bool) -> Iterator[None]:
     home = str(Path.home())  # Workers and this process need the real one, for models and cloud credentials.
     options = EMBEDDED | {"RAY_enable_metrics_collection": str(int(with_metrics))}
-    monitors = contextlib.nullcontext() if with_metrics else ray_internals.without_monitors()
     with offline(), environment({name: os.environ.get(name, value) for name, value in options.items()}):
-        # Stopped half-way, Ray would leave processes behind.
-        with interrupts.ctrl_c_held(undo=ray.shutdown), monitors:
+        for attempt in range(1, START_ATTEMPTS + 1):
+            if (problem := _try_to_start(home)) is None:
+                break
+            if attempt == START_ATTEMPTS:
+                raise StoppedError(
+                    f"Ray did not start in {START_ATTEMPTS} tries, perhaps because the machine is too busy "
+                    f"({problem}). Run the same command again."
+                )
+            log.info("Ray did not start (%s), so it is tried again.", problem)
+        with environment({"HOME": home}):
+            yield
+
+
+def _try_to_start(home: str) -> str | None:
+    """Start Ray, or else end the processes that it got as far as starting and return what went wrong."""
+    others = set(psutil.Process().children(recursive=True))
+    with interrupts.ctrl_c_held(undo=ray.shutdown):  # Stopped half-way, Ray would leave processes behind.
+        try:
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -97,8 +130,22 @@ def _embedded(with_metrics: bool) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 runtime_env={"env_vars": {"HOME": home}},
             )
-        with environment({"HOME": home}):
-            yield
+        except Exception as error:  # For a timeout, Ray raises anything down to a plain `Exception`.
+            started = [each for each in psutil.Process().children(recursive=True) if each not in others]
+            ray.shutdown()
+            _end_rays(started)
+            return first_line(error).partition(". ")[0].rstrip(".")
+    return None
+
+
+def _end_rays(processes: list[psutil.Process]) -> None:
+    """End those of some processes that are Ray's. The caller's other threads may have started the others."""
+    rays_folder = os.path.dirname(inspect.getfile(ray))
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            if any(word.startswith(("ray::", rays_folder)) for word in process.cmdline()):
+                process.kill()
+                process.wait(KILL_SECONDS)
 
 
 @contextlib.contextmanager

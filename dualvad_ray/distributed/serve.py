@@ -27,6 +27,7 @@ from dualvad_ray.errors import (
     InputError,
     ModelError,
     SettingsError,
+    StoppedError,
     first_line,
     is_machine_fault,
 )
@@ -163,7 +164,10 @@ def serve_forever(settings: Settings, host: str = "127.0.0.1", port: int = 8000)
         try:
             if on_a_cluster and settings.serve.min_replicas:
                 wait_for_room(size_replicas(settings, there := capacity()), there, settings)
-            serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
+            try:
+                serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port})
+            except TimeoutError as error:
+                raise StoppedError(f"Ray Serve did not start in time: {first_line(error)}") from error
             log.info("Loading the model.")
             try:
                 serve.run(bound, name=APPLICATION)

@@ -13,9 +13,9 @@ from dualvad_ray.distributed.capacity import capacity
 from dualvad_ray.distributed.resident import ResidentExecutor
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.vlm.weights import with_absolute_paths
 from dualvad_ray.watching.outbox import printing_to, receivers_for
 from dualvad_ray.watching.session import keep_watch
 from dualvad_ray.watching.sources import parse_sources
@@ -53,5 +53,5 @@ def watch(
     with interrupts.restored():
         interrupts.interrupt_on_sigterm()
         settings = settings or load_settings("scan", count_gpus=lambda: capacity().gpus_for_the_preset())
-        pipeline = pipeline_for(with_absolute_paths(settings))
+        pipeline = pipeline_for(settings_for(folder, settings))
         keep_watch(folders, streams, folder, pipeline, receivers, start_workers, stop or threading.Event())

@@ -1,5 +1,6 @@
 """Set the alarm threshold from a run over normal footage."""
 
+import logging
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,12 +15,15 @@ from dualvad_ray.cameras.recordings import Timetable, recordings
 from dualvad_ray.errors import InputError
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import IS_SCORED
 from dualvad_ray.timeline.events import PAUSE_SECONDS, alarm_threshold
 from dualvad_ray.timeline.scores import steps_between
 from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
 from dualvad_ray.video.timing import NOMINAL_FPS, unbroken
+from dualvad_ray.wording import counted
 
+log = logging.getLogger(__name__)
 # With no alarm in H hours, the rate is below 3 / H with 95% confidence.
 ALARMS_FOR_CONFIDENCE = 3
 
@@ -57,12 +61,20 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     """Find the lowest threshold that keeps to the rate. All footage that is not marked real is normal."""
     if not 0 < false_alarms_per_hour < math.inf:
         raise InputError("the rate of false alarms must be above 0")
+    run.require_valid_settings()
     run.warn_if_unfinished()
-    spans = Verdicts(RunFiles(run)).by_video()
+    videos = run.scored_by_this_release()
+    if older := len(run.videos.filter(IS_SCORED)) - len(videos):
+        log.warning(
+            "This leaves out %s that an earlier release scored differently: see --rescore.",
+            counted(older, "video"),
+        )
+    names = set(videos["video"].to_pylist())
+    spans = {name: own for name, own in Verdicts(RunFiles(run)).by_video().items() if name in names}
     real_seconds = sum(
         span.end - span.start for own in spans.values() for span in own if span.verdict == REAL
     )
-    hours = max(run.videos["duration"].drop_null().to_numpy().sum().item() - real_seconds, 0) / 3600
+    hours = max(videos["duration"].to_numpy().sum().item() - real_seconds, 0) / 3600
     allowed = math.floor(false_alarms_per_hour * hours + 1e-9)
     if allowed < 1:
         raise InputError(
@@ -70,12 +82,15 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
             f"{hours:.3g} hours, and that rate needs at least {1 / false_alarms_per_hour:.3g} h, "
             f"or {ALARMS_FOR_CONFIDENCE / false_alarms_per_hour:.3g} h to be confirmed"
         )
-    stride, frames = run.settings.clips.stride, run.videos["frames"].drop_null().to_numpy()
-    steps = sum(shard.steps for shard in run.shards) or int(np.ceil(frames / stride).sum())
+    steps = (
+        sum(len(rows) for _, rows in run.each_video("timeline", ["frame"], names))
+        if older
+        else run.tables.steps
+    )
     ends: dict[str, tuple[float, float]] = {}
     peaks: dict[tuple[str, int], float] = {}
     threshold, raised = alarm_threshold(
-        _timelines(run, spans, ends, peaks), steps, allowed, _joints(run, ends)
+        _timelines(run, names if older else None, spans, ends, peaks), steps, allowed, _joints(run, ends)
     )
     if threshold > 1:
         raise InputError("normal footage already gets the highest score, so no threshold can meet that rate")
@@ -89,6 +104,7 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
 
 def _timelines(
     run: Run,
+    names: set[str] | None,
     spans: Mapping[str, list[JudgedSpan]],
     ends: dict[str, tuple[float, float]],
     peaks: dict[tuple[str, int], float],
@@ -99,7 +115,7 @@ def _timelines(
     """
     with_gaps = run.videos.filter(pc.list_value_length(pc.field("gaps")) > 0).to_pylist()
     gaps = {row["video"]: np.array([(gap["start"], gap["end"]) for gap in row["gaps"]]) for row in with_gaps}
-    for name, rows in run.each_video("timeline", ["score", "time"] if gaps or spans else ["score"]):
+    for name, rows in run.each_video("timeline", ["score", "time"] if gaps or spans else ["score"], names):
         scores = rows["score"].to_numpy()
         if name in spans:
             scores = _without_real_events(scores, rows["time"].to_numpy(), spans[name], peaks)
@@ -132,5 +148,7 @@ def _joints(run: Run, ends: dict[str, tuple[float, float]]) -> Iterator[np.ndarr
     """Yield the lower score at each cut in a recording, so that an alarm across the cut counts once."""
     timetable = Timetable.of_videos(run.videos, run.settings.cameras)
     for camera in timetable.cameras if ends else ():
-        for files in recordings(timetable.between(camera), run.settings.cameras):
+        for files in recordings(
+            (file for file in timetable.between(camera) if file.name in ends), run.settings.cameras
+        ):
             yield np.array([min(ends[a.name][1], ends[b.name][0]) for a, b in pairwise(files)])

@@ -1,5 +1,7 @@
 """Scores to evaluate: a run, a table of frame scores, or a folder of Probe-VAD JSON files."""
 
+import contextlib
+import logging
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
@@ -20,14 +22,16 @@ from dualvad_ray.datasets.tables import (
 from dualvad_ray.datasets.text import read_text, table_rows
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.store.run import MANIFEST, Run
+from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import span_of
+from dualvad_ray.store.run_manifest import MANIFEST, is_run
 from dualvad_ray.store.tables import IS_SCORED, by_video
 from dualvad_ray.timeline.scores import smooth, smooth_by_time
 
 COLUMNS = ("video", "frame", "score")
 PAPER_STRIDE, PAPER_SIGMA = 16, 160.0
 MAX_FRAMES = 200_000_000
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -133,9 +137,14 @@ def run_scores(run: Run) -> Scores:
         return videos
 
     run.warn_if_unfinished()
+    if len(scored["scoring_version"].unique()) > 1:
+        log.warning(
+            "%s mixes two versions of the scoring, whose scores cannot be compared: see --rescore.",
+            run.folder,
+        )
     videos, failed = scored["video"].to_pylist(), run.failed
-    waiting = set(run.pending).difference(videos, failed)
-    return Scores(run.folder, videos, load, run.settings.timeline.sigma, failed, run, waiting)
+    pending = set(run.pending).difference(videos, failed)
+    return Scores(run.folder, videos, load, run.settings.timeline.sigma, failed, run, pending)
 
 
 def check_frames(frames: int) -> None:
@@ -145,10 +154,10 @@ def check_frames(frames: int) -> None:
 
 def _is_run(folder: Location) -> bool:
     """Probe-VAD's scores for a video named `run` have the manifest's name, and frames for keys."""
-    if not (folder / MANIFEST).exists():
-        return False
-    content = (folder / MANIFEST).read_json()
-    return not (isinstance(content, dict) and "0" in content)
+    with contextlib.suppress(InputError, OSError):
+        if isinstance(content := (folder / MANIFEST).read_json(), dict) and "0" in content:
+            return False
+    return is_run(folder)
 
 
 def _with_shared_stride(videos: dict[str, VideoScores], otherwise: int) -> dict[str, VideoScores]:

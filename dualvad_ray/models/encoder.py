@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from dualvad_ray.models.identity import TOKENIZER_FILES
 from dualvad_ray.models.int8 import use_int8
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.models.loading import load_weights, loading
@@ -60,7 +61,7 @@ class TextTower:
 
     def __init__(self, name: str, revision: str | None, device: str) -> None:
         self.model = load_weights(transformers.SiglipTextModel, name, revision, device, "float32")
-        with loading(name, revision) as options:
+        with loading(name, revision, TOKENIZER_FILES) as options:
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
 
     @torch.inference_mode()

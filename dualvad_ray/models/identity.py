@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,14 @@ from dualvad_ray.errors import ModelError, first_line
 AUTHORS_VIDEO_LLAMA = "videollama3_qwen2"  # the one type that is not transformers' own
 MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3", AUTHORS_VIDEO_LLAMA)
 ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
-CONFIG = "config.json"
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+# transformers takes a missing file for an optional one, so an interrupted download is told by these.
+TOKENIZER_FILES = (
+    ["tokenizer_config.json"],
+    ["tokenizer.json", "spiece.model", "tokenizer.model", "vocab.json"],
+)
+PROCESSOR_FILES = (*TOKENIZER_FILES, ["preprocessor_config.json", "processor_config.json"])
+NEWEST = "main"  # With this revision the hub is always asked. Without any, what was downloaded is used.
 USUAL_SIDE = 224  # transformers leaves this size out of a config.json.
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
@@ -52,8 +59,12 @@ def weights_file(name: str) -> Path:
         raise ModelError(f"there is no weights file {name}")
     if filename:
         return hub_file(repository, filename)
-    from huggingface_hub import list_repo_files
+    from huggingface_hub import list_repo_files, snapshot_download
 
+    with contextlib.suppress(Exception):  # It has not been downloaded.
+        folder = Path(snapshot_download(repository, local_files_only=True))
+        if len(cached := [file for file in folder.rglob("*") if file.suffix in WEIGHT_SUFFIXES]) == 1:
+            return cached[0]
     with _hub_errors(repository):
         files = [file for file in list_repo_files(repository) if file.endswith(WEIGHT_SUFFIXES)]
     if len(files) != 1:
@@ -62,10 +73,29 @@ def weights_file(name: str) -> Path:
 
 
 def hub_file(repository: str, filename: str, revision: str | None = None) -> Path:
+    """Return a file of the hub. The hub is asked only for what this machine has not downloaded."""
     from huggingface_hub import hf_hub_download
 
     with _hub_errors(repository):
-        return Path(hf_hub_download(repository, filename, revision=revision))
+        cached = _cached(repository, filename, revision)
+        return cached or Path(hf_hub_download(repository, filename, revision=revision))
+
+
+def is_downloaded(name: str, revision: str | None, needs: Iterable[Sequence[str]] = ()) -> bool:
+    """Say whether a hub model's weights are all on this machine, and one file of each group in `needs`."""
+    if Path(name).is_dir():
+        return True
+    index = _cached(name, f"{WEIGHTS}.index.json", revision)
+    weights = set(json.loads(index.read_bytes())["weight_map"].values()) if index else {WEIGHTS}
+    groups = (*([file] for file in weights), *needs)
+    return all(any(_cached(name, file, revision) for file in group) for group in groups)
+
+
+def _cached(repository: str, filename: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    found = None if revision == NEWEST else try_to_load_from_cache(repository, filename, revision=revision)
+    return Path(found) if isinstance(found, str) else None
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """Load models through transformers' own classes. No remote code is run."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ import transformers
 from dualvad_ray.errors import ModelError, first_line
 from dualvad_ray.models import video_llama
 from dualvad_ray.models.gpus import require_gpu
-from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, read_model_json
+from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, PROCESSOR_FILES, is_downloaded, read_model_json
 from dualvad_ray.models.kernels import keep_freed_memory
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def load_family(
     if device == "cuda":  # This comes before the hub is asked for anything.
         require_gpu()
     if read_model_json(name, revision).get("model_type") == AUTHORS_VIDEO_LLAMA:
-        with loading(name, revision) as options:
+        with loading(name, revision, PROCESSOR_FILES) as options:
             config = video_llama.model_config(name, revision)
             processor = video_llama.processor(name, revision, options)
         model_class = transformers.VideoLlama3ForConditionalGeneration
@@ -35,9 +35,10 @@ def load_family(
             model_class, name, revision, device, dtype, config=config, key_mapping=video_llama.RENAMED
         )
     else:
-        model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
-        with loading(name, revision) as options:
+        # The small files come first, so that they are all there wherever the weights are.
+        with loading(name, revision, PROCESSOR_FILES) as options:
             processor = transformers.AutoProcessor.from_pretrained(name, **options)
+        model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
     return FAMILIES[model.config.model_type](model, processor)
 
 
@@ -57,6 +58,8 @@ def load_weights(
             dtype=getattr(torch, dtype),
             attn_implementation="sdpa",
             output_loading_info=True,
+            # The Auto classes ask the hub for an adapter unless they are told so separately.
+            adapter_kwargs={"local_files_only": options["local_files_only"]},
             **options,
             **mapping,
         )
@@ -69,11 +72,18 @@ def load_weights(
 
 
 @contextlib.contextmanager
-def loading(name: str, revision: str | None) -> Iterator[dict[str, Any]]:
-    """Give the options for `from_pretrained`, keep it quiet, and turn its errors into a `ModelError`."""
+def loading(name: str, revision: str | None, needs: Iterable[Sequence[str]] = ()) -> Iterator[dict[str, Any]]:
+    """Give the options for `from_pretrained`, keep it quiet, and turn its errors into a `ModelError`.
+
+    If the weights and the files in `needs` are downloaded, transformers is kept from asking the hub for more.
+    """
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        yield {"revision": None if Path(name).is_dir() else revision, "trust_remote_code": False}
+        yield {
+            "revision": None if Path(name).is_dir() else revision,
+            "trust_remote_code": False,
+            "local_files_only": is_downloaded(name, revision, needs),
+        }
     except Exception as error:  # The hub client, safetensors and transformers each have their own errors.
         raise ModelError(f"cannot load the model {name}: {first_line(error)}") from error

@@ -5,13 +5,14 @@ from typing import Any
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.reliability import warn_of_small_model
+from dualvad_ray.config.stored import stored_form
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.datasets.sources import Listing, Sources
 from dualvad_ray.errors import SettingsError, require_extra
 from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.qa.lesson_plan import TEACHING, LessonPlan, segmenting_stages
-from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_manifest
+from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_qa_manifest
 from dualvad_ray.qa.public_test_sets import OfficialTestVideos
 from dualvad_ray.qa.splits import split_videos
 from dualvad_ray.qa.teacher_stage import TeacherStage
@@ -19,11 +20,11 @@ from dualvad_ray.qa.writer import QASetWriter
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
-from dualvad_ray.vlm.weights import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,11 @@ def build_qa_set(
     retry_failed: bool,
 ) -> dict[str, Any]:
     """Build a QA set from the listed videos, or resume one, and return its summary."""
-    settings = with_absolute_paths(settings).replace("segments", enabled=True).replace("cameras", join=False)
+    settings = (
+        settings_for(folder / "_run", settings)
+        .replace("segments", enabled=True)
+        .replace("cameras", join=False)
+    )
     held_out = list(read_list(test_list)) if test_list else []
     labels = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
     _check_teacher(settings)
@@ -76,8 +81,8 @@ def build_qa_set(
         job.work_through(sources, listing, retry_failed, work_on)
         held.check()
         summary = QASetWriter(plans[-1], splits).write(folder)
-        dumped = settings.model_dump(mode="json")
-        write_manifest(folder, True, summary=summary, given=given, video_splits=splits, settings=dumped)
+        dumped = stored_form(settings)
+        write_qa_manifest(folder, True, summary=summary, given=given, video_splits=splits, settings=dumped)
         return summary
 
 

@@ -6,7 +6,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_unchanged
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
-from dualvad_ray.store.manifest import read_manifest
+from dualvad_ray.store.manifest import has_manifest, read_manifest, write_manifest
 
 FORMAT_VERSION = 1  # of the whole QA set
 MANIFEST = "qa.json"
@@ -15,8 +15,8 @@ SPLIT_KEYS = ("qa.seed", "qa.test_share", "qa.validation_share")
 
 def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) -> dict[str, Any]:
     """Return the last finished build's manifest, if any. `given` says which optional files this build has."""
-    if not (folder / MANIFEST).exists():
-        write_manifest(folder, finished=False)
+    if not has_manifest(folder / MANIFEST):
+        write_qa_manifest(folder, finished=False)
     stored = qa_manifest(folder)
     if stored["finished"]:
         check_unchanged(stored["settings"], settings, SPLIT_KEYS, (), folder)
@@ -26,8 +26,8 @@ def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) 
     return stored
 
 
-def write_manifest(folder: Location, finished: bool, **details: Any) -> None:
-    (folder / MANIFEST).write_json({"format_version": FORMAT_VERSION, "finished": finished, **details})
+def write_qa_manifest(folder: Location, finished: bool, **details: Any) -> None:
+    write_manifest(folder / MANIFEST, {"format_version": FORMAT_VERSION, "finished": finished, **details})
 
 
 def qa_manifest(folder: Location) -> dict[str, Any]:

@@ -1,13 +1,16 @@
 """One self-contained page that shows what a run found. It stays small however large the run is."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
+from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.evaluate import Evaluation, Options
 from dualvad_ray.evaluation.matching import Case, match
 from dualvad_ray.evaluation.scores import run_scores
@@ -20,6 +23,7 @@ from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.run import Run
 
+NAME_LENGTH = 50  # the most characters of cameras' names in that of the file
 LISTED = 1000  # the most events, timelines and failures on the page
 PICTURED_EVENTS, PICTURE_BYTES = 50, 5_000_000
 
@@ -32,13 +36,18 @@ def write_report(
     cameras: str | Iterable[str] = (),
     since: TimeLike = None,
     until: TimeLike = None,
+    out: Where | None = None,
 ) -> Location:
-    """Write `report.html` into the run and return its location. Videos without labels are still shown.
+    """Write the page and return its location. Videos without labels are still shown.
 
-    `cameras`, `since` and `until` limit the page to some cameras and a period.
+    `cameras`, `since` and `until` limit the page to some cameras and a period. Unless `out` names the file,
+    it is the run's `report.html`, or for such a part one beside that, named after the part.
     """
     run = run if isinstance(run, Run) else Run(run)
     selection = Selection.of(run, cameras, since, until)
+    file = Location.of(out) if out else run.folder / _file_name(selection)
+    if file.is_folder() or not file.name.lower().endswith((".html", ".htm")):
+        raise InputError(f"--out takes the name of an .html file, and not {file}")
     cases, quality = _evaluate(run, annotations, only) if annotations else ({}, None)
     events, chosen = selection.events[:LISTED].to_pylist(), selection.videos
     scored, failed = (
@@ -69,9 +78,15 @@ def write_report(
     )
     if not annotations:  # Evaluating has said so already.
         run.warn_if_unfinished()
-    file = run.folder / "report.html"
     file.write(page.encode())
     return file
+
+
+def _file_name(selection: Selection) -> str:
+    zone, moments = zone_of(selection.run.settings.cameras), {"from": selection.since, "to": selection.until}
+    period = (f"{word}-{moment.astimezone(zone):%Y%m%d-%H%M%S}" for word, moment in moments.items() if moment)
+    cameras = re.sub(r"[^\w+]+", "-", "+".join(selection.cameras))[:NAME_LENGTH]
+    return "-".join(filter(None, ("report", cameras, *period))) + ".html"
 
 
 def _evaluate(run: Run, annotations: Where, only: Where | None) -> tuple[dict[str, Case], dict[str, Any]]:

@@ -47,7 +47,8 @@ class Selection:
         run, wanted, chosen = files.run, [cameras] if isinstance(cameras, str) else cameras, []
         for name in wanted:
             known = files.cameras
-            if not (found := [camera for camera in known if camera.casefold() == name.strip().casefold()]):
+            found = [camera for camera in known if camera.casefold() == name.strip().casefold()]
+            if not (found := found or sorted(run.tables.cameras.ending_in(name.strip()).intersection(known))):
                 has = (
                     f"it has {some(known, 20)}" if known else "it has none, and cameras.pattern can name them"
                 )

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings, flatten, load_settings
+from dualvad_ray.config.loading import in_full
 from dualvad_ray.config.schema import ClipSettings, TimelineSettings
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
@@ -143,7 +144,7 @@ class SharedWork:
         # At another temperature, the job only rebuilds the run's tables.
         if name not in self._runs or self._runs[name].settings.probe != settings.probe:
             self._runs[name] = probe_dataset(
-                self.files.videos, self.folder / name, settings, only=self.files.test_list
+                self.files.videos, self.folder / name, in_full(settings), only=self.files.test_list
             )
         return self._runs[name]
 
@@ -152,7 +153,9 @@ class SharedWork:
         files, qa = self.files, self.folder / _folder_name("qa", settings)
         folder = self.folder / _folder_name("tuned", settings, self._training_videos)
         if folder not in self._adapters:
-            summary = build_qa(files.videos, qa, settings, only=files.train_list, test_list=files.test_list)
+            summary = build_qa(
+                files.videos, qa, in_full(settings), only=files.train_list, test_list=files.test_list
+            )
             if summary["failed"]:
                 log.warning("These videos failed, and are not learnt from: %s.", some(summary["failed"]))
             self._adapters[folder] = str(train(qa, folder, settings))

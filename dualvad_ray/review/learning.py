@@ -36,6 +36,7 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
     None if a job holds the run.
     """
     run = Run(run.folder if isinstance(run, Run) else run)
+    run.require_valid_settings()
     require_embeddings(run)
     if not run.settings.scans:
         raise InputError(
@@ -53,11 +54,15 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
                 {"camera": camera or None, "real": real, "false_alarms": len(judged) - real}
             )
         if not heads:
-            raise InputError(f"{run.folder} has no verdicts to learn from: mark some in `dualvad review`")
+            is_mixed = len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
+            cure = (
+                "use `scan --rescore` on its older footage" if is_mixed else "mark some in `dualvad review`"
+            )
+            raise InputError(f"{run.folder} has no verdicts to learn from: {cure}")
         write_heads(run.folder, run.settings, heads)
     try:
         with republishing(run.folder):
-            pass  # Publishing takes up the heads.
+            pass  # Publishing applies the heads.
     except BusyError:
         return summary
     return summary | {"events_after": len(Run(run.folder).events)}
@@ -65,7 +70,7 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
 
 def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
     """Yield each camera that has verdicts, the frames of each verdict, and some of its other frames."""
-    spans, scored = Verdicts(RunFiles(run)).by_video(), run.videos.filter(IS_SCORED)
+    spans, scored = Verdicts(RunFiles(run)).by_video(), run.scored_by_this_release()
     cameras = scored["camera"].fill_null("")
     for camera in sorted(
         cameras.filter(pc.is_in(scored["video"], pa.array(spans, pa.string()))).unique().to_pylist()

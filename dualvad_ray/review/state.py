@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 from dualvad_ray.config import Settings
 from dualvad_ray.searching.search import PhraseEmbedder, Searcher
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.run import MANIFEST, Run
+from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.run_manifest import published_shards
 from dualvad_ray.verdicts.log import FALSE_ALARM, REAL, VerdictLog
 from dualvad_ray.verdicts.marked_events import with_marked_events
 from dualvad_ray.verdicts.verdicts import Verdicts
@@ -91,7 +92,7 @@ class Review:
             if (started := time.monotonic()) >= self._next_look:
                 self.log.refresh()
                 run = self.published.run
-                if (run.folder / MANIFEST).read_json().get("shards") != self.published.shards:
+                if published_shards(run.folder) != self.published.shards:
                     newer = Published(Run(run.folder), self.log, self._phrases)
                     newer.summary()
                     self.published = newer

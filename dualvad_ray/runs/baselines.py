@@ -9,7 +9,6 @@ import itertools
 from collections import defaultdict, deque
 from collections.abc import Sequence
 
-from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
@@ -31,7 +30,7 @@ class CameraBaselines:
         self._unfinished = {video.work_key for video in videos}
         without = [v for v, has in zip(videos, run.each(self._has_baseline, videos), strict=True) if not has]
         timed = sorted(filter(None, run.each(self._timed, videos)), key=lambda file: file.start)
-        self._timetable = run.catalog.timetable(self.settings, timed)
+        self._timetable = run.catalog.timetable(timed)
         # Joined and identical files share their work, which takes the baseline of the earliest.
         lacking = {video.video_id for video in without}
         earliest = {self._joined(f.name).key: f for f in reversed(timed) if f.name in lacking}
@@ -55,6 +54,8 @@ class CameraBaselines:
     def _baseline_before(self, file: TimedFile, may_wait: bool) -> Baseline | None:
         """Return the baseline after the camera's last earlier video, or None until that is screened."""
         for earlier in itertools.islice(self._timetable.before(file), FILES_TRIED):
+            if self.run.has_older_scoring(self._entry(earlier.name)):
+                break
             work = self.run.work(joined := self._joined(earlier.name))
             with contextlib.suppress(DamagedFileError):
                 if work.outputs.has(SCREENING) and work.outputs.has(BASELINE):
@@ -63,16 +64,17 @@ class CameraBaselines:
                 return None
         return {}
 
+    def _entry(self, video_id: str) -> CatalogEntry:
+        return self.run.catalog.pending.get(video_id) or self.run.catalog.published[video_id]
+
     def _joined(self, video_id: str) -> CatalogEntry:
-        video = self.run.catalog.entry(video_id)
-        assert video is not None
-        return joined_entry(video, self.settings)
+        return joined_entry(self._entry(video_id), self.settings)
 
     def _has_baseline(self, video: CatalogEntry) -> bool:
         return self.run.work(joined_entry(video, self.settings)).outputs.has(BASELINE)
 
     def _timed(self, video: CatalogEntry) -> TimedFile | None:
-        if origin_of(video.uri, self.settings.cameras, video.stream).camera:
+        if self.run.catalog.cameras.of(video.uri):
             with contextlib.suppress(DamagedFileError):  # It could not be indexed.
-                return timed_file(video, self.run.work(video).index, self.settings.cameras)
+                return timed_file(video, self.run.work(video).index, self.run.catalog.cameras)
         return None

@@ -51,7 +51,7 @@ def describe_events(job: Job, events: list[Event], published: Run, retry_failed:
         outputs.write(
             DESCRIBED_PEAKS, [*(d for d in read_descriptions(outputs) if d[0] != peak), (peak, sentence)]
         )
-        run.publisher.renew([file.video_id])
+        run.writer.renew([file.video_id])
     run.release(request.excerpt for request in requests)
 
 

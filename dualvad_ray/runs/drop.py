@@ -2,21 +2,25 @@
 
 import logging
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.errors import InputError
 from dualvad_ray.runs.publish import republishing
-from dualvad_ray.storage import Where
+from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.threads import for_each
 from dualvad_ray.verdicts.verdicts import Verdicts
-from dualvad_ray.video.names import Names, names_another_file
-from dualvad_ray.wording import some
+from dualvad_ray.video.names import Names, looks_like_a_file, names_another_file, split_stream
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
+# A folder that is named by a date, or by the number of the one event in it, as ZoneMinder's are.
+PASSING_FOLDER = re.compile(r"/(?:[^/]*(?:19|20)\d\d[-_./]?[01]\d[^/]*/|\d\d/[01]\d/[0-3]\d/|(\d+)/\1-video)")
 
 
 def drop_videos(
@@ -24,8 +28,8 @@ def drop_videos(
 ) -> list[str]:
     """Delete some videos' rows, events and stored work from a run, and return their names.
 
-    `videos` are names or folders as the `video` column has them, or addresses, and `only` is a list file.
-    `missing` chooses the videos whose files are gone and that have no verdict. If any name fits no video,
+    `videos` are names or folders as the `video` or `uri` column has them, and `only` is a list file.
+    `missing` chooses the videos whose files were deleted and that have no verdict. If any name fits no video,
     or two, none is dropped.
     """
     written = list(map(os.fspath, [videos] if isinstance(videos, str | os.PathLike) else videos))
@@ -38,7 +42,7 @@ def drop_videos(
         marked = Verdicts(RunFiles(Run(opened.folder))).by_video().keys()
         if lost := chosen & marked:
             log.warning("These videos have verdicts, which `dualvad learn` can no longer use: %s", some(lost))
-        gone = _missing(list(known.values())) - chosen if missing else set()
+        gone = _deleted(list(known.values())) - chosen if missing else set()
         if spared := gone & marked:
             log.warning(
                 "These videos are gone, but stay for their verdicts unless you name them: %s", some(spared)
@@ -55,7 +59,11 @@ def _named(written: list[str], known: dict[str, CatalogEntry]) -> set[str]:
         folder = name.replace("\\", "/").rstrip("/") + "/"
         if name in known:
             chosen.add(name)
-        elif inside := [v.name for v in known.values() if v.name.startswith(folder) or v.uri == name]:
+        elif inside := [
+            v.name
+            for v in known.values()
+            if v.name.startswith(folder) or v.uri.startswith(folder) or v.uri == name
+        ]:
             chosen.update(inside)
         else:
             alike = Names(known).find(name)
@@ -77,10 +85,34 @@ def _listed(listed: list[str], known: dict[str, CatalogEntry]) -> set[str]:
     return chosen
 
 
-def _missing(videos: list[CatalogEntry]) -> set[str]:
-    """Return the videos whose files are gone, unless all are."""
-    there = for_each(lambda video: video.location.exists(), videos, parallel=True)
-    gone = {video.name for video, exists in zip(videos, there, strict=True) if not exists}
-    if len(gone) == len(videos) > 0:
+def _deleted(videos: list[CatalogEntry]) -> set[str]:
+    """Return the videos whose files are gone from a folder that is still in use.
+
+    Where the whole folder is gone or holds no video, its disk may only be unmounted, so its videos stay.
+    """
+    there = list(for_each(lambda video: video.location.exists(), videos, parallel=True))
+    if videos and not any(there):
         raise InputError("every file of the run is missing, so nothing was dropped: is its disk mounted?")
-    return gone
+    gone, in_use = defaultdict(set), set()
+    for video, exists in zip(videos, there, strict=True):
+        if exists:
+            in_use.add(_lasting_folder(video))
+        else:
+            gone[_lasting_folder(video)].add(video.name)
+    for folder in sorted(gone.keys() - in_use):
+        if not any(map(looks_like_a_file, Location.of(folder).files())):
+            log.warning(
+                "%s is gone or holds no video, as if its disk were not mounted, so the run keeps its %s. "
+                "If they are deleted for good, name that folder to `dualvad drop`.",
+                folder,
+                counted(len(gone.pop(folder)), "video"),
+            )
+    return set().union(*gone.values())
+
+
+def _lasting_folder(video: CatalogEntry) -> str:
+    """Return a file's folder, or the one above those that a recorder makes and deletes by date or event."""
+    source = video.uri.removesuffix(split_stream(video.name)[0]).rstrip("/")
+    folder = str(video.location.parent)
+    found = PASSING_FOLDER.search(video.uri, len(source) if source != video.uri else 0)
+    return video.uri[: found.start()] if found and found.start() < len(folder) else folder

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from dualvad_ray.cameras.recordings import camera_and_start
 from dualvad_ray.config import Settings
+from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.pipeline.failures import FAILURE, failure_of, recording_failures
 from dualvad_ray.pipeline.pipeline import Pipeline
@@ -14,11 +14,11 @@ from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
-from dualvad_ray.runs.settings_check import continuing, is_discarded, looks_for_other_things, stale_stages
+from dualvad_ray.runs.registration import name_cameras, with_new_work
+from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location
-from dualvad_ray.store import migrations
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore
@@ -61,11 +61,10 @@ class _SimulatedRun:
     """A run's stored work as a job would find it, with every change to it kept in memory."""
 
     def __init__(self, catalog: Catalog, pipeline: Pipeline, retry_failed: bool) -> None:
-        pipeline = continuing(catalog, pipeline)
         self.folder, self.pipeline, self.stale = catalog.folder, pipeline, stale_stages(catalog, pipeline)
         self.method = method_for(pipeline.settings)
         self.forgets_failures = retry_failed or bool(self.stale)
-        self._clip_outputs = migrations.clip_outputs(self.folder) if catalog.is_version_1 else {}
+        self._clip_outputs = catalog.stored.tables.outputs_elsewhere() if catalog.stored else {}
         self._stores: dict[str, MemoryStore] = {}
 
     def work(self, video: CatalogEntry) -> VideoWork:
@@ -101,14 +100,26 @@ class _SimulatedRun:
         return self.pipeline.clips_left(work) if self.pipeline.pending_units(work) else 0
 
 
-def dry_run(sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False) -> Forecast:
-    listing, catalog, settings = sources.list(), Catalog(folder), with_absolute_paths(settings)
+def dry_run(
+    sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False, rescore: bool = False
+) -> Forecast:
+    listing, settings = sources.list(), with_absolute_paths(settings)
+    catalog, version = Catalog(folder, settings), scoring_version(settings)
     simulated = _SimulatedRun(catalog, pipeline_for(settings), retry_failed)
-    catalog.pending |= {video.video_id: video for video in read_differently(catalog, settings)}
+    report_changes(catalog, settings)
+    catalog.add_pending(read_differently(catalog, settings))
     if looks_for_other_things(catalog, settings):
-        catalog.pending = catalog.current()
+        catalog.add_pending(video for video in catalog.current().values() if video.scoring_version == version)
     known, again = catalog.current(), catalog.failed() if simulated.forgets_failures else set()
     found = [video for each in register_job(catalog, sources, listing, settings) for video in each.found]
+
+    name_cameras(catalog, [video for video in found if video != known.get(video.video_id)])
+    found = [
+        with_new_work(video, settings)
+        if video.scoring_version != version and (rescore or video.video_id in catalog.pending)
+        else video
+        for video in found
+    ]
 
     def is_left(video: CatalogEntry) -> bool:
         if video.video_id not in known or known[video.video_id].key != video.key:
@@ -121,14 +132,14 @@ def dry_run(sources: Sources, folder: Location, settings: Settings, retry_failed
         dict[str | None, CameraFootage](),
         {},
     )
-    catalog.pending |= {video.video_id: video for video in videos}
+    catalog.add_pending(videos)
     for video in Intake(catalog, settings, simulated.work, simulated.index).admit(videos):
         work = simulated.work(video)
         if (failure := failure_of(work)) or not work.outputs.has(INDEX):
             result.unreadable[video.name] = failure or "the file is changing"
             continue
         result.left.add_video(work.index.duration)
-        camera, start = camera_and_start(video.uri, video.stream, work.index, settings.cameras)
+        camera, start = catalog.cameras.with_start(video.uri, video.stream, work.index)
         cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
         joined = joined_entry(video, settings)
         joined_videos[joined.key] = joined  # Identical and joined files share their work.

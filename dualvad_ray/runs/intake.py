@@ -45,7 +45,7 @@ class Intake:
             for video, index in zip(videos, indexes, strict=True):
                 if index is not None:
                     notes.add(video.name, video.uri, index)
-                    indexed[video.video_id] = timed_file(video, index, self.settings.cameras)
+                    indexed[video.video_id] = timed_file(video, index, self.catalog.cameras)
                     streams += self._new_streams(video, index) if every_stream and not video.stream else []
             videos = streams
         self._told = notes.log(self._told)
@@ -68,5 +68,5 @@ class Intake:
         self.vanished_streams += filter(None, itertools.takewhile(bool, known))
         streams = (other_stream(video, number, self.settings) for number in range(1, index.streams))
         new = [stream for stream in streams if not self.catalog.entry(stream.video_id)]
-        self.catalog.pending |= {stream.video_id: stream for stream in new}
+        self.catalog.add_pending(new)
         return new

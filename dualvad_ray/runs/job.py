@@ -42,6 +42,7 @@ class Job:
         listing: Listing,
         retry_failed: bool,
         work_on: Callable[[list[CatalogEntry]], list[CatalogEntry]],
+        rescore: bool = False,
     ) -> None:
         """Add the listed files to the run, and call `work_on` with the job's videos until it leaves none."""
         run, left = self.run, list[CatalogEntry]()
@@ -64,6 +65,8 @@ class Job:
                 warn_of_unused_patterns(run.catalog, run.settings)
                 if retry_failed:
                     run.retry(videos)
+                if rescore:
+                    run.rescore(video for video in videos if video.location.exists())
             run.commit()
             if not (left := work_on(self._pending(videos))):
                 break
@@ -77,7 +80,8 @@ class Job:
 
     def take_in(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
         """Index and join the videos, and return their entries as they then are, with their other streams'."""
-        admitted = self._intake.admit(videos, every_stream)
+        self.run.rescore(videos)  # What an older scoring has left unfinished cannot be gone on with.
+        admitted = self._intake.admit(self._pending(videos), every_stream)
         self.run.remove(self._intake.vanished_streams)
         if admitted != list(videos):
             self.run.release(videos)

@@ -41,7 +41,7 @@ class Joiner:
             if (joined := joined_entry(video, self.settings)) is not video:
                 begun[joined.key].append(video)
         for videos in begun.values():
-            self._take_up(videos)
+            self._resume(videos)
         # A table of segment scores goes by a file's name and frames, so with one, each file stays by itself.
         can_join = not self.settings.scores_by_table
         undecided = []
@@ -52,17 +52,17 @@ class Joiner:
                 else:
                     self._leave_alone(pending[name])
         if undecided:
-            self.timetable = self.catalog.timetable(self.settings, filter(None, indexed.values()))
+            self.timetable = self.catalog.timetable(filter(None, indexed.values()))
             for recording in recordings(undecided, self.settings.cameras):
                 for files in _in_bounded_groups(recording):
                     self._join(files)
 
     def _leave_alone(self, video: CatalogEntry) -> None:
-        self.catalog.pending[video.video_id] = video._replace(joined=video.key, place=0)
+        self.catalog.add_pending([video._replace(joined=video.key, place=0)])
 
-    def _take_up(self, videos: Sequence[CatalogEntry]) -> None:
+    def _resume(self, videos: Sequence[CatalogEntry]) -> None:
         """Go on with files that an earlier job or round has joined, wherever they are by now."""
-        work, pending = self.work(joined_entry(videos[0], self.settings)), self.catalog.pending
+        work = self.work(joined_entry(videos[0], self.settings))
         if failure_of(work):  # Scored one by one, only the file that is to blame fails.
             for video in videos:
                 self._leave_alone(video)
@@ -70,7 +70,7 @@ class Joiner:
         try:
             members, _ = work.outputs.read(MEMBERS), work.index
         except DamagedFileError:  # The same files are given the same key again, and find their outputs.
-            pending |= {video.video_id: video._replace(joined="", place=0) for video in videos}
+            self.catalog.add_pending(video._replace(joined="", place=0) for video in videos)
             return
         by_place, needs_files = (
             {video.place: video for video in videos},
@@ -90,7 +90,7 @@ class Joiner:
         work.outputs.write(MEMBERS, members)
         stored = work.outputs.names()
         lost = (video for video in videos if LOST_MEMBER.of(video.place).name in stored)
-        pending |= {video.video_id: video._replace(place=-1) for video in lost}
+        self.catalog.add_pending(video._replace(place=-1) for video in lost)
 
     def _join(self, files: Sequence[TimedFile]) -> None:
         pending, reach = self.catalog.pending, self.settings.clips.window / 2
@@ -106,8 +106,9 @@ class Joiner:
         # A file that was lost from one joined video must not be given that same one again.
         left = (video.joined for video in videos if video.place < 0)
         key = short_hash(*((member.video.key, *member[1:]) for member in members), *left)
-        for place, video in enumerate(videos, len(before)):
-            pending[video.video_id] = video._replace(joined=key, place=place)
+        self.catalog.add_pending(
+            v._replace(joined=key, place=place) for place, v in enumerate(videos, len(before))
+        )
         outputs = self.work(joined_entry(pending[files[0].name], self.settings)).outputs
         outputs.write(MEMBERS, list(members))
         outputs.write(INDEX, joined_index(members, indexes))

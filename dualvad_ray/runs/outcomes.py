@@ -7,20 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.recordings import TimedFile, camera_and_start
+from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.writer import Outcome
 from dualvad_ray.scoring.events import with_events
 from dualvad_ray.scoring.results import Result, StoredScores, read_descriptions
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
+from dualvad_ray.store.writer import VideoRows
 from dualvad_ray.timeline.events import PAUSE_SECONDS, PEAK_REACH_SECONDS
 from dualvad_ray.video.timing import NOMINAL_FPS
+
+
+class Outcome(NamedTuple):
+    """What came of a video."""
+
+    video: CatalogEntry
+    result: Result | VideoRows | str  # its new result, the rows that an older scoring made, or why it failed
 
 
 class _Finished(NamedTuple):
@@ -53,13 +59,17 @@ class Outcomes:
             elif found:
                 yield [Outcome(video, found)]
         if timed:
-            self._videos = self.run.catalog.published | self._videos
             yield from self._of_recordings(timed)
 
-    def _look_at(self, video: CatalogEntry) -> str | Result | TimedFile | None:
+    def _entry(self, video_id: str) -> CatalogEntry:
+        return self._videos.get(video_id) or self.run.catalog.published[video_id]
+
+    def _look_at(self, video: CatalogEntry) -> str | Result | VideoRows | TimedFile | None:
         """Return why a video failed, or its result, or its time if its neighbours have a say in that."""
         if failure := failure_of(self.run.work(video)):
             return failure
+        if self.run.has_older_scoring(video):
+            return self.run.writer.published_rows(video)
         if (result := self._result(video)) is None:
             return None
         if self.settings.cameras.join and result.camera and result.unix_start:
@@ -68,7 +78,7 @@ class Outcomes:
 
     def _of_recordings(self, changed: list[TimedFile]) -> Iterator[list[Outcome]]:
         """Go through the changed files an hour at a time, and give each file that they reach once."""
-        self.timetable = self.run.catalog.timetable(self.settings, changed)
+        self.timetable = self.run.catalog.timetable(changed)
         left, given = {file.name for file in changed}, set[str]()
         for file in sorted(changed, key=lambda file: (file.camera, file.start)):
             if file.name in left:
@@ -76,7 +86,7 @@ class Outcomes:
                 end = max(other.end for other in hour if other.name in left)
                 settled, results = self._around(file, end)
                 left -= settled
-                group = [Outcome(self._videos[name], results[name]) for name in results if name not in given]
+                group = [Outcome(self._entry(name), results[name]) for name in results if name not in given]
                 given.update(results)
                 if group:
                     yield group
@@ -116,7 +126,7 @@ class Outcomes:
         """Return the unsmoothed results of a file and its neighbours, as far as their work can be read."""
         results: dict[str, Result] = {}
         for other in recording:
-            if result := result_of(self._videos[other.name]):
+            if result := result_of(self._entry(other.name)):
                 results[other.name] = result
             elif file.name in results:
                 break
@@ -125,9 +135,11 @@ class Outcomes:
         return results if file.name in results else {}
 
     def _result(self, video: CatalogEntry) -> Result | None:
-        """Return a video's unsmoothed result, or None if it is not done."""
+        """Return a video's unsmoothed result, or None if it is unfinished or of an older scoring."""
+        if self.run.has_older_scoring(video):
+            return None
         work, joined = self.run.work(video), joined_entry(video, self.settings)
-        camera = origin_of(video.uri, self.settings.cameras, video.stream).camera if self.run.heads else None
+        camera = self.run.catalog.cameras.of(video.uri, video.stream) if self.run.heads else None
         finished = (
             self._read_work(video, camera)
             if joined is video
@@ -140,7 +152,7 @@ class Outcomes:
         except DamagedFileError as error:
             work.outputs.discard_damaged(error.name, video.name)
             return None
-        origin = camera_and_start(video.uri, video.stream, index, self.settings.cameras)
+        origin = self.run.catalog.cameras.with_start(video.uri, video.stream, index)
         note, first = (
             DAMAGED_MEMBER.of(video.place),
             0 if joined is video else int(finished.first_frames[video.place]),

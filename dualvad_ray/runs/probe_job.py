@@ -23,7 +23,8 @@ from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
-from dualvad_ray.store.run import MANIFEST, Run
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.tables import Event
 from dualvad_ray.wording import some
 
@@ -41,6 +42,7 @@ def score_videos(
     pipeline: Pipeline,
     executor: Executor,
     retry_failed: bool,
+    rescore: bool = False,
 ) -> Run:
     """Score the listed videos into a new or existing run."""
     executor.check(pipeline)
@@ -50,7 +52,7 @@ def score_videos(
         publish_stored_work(run)
         job = Job(run, executor)
         probe_job = ProbeJob(job)
-        job.work_through(sources, listing, retry_failed, probe_job.work_on)
+        job.work_through(sources, listing, retry_failed, probe_job.work_on, rescore)
         if count := run.settings.events.describe:
             describe(job, (published := Run(folder)).events[:count].to_pylist(), published, retry_failed)
         if unused := run.heads.keys() - set(run.catalog.all_rows()["camera"].fill_null("").to_pylist()):

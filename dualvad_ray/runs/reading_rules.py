@@ -2,12 +2,14 @@
 
 import logging
 
+from dualvad_ray.cameras.names import camera_path
 from dualvad_ray.cameras.reading import fits
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.runs.registration import inputs_of, key_for
+from dualvad_ray.runs.registration import inputs_of, with_new_work
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
@@ -15,53 +17,51 @@ log = logging.getLogger(__name__)
 def read_differently(catalog: Catalog, settings: Settings) -> list[CatalogEntry]:
     """Return new entries for the known videos to which the settings give another rate or other masks.
 
-    Settings that only leave one out are refused, since a forgotten --config would score a whole camera again.
+    A new `cameras.pattern` that would only part a camera from its mask or its rate is refused.
     """
     if catalog.stored is None:
         return []
     before = catalog.stored.settings
     if (before.video.fps, before.cameras) == (settings.video.fps, settings.cameras):
         return []
-    for name in ("pattern", "timezone"):
-        if getattr(before.cameras, name) and not getattr(settings.cameras, name):
-            log.warning(
-                "%s was made with cameras.%s. Without it, its times may change.", catalog.folder, name
-            )
-    for setting, pattern in _patterns_in_use(before).items():
-        is_null = pattern in settings.cameras.masks and not settings.cameras.masks[pattern]
-        still_applies = setting in _patterns_in_use(settings) and (
-            is_null or _fits_any(pattern, catalog, settings)
-        )
-        if (
-            not still_applies
-            and _fits_any(pattern, catalog, before)
-            and len(catalog.published) > len(catalog.failed())
-        ):
+    for setting, pattern in _patterns_in_use(before).items() & _patterns_in_use(settings).items():
+        if _fits_any(pattern, catalog, before) and not _fits_any(pattern, catalog, settings):
             raise SettingsError(
-                f"{catalog.folder} was made with {setting}, which is now left out or no longer fits its "
-                "videos. Restore that, or set the key to null to score them without it."
+                f"{catalog.folder} was made with {setting}, which no longer fits its videos. "
+                "Restore that, or set the key to null to score them without it."
             )
-    changed = []
-    for video in catalog.current().values():
-        old, new = (
-            inputs_of(video.content or video.key, video.uri, video.stream, s) for s in (before, settings)
-        )
-        if old != new and video.location.exists():
-            changed.append(video._replace(key=key_for(new), joined="", place=0))
-    return changed
+    videos = catalog.current().values()
+    if before.cameras.pattern != settings.cameras.pattern:
+        paths = {(camera_path(v.uri, before.cameras), camera_path(v.uri, settings.cameras)) for v in videos}
+        catalog.cameras.follow(paths)
+        catalog.cameras.add(new for _, new in paths)
+
+    def inputs(video: CatalogEntry, settings: Settings) -> tuple[str, ...]:
+        return inputs_of(video.content or video.key, video.uri, video.stream, settings)
+
+    changed = (video for video in videos if inputs(video, before) != inputs(video, settings))
+    return [with_new_work(video, settings) for video in changed if video.location.exists()]
 
 
 def warn_of_unused_patterns(catalog: Catalog, settings: Settings) -> None:
     for setting, pattern in _patterns_in_use(settings).items():
         if not _fits_any(pattern, catalog, settings):
             log.warning("%s has no effect: no camera or path of this run fits %s.", setting, pattern)
+        elif len(cameras := catalog.cameras.ending_in(pattern)) > 1:
+            log.warning(
+                "%s applies to several cameras: %s. For one, write its site before its name.",
+                setting,
+                some(cameras),
+            )
 
 
 def _patterns_in_use(settings: Settings) -> dict[str, str]:
     """Return the patterns in `video.fps` and `cameras.masks`, by full name. One rate for all is `*`."""
     fps = settings.video.fps
     rates = fps if isinstance(fps, dict) else ["*"] if fps else []
-    masks = {f"cameras.masks.{pattern}": pattern for pattern in settings.cameras.masks}
+    masks = {
+        f"cameras.masks.{pattern}": pattern for pattern, shapes in settings.cameras.masks.items() if shapes
+    }
     return {f"video.fps.{pattern}": pattern for pattern in rates} | masks
 
 

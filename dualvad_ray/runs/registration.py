@@ -2,11 +2,13 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dualvad_ray.cameras.names import camera_path
 from dualvad_ray.cameras.reading import reading_of
 from dualvad_ray.config import Settings
+from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.storage import Location, short_hash
@@ -34,9 +36,10 @@ class Registration:
 
 def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -> Registration:
     """Give each file its entry. Only a file whose address, size or date is new is read."""
-    known = catalog.current()
-    streams = {name: known.pop(name) for name in [name for name, entry in known.items() if entry.stream]}
-    at_address, result, unsure = {entry.uri: entry for entry in known.values()}, Registration(), []
+    known = catalog.related_to(
+        key for file in files for key in (file.uri, *_shorter_names(file), *_longer_names(file))
+    )
+    at_address, result, unsure = {e.uri: e for e in known.values() if not e.stream}, Registration(), []
     for file in files:
         entry = at_address.get(file.uri)
         if entry and entry.content and entry.size == file.size and entry.modified == file.modified:
@@ -48,17 +51,29 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         if len(unsure) >= MANY_FILES:
             log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
         contents = dict(zip(unsure, for_each(content_of, unsure, parallel=True), strict=True))
+        known = catalog.related_to(contents.values())
+        first_streams = {video_id: entry for video_id, entry in known.items() if not entry.stream}
+        at_address = {entry.uri: entry for entry in first_streams.values()}
         unchanged = {entry.video_id for entry in result.found}
-        same, replaced, result.overwritten = _match(contents, known, at_address, unchanged)
+        same, replaced, result.overwritten = _match(contents, first_streams, at_address, unchanged)
         names = _names(unsure, same | replaced, at_address, result.overwritten)
-        key_of, taken = _key_finder(catalog, contents, same, table, settings), set(known)
+        key_of, taken = _key_finder(catalog, known, contents, same, table, settings), set(known)
         for file, content in contents.items():
             before = same.get(file) or replaced.get(file)
             video_id = before.video_id if before else unused_name(names[file], taken)
             taken.add(video_id)
-            entry = CatalogEntry(names[file], *file[1:], content, key_of(file), video_id)
+            entry = CatalogEntry(
+                names[file],
+                *file[1:],
+                content,
+                key_of(file),
+                video_id,
+                scoring_version=scoring_version(settings),
+            )
             if file in same and entry.key == same[file].key:
-                entry = entry._replace(joined=same[file].joined, place=same[file].place)
+                entry = same[file]._replace(
+                    name=entry.name, uri=entry.uri, size=entry.size, modified=entry.modified, content=content
+                )
             if file in same and not content:  # It cannot be read just now, which changes nothing known.
                 entry = entry._replace(content=same[file].content, modified=same[file].modified)
             result.found.append(entry)
@@ -67,7 +82,7 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         ]
     if table is not None:
         assign(table.rows, result.found, table.file)  # It refuses a name that fits two videos.
-    if streams:
+    if streams := {video_id: entry for video_id, entry in known.items() if entry.stream}:
         _bring_other_streams(result, streams, settings)
     return result
 
@@ -114,7 +129,7 @@ def _match(
             return entry.content == contents[file]
         if entry.size != file.size or entry.uri == file.uri:
             return entry.size == file.size
-        # A version 1 run knows only names and sizes. If its file is still there, that can be compared.
+        # Its content was never read. If its file is still there, that can be compared.
         return not entry.content and content_of(entry) in ("", contents[file])
 
     def take(file: VideoFile, candidates: Iterator[CatalogEntry | None]) -> None:
@@ -211,6 +226,7 @@ def _names(
 
 def _key_finder(
     catalog: Catalog,
+    known: Mapping[str, CatalogEntry],
     contents: Mapping[VideoFile, str],
     same: Mapping[VideoFile, CatalogEntry],
     table: SegmentTable | None,
@@ -225,19 +241,20 @@ def _key_finder(
 
     wanted = set(contents.values()) - {""}
     # A file may be put back. But where only its settings have changed, its published key is out of date.
-    replaced = (
-        e
-        for n, e in catalog.published.items()
-        if n in catalog.pending and catalog.pending[n].content != e.content
-    )
-    known = (*replaced, *catalog.current().values())
+    replaced = [
+        published
+        for video_id, pending in catalog.pending.items()
+        if (published := catalog.published.get(video_id)) and published.content != pending.content
+    ]
+    version = scoring_version(settings)
     keys = {
         inputs(entry.content, entry): entry.key
-        for entry in known
-        if entry.content in wanted and not entry.stream
+        for entry in (*replaced, *known.values())
+        if entry.content in wanted and not entry.stream and entry.scoring_version == version
     }
     for file, entry in same.items():
-        keys.setdefault(inputs(contents[file], entry), entry.key)
+        if entry.scoring_version == version:
+            keys.setdefault(inputs(contents[file], entry), entry.key)
 
     def key_of(file: VideoFile) -> str:
         read = inputs(contents[file], file)
@@ -245,7 +262,7 @@ def _key_finder(
             return same[file].key
         if not contents[file]:
             return UNREAD + short_hash(*file[1:])
-        return keys.get(read) or key_for(read)
+        return keys.get(read) or key_for(read, version)
 
     return key_of
 
@@ -258,8 +275,19 @@ def inputs_of(
     return (content, *([] if reading == Reading() else [repr(tuple(reading))]), *names)
 
 
-def key_for(inputs: Sequence[str]) -> str:
-    return short_hash(*inputs) if len(inputs) > 1 else inputs[0]
+def key_for(inputs: Sequence[str], version: int) -> str:
+    """Return the key of the work on some inputs, under a version of the scoring. The first has no mark."""
+    marked = [*inputs, *([f"scoring {version}"] if version > 1 else [])]
+    return short_hash(*marked) if len(marked) > 1 else marked[0]
+
+
+def with_new_work(video: CatalogEntry, settings: Settings) -> CatalogEntry:
+    """Return a video's entry for being scored afresh, by these settings and this release."""
+    version, inputs = (
+        scoring_version(settings),
+        inputs_of(video.content or video.key, video.uri, video.stream, settings),
+    )
+    return video._replace(key=key_for(inputs, version), joined="", place=0, scoring_version=version)
 
 
 def other_stream(video: CatalogEntry, stream: int, settings: Settings) -> CatalogEntry:
@@ -267,8 +295,24 @@ def other_stream(video: CatalogEntry, stream: int, settings: Settings) -> Catalo
     return video._replace(
         name=stream_name(video.name, stream),
         video_id=stream_name(video.video_id, stream),
-        key=key_for(inputs_of(video.content or video.key, video.uri, stream, settings)),
+        key=key_for(
+            inputs_of(video.content or video.key, video.uri, stream, settings), video.scoring_version
+        ),
         stream=stream,
         joined="",
         place=0,
     )
+
+
+def name_cameras(catalog: Catalog, videos: Sequence[CatalogEntry], first: Iterable[str] = ()) -> None:
+    """Name the cameras of new and changed entries. One whose videos have moved keeps its name.
+
+    The cameras with the paths in `first` get the first choice of names.
+    """
+    settings = catalog.cameras.settings
+    moved = [
+        (known.uri, v.uri) for v in videos if (known := catalog.entry(v.video_id)) and known.uri != v.uri
+    ]
+    catalog.cameras.follow((camera_path(old, settings), camera_path(new, settings)) for old, new in moved)
+    catalog.cameras.add(first)
+    catalog.cameras.add(camera_path(video.uri, settings) for video in videos)

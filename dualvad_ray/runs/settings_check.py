@@ -1,19 +1,22 @@
 """What a change of settings means for the work that a run has stored."""
 
+import logging
 from collections.abc import Iterator
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.stored import changed_settings, other_settings_error
+from dualvad_ray.config.remembered import remembered
+from dualvad_ray.config.stored import CHOSEN_FOR_EACH_JOB, changed_settings, other_settings_error, stored_form
+from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.pipeline.failures import FAILURE
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
 from dualvad_ray.scan.prompt_cache import LOOKED_FOR
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
-from dualvad_ray.store import migrations
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.outputs import WORK, FolderStore
-from dualvad_ray.vlm.weights import changed_weights, identify, identify_again
+from dualvad_ray.store.run_manifest import MANIFEST, is_run, readable_settings
+from dualvad_ray.vlm.weights import changed_weights, identify, identify_again, with_absolute_paths
 
 # No output depends on these, or they are paths, whose content is compared instead.
 FREE_SETTINGS = (
@@ -30,15 +33,16 @@ PUBLISHED_SETTINGS = (
     "cameras.pattern",
     "cameras.timezone",
 )
+log = logging.getLogger(__name__)
 
 
-def continuing(catalog: Catalog, pipeline: Pipeline) -> Pipeline:
-    """Keep the limit on resolution that a run started with, unless another is asked for."""
-    if catalog.stored is None or "max_pixels" in pipeline.settings.model.model_fields_set:
-        return pipeline
-    return pipeline.with_settings(
-        pipeline.settings.replace("model", max_pixels=catalog.stored.settings.model.max_pixels)
-    )
+NEW_SCORING = (
+    "This release scores footage differently from the one that made the run. Its videos keep their rows and "
+    "verdicts, whatever is changed, until `--rescore` scores them again. New footage gets the new scoring. "
+    "An alarm level that you chose or calibrated does not carry over, so run `dualvad calibrate` again, "
+    "or go back to the default with `--reset events.threshold`. What `dualvad learn` has learnt is not "
+    "applied to it: run that again after `--rescore`. A head from `train-head` must be trained again too."
+)
 
 
 def stale_stages(
@@ -52,7 +56,8 @@ def stale_stages(
         return []
     changes = changed_settings(run.info["settings"], pipeline.settings)
     changes = {key: words for key, words in changes.items() if key not in FREE_SETTINGS}
-    changes |= changed_weights(run.settings, run.info.get("identities", {}), pipeline.settings, identities)
+    stored = run.info.get("identities", {})  # A restored run has none to compare with.
+    changes |= changed_weights(run.settings, stored, pipeline.settings, identities if stored else None)
     kinds = dict.fromkeys((*method_for(run.settings).stages, *pipeline.kinds))
     both = (Pipeline(run.settings, kinds), pipeline)
     stale = [stage for each in both for stage in each.stale_stages(changes)]
@@ -70,9 +75,20 @@ def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
     )
 
 
-def changes_to_published_rows(catalog: Catalog, settings: Settings) -> list[str]:
-    """Return, in words, the changed settings that call for new rows from the same stored work."""
-    return _changes(catalog, settings, PUBLISHED_SETTINGS)
+def report_changes(catalog: Catalog, settings: Settings) -> None:
+    """Say which of the run's settings a job changes, and what a new version of the scoring means for it."""
+    if (run := catalog.stored) is None:
+        return
+    changes = changed_settings(run.info["settings"], settings)
+    if words := [words for key, words in changes.items() if not key.startswith(CHOSEN_FOR_EACH_JOB)]:
+        log.info("This changes the run's settings: %s.", "; ".join(words))
+    if run.info["scoring_version"] != scoring_version(settings) and catalog.published:
+        log.warning(NEW_SCORING)
+
+
+def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
+    """Say whether the settings call for new rows from the same stored work."""
+    return bool(_changes(catalog, settings, PUBLISHED_SETTINGS))
 
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
@@ -108,7 +124,7 @@ def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
     """Say whether the run holds costly output of any of these stages."""
     if len(catalog.published) > len(catalog.failed()):
         return True
-    stored = migrations.clip_outputs(catalog.folder).values() if catalog.is_version_1 else ()
+    stored = catalog.stored.tables.outputs_elsewhere().values() if catalog.stored else ()
     costly = [stage.writes for stage in stale if stage.costly]
     return any(
         output.matches(name)
@@ -121,3 +137,18 @@ def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
 
 def _stores(folder: Location) -> Iterator[FolderStore]:
     return (FolderStore(folder, key) for key in (folder / WORK).folders())
+
+
+def settings_for(folder: Location, asked: Settings) -> Settings:
+    """Return the settings of a job on a folder: those of the run there, if any, with what is `asked` for."""
+    if not is_run(folder):
+        return with_absolute_paths(asked)
+    stored, is_whole = readable_settings(folder)
+    if not is_whole:
+        log.warning(
+            "%s has lost some or all of its settings, so this job's stand in. They must be those that it was "
+            "made with. No recording is deleted until watch.keep_days or watch.keep_gigabytes is set again.",
+            folder,
+        )
+        stored = stored_form(asked.replace("watch", keep_days=None, keep_gigabytes=None)) | stored
+    return with_absolute_paths(remembered(stored, asked, folder / MANIFEST))

@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.prompt_cache import prompts_hash
 from dualvad_ray.storage import Location
@@ -24,11 +25,16 @@ class _Stored(BaseModel):
 
     format_version: Literal[1] = 1
     looked_for: str  # What is a false alarm for one list may be just what another looks for.
+    scoring_version: int = 1  # A head corrects the points of one scoring.
     heads: Heads
 
 
 def write_heads(run: Location, settings: Settings, heads: Heads) -> None:
-    (run / HEADS).write(_Stored(looked_for=prompts_hash(settings), heads=heads).model_dump_json().encode())
+    (run / HEADS).write(
+        _Stored(looked_for=prompts_hash(settings), scoring_version=scoring_version(settings), heads=heads)
+        .model_dump_json()
+        .encode()
+    )
 
 
 def read_heads(run: Location, settings: Settings) -> Heads:
@@ -39,6 +45,8 @@ def read_heads(run: Location, settings: Settings) -> Heads:
         stored = _Stored.model_validate_json(file.read())
     except ValidationError:
         log.warning("%s is damaged, so it is not used: run `dualvad learn` again.", file)
+        return {}
+    if stored.scoring_version != scoring_version(settings):  # The job says so, once.
         return {}
     if stored.looked_for != prompts_hash(settings):
         log.warning("What was learnt from verdicts holds for another list: run `dualvad learn` again.")

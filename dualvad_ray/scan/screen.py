@@ -39,10 +39,23 @@ class Extracted(NamedTuple):
     by_evidence: list[Any]
 
 
-class EmbeddingStage(DecodingStage):
-    """A unit of a video in, what each kind of evidence measures in it out."""
+class EvidenceStage(Stage):
+    """A stage that takes a video through one method of each kind of evidence."""
 
     pool = "screen"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.evidence = [kind(settings) for kind in EVIDENCE]
+
+    @property
+    def applies(self) -> bool:
+        return self.settings.screens
+
+
+class EmbeddingStage(EvidenceStage, DecodingStage):
+    """A unit of a video in, what each kind of evidence measures in it out."""
+
     activity = "screening frames"
     counts = "frames"
     reads = (INDEX,)
@@ -54,14 +67,6 @@ class EmbeddingStage(DecodingStage):
     )
     writes = EMBEDDINGS
     costly = True
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.evidence = [kind(settings) for kind in EVIDENCE]
-
-    @property
-    def applies(self) -> bool:
-        return self.settings.screens
 
     @property
     def holds_model(self) -> bool:
@@ -101,22 +106,13 @@ class EmbeddingStage(DecodingStage):
         return encoder_side(self.settings.screen.model, self.settings.screen.revision)
 
 
-class MatchingStage(Stage):
+class MatchingStage(EvidenceStage):
     """All of a video's embeddings in, how well each frame fits each incident out."""
 
-    pool = "screen"
     reads = (EMBEDDINGS,)
     depends_on = LOOKED_FOR
     writes = SCREENING
     reads_footage = False
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self.evidence = [kind(settings) for kind in EVIDENCE]
-
-    @property
-    def applies(self) -> bool:
-        return self.settings.screens
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
         for evidence in self.evidence:

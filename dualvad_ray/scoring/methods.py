@@ -39,17 +39,21 @@ from dualvad_ray.video.clips import step_frames
 if TYPE_CHECKING:
     from dualvad_ray.vlm.prober import ClipProber
 
-# The stages that give each segment a score. Only those run that the settings call for.
-SEGMENT_SCORING_STAGES: tuple[type[Stage], ...] = (
-    *(IndexStage, CutDetectionStage, EmbeddingStage, MatchingStage, ScreenSegmentStage, SegmentStage),
-    *(CoarseProbeStage, ScreenScoreStage, SegmentScoreStage),
+
+Stages = tuple[type[Stage], ...]
+# Of any list of stages, only those run that the settings call for.
+SEGMENTING_STAGES: Stages = (
+    IndexStage,
+    CutDetectionStage,
+    EmbeddingStage,
+    MatchingStage,
+    ScreenSegmentStage,
+    SegmentStage,
 )
-SCREEN_STAGES: tuple[type[Stage], ...] = (
-    *(IndexStage, CutDetectionStage, EmbeddingStage, MatchingStage, ScreenSegmentStage, SegmentStage),
-    *(BaselineStage, ScreenScoreStage),
-)
+SEGMENT_SCORING_STAGES: Stages = (*SEGMENTING_STAGES, CoarseProbeStage, ScreenScoreStage, SegmentScoreStage)
+SCREEN_STAGES: Stages = (*SEGMENTING_STAGES, BaselineStage, ScreenScoreStage)
 # `watch` publishes new footage after these, and has the model asked about it later.
-SCREEN_ONLY: tuple[type[Stage], ...] = (*SCREEN_STAGES, NoCandidatesStage)
+SCREEN_ONLY: Stages = (*SCREEN_STAGES, NoCandidatesStage)
 
 
 class StepScores(NamedTuple):
@@ -63,9 +67,7 @@ class StepScores(NamedTuple):
 class Method(ABC):
     """A way to score videos, under given settings."""
 
-    stages: ClassVar[tuple[type[Stage], ...]]
-    # This rises when a release gives the same footage other scores, or cannot read the stages' old outputs.
-    version: ClassVar[int]
+    stages: ClassVar[Stages]
     activity: ClassVar[str]  # what a progress bar says
     noun: ClassVar[str]  # and what it counts
     needs_files: ClassVar[bool]  # or else it can score a published video again when its file is gone
@@ -104,7 +106,7 @@ class Probe(Method):
     """The model rates the severity of every clip, or of a budget of them."""
 
     stages = (*SEGMENT_SCORING_STAGES, ClipAllocationStage, DenseProbeStage, WholeVideoStage, PredictionStage)
-    version, activity, noun, needs_files = 1, "Probing", "clip", True
+    activity, noun, needs_files = "Probing", "clip", True
 
     @property
     def shares_features(self) -> bool:
@@ -128,7 +130,7 @@ class Scan(Method):
     """An encoder screens every step, and the model verifies a few candidates."""
 
     stages = (*SCREEN_STAGES, CandidateStage, VerificationStage, PredictionStage)
-    version, activity, noun, needs_files = 1, "Scanning", "frame", False
+    activity, noun, needs_files = "Scanning", "frame", False
 
     def score(self, work: VideoWork, clips: pa.Table, head: CameraHead | None) -> StepScores:
         findings = score_steps(work, self.settings, clips, head)

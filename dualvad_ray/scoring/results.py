@@ -101,8 +101,12 @@ class Result:
         ]
 
     def summary(self) -> dict[str, Any]:
-        """Return the video's row of `videos/`, without its address."""
-        return {name: getattr(self, name) for name in SCHEMAS["videos"].names if name != "uri"}
+        """Return the video's row of `videos/`, without what only a run knows of it."""
+        return {
+            name: getattr(self, name)
+            for name in SCHEMAS["videos"].names
+            if name not in ("uri", "scoring_version")
+        }
 
 
 def read_descriptions(outputs: OutputStore) -> list[tuple[float, str]]:

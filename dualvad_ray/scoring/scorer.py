@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
+from dualvad_ray.cameras.names import CameraNames
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.cameras.recordings import camera_and_start
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.text import typed_text
@@ -103,7 +103,7 @@ class Scorer:
         uri, key = (
             (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
         )
-        origin = camera_and_start(uri, video.reading.stream, video.index, self.settings.cameras)
+        origin = CameraNames(self.settings.cameras).with_start(uri, video.reading.stream, video.index)
         (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
         self.frames_encoded += result.frames_encoded
         return result

@@ -6,13 +6,12 @@ It lies in this machine's cache, so a read-only run can be searched, and no form
 import io
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-import faiss
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.searching import faiss_process
 from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.embeddings import embeddings_of
 from dualvad_ray.store.run import Run
@@ -57,18 +56,8 @@ class ShardIndex:
         """Return the best of the `allowed` frames, and their scores. The index is not kept in memory."""
         if allowed is not None and not allowed.any():
             return np.empty(0, FRAME), np.empty(0)
-        index, options = faiss.read_index(str(self._codes)), faiss.SearchParameters()
-        if allowed is not None:
-            bits = np.packbits(allowed, bitorder="little")
-            selector = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
-            options.sel = (
-                selector  # faiss only points to these two, so they need names until the search ends.
-            )
-        scores, numbers = index.search(
-            query[None].astype(np.float32), min(count, index.ntotal), params=options
-        )
-        found = numbers[0] >= 0
-        return self.frames()[numbers[0][found]], scores[0][found]
+        numbers, scores = faiss_process.nearest(self._codes, query, count, allowed)
+        return self.frames()[numbers], scores
 
     def build(self) -> None:
         names = self.catalog["name"].to_pylist()
@@ -87,27 +76,12 @@ class ShardIndex:
             rows["place"] = own - bounds[rows["unit"]]
             frames.append(rows)
             vectors.append(stored.vectors[own])
-        Location.of(self._codes).write(faiss.serialize_index(_index_of(np.concatenate(vectors))).tobytes())
+        joined = np.concatenate(vectors)
+        sample = (
+            joined[spread(TRAINING_FRAMES, len(joined))].astype(np.float32)
+            if len(joined) > PLAIN_FRAMES
+            else None
+        )
+        Location.of(self._codes).write(faiss_process.build(joined, sample))
         np.save(buffer := io.BytesIO(), np.concatenate(frames))
         Location.of(self._frames).write(buffer.getvalue())
-
-
-def _index_of(vectors: np.ndarray) -> Any:
-    """Keep the quarter of the directions in which the vectors vary most, with four bits for each."""
-    width = vectors.shape[1]
-    if len(vectors) <= PLAIN_FRAMES:
-        index = faiss.index_factory(width, "SQfp16", faiss.METRIC_INNER_PRODUCT)
-    else:
-        sample = vectors[spread(TRAINING_FRAMES, len(vectors))].astype(np.float32)
-        kept = max(width // 4, 1)
-        directions = np.linalg.eigh(sample.T @ sample)[1][:, ::-1][:, :kept]
-        turn = faiss.LinearTransform(width, kept, False)
-        faiss.copy_array_to_vector(np.ascontiguousarray(directions.T).ravel(), turn.A)
-        turn.is_trained = True
-        index = faiss.IndexPreTransform(
-            turn, faiss.index_factory(kept, f"PQ{kept}x4fs", faiss.METRIC_INNER_PRODUCT)
-        )
-        index.train(sample)
-    for start in range(0, len(vectors), TRAINING_FRAMES):
-        index.add(vectors[start : start + TRAINING_FRAMES].astype(np.float32))
-    return index

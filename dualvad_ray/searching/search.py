@@ -28,7 +28,7 @@ from dualvad_ray.store.run_files import TableRow
 from dualvad_ray.store.shards import CATALOG
 from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.timeline.scores import steps_between
-from dualvad_ray.vlm.weights import for_this_machine, pinned_to
+from dualvad_ray.vlm.weights import models_of
 
 MAX_PHRASE, MAX_HITS = 200, 1000
 # A moment ends where the cosine has fallen by this much. Those between two pictures spread more widely.
@@ -52,14 +52,14 @@ class PhraseEmbedder:
     """Embeds phrases with a run's encoder, whose text tower it loads once, when the cache lacks one."""
 
     def __init__(self, run: Run) -> None:
-        self._settings = pinned_to(run.settings, run.info.get("identities", {}))
+        self._settings = models_of(run)
         self._tower: Any = None
 
     def embed(self, phrase: str) -> np.ndarray:
         return embed_phrase(typed_text(phrase, "phrase", MAX_PHRASE), self._settings, self._load)
 
     def _load(self, settings: Settings) -> Any:
-        self._tower = self._tower or load_text_tower(for_this_machine(settings))
+        self._tower = self._tower or load_text_tower(settings)
         return self._tower
 
 
@@ -135,7 +135,7 @@ class Searcher:
     def _indexes(self) -> list[ShardIndex]:
         """Build the indexes that are missing, and delete those of shards that are no more."""
         run, folder = self.run, cache_folder() / "search" / short_hash(self.run.folder)
-        catalogs = (shard.files[CATALOG].read(run.folder) for shard in run.shards if CATALOG in shard.files)
+        catalogs = map(run.tables.read, run.tables.files(CATALOG))
         scored = (rows.filter(~pc.field("failed")) for rows in catalogs)
         indexes = [ShardIndex(run, rows, folder) for rows in scored if len(rows)]
         missing = [index for index in indexes if not index.is_built]

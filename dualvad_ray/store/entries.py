@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from dualvad_ray.cameras.recordings import TimedFile, camera_and_start
-from dualvad_ray.config.schema import CameraSettings
+from dualvad_ray.cameras.names import CameraNames
+from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.storage import Location
 from dualvad_ray.video.footage import VideoIndex
 
@@ -25,6 +25,7 @@ class CatalogEntry(NamedTuple):
     # With `cameras.join`, the key of the joined video that it is scored in, or its own if it stays by itself.
     joined: str = ""
     place: int = 0  # among that video's files; -1 once it has dropped out of it
+    scoring_version: int = 1  # that of the scoring which its work is for
 
     @classmethod
     def for_joined(cls, name: str, key: str) -> "CatalogEntry":
@@ -47,7 +48,9 @@ class CatalogEntry(NamedTuple):
 
 ENTRY_SCHEMA = pa.schema(
     {
-        name: pa.int64() if name in ("size", "modified", "stream", "place") else pa.string()
+        name: pa.int64()
+        if name in ("size", "modified", "stream", "place", "scoring_version")
+        else pa.string()
         for name in CatalogEntry._fields
     }
 )
@@ -63,7 +66,27 @@ def table_of(entries: Iterable[CatalogEntry]) -> pa.Table:
     return pa.table(columns, schema=ENTRY_SCHEMA) if columns else ENTRY_SCHEMA.empty_table()
 
 
-def timed_file(video: CatalogEntry, index: VideoIndex, settings: CameraSettings) -> TimedFile | None:
+def timed_file(video: CatalogEntry, index: VideoIndex, cameras: CameraNames) -> TimedFile | None:
     """Return a video of a run under its id, if its camera and its time are known."""
-    camera, start = camera_and_start(video.uri, video.stream, index, settings)
+    camera, start = cameras.with_start(video.uri, video.stream, index)
     return TimedFile(video.video_id, video.uri, camera, start, index.end) if camera and start else None
+
+
+COSTS = {
+    "clips": pa.int64(),
+    "frames_encoded": pa.int64(),
+    "model_seconds": pa.float64(),
+    "answer_mass": pa.float64(),
+}
+
+
+# A published video's row: its entry, what came of it, and what that cost.
+ROW_SCHEMA = pa.schema(
+    [
+        *ENTRY_SCHEMA,
+        *{"failed": pa.bool_(), "camera": pa.string(), "start": pa.float64(), "span": pa.float64()}.items(),
+        *COSTS.items(),
+        ("earlier", pa.string()),  # of a failed video, the events that it had before
+        ("head", pa.string()),  # a hash of the head from verdicts that its scores include, if any
+    ]
+)

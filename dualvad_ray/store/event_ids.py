@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualvad_ray.storage import Location
-from dualvad_ray.store.run_files import has_grown, opening_of
+from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.tables import Event, event_id
 from dualvad_ray.timeline.events import PEAK_REACH_SECONDS
 

@@ -1,19 +1,15 @@
-"""Shards that a long-running job has set aside, so that its memory and its steps do not grow with the run."""
+"""Shards that a long-running job has evicted, so that its memory and its steps do not grow with the run."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-COSTS = {
-    "clips": pa.int64(),
-    "frames_encoded": pa.int64(),
-    "model_seconds": pa.float64(),
-    "answer_mass": pa.float64(),
-}
+from dualvad_ray.store.entries import COSTS
+
 KNOWN_BY = ("name", "video_id", "uri", "content", "key", "joined")
 
 
@@ -34,16 +30,12 @@ class EvictedShard(NamedTuple):
     def knows(self, hashes: np.ndarray) -> bool:
         return bool((self.hashes.take(self.hashes.searchsorted(hashes), mode="clip") == hashes).any())
 
-    def may_reach_into(self, periods: np.ndarray) -> bool:
-        """`periods` has a row for each, with its start and its end in Unix time."""
-        first, stop = (
-            self.starts.searchsorted(periods[:, 0] - self.longest),
-            self.starts.searchsorted(periods[:, 1]),
-        )
-        return bool((first < stop).any())
+    def may_reach_into(self, start: float, end: float) -> bool:
+        """Say whether any of its videos may lie in a period of Unix time."""
+        return bool(self.starts.searchsorted(start - self.longest) < self.starts.searchsorted(end, "right"))
 
 
-def hashes_of(words: Collection[str]) -> np.ndarray:
+def hashes_of(words: Iterable[str]) -> np.ndarray:
     return np.array([hash(word) for word in words if word], np.int64)
 
 

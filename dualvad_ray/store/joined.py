@@ -79,17 +79,17 @@ class JoinedVideo(Footage):
         self.members, self.index, self._read_member = members, index, read_member
 
     def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
-        bounds, last, owed = first_frames(self.members), None, 0
+        bounds, last, missing = first_frames(self.members), None, 0
         places = (np.searchsorted(bounds, frames, side="right") - 1).tolist()
         for place, group in itertools.groupby(zip(places, frames, strict=True), key=lambda pair: pair[0]):
             numbers = [int(frame - bounds[place]) + self.members[place].first for _, frame in group]
             pictures = self._read_member(place, numbers, size)
             for _ in numbers:  # The nearest frame that could be read stands in for one that cannot.
-                last, owed = next(pictures, last), owed + 1
+                last, missing = next(pictures, last), missing + 1
                 if last is not None:
-                    yield from itertools.repeat(last, owed)
-                    owed = 0
-        yield from itertools.repeat(np.zeros((*(size or BLACK_SIZE)[::-1], 3), np.uint8), owed)
+                    yield from itertools.repeat(last, missing)
+                    missing = 0
+        yield from itertools.repeat(np.zeros((*(size or BLACK_SIZE)[::-1], 3), np.uint8), missing)
 
 
 def trimmed(video: Footage, frames: range) -> Footage:

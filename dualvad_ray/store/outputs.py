@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dualvad_ray.errors import DamagedFileError
+from dualvad_ray.errors import DamagedFileError, InputError
 from dualvad_ray.storage import Location
 from dualvad_ray.video.footage import VideoIndex
 
@@ -192,3 +192,11 @@ _BY_SUFFIX: dict[str, Format[Any]] = {
 
 # With it, a video opens without being read through.
 INDEX = Output("index.npz", as_arrays(VideoIndex, {"end": "duration"}))
+
+
+def require_work_folder(run: Location) -> None:
+    if not (run / WORK).exists():
+        raise InputError(
+            f"{run} has no {WORK} folder, so it can be read but its tables cannot be rebuilt: "
+            "restore that folder or use a new --out"
+        )

@@ -1,6 +1,5 @@
 """Read a stored run, as it was last published."""
 
-import contextlib
 import itertools
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -10,30 +9,20 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.config.stored import stored_settings
-from dualvad_ray.errors import DamagedFileError, InputError, first_line
+from dualvad_ray.config.stored import check_stored_settings, stored_settings
+from dualvad_ray.config.versions import scoring_version
+from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.store import migrations
-from dualvad_ray.store.entries import ENTRY_SCHEMA, CatalogEntry, entries_of, table_of
-from dualvad_ray.store.manifest import read_manifest
-from dualvad_ray.store.shards import CATALOG, PEAKS, PENDING, Shard, TableFile
-from dualvad_ray.store.tables import (
-    HIGHEST_FIRST,
-    IS_SCORED,
-    SCHEMAS,
-    consecutive_videos,
-    event_id,
-    with_new_columns,
-)
+from dualvad_ray.store.entries import CatalogEntry, entries_of
+from dualvad_ray.store.migrations import open_tables
+from dualvad_ray.store.run_manifest import MANIFEST, published_shards, read_run_manifest
+from dualvad_ray.store.shards import PEAKS, Shard
+from dualvad_ray.store.tables import HIGHEST_FIRST, IS_SCORED, SCHEMAS, consecutive_videos
 from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.video.names import Names
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
-
-FORMAT_VERSION = 2
-MANIFEST = "run.json"
-BATCH_ROWS = 32_768
 
 
 class Coverage(NamedTuple):
@@ -54,7 +43,6 @@ class Run:
 
     def __init__(self, folder: Where) -> None:
         self.folder = Location.of(folder)
-        self._names_in: dict[TableFile, pa.Array] = {}  # the videos of each shard that has been looked into
         self._read_manifest()
 
     def __repr__(self) -> str:
@@ -95,21 +83,18 @@ class Run:
     @property
     def pending(self) -> list[str]:
         """The names of the videos that a job has yet to finish."""
-        files = self._files(PENDING, None) if self.shards else ()
-        return [name for file in files for name in file.read(self.folder)["name"].to_pylist()]
+        return [] if self.info["finished"] else [entry.name for entry in self.tables.pending()]
 
     @property
     def coverage(self) -> Coverage:
-        if stored := self.info.get("coverage"):
-            return Coverage(stored["known"] - stored["waiting"], stored["known"])
-        known = 0 if self.info["finished"] else len(migrations.entries(self.folder))
-        return Coverage(len(self.videos), max(known, len(self.videos)))
+        counts = self.info["coverage"]
+        return Coverage(counts["known"] - counts["waiting"], counts["known"])
 
     @property
     def clips_per_second(self) -> float | None:
         """How fast the run's jobs have probed, once that has been measured."""
         rate = self.info.get("rate", {})
-        if not rate.get("seconds"):  # The model's own time stands in, as in a version 1 run.
+        if not rate.get("seconds"):  # The model's own time stands in.
             timings, counts = self.info.get("timings", {}), self.info.get("counts", {})
             rate = {"clips": counts.get("clips_probed"), "seconds": timings.get("model_seconds")}
         return rate["clips"] / rate["seconds"] if rate["clips"] and rate["seconds"] else None
@@ -119,7 +104,7 @@ class Run:
 
         Peaks are chosen among all that were found, and not only the run's highest.
         """
-        if not self.settings.ranks_peaks or self.info["format_version"] == 1:
+        if not self.settings.ranks_peaks or not self.tables.lists_all_peaks:
             return self.table("events", where).sort_by(HIGHEST_FIRST)
         self._catch_up()
         top, most = SCHEMAS["events"].empty_table(), self.settings.events.max_peaks
@@ -146,6 +131,14 @@ class Run:
         if not self.info["finished"]:
             log.warning("%s is not finished: this covers %s.", self.folder, self.coverage)
 
+    def require_valid_settings(self) -> None:
+        """Refuse to go on with defaults in the place of stored values, before anything is written."""
+        check_stored_settings(self.info["settings"], self.folder / MANIFEST)
+
+    def scored_by_this_release(self) -> pa.Table:
+        """Return the rows of the scored videos, but for those that another version of the scoring made."""
+        return self.videos.filter(IS_SCORED & (pc.field("scoring_version") == scoring_version(self.settings)))
+
     def table(self, name: str, where: Any = None) -> pa.Table:
         """Read a table, or just the rows that a `pyarrow.compute` expression selects, in no stated order."""
         self._catch_up()
@@ -169,43 +162,26 @@ class Run:
 
     def entries(self, videos: Collection[str]) -> dict[str, CatalogEntry]:
         """Return what the catalog has on the named videos. A run that was copied without it gives none."""
-        if self.info["format_version"] == 1:
-            return {entry.name: entry for entry in migrations.entries(self.folder) if entry.name in videos}
-        found: dict[str, CatalogEntry] = {}
-        for file in self._files(CATALOG, videos):
-            with contextlib.suppress(OSError, DamagedFileError):
-                rows = file.read(self.folder).filter(pc.field("name").isin(list(videos)))
-                found |= {entry.name: entry for entry in entries_of(rows)}
-        return found
-
-    def all_entries(self) -> pa.Table:
-        """Return the catalog's entry for every published video, as a table."""
-        if self.info["format_version"] == 1:
-            return table_of(migrations.entries(self.folder))
-        tables = [ENTRY_SCHEMA.empty_table()]
-        for file in self._files(CATALOG, None):
-            with contextlib.suppress(OSError, DamagedFileError):
-                tables.append(file.read(self.folder).select(ENTRY_SCHEMA.names).cast(ENTRY_SCHEMA))
-        return pa.concat_tables(tables)
+        return {entry.name: entry for entry in entries_of(self.tables.entries(videos))}
 
     def _read_manifest(self) -> None:
         file = self.folder / MANIFEST
-        self.info = read_manifest(file, "a run", FORMAT_VERSION, ("finished", "settings"))
+        self.info = read_run_manifest(self.folder)
         self.settings = stored_settings(self.info["settings"], file)
         try:
-            old = self.info["format_version"] == 1
-            self.shards = [] if old else [Shard.from_json(shard) for shard in self.info["shards"]]
+            self.tables = open_tables(self.folder, self.info, self.settings)
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{file} is damaged: it does not list the run's files") from error
 
     def _catch_up(self) -> None:
         """Move on to the newest published state if the one that this object saw is no longer kept."""
-        newest = (self.folder / MANIFEST).read_json()
-        if newest.get("shards") == self.info.get("shards"):
+        if (newest := published_shards(self.folder)) == self.info["shards"]:
             return
-        current = {file for shard in newest["shards"] for file in Shard.from_json(shard).files.values()}
-        replaced = (file for shard in self.shards for file in shard.files.values() if file not in current)
-        if self.info["format_version"] == 1 or not all(
+        current = {file for shard in newest for file in Shard.from_json(shard).files.values()}
+        replaced = (
+            file for shard in self.tables.shards for file in shard.files.values() if file not in current
+        )
+        if not self.tables.shards or not all(
             file.published(self.folder).exists() or file.spare(self.folder).exists() for file in replaced
         ):
             for name in SCHEMAS:
@@ -222,61 +198,7 @@ class Run:
         self, table: str, columns: Sequence[str] | None, videos: Collection[str] | None
     ) -> Iterator[pa.RecordBatch]:
         wanted = None if videos is None else pa.array(videos, pa.string())
-        for file in self._files(table, videos):
-            with self._reading(file):
-                for batch in file.open(self.folder).iter_batches(BATCH_ROWS, columns=columns):
-                    if table == "events" and self.info["format_version"] == 1:
-                        batch = self._with_ids(batch)
-                    if table in ("events", "videos") and columns is None:
-                        batch = with_new_columns(batch, table)
+        for file in self.tables.files(table, videos):
+            with self.tables.reading(file):
+                for batch in self.tables.batches(file, columns):
                     yield batch if wanted is None else batch.filter(pc.is_in(batch["video"], wanted))
-
-    def _files(self, table: str, videos: Collection[str] | None) -> Iterator[TableFile]:
-        """Yield the files of a table, but for those that are known to hold none of `videos`."""
-        if self.info["format_version"] == 1:
-            yield from self._version_1_files(table, videos)
-        wanted = None if videos is None else pa.array(videos, pa.string())
-        for shard in (shard for shard in self.shards if table in shard.files):
-            if wanted is not None and "videos" in shard.files:
-                fewer, more = sorted((wanted, self._names(shard.files["videos"])), key=len)
-                if not pc.any(pc.is_in(more, fewer)).as_py():
-                    continue
-            yield shard.files[table]
-
-    def _names(self, videos: TableFile) -> pa.Array:
-        if videos not in self._names_in:
-            with self._reading(videos):
-                self._names_in[videos] = videos.open(self.folder).read(["video"])["video"].combine_chunks()
-        return self._names_in[videos]
-
-    def _version_1_files(self, table: str, videos: Collection[str] | None) -> list[TableFile]:
-        if table != "clips":
-            file = TableFile(table, migrations.TABLE_FILE)
-            needed = self.info["finished"] and table != "segments"
-            return [file] if needed or file.published(self.folder).exists() else []
-        keys = {entry.key for entry in self.entries(videos).values()} if videos else set()
-        return [
-            TableFile(table, file.name)
-            for key, outputs in migrations.clip_outputs(self.folder).items()
-            for file in outputs.values()
-            if not keys or key in keys
-        ]
-
-    def _with_ids(self, events: pa.RecordBatch) -> pa.RecordBatch:
-        """Give a version 1 run's events the columns that it did not store."""
-        places = zip(events["video"].to_pylist(), events["start"].to_pylist(), strict=True)
-        durations = self.videos["duration"].take(pc.index_in(events["video"], self.videos["video"]))
-        ids = pa.array([event_id(video, "", start) for video, start in places], pa.string())
-        reach_the_end = pc.greater_equal(events["end"], durations.combine_chunks())
-        return events.append_column("id", ids).append_column("open", reach_the_end)
-
-    @contextlib.contextmanager
-    def _reading(self, file: TableFile) -> Iterator[None]:
-        """Turn an error in reading a table's file into a message that says what to do."""
-        try:
-            yield
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"cannot read {file.published(self.folder)}: {first_line(error).rstrip('.')}. "
-                "If it is damaged, running the run's probe command again rebuilds it."
-            ) from error

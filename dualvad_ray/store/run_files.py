@@ -4,23 +4,19 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.cameras.recordings import TimedFile, Timetable
 from dualvad_ray.errors import DamagedFileError, InputError, VideoError
-from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.store.outputs import INDEX, WORK, FolderStore
+from dualvad_ray.store.outputs import INDEX, FolderStore
 from dualvad_ray.store.run import Run
 from dualvad_ray.video.fingerprint import fingerprint, size_and_date
 from dualvad_ray.video.footage import Footage
 
 TableRow = dict[str, Any]  # of `videos/`
-
-SAME_PICTURE = 12  # grey levels by which two encodings of one small picture may differ
 
 
 class RunFiles:
@@ -60,8 +56,7 @@ class RunFiles:
         """Open a video, unless its file is no longer the one that was scored."""
         run = self.run
         if entry is None:
-            folder = WORK if run.info["format_version"] == 1 else "_catalog"
-            raise VideoError(f"the run has no {folder} folder")
+            raise VideoError(f"the run has no {run.tables.catalog_folder} folder")
         if (found := size_and_date(file := entry.location)) is None:
             raise VideoError(f"{entry.name} has been moved or deleted (if it was moved, scan its new folder)")
         if found[0] != entry.size or entry.content not in ("", fingerprint(file)):
@@ -76,18 +71,3 @@ class RunFiles:
 def span_of(row: TableRow) -> float:
     """Return the seconds to the end of a video, gaps included."""
     return row["duration"] + sum(gap["end"] - gap["start"] for gap in row["gaps"] or ())
-
-
-def opening_of(run: Location, key: str) -> np.ndarray:
-    """Return a video's first picture, very small, or an empty array if the run no longer has it."""
-    try:
-        return FolderStore(run, key).read(INDEX).opening
-    except DamagedFileError:
-        return np.empty(0, int)
-
-
-def has_grown(old_span: float, old_opening: np.ndarray, new_span: float, new_opening: np.ndarray) -> bool:
-    """A file that is longer and opens with the same picture has grown."""
-    old, new = old_opening.ravel().astype(int), new_opening.ravel()
-    looks_new = old.size == new.size > 0 and np.abs(old - new).max() > SAME_PICTURE
-    return new_span > old_span and not looks_new

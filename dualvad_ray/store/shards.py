@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.storage import Location
-from dualvad_ray.store import migrations
+from dualvad_ray.store.entries import ENTRY_SCHEMA, ROW_SCHEMA
 from dualvad_ray.store.outputs import parquet_bytes
 from dualvad_ray.store.tables import SCHEMAS
 
@@ -30,7 +30,6 @@ STORED_COLUMNS = {"video_id": "first_name"}  # the columns that have another nam
 PEAKS = "_catalog/peaks"  # every peak, of which `events` holds the highest
 
 TABLES = (*SCHEMAS, CATALOG, PENDING, PEAKS)
-SPARE_SECONDS = 600  # A reader has this long to finish with a state that is no longer the published one.
 
 
 @dataclass(frozen=True)
@@ -88,6 +87,16 @@ class Shard:
         files = {table: TableFile(table, name, size) for table, (name, size) in stored["files"].items()}
         return cls(files, stored["videos"], stored["steps"], stored["highest_peak"])
 
+    def add(self, file: TableFile, rows: pa.Table) -> None:
+        """Take a file that holds these rows."""
+        self.files[file.table] = file
+        if file.table == "videos":
+            self.videos = len(rows)
+        elif file.table == "timeline":
+            self.steps = len(rows)
+        elif file.table == PEAKS:
+            self.highest_peak = pc.max(rows["peak_score"]).as_py()
+
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"files": {table: [file.name, file.size] for table, file in self.files.items()}}
 
@@ -98,14 +107,8 @@ def write_shard(run: Location, tables: Mapping[str, pa.Table], rest_from: Shard 
     name = f"part-{time.time_ns():x}-{uuid.uuid4().hex[:8]}.parquet"
     for table, rows in tables.items():
         data = parquet_bytes(_renamed(rows, STORED_COLUMNS))
-        shard.files[table] = TableFile(table, name, len(data))
-        shard.files[table].spare(run).write(data)
-        if table == "videos":
-            shard.videos = len(rows)
-        elif table == "timeline":
-            shard.steps = len(rows)
-        elif table == PEAKS:
-            shard.highest_peak = pc.max(rows["peak_score"]).as_py()
+        (file := TableFile(table, name, len(data))).spare(run).write(data)
+        shard.add(file, rows)
     return shard
 
 
@@ -124,23 +127,14 @@ def damaged_files(run: Location, shards: Iterable[Shard]) -> dict[Shard, TableFi
     }
 
 
-def put_in_place(run: Location, shards: Iterable[Shard]) -> None:
-    """Make the tables' folders hold exactly the published files, and clear out old spare ones."""
-    published = {(file.table, file.name): file for shard in shards for file in shard.files.values()}
-    for table in TABLES:
-        for name in (run / table).files(recursive=False):
-            if published.pop((table, name), None):
-                continue
-            if name.endswith(".tmp") or migrations.CLIPS_FILE.fullmatch(name):  # These are copied to `_work`.
-                (run / table / name).delete()
-            elif name.startswith("part-"):
-                (run / table / name).move_to(TableFile(table, name).spare(run))
-    for file in published.values():
-        file.spare(run).move_to(file.published(run))
-    for name, info in (run / SPARE).files().items():
-        if time.time() - info.mtime_ns / 1e9 > SPARE_SECONDS:
-            (run / SPARE / name).delete()
-
-
 def _renamed(rows: pa.Table, names: Mapping[str, str]) -> pa.Table:
     return rows.rename_columns([names.get(name, name) for name in rows.column_names])
+
+
+def schema_of(table: str) -> pa.Schema:
+    return (SCHEMAS | {CATALOG: ROW_SCHEMA, PENDING: ENTRY_SCHEMA, PEAKS: SCHEMAS["events"]})[table]
+
+
+def current_columns() -> dict[str, list[str]]:
+    """Return each table's columns, which the manifest lists, so that a later release sees what is lacking."""
+    return {table: schema_of(table).names for table in TABLES}

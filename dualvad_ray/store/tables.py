@@ -29,6 +29,7 @@ SCHEMAS = {
             "start_time": _TIME,
             "gaps": pa.list_(pa.struct({"start": _REAL, "end": _REAL})),
             "predicted_score": _REAL,
+            "scoring_version": _WHOLE,
         }
     ),
     "clips": pa.schema(
@@ -77,13 +78,6 @@ IS_SCORED = pc.field("status") != "failed"  # of a row of `videos`
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]
 
 
-def with_new_columns(rows: Any, table: str) -> Any:
-    """Add to a table or a batch, as nulls, the columns that the release which stored it did not have."""
-    for column in list(SCHEMAS[table])[rows.num_columns :]:
-        rows = rows.append_column(column, pa.nulls(len(rows), column.type))
-    return rows
-
-
 def event_id(video: str, key: str, start: float) -> str:
     """Return the id of an event when it is first found. The same footage gets the same in any run."""
     return short_hash(video, key, f"{start:.3f}")[:16]
@@ -102,11 +96,11 @@ def consecutive_videos(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.RecordBa
         start = end
 
 
-def by_video(table: pa.Table) -> dict[str, pa.Table]:
+def by_video(table: pa.Table, column: str = "video") -> dict[str, pa.Table]:
     """Split a table into each video's rows, which keep their order."""
     if not len(table):
         return {}
-    encoded = table["video"].dictionary_encode().combine_chunks()
+    encoded = table[column].dictionary_encode().combine_chunks()
     codes = encoded.indices.to_numpy()
     ordered = table.take(np.argsort(codes, kind="stable")) if np.any(np.diff(codes) < 0) else table
     counts = np.bincount(codes, minlength=len(encoded.dictionary))

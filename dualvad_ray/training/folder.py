@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_settings
+from dualvad_ray.config.stored import check_unchanged, other_settings_error, stored_form, stored_settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.qa.footage import last_frame_of, open_checked
 from dualvad_ray.qa.records import LabelledSegment, Record
@@ -101,7 +101,7 @@ class TrainingFolder:
         return dict(identities)
 
     def _write_manifest(self, settings: Settings, **details: Any) -> None:
-        dumped = settings.model_dump(mode="json")
+        dumped = stored_form(settings)
         (self.root / MANIFEST).write_json({"format_version": FORMAT_VERSION, **details, "settings": dumped})
 
     def _examples(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> Examples:

@@ -21,7 +21,7 @@ from dualvad_ray.store.run import Run
 from dualvad_ray.store.tables import IS_SCORED
 from dualvad_ray.video.clips import spread
 from dualvad_ray.video.names import assign
-from dualvad_ray.vlm.weights import pinned_to
+from dualvad_ray.vlm.weights import models_of
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,7 @@ def train_head(
         raise InputError(f"{out} is a folder; --out takes a file name")
     if file in (Location.of(given) for given in (annotations, labels, only) if given):
         raise InputError(f"--out would overwrite {out}, which the head learns from")
+    run.require_valid_settings()
     require_embeddings(run)
     if annotations is not None and labels is None:
         videos = dict(_annotated_steps(run, annotations, only))
@@ -83,7 +84,7 @@ def train_head(
         raise InputError(f"the head needs normal footage too; its label is one of {', '.join(NORMAL)}")
 
     # It corrects the sentences, so a head that the run already has is left out.
-    matcher = load_matcher(pinned_to(run.settings, run.info["identities"]).replace("screen", head=()))
+    matcher = load_matcher(models_of(run).replace("screen", head=()))
     examples = []
     for name, embeddings in embeddings_of(run, videos):
         steps = videos[name].thinned(max(MOST_STEPS // 2 // len(videos), LEAST_STEPS))

@@ -17,6 +17,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 from transformers import get_cosine_schedule_with_warmup
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.stored import stored_form
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.training.examples import Example, Examples, schedule, steps_an_epoch
@@ -134,7 +135,7 @@ class Trainer:
             "history": self.history,
         }
         (self.folder.adapter / adapters.MANIFEST).write_json(
-            manifest | {"settings": self.settings.model_dump(mode="json")}
+            manifest | {"settings": stored_form(self.settings)}
         )
 
 

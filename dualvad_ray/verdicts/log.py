@@ -50,6 +50,7 @@ class Change(Remarks):
     end: float
     label: str | None = None  # that of the event which a verdict was given on
     camera: str | None = None
+    camera_path: str | None = None  # By its site, the camera is found in another run too.
     start_time: AwareDatetime | None = None
     end_time: AwareDatetime | None = None
 

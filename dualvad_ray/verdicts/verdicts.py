@@ -13,10 +13,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.names import camera_path
 from dualvad_ray.store.excerpts import Excerpt
-from dualvad_ray.store.run_files import RunFiles, TableRow, has_grown, opening_of, span_of
+from dualvad_ray.store.growth import has_grown, opening_of
+from dualvad_ray.store.migrations import camera_of_verdict
+from dualvad_ray.store.run_files import RunFiles, TableRow, span_of
 from dualvad_ray.verdicts.log import REAL, Change, Remarks, VerdictLog
 from dualvad_ray.verdicts.overlay import Overlay
+from dualvad_ray.video.names import split_stream, stream_name
 
 FIELDS = tuple(Remarks.model_fields)
 # All cameras and videos lie on one line, each on this many milliseconds of its own: 1970 to 2109.
@@ -67,11 +71,14 @@ class Verdicts:
             opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
             label=label if remarks.verdict else None,
             camera=excerpt.camera,
+            camera_path=self._path_of(excerpt),
             start_time=excerpt.time_of_day(excerpt.start),
             end_time=excerpt.time_of_day(excerpt.end),
         )
         name = self.log.add(change)
-        self._places[name] = _by_the_clock(change) or Place(VIDEO + excerpt.video, change.start, change.end)
+        self._places[name] = _by_the_clock(change, excerpt.camera) or Place(
+            VIDEO + excerpt.video, change.start, change.end
+        )
         return name
 
     def on(self, events: pa.Table) -> pa.Table:
@@ -169,7 +176,7 @@ class Verdicts:
         if not changes:
             return
         run, video_ids = self.files.run, [change.video for change in changes.values()]
-        entries = run.all_entries().filter(pc.field("video_id").isin(video_ids))
+        entries = run.tables.entries().filter(pc.field("video_id").isin(video_ids))
         by_video_id = {entry["video_id"]: entry for entry in entries.to_pylist()}
         rows = self.files.rows(entries["name"].to_pylist())
 
@@ -184,17 +191,34 @@ class Verdicts:
 
         for name, change in changes.items():
             if (row := row_of(change)) is None:
-                self._places[name] = _by_the_clock(change)
+                self._places[name] = _by_the_clock(change, self._camera_of(change))
             elif row["camera"] and row["start_time"]:
-                start, stored = row["start_time"].timestamp() + change.start, _by_the_clock(change) or change
+                start, stored = (
+                    row["start_time"].timestamp() + change.start,
+                    _by_the_clock(change, row["camera"]) or change,
+                )
                 self._places[name] = Place(CAMERA + row["camera"], start, start + stored.end - stored.start)
             else:
                 self._places[name] = Place(VIDEO + row["video"], change.start, change.end)
 
+    def _path_of(self, excerpt: Excerpt) -> str | None:
+        return camera_path(excerpt.pieces[0].row["uri"], self.files.run.settings.cameras)
 
-def _by_the_clock(change: Change) -> Place | None:
-    if change.camera and change.start_time and change.end_time:
-        return Place(CAMERA + change.camera, change.start_time.timestamp(), change.end_time.timestamp())
+    def _camera_of(self, change: Change) -> str | None:
+        """Return what this run calls the camera of a change whose video it does not have, if it has that."""
+        if change.camera is None:
+            return None
+        cameras, (camera, stream) = self.files.run.tables.cameras, split_stream(change.camera)
+        if change.camera_path:
+            found = cameras.most_like(change.camera_path)
+        else:
+            found = camera_of_verdict(cameras, camera, change.video)
+        return found and stream_name(found, stream)
+
+
+def _by_the_clock(change: Change, camera: str | None) -> Place | None:
+    if camera and change.start_time and change.end_time:
+        return Place(CAMERA + camera, change.start_time.timestamp(), change.end_time.timestamp())
     return None
 
 

@@ -38,6 +38,12 @@ def stream_name(name: str, stream: int) -> str:
     return f"{name}#{stream + 1}" if stream else name
 
 
+def split_stream(name: str) -> tuple[str, int]:
+    """Undo `stream_name`."""
+    found = re.fullmatch(r"(.+)#([2-9]|[1-9]\d)", name)
+    return (found[1], int(found[2]) - 1) if found else (name, 0)
+
+
 def _parts(name: str) -> list[str]:
     return unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
 

@@ -13,6 +13,7 @@ from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.errors import ModelError, require_extra
 from dualvad_ray.models.identity import ENCODER_TYPES, MODEL_TYPES, digest, model_revision, weights_file
 from dualvad_ray.storage import Location
+from dualvad_ray.store.run import Run
 from dualvad_ray.vlm.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
 
 if TYPE_CHECKING:
@@ -101,16 +102,15 @@ def changed_weights(
         earlier = _named_models(before)[key][0]
         if name != earlier and not (name.startswith("/") and earlier.startswith("/")):
             changed[key] = f"{key} was {earlier!r} and is now {name!r}"
-    if changed:
-        return changed
     if identities is None:
-        return {}
+        return changed
     differing = [
         key for key in sorted(identities.keys() | stored.keys()) if identities.get(key) != stored.get(key)
     ]
-    return {
+    other_content = {
         key: f"there is other content for {key}" if key in stored else f"it had no {key}" for key in differing
     }
+    return other_content | changed
 
 
 def load_model(settings: ModelSettings) -> "Family":
@@ -159,3 +159,8 @@ def _wrong_base(settings: ModelSettings, base: str) -> ModelError:
         f"the adapter {settings.adapter} was trained on {base}, "
         f"and model.name ({settings.name}) has other weights"
     )
+
+
+def models_of(run: Run) -> Settings:
+    """Return the settings by which a run's own models are loaded here, wherever the run was made."""
+    return for_this_machine(pinned_to(run.settings, run.info.get("identities", {})))

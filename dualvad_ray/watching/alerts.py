@@ -9,7 +9,6 @@ from datetime import timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
 from dualvad_ray.reporting.pages import clock, iso_time, jpeg_bytes, local_time
@@ -40,7 +39,7 @@ class Alerts:
         """Raise an alert for each new incident. `live` has the catalog's rows of the live videos."""
         now, is_news = time.time(), False
         for event in _reaching_into(files.run.events, live):
-            seen = _incident_of(event, files, now)
+            seen = _incident_of(event, now)
             if incident := next((each for each in self.state.alerted if _is_the_same(each, seen)), None):
                 incident.start, incident.end = min(incident.start, seen.start), max(incident.end, seen.end)
                 incident.last_seen = now
@@ -138,16 +137,11 @@ def _reaching_into(events: pa.Table, videos: pa.Table) -> Iterable[Event]:
     return events.filter(wanted).sort_by([("start_time", "ascending"), ("start", "ascending")]).to_pylist()
 
 
-def _incident_of(event: Event, files: RunFiles, now: float) -> Alerted:
-    """Two sites may each have a camera of one name. Without a camera, an event goes by its id."""
+def _incident_of(event: Event, now: float) -> Alerted:
+    """An incident goes by its camera and time of day, or without those by its event's id."""
     track, start, end = event["id"], event["start"], event["end"]
     if event["camera"] and event["start_time"]:
-        site = origin_of(files.scored_row(event["video"])["uri"], files.run.settings.cameras).site
-        track, start, end = (
-            f"{site}/{event['camera']}",
-            event["start_time"].timestamp(),
-            event["end_time"].timestamp(),
-        )
+        track, start, end = event["camera"], event["start_time"].timestamp(), event["end_time"].timestamp()
     return Alerted(alert="", track=track, label=event["label"], start=start, end=end, last_seen=now)
 
 

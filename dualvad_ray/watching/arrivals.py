@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dualvad_ray.cameras.names import CameraNames, path_at
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.storage import Location
@@ -69,15 +70,23 @@ class Arrivals(contextlib.ExitStack):
             if file.uri == f"{watch.root}/{file.name}":
                 watch.follow(file, time.time())
 
-    def last_heard(self) -> dict[str, float]:
+    def stream_paths(self) -> list[str]:
+        """Return the path of each stream's camera."""
+        return [path_at(str(self.recordings.folder), recorder.stream.camera) for recorder in self._recorders]
+
+    def last_heard(self, cameras: CameraNames) -> dict[str, float]:
         """Return when each camera last sent anything, or 0. A folder with no cameras stands for one."""
-        heard = {recorder.stream.camera: recorder.last_packet for recorder in self._recorders}
+        streams = zip(self.stream_paths(), self._recorders, strict=True)
+        heard = {cameras.named(path): recorder.last_packet for path, recorder in streams}
         for watch in self._watches:
-            known = self.state.cameras.setdefault(str(watch.root), [])
-            known += watch.last_seen.keys() - set(known)
-            own = {camera: watch.last_seen.get(camera, 0) for camera in known} or {
-                watch.root.name: watch.last_change
+            seen = {
+                name: at
+                for path, at in watch.last_seen.items()
+                if (name := cameras.by_path.get(path) if path else watch.root.name)
             }
+            known = self.state.cameras.setdefault(str(watch.root), [])
+            known += seen.keys() - set(known)
+            own = {camera: seen.get(camera, 0) for camera in known} or {watch.root.name: watch.last_change}
             heard |= {camera: max(heard.get(camera, 0), when) for camera, when in own.items()}
         return heard
 

@@ -39,6 +39,8 @@ class PendingChecks:
         """Plan for those of the videos that are published, as `scan` would have."""
         planner, joined_videos = CandidateStage(self.settings), defaultdict(list)
         for video in filter(None, map(self.catalog.published.get, video_ids)):
+            if self.run.has_older_scoring(video):
+                continue
             joined_videos[joined_entry(video, self.settings)._replace(name="")].append(video.video_id)
         for joined, names in joined_videos.items():
             work = self.run.work(joined)
@@ -59,10 +61,9 @@ class PendingChecks:
         videos = []
         for key in sorted(self._by_work, key=lambda key: self._by_work[key].distance)[:count]:
             names, allocation, _ = self._by_work.pop(key)
-            self.catalog.reload(names)
             own = [v for v in map(self.catalog.published.get, names) if v and v.work_key == key]
             if own and all(v.location.exists() and v.video_id not in self.catalog.pending for v in own):
                 self.run.work(joined_entry(own[0], self.settings)).outputs.write(ALLOCATION, allocation)
-                self.catalog.pending |= {video.video_id: video for video in own}
+                self.catalog.add_pending(own)
                 videos += own
         return videos

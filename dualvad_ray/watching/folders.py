@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.names import camera_path
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.datasets.sources import MAX_DEPTH, VideoFile
 from dualvad_ray.storage import Location, is_usable
@@ -53,7 +53,7 @@ class FolderWatch:
     def __init__(self, root: Location, run: Location, settings: CameraSettings) -> None:
         self.root, self.settings = root, settings
         self.last_change = 0.0  # of any file
-        self.last_seen: dict[str, float] = {}  # the same for each camera that has had several files
+        self.last_seen: dict[str, float] = {}  # the same by the path of each camera with several files
         self._run = os.path.realpath(run.path)
         self._folders, self._active, self._turns = dict[str, _Folder](), set[str](), deque[str]()
         self._candidates: dict[str, _Candidate] = {}
@@ -195,7 +195,7 @@ class FolderWatch:
                 self._active.add(above)
 
     def _camera(self, file: VideoFile) -> str:
-        return origin_of(file.uri, self.settings).camera or self.root.name
+        return camera_path(file.uri, self.settings) or ""
 
     def _hear(self, file: VideoFile, when: float) -> None:
         """A counter in a file's name may pass for a camera, so one file does not make one."""

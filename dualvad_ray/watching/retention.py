@@ -16,7 +16,7 @@ from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.shards import CATALOG, Shard
+from dualvad_ray.store.shards import Shard
 from dualvad_ray.store.tables import Event
 from dualvad_ray.verdicts.log import VerdictLog
 from dualvad_ray.verdicts.verdicts import Verdicts
@@ -63,10 +63,7 @@ class Retention:
     def delete_files(self, in_use: Container[str]) -> tuple[list[CatalogEntry], bool]:
         """Do the first half of `enforce`, which writes nothing. Return the videos, and if more are left."""
         catalog, now = self.run.catalog, time.time()
-        self._held = {
-            shard: self._held.get(shard) or self._look_into(shard)
-            for shard in (*catalog.evicted, *catalog.rows)
-        }
+        self._held = {shard: self._held.get(shard) or self._look_into(shard) for shard in catalog.shards}
         excess = (
             sum(held.size for held in self._held.values()) - (self.limits.keep_gigabytes or math.inf) * 1e9
         )
@@ -77,11 +74,11 @@ class Retention:
         )
         if not len(starts := np.sort(np.concatenate([[], *due]))[:FILES_AT_ONCE]):
             return [], False
-        catalog.reload((), [(starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS)])
-        rows = self._own(catalog.all_rows()).filter(
+        period = starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS
+        rows = self._own(catalog.rows_around(*period)).filter(
             (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
         )
-        spared, doomed, passed = self._spared(), [], self._passed
+        spared, doomed, passed = self._spared(period), [], self._passed
         for row in rows.sort_by("start").to_pylist():
             if (excess <= 0 and row["start"] >= too_old) or row["video_id"] in in_use:
                 passed = min(passed, math.nextafter(row["start"], 0))
@@ -101,12 +98,12 @@ class Retention:
             self.recordings.delete(video.uri)
         return doomed, passed == starts[-1] and len(starts) == FILES_AT_ONCE
 
-    def _spared(self) -> set[str]:
-        """Return the videos at hand that lie near an event, or under a verdict."""
-        files = RunFiles(self.run.as_published())
+    def _spared(self, period: tuple[float, float]) -> set[str]:
+        """Return the videos of a period that lie near an event, or under a verdict."""
+        files = RunFiles(self.run.catalog.last_commit(period=period))
         self._verdicts.refresh()
         spared = set(Verdicts(files, self._verdicts).by_video())
-        # An event's row lies with its first file, whose shard may be set aside before its last is reached.
+        # An event's row lies with its first file, whose shard may be evicted before its last is reached.
         events = files.run.events.select(["id", "camera", "start_time", "end_time"]).drop_null().to_pylist()
         earlier = {
             key: e
@@ -123,8 +120,7 @@ class Retention:
         return spared
 
     def _look_into(self, shard: Shard) -> _Held:
-        rows = self.run.catalog.rows.get(shard)
-        own = self._own(shard.files[CATALOG].read(self.run.folder) if rows is None else rows)
+        own = self._own(self.run.catalog.rows_of(shard))
         return _Held(own["start"].to_numpy(), int(own["bytes"].to_numpy().sum()))
 
     def _own(self, rows: pa.Table) -> pa.Table:

@@ -13,7 +13,7 @@ from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild, publish_stored_work
 from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import Claim, claim
-from dualvad_ray.store.run import MANIFEST
+from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.outbox import Outbox, Receiver
@@ -84,7 +84,7 @@ def opened_for_watching(
     with claim(out, MANIFEST) as held:
         # From here on the folder is a run, whatever else comes to lie in it.
         run = _open(out, pipeline, held)
-        state, outbox = WatchState.read(out), Outbox(out, receivers)
+        state, outbox = WatchState.read(out, run.catalog.cameras), Outbox(out, receivers)
         state.first_starts = dict.fromkeys(map(str, folders), started) | state.first_starts
         alerts = Alerts(out, run.settings, state, outbox)
         with Arrivals(out, folders, streams, state) as arrivals:
@@ -97,6 +97,6 @@ def _open(out: Location, pipeline: Pipeline, held: Claim) -> OpenRun:
     run = OpenRun(out, pipeline, held)
     # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
     Retention(run, StreamFolder(out)).delete_files(in_use=run.catalog.pending)
-    publish_stored_work(run)
+    publish_stored_work(run, with_heads=False)  # The watcher applies those between the live files.
     commit_and_rebuild(run)
     return run

@@ -6,11 +6,8 @@ import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
 from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.names import camera_path
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.pipeline.pipeline import Executor
 from dualvad_ray.reporting.progress import NoBar
@@ -18,8 +15,9 @@ from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.probe_job import ProbeJob, describe
-from dualvad_ray.runs.registration import content_of, register
-from dualvad_ray.scan.camera_heads import HEADS, read_heads
+from dualvad_ray.runs.publish import commit_and_rebuild
+from dualvad_ray.runs.registration import name_cameras, register
+from dualvad_ray.scan.camera_heads import HEADS
 from dualvad_ray.scoring.methods import SCREEN_ONLY
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
@@ -38,7 +36,6 @@ BEHIND_SECONDS = 15.0  # When a file has waited this long to be screened, all ot
 SIDE_WORK_SECONDS = 3.0  # So long, about, may other work keep new footage waiting.
 REFINING_SECONDS = 600.0  # The model is asked about footage within this time, or never.
 FILES_A_ROUND = 200
-NEIGHBOURHOOD_SECONDS = 3600.0  # The files so near to a new one are looked at with it.
 TIDYING_SECONDS, TELLING_SECONDS = 30.0, 60.0
 
 
@@ -65,7 +62,8 @@ class Watcher:
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
         self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
         self.checks = PendingChecks(run)
-        self._paces = {"asking": Pace(), "backlog": Pace()}
+        self._with_other_heads = deque[str]()  # the videos that are yet to get what was last learnt
+        self._paces = {"asking": Pace(), "heads": Pace(), "backlog": Pace()}
         self._tidied_at = self._told_at = 0.0
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
         self._is_behind = self._may_describe = False
@@ -82,7 +80,7 @@ class Watcher:
         if time.monotonic() - self._tidied_at >= TIDYING_SECONDS:
             self._tidy()
         self._sort(self.arrivals.new())
-        self.alerts.of_silence(self.arrivals.last_heard())
+        self.alerts.of_silence(self.arrivals.last_heard(self.catalog.cameras))
         self._take_in([self.live.popleft() for _ in range(min(len(self.live), FILES_A_ROUND))])
         # A long video may need several turns.
         if not (unscreened := self._workable(self._unscreened())):
@@ -95,15 +93,27 @@ class Watcher:
         return True
 
     def _unknown(self, arrivals: Iterable[Arrival]) -> list[Arrival]:
-        """Leave out the files that the run has as they are. This is done before any shard is set aside."""
+        """Leave out the files that the run has as they are. This is done before any shard is evicted."""
         known = {(video.uri, video.size, video.modified) for video in self.catalog.current().values()}
         return [arrival for arrival in arrivals if arrival.file[1:] not in known]
+
+    def _name_cameras(self, files: Iterable[VideoFile]) -> None:
+        """Name the new cameras among some files together, before any of the files is scanned.
+
+        A folder may only have moved since the last job, which its camera's oldest file then shows.
+        """
+        cameras, newest_first = self.catalog.cameras, sorted(files, key=lambda file: -file.modified)
+        oldest = {camera_path(file.uri, cameras.settings): file for file in newest_first}
+        new = [file for path, file in oldest.items() if path and path not in cameras.by_path]
+        found = register(self.catalog, new, self.settings).changed if new else []
+        name_cameras(self.catalog, found, first=self.arrivals.stream_paths())
 
     def _sort(self, arrivals: list[Arrival]) -> None:
         def in_order(file: VideoFile) -> tuple[str, float, str]:
             origin = origin_of(file.uri, self.settings.cameras)
             return origin.camera or "", origin.start or 0, file.name
 
+        self._name_cameras(arrival.file for arrival in arrivals)
         self.live += sorted((arrival for arrival in arrivals if arrival.is_live), key=lambda each: each.time)
         self.backlog += sorted((arrival.file for arrival in arrivals if not arrival.is_live), key=in_order)
 
@@ -152,37 +162,21 @@ class Watcher:
         self.arrivals.look_again(changed)
         if not (files := [file for file in dict.fromkeys(files) if file not in changed]):
             return []
-        self._reload_around(files)
-        self.catalog.reload([word for file in files for word in (file.name, file.uri, content_of(file))])
         self.run.apply(registration := register(self.catalog, files, self.settings))
         return [
             self.catalog.pending[v.video_id] for v in registration.found if v.video_id in self.catalog.pending
         ]
 
-    def _reload_around(self, files: Iterable[VideoFile | CatalogEntry]) -> None:
-        starts = list(filter(None, (origin_of(file.uri, self.settings.cameras).start for file in files)))
-        # An incident that goes on in these files may have begun long before.
-        starts += [
-            moment
-            for incident in self.state.alerted
-            if any(abs(start - incident.end) < NEIGHBOURHOOD_SECONDS for start in starts)
-            for moment in np.arange(incident.start, incident.end, NEIGHBOURHOOD_SECONDS).tolist()
-        ]
-        self.catalog.reload((), [(at - NEIGHBOURHOOD_SECONDS, at + NEIGHBOURHOOD_SECONDS) for at in starts])
-
     def _work_on(self, videos: list[CatalogEntry], screen_only: bool = False) -> None:
         """Any video that is not done afterwards stays waiting."""
-        self._reload_around(videos)
         there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
         if videos:
             self.probe_job.work_on(there, self._screen_only if screen_only else None)
             self._may_describe = True
 
     def _raise_alerts(self) -> None:
-        self.catalog.reload(self.state.recent)
-        is_recent = pc.field("video_id").isin(pa.array(self.state.recent, pa.string()))
-        if live := self.catalog.all_rows().filter(is_recent):
-            self.alerts.of_events(RunFiles(self.run.as_published()), live)
+        if live := self.catalog.rows_for(self.state.recent):
+            self.alerts.of_events(RunFiles(self.catalog.last_commit(self.state.recent)), live)
 
     def _note_lag(self, seconds: float) -> bool:
         """Say whether the job is behind, and tell the user when that begins, goes on and ends."""
@@ -198,7 +192,7 @@ class Watcher:
         return is_behind
 
     def _side_work(self) -> bool:
-        return self._ask_the_model() or self._scan_backlog() or self._describe()
+        return self._ask_the_model() or self._apply_heads() or self._scan_backlog() or self._describe()
 
     def _ask_the_model(self) -> bool:
         if not self.checks:
@@ -208,6 +202,18 @@ class Watcher:
         self._work_on(self.checks.take(count))
         self._raise_alerts()
         pace.took(count, time.monotonic() - started)
+        return True
+
+    def _apply_heads(self) -> bool:
+        """Publish some videos anew, after `dualvad learn` has stored other heads or forgotten them."""
+        if not (outdated := self._with_other_heads):
+            return False
+        pace, started = self._paces["heads"], time.monotonic()
+        video_ids = [outdated.popleft() for _ in range(min(pace.count, len(outdated)))]
+        self.run.writer.renew(video_id for video_id in video_ids if video_id in self.catalog.published)
+        commit_and_rebuild(self.run)
+        self._raise_alerts()
+        pace.took(len(video_ids), time.monotonic() - started)
         return True
 
     def _scan_backlog(self) -> bool:
@@ -220,7 +226,6 @@ class Watcher:
                 video.work_key for video in pending[: pace.count]
             }  # Files that were joined go on together.
             videos = [video for video in pending if video.work_key in keys]
-            self.catalog.reload([video.video_id for video in videos])
         elif self.backlog:
             videos = self._register(
                 [self.backlog.popleft() for _ in range(min(pace.count, len(self.backlog)))]
@@ -238,7 +243,7 @@ class Watcher:
     def _describe(self) -> bool:
         if not (self._may_describe and (count := self.settings.events.describe)):
             return False
-        published, self._may_describe = self.run.as_published(), False
+        published, self._may_describe = self.catalog.last_commit(), False
         describe(
             self.job,
             [event for event in published.events[:count].to_pylist() if not event["open"]],
@@ -254,7 +259,7 @@ class Watcher:
         self.checks.keep_only(self.state.recent)
         if (stamp := size_and_date(self.run.folder / HEADS)) != self._heads_stamp:
             self._heads_stamp = stamp
-            self.run.heads = read_heads(self.run.folder, self.settings)  # They hold for new footage.
+            self._with_other_heads = deque(self.run.load_heads())
         more = self.retention.enforce({*pending, *self.checks.video_ids})
-        self.run.publisher.evict_large_shards()
+        self.run.writer.evict_large_shards()
         self._tidied_at = 0 if more else time.monotonic()

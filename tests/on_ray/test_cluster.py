@@ -4,7 +4,11 @@ import json
 import os
 import shlex
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +23,7 @@ from benchmarks.processes import answers, free_port, wait_for
 from dualvad_ray import Run, Scorer, write_report
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.storage import Location
+from dualvad_ray.store.lease import Lease
 from dualvad_ray.store.lock import LOCK, claim
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.video.synthetic import write_video
@@ -123,13 +128,13 @@ def test_a_unit_reads_only_its_part_of_a_remote_video(s3, tmp_path, monkeypatch)
 
 
 def test_a_second_driver_is_refused_on_s3(s3, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.store.lock.RENEW_SECONDS", 0.2)
+    monkeypatch.setattr("dualvad_ray.store.lease.RENEW_SECONDS", 0.2)
     with claim(Location.of(f"{s3}/busy"), "run.json"), pytest.raises(InputError, match="another job"):
         claim(Location.of(f"{s3}/busy"), "run.json").__enter__()
 
 
 def test_a_run_on_s3_grows_and_a_job_that_lost_its_lease_publishes_nothing(s3, archive, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.store.lock.SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr("dualvad_ray.store.lease.SETTLE_SECONDS", 0.05)
     archive.out = Location.of(f"{s3}/growing")
     archive.add("a.mp4", "181")
     before = tables(archive.score())
@@ -140,3 +145,22 @@ def test_a_run_on_s3_grows_and_a_job_that_lost_its_lease_publishes_nothing(s3, a
     assert (tables(Run(archive.out)), (archive.out / LOCK).read()) == (before, b"another job")
     (archive.out / LOCK).delete()
     assert (names(archive.score()), archive.probed) == (["a.mp4", "b.mp4"], [])
+
+
+def test_of_jobs_that_start_together_on_s3_exactly_one_gets_the_lease_with_no_wait(s3, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.store.lease.time", mock.Mock(wraps=time, sleep=pytest.fail))
+    leases, have_read = [Lease(Location.of(f"{s3}/race") / LOCK) for _ in range(4)], threading.Barrier(4)
+    write = Lease._write
+
+    def take(lease):
+        def first_write(seen):
+            del lease._write
+            have_read.wait(30)  # Each has found the folder free.
+            return write(lease, seen)
+
+        lease._write = first_write
+        return lease.take()
+
+    with ThreadPoolExecutor(4) as threads:
+        taken = list(threads.map(take, leases))
+    assert sum(taken) == 1 and [lease.renew() for lease in leases] == taken

@@ -7,5 +7,5 @@ from dualvad_ray.scan.evidence.motion import Motion
 from dualvad_ray.scan.evidence.picture import Picture
 from dualvad_ray.scan.evidence.verdicts import LearntFromVerdicts
 
-# Each kind sees the terms of those before it. A change here needs a new `Scan.version`.
+# Each kind sees the terms of those before it. A change here needs a new `SCAN_VERSION`.
 EVIDENCE: list[type[Evidence]] = [Picture, CameraHistory, Motion, ModelAnswers, LearntFromVerdicts]

@@ -1,0 +1,86 @@
+"""The settings of a job on an existing run: the run's own, with the changes that the job names."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from dualvad_ray.config import Settings
+from dualvad_ray.config.dotted_keys import flatten
+from dualvad_ray.config.loading import (
+    ALL_SETTINGS,
+    HARDWARE_PRESETS,
+    PRESETS,
+    applied,
+    defaults,
+    preset_layers,
+    read_config,
+    validated,
+    with_built_in_list,
+)
+from dualvad_ray.config.schema import MAPPINGS, Request
+from dualvad_ray.config.stored import (
+    CHOSEN_FOR_EACH_JOB,
+    changed_settings,
+    check_stored_settings,
+    stored_values,
+)
+from dualvad_ray.errors import SettingsError
+
+LISTS = ("screen.incidents", "screen.calm")
+
+
+def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Settings:
+    """Return the `stored` settings of a run, changed only where those that are `asked` for name a value."""
+    request = asked._request
+    if request.layers is None or ALL_SETTINGS in request.reset:
+        return asked
+    now = flatten(asked.model_dump())
+    own = {
+        key: value for key, value in stored_values(stored).items() if not key.startswith(CHOSEN_FOR_EACH_JOB)
+    }
+    values = {key: value for key, value in own.items() if value or key not in LISTS}
+    _reset(values, request, hardware="gpu" if asked.model.device == "cuda" else "cpu")
+    named = [layer for layer in request.layers if _applies(layer[0], own)]
+    if any(source in HARDWARE_PRESETS for source, _ in named):  # The other preset's values go.
+        values |= {key: now[key] for preset in HARDWARE_PRESETS for key in read_config(preset)}
+    # A caller may also have changed the settings after loading them.
+    named.append(("", {key: value for key, value in now.items() if value != request.loaded[key]}))
+    values = applied(values, named) | {key: now[key] for key in now if key.startswith(CHOSEN_FOR_EACH_JOB)}
+    try:
+        settings = validated(with_built_in_list(values))
+    except SettingsError:
+        check_stored_settings(stored, where)
+        raise
+    settings = settings.replace(
+        "cameras", masks={key: mask for key, mask in settings.cameras.masks.items() if mask}
+    )
+    is_another_list = any(key in changed_settings(stored, settings) for key in LISTS)
+    if is_another_list and "screen.head" not in applied({}, named):  # A head holds for one list only.
+        return settings.replace("screen", head=())
+    return settings
+
+
+def _applies(source: str, own: Mapping[str, Any]) -> bool:
+    """Say whether a preset or a file changes a run. One that the run already started from does not."""
+    if source in HARDWARE_PRESETS:  # It chooses another model only in the place of the other preset's.
+        others = (read_config(preset)["model.name"] for preset in HARDWARE_PRESETS if preset != source)
+        return own.get("model.name") in others
+    return not (source == "scan" and _is_a_scan(own))
+
+
+def _reset(values: dict[str, Any], request: Request, hardware: str) -> None:
+    """Give the settings that are to be reset the values that a new run of this kind would have."""
+    presets = [source for source, _ in request.layers or () if source in PRESETS]
+    fresh = defaults() | applied({}, preset_layers(hardware, *["scan"] * _is_a_scan(values), *presets))
+    for name in request.reset:
+        for mapping in MAPPINGS:
+            if isinstance(keys := values.get(mapping), dict):
+                values[mapping] = {key: value for key, value in keys.items() if f"{mapping}.{key}" != name}
+        for key in [key for key in values if f"{key}.".startswith(f"{name}.")]:
+            if key in LISTS:
+                del values[key]
+            else:
+                values[key] = fresh[key]
+
+
+def _is_a_scan(values: Mapping[str, Any]) -> bool:
+    return values.get("probe.scorer") == "questions"
