@@ -107,7 +107,10 @@ def test_the_time_zone_applies_to_names_that_do_not_have_their_own():
     berlin = {"timezone": "europe/berlin"}
     assert read("gate_20260105_143000.mp4", **berlin) == ("gate", -3600)
     assert read("2026-01-05/14/gate/30.00.mp4", **berlin) == ("gate", 0)  # Frigate writes UTC.
-    assert origin_of("gate_20261025_023000.mp4", CameraSettings(**berlin))[1::2] == (None, "cameras.timezone")
+    assert origin_of("gate_20261025_023000.mp4", CameraSettings(**berlin))[1:4:2] == (
+        None,
+        "cameras.timezone",
+    )
 
 
 @given(

@@ -83,6 +83,8 @@ class Origin(NamedTuple):
     start: float | None = None  # Unix time
     site: str = ""  # the folders above, without dates
     doubt: str = ""  # the setting that would settle a time that can be read in two ways
+    folder: str = ""  # the folders above, as they are
+    year: int | None = None
 
 
 def origin_of(uri: str, settings: CameraSettings) -> Origin:
@@ -97,8 +99,9 @@ def origin_of(uri: str, settings: CameraSettings) -> Origin:
             start, doubt = _start(fields, zone_of(settings))
         except ValueError:  # The digits only looked like a date.
             continue
-        site = _DATE_FOLDERS.sub("", path[: found.start()].rstrip("/"))
-        return Origin(_camera(fields, site), start, site, doubt)
+        site = _DATE_FOLDERS.sub("", folder := path[: found.start()].rstrip("/"))
+        year = None if start is None else datetime.fromtimestamp(start, UTC).year
+        return Origin(_camera(fields, site), start, site, doubt, folder, year)
     return Origin()
 
 

@@ -1,37 +1,13 @@
 """The name that each camera has in a run. Two cameras at different sites never share one."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from dualvad_ray.cameras.layouts import NO_CAMERA, origin_of
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.video.names import stream_name
-
-# A date within a folder's name, as in `20260105PM` or `backup 05-01-2026`.
-_DATE = re.compile(
-    r"(?i)[-_. ]*((19|20)\d\d([-_.]?\d\d){2}|(\d\d?[-_.]){2}(19|20)\d\d)([-_. T]?\d\d){0,3}([ap]m)?"
-)
-
-
-def camera_path(uri: str, settings: CameraSettings) -> str | None:
-    """Return what identifies a video's camera on this machine: its site's folder, and then its own name."""
-    origin = origin_of(uri, settings)
-    return origin.camera and path_at(origin.site, origin.camera)
-
-
-def path_at(site: str, camera: str) -> str:
-    """Join a site and a camera, without the folders that only sort footage by date or by kind."""
-    root, *folders = site.split("/")
-    kept = [
-        name
-        for name in (_DATE.sub("", folder) for folder in folders)
-        if name and not NO_CAMERA.fullmatch(name)
-    ]
-    while kept[-1:] == [camera]:
-        kept.pop()
-    return "/".join([root, *kept, camera])
 
 
 class CameraNames:
@@ -57,13 +33,22 @@ class CameraNames:
             new, depth = [path for path in new if path not in self.by_path], depth + 1
 
     def follow(self, moves: Iterable[tuple[str | None, str | None]]) -> None:
-        """Take the paths that some videos' cameras had and have now. A camera that moved keeps its name."""
+        """Take the paths that some videos' cameras had and have now. A camera that moved keeps its name.
+
+        It can only move from where it was last, since the files of several sites may pass through one inbox.
+        """
         pairs = {(old, new) for old, new in moves if old and new and old != new}
         sources, targets = Counter(old for old, _ in pairs), Counter(new for _, new in pairs)
         for old, new in pairs:
-            is_the_same = sources[old] == targets[new] == 1 and _own_name(old) == _own_name(new)
-            if is_the_same and old in self.by_path:
-                self.by_path.setdefault(new, self.by_path[old])
+            is_the_same = sources[old] == targets[new] == 1 and own_name(old) == own_name(new)
+            name = self.by_path.get(old)
+            if name and is_the_same and self.last_path(name) == old and self.by_path.get(new, name) == name:
+                self.by_path.pop(new, None)
+                self.by_path[new] = name
+
+    def last_path(self, name: str) -> str | None:
+        """Return where the camera of this name was last found, if there is one."""
+        return next((path for path, own in reversed(self.by_path.items()) if own == name), None)
 
     def named(self, path: str) -> str:
         self.add([path])
@@ -84,11 +69,12 @@ class CameraNames:
         """Return the cameras whose paths end in a name such as `gate` or `north/gate`."""
         return {name for path, name in self.by_path.items() if ends_in(path, written)}
 
-    def most_like(self, path: str) -> str | None:
-        """Return the one camera whose path has the longest ending in common with one from elsewhere."""
-        folders = path.split("/")
-        found = (self.ending_in("/".join(folders[start:])) for start in range(len(folders)))
-        best = next(filter(None, found), set())
+    def most_like(self, path: str, name: str) -> str | None:
+        """Return the one camera whose path has the longest ending in common with one from another run.
+
+        It must at least have the sites in common that stand in that camera's `name`.
+        """
+        best = next(filter(None, map(self.ending_in, reversed(endings(path)[name.count("/") :]))), set())
         return best.pop() if len(best) == 1 else None
 
 
@@ -96,5 +82,11 @@ def ends_in(path: str, written: str) -> bool:
     return f"/{path.casefold()}".endswith(f"/{written.casefold()}")
 
 
-def _own_name(path: str) -> str:
+def endings(path: str) -> list[str]:
+    """Return a camera's own name, and then that with one folder more each time."""
+    folders = path.split("/")
+    return ["/".join(folders[-depth:]) for depth in range(1, len(folders) + 1)]
+
+
+def own_name(path: str) -> str:
     return path.rpartition("/")[2]

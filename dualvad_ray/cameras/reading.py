@@ -2,7 +2,8 @@
 
 from fnmatch import fnmatchcase
 
-from dualvad_ray.cameras.names import camera_path, ends_in
+from dualvad_ray.cameras.names import ends_in
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config import Settings
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import DecordVideo, Video

@@ -13,7 +13,7 @@ from dualvad_ray.pipeline.stage import IndexStage, VideoWork
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
-from dualvad_ray.runs.reading_rules import read_differently, warn_of_unused_patterns
+from dualvad_ray.runs.reading_rules import check_patterns, read_differently
 from dualvad_ray.runs.registration import name_cameras, with_new_work
 from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
 from dualvad_ray.scoring.methods import method_for, pipeline_for
@@ -143,7 +143,7 @@ def dry_run(
         cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
         joined = joined_entry(video, settings)
         joined_videos[joined.key] = joined  # Identical and joined files share their work.
-    warn_of_unused_patterns(catalog, settings)
+    check_patterns(catalog, settings)
     result.left.clips = sum(map(simulated.clips_left, joined_videos.values()))
     result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
     if catalog.stored and (rate := catalog.stored.clips_per_second):

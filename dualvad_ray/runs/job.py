@@ -14,10 +14,11 @@ from dualvad_ray.pipeline.stage import OTHER_INPUTS, TOTAL_CORRECTION, IndexStag
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.reading_rules import warn_of_unused_patterns
+from dualvad_ray.runs.reading_rules import check_patterns
 from dualvad_ray.runs.registration import Registration, register
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
 from dualvad_ray.wording import some
 
@@ -62,11 +63,11 @@ class Job:
                 if run.catalog.pending.get(video.video_id) == video and not video.location.exists():
                     videos += run.give_up(video)
             if round_number == 0:
-                warn_of_unused_patterns(run.catalog, run.settings)
+                check_patterns(run.catalog, run.settings)
                 if retry_failed:
                     run.retry(videos)
                 if rescore:
-                    run.rescore(video for video in videos if video.location.exists())
+                    run.rescore(_with_whole_events(run, videos))
             run.commit()
             if not (left := work_on(self._pending(videos))):
                 break
@@ -140,6 +141,19 @@ class Job:
 
         with bar:
             self.executor.run(pipeline, self.run.folder, videos, show)
+
+
+def _with_whole_events(run: OpenRun, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
+    """Return those videos that can be scored again: not one that shares an event with a file that is gone."""
+    chosen = {v.name: v for v in videos if run.has_older_scoring(v) and v.location.exists()}
+    if chosen and run.catalog.stored and run.settings.cameras.join:
+        files, events = RunFiles(run.catalog.stored), run.catalog.stored.events.to_pylist()
+        rows = files.rows({event["video"] for event in events})
+        shared = [files.spans_under(event, rows[event["video"]]).keys() for event in events]
+        while cut := [names for names in shared if names & chosen.keys() and names - chosen.keys()]:
+            for name in set().union(*cut):
+                chosen.pop(name, None)
+    return list(chosen.values())
 
 
 def register_job(

@@ -2,8 +2,9 @@
 
 import logging
 
-from dualvad_ray.cameras.names import camera_path
+from dualvad_ray.cameras.names import CameraNames, endings, ends_in
 from dualvad_ray.cameras.reading import fits
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.runs.registration import inputs_of, with_new_work
@@ -43,7 +44,30 @@ def read_differently(catalog: Catalog, settings: Settings) -> list[CatalogEntry]
     return [with_new_work(video, settings) for video in changed if video.location.exists()]
 
 
-def warn_of_unused_patterns(catalog: Catalog, settings: Settings) -> None:
+def refuse_misleading_keys(cameras: CameraNames, settings: Settings) -> None:
+    """Refuse a key that is one camera's name but, since keys go by paths, fits another too or misses it."""
+    patterns = _patterns_in_use(settings)
+    names = {name.casefold(): name for name in cameras.by_path.values()}
+    for setting, pattern in patterns.items():
+        if not (name := names.get(pattern.casefold())) or not (path := cameras.last_path(name)):
+            continue
+        section = setting.removesuffix(pattern)
+        if others := cameras.ending_in(pattern) - {name}:
+            problem = f"it would apply to {some(others)} as well"
+        elif not any(ends_in(path, key) for full, key in patterns.items() if full.startswith(section)):
+            problem = "that camera's files have moved"
+        else:
+            continue
+        key = next((ending for ending in endings(path) if cameras.ending_in(ending) == {name}), path)
+        raise SettingsError(
+            f"{setting} is for the camera {name}, but {problem}. "
+            f"Give its value to {section}{key} instead, and add --reset {setting}"
+        )
+
+
+def check_patterns(catalog: Catalog, settings: Settings) -> None:
+    """Refuse the keys of rates and masks that mislead, and warn of those that fit no camera or several."""
+    refuse_misleading_keys(catalog.cameras, settings)
     for setting, pattern in _patterns_in_use(settings).items():
         if not _fits_any(pattern, catalog, settings):
             log.warning("%s has no effect: no camera or path of this run fits %s.", setting, pattern)

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from dualvad_ray.cameras.names import camera_path
+from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.cameras.reading import reading_of
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config import Settings
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.datasets.segment_table import SegmentTable
@@ -311,7 +312,13 @@ def name_cameras(catalog: Catalog, videos: Sequence[CatalogEntry], first: Iterab
     """
     settings = catalog.cameras.settings
     moved = [
-        (known.uri, v.uri) for v in videos if (known := catalog.entry(v.video_id)) and known.uri != v.uri
+        (known.uri, video.uri)
+        for video in videos
+        if (known := catalog.entry(video.video_id))
+        and known.uri != video.uri
+        # Empty or blank files of different cameras are alike, so a file from another time proves nothing.
+        and video.size
+        and origin_of(known.uri, settings).start == origin_of(video.uri, settings).start
     ]
     catalog.cameras.follow((camera_path(old, settings), camera_path(new, settings)) for old, new in moved)
     catalog.cameras.add(first)

@@ -15,7 +15,8 @@ from typing import Any
 import pyarrow as pa
 
 from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.names import CameraNames, camera_path, path_at
+from dualvad_ray.cameras.names import CameraNames, own_name
+from dualvad_ray.cameras.sites import camera_path, path_at
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.storage import Location, short_hash
@@ -47,7 +48,12 @@ log = logging.getLogger(__name__)
 
 
 def with_later_settings(stored: dict[str, Any]) -> dict[str, Any]:
-    """Complete the settings of any stored work with the values that it had before they were settings."""
+    """Complete the settings of any stored work with the values that it had before they were settings.
+
+    The fields of a teacher's requests, which may hold a key, are no longer kept.
+    """
+    if isinstance(teacher := stored.get("teacher"), dict) and teacher.get("fields"):
+        stored = stored | {"teacher": teacher | {"fields": {}}}
     sections = {name: stored.get(name, {}) for name in SETTINGS_BEFORE_THEY_EXISTED}
     return stored | {
         name: SETTINGS_BEFORE_THEY_EXISTED[name] | own
@@ -154,7 +160,7 @@ class Version2Tables(TablesWithFewerColumns):
             if path and (site := self.cameras.named(path).rpartition("/")[0])
         }
         return {
-            name: f"{sites[place]}/{camera}"
+            name: f"{sites[place]}/{own_name(camera)}"
             for name, uri, camera in (self._videos_with_cameras if sites else ())
             if (place := (uri.rpartition("/")[0], camera)) in sites
         }
@@ -272,8 +278,8 @@ def is_left_over(table_file: str) -> bool:
 
 def camera_of_verdict(cameras: CameraNames, camera: str, video: str) -> str | None:
     """Find the camera of a verdict that was stored without its site, by the site in its video's name."""
-    site = origin_of(f"/{video}", cameras.settings).site
-    found = cameras.ending_in(path_at(site, camera).lstrip("/"))
+    origin = origin_of(f"/{video}", cameras.settings)
+    found = cameras.ending_in(path_at(origin.folder, camera, origin.year).lstrip("/"))
     return found.pop() if len(found) == 1 else None
 
 

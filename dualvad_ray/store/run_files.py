@@ -17,6 +17,7 @@ from dualvad_ray.video.fingerprint import fingerprint, size_and_date
 from dualvad_ray.video.footage import Footage
 
 TableRow = dict[str, Any]  # of `videos/`
+SAME_MOMENT_SECONDS = 1e-3
 
 
 class RunFiles:
@@ -51,6 +52,14 @@ class RunFiles:
         time = row["start_time"].timestamp()
         file = TimedFile(row["video"], row["uri"], row["camera"], time, span_of(row))
         return self.timetable.recording_of(file, time + start, time + end)
+
+    def spans_under(self, event: TableRow, row: TableRow) -> dict[str, float]:
+        """Return the seconds of each file that an event reaches into, from that of `row`, where it starts."""
+        if event["end"] <= span_of(row):
+            return {row["video"]: span_of(row)}
+        around = self.recording_around(row, 0, event["end"] - SAME_MOMENT_SECONDS)
+        own = [file.name for file in around].index(row["video"])
+        return {file.name: file.span for file in around[own:]}
 
     def open(self, entry: CatalogEntry | None) -> Footage:
         """Open a video, unless its file is no longer the one that was scored."""

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.cameras.names import camera_path
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.migrations import camera_of_verdict
@@ -210,7 +210,7 @@ class Verdicts:
             return None
         cameras, (camera, stream) = self.files.run.tables.cameras, split_stream(change.camera)
         if change.camera_path:
-            found = cameras.most_like(change.camera_path)
+            found = cameras.most_like(change.camera_path, camera)
         else:
             found = camera_of_verdict(cameras, camera, change.video)
         return found and stream_name(found, stream)

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dualvad_ray.cameras.names import CameraNames, path_at
+from dualvad_ray.cameras.names import CameraNames
+from dualvad_ray.cameras.sites import path_at
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.storage import Location
@@ -72,7 +73,8 @@ class Arrivals(contextlib.ExitStack):
 
     def stream_paths(self) -> list[str]:
         """Return the path of each stream's camera."""
-        return [path_at(str(self.recordings.folder), recorder.stream.camera) for recorder in self._recorders]
+        folder, year = str(self.recordings.folder), time.gmtime().tm_year
+        return [path_at(folder, recorder.stream.camera, year) for recorder in self._recorders]
 
     def last_heard(self, cameras: CameraNames) -> dict[str, float]:
         """Return when each camera last sent anything, or 0. A folder with no cameras stands for one."""

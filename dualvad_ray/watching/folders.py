@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dualvad_ray.cameras.names import camera_path
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.datasets.sources import MAX_DEPTH, VideoFile
 from dualvad_ray.storage import Location, is_usable

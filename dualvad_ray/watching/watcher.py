@@ -3,11 +3,12 @@
 import itertools
 import logging
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
 from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.names import camera_path
+from dualvad_ray.cameras.names import own_name
+from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.pipeline.pipeline import Executor
 from dualvad_ray.reporting.progress import NoBar
@@ -16,6 +17,7 @@ from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.publish import commit_and_rebuild
+from dualvad_ray.runs.reading_rules import refuse_misleading_keys
 from dualvad_ray.runs.registration import name_cameras, register
 from dualvad_ray.scan.camera_heads import HEADS
 from dualvad_ray.scoring.methods import SCREEN_ONLY
@@ -68,6 +70,7 @@ class Watcher:
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
         self._is_behind = self._may_describe = False
         self._sort(self._unknown(arrivals.everything(self.settings.cameras)))
+        refuse_misleading_keys(self.catalog.cameras, self.settings)
         if self.backlog:
             log.info(
                 "%s from before will be scanned as time allows, without alerts.",
@@ -100,11 +103,18 @@ class Watcher:
     def _name_cameras(self, files: Iterable[VideoFile]) -> None:
         """Name the new cameras among some files together, before any of the files is scanned.
 
-        A folder may only have moved since the last job, which its camera's oldest file then shows.
+        A folder may only have moved since the last job, which the files that the run knows then show.
         """
-        cameras, newest_first = self.catalog.cameras, sorted(files, key=lambda file: -file.modified)
-        oldest = {camera_path(file.uri, cameras.settings): file for file in newest_first}
-        new = [file for path, file in oldest.items() if path and path not in cameras.by_path]
+        cameras, by_path = self.catalog.cameras, defaultdict(list)
+        for file in files:
+            if (path := camera_path(file.uri, cameras.settings)) and path not in cameras.by_path:
+                by_path[path].append(file)
+        # Only a camera with a known name can have moved, so of any other one file is enough.
+        new = [
+            file
+            for path, own in by_path.items()
+            for file in (own if cameras.ending_in(own_name(path)) else own[:1])
+        ]
         found = register(self.catalog, new, self.settings).changed if new else []
         name_cameras(self.catalog, found, first=self.arrivals.stream_paths())
 
