@@ -189,3 +189,12 @@ def test_train_head_works_on_a_cpu_for_a_run_that_was_made_on_a_gpu(
     labels = write(tmp_path / "labels.csv", "video,label\ngate_20260105_120000.mp4,flood\ncalm.mp4,normal\n")
     assert cli("train-head", site.out, "--labels", labels, "--out", tmp_path / "head.yaml").code == 0
     assert tower.call_args.args[2] == "cpu"
+
+
+def test_a_remote_teachers_answers_are_not_replaced_by_leaving_it_out(archive, cli, no_ray, endpoint, tiny):
+    archive.add("a.mp4", "18181")
+    building, records = ("build-qa", archive.videos, "--out", archive.out), archive.out / "records.jsonl"
+    assert cli(*building, *flags(model__name=tiny(), **endpoint.settings)).code == 0
+    before, refused = records.read_text(), cli(*building)
+    assert (refused.code, records.read_text()) == (2, before) and "teacher.base_url=null" in refused.err
+    assert cli(*building, "--set=teacher.base_url=null").code == 0 and records.read_text() != before

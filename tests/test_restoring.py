@@ -1,12 +1,13 @@
 """A run whose `run.json` is cut off or gone, and one whose footage is on a disk that is away."""
 
+import json
 import shutil
 
 import pytest
 from scanning import ColourTower
-from support import FIXTURES, flags, names, tables
+from support import FIXTURES, flags, names, tables, write
 
-from dualvad_ray import Run, drop_videos
+from dualvad_ray import DualVadError, Run, drop_videos
 
 DAMAGE = {
     "deleted": lambda file: file.unlink(),
@@ -61,6 +62,41 @@ def test_a_run_that_has_lost_its_settings_says_what_to_do_and_deletes_no_recordi
     assert (tables(Run(site.out)), Run(site.out).settings.watch.keep_days) == (before, None)
 
 
+@pytest.mark.parametrize("wrong", ["clips.stride=8", "clips.stride=16", "screen.model=/no/such/model"])
+def test_restoring_a_scan_with_the_wrong_settings_changes_nothing(site, scan, tiny, wrong):
+    gone = site.record(0, "...www..")
+    site.record(100, "...www...")
+    scan(*MINE, "--set=clips.stride=32")
+    before = tables(Run(site.out))
+    for file in (gone, site.out / "run.json", site.out / "_backup/run.json"):
+        file.unlink()
+    models = flags(model__name=tiny(), screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+    assert scan(*models, *MINE, f"--set={wrong}").code == 2
+    assert scan(*models, *MINE, "--set=clips.stride=32").code == 0
+    assert tables(Run(site.out)) == before
+
+
+@pytest.mark.parametrize(("right", "wrong"), [("fast", "paper"), ("paper", "fast")])
+def test_restoring_a_probe_with_the_wrong_preset_changes_nothing(archive, right, wrong):
+    gone = archive.add("a.mp4", "1811181")
+    archive.add("b.mp4", "171")
+    before = tables(archive.score(right))
+    for file in (gone, archive.out / "run.json", archive.out / "_backup/run.json"):
+        file.unlink()
+    with pytest.raises(DualVadError, match="so nothing was changed"):
+        archive.score(wrong)
+    assert tables(archive.score(right)) == before
+
+
+def test_a_key_that_an_earlier_release_stored_is_gone_after_any_command_that_writes(tmp_path):
+    run = shutil.copytree(FIXTURES / "v2/sites/run", tmp_path / "run")
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["settings"]["teacher"]["fields"] = {"api_key": "hunter2"}
+    write(run / "run.json", json.dumps(manifest))
+    drop_videos(run, names(Run(run))[-1])
+    assert not [file for file in run.rglob("*.json") if b"hunter2" in file.read_bytes()]
+
+
 @pytest.mark.parametrize("stored", ["v2/run", "v2/sites/run"])
 def test_an_earlier_releases_run_is_read_whole_when_its_manifest_is_cut_after_the_settings(stored, tmp_path):
     folder = shutil.copytree(FIXTURES / stored, tmp_path / "run")
@@ -95,3 +131,25 @@ def test_drop_missing_leaves_a_disk_that_is_away_alone(
     assert [name.removeprefix("one/") for name in dropped] == ["2026-01-04/10/gate/00.00.mp4", "loose.mp4"]
     assert f"{two} is gone or holds no video" in caplog.text
     assert len(drop_videos(archive.out, two)) == 2 and len(names(Run(archive.out))) == len(before) - 4
+
+
+@pytest.mark.parametrize("disk", ["disk-2025-12", "2025", "backup_202512"])
+@pytest.mark.parametrize("as_two_sources", [True, False])
+def test_drop_missing_leaves_a_disk_alone_whose_name_is_like_a_date(archive, disk, as_two_sources):
+    archive.add("live/12/gate/a.mp4", "181")
+    archive.add(f"{disk}/12/gate/a.mp4", "171")
+    archive.score(sources=[archive.videos / "live", archive.videos / disk] if as_two_sources else None)
+    (archive.videos / disk).rename(archive.videos.with_name("away"))
+    (archive.videos / disk).mkdir()
+    assert drop_videos(archive.out, missing=True) == []
+
+
+@pytest.mark.parametrize("linked", ["2026-01-04", "2026-01-04/10/gate/00.00.mp4"])
+def test_drop_missing_leaves_what_is_linked_to_a_disk_that_is_away(archive, tmp_path, linked):
+    archive.add("2026-01-05/10/gate/00.00.mp4", "181")
+    archive.add("2026-01-04/10/gate/00.00.mp4", "171")
+    target = (archive.videos / linked).rename(tmp_path / "on another disk")
+    (archive.videos / linked).symlink_to(target)
+    assert len(names(archive.score())) == 2
+    target.rename(tmp_path / "away")
+    assert drop_videos(archive.out, missing=True) == []

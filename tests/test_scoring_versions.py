@@ -5,7 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 from reviewing import judged, mark, verdicts
-from scanning import LIST, ColourTower
+from scanning import LIST, ColourTower, found
 from support import flags, tables, write
 
 from dualvad_ray import DualVadError, Run, learn_from_verdicts
@@ -88,6 +88,18 @@ def test_one_command_scores_the_old_footage_again(site, scan, upgraded):
     ]
     assert len(old_work & set((site.out / "_work").iterdir())) == 1
     assert learn_from_verdicts(site.out)["cameras"] == [{"camera": "gate", "real": 1, "false_alarms": 0}]
+
+
+@pytest.mark.parametrize("gone", ["120000", "120008"])
+def test_an_event_stays_whole_when_one_of_its_files_cannot_be_scored_again(site, scan, upgraded, gone):
+    before = found(Run(site.out))
+    (site.videos / f"gate_20260105_{gone}.mp4").unlink()
+    assert scan("--rescore").code == 0
+    assert (versions(site), sorted(found(Run(site.out)))[0]) == ([1, 1, 2], sorted(before)[0])
+
+
+def test_forgetting_says_that_old_footage_keeps_what_was_learnt(site, cli, upgraded):
+    assert "--rescore" in cli("learn", site.out, "--forget").err
 
 
 def test_what_an_older_release_left_unfinished_is_scored_afresh(archive, monkeypatch):

@@ -54,7 +54,7 @@ def check_stored_settings(stored: Mapping[str, Any], where: object) -> None:
         named = ", ".join(f"{key}={_in_brief(key, values[key])}" for key in _invalid_keys(values))
         raise SettingsError(
             f"{where} has {named}, which is not valid here ({error}), so nothing was changed. Correct it "
-            "there, or give the run's `scan` or `probe` command --set or --reset for it"
+            "there. If it is one that a run may change, --set or --reset on `scan` or `probe` does that too"
         ) from error
 
 

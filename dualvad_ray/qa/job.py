@@ -40,6 +40,7 @@ def build_qa_set(
     retry_failed: bool,
 ) -> dict[str, Any]:
     """Build a QA set from the listed videos, or resume one, and return its summary."""
+    names_teacher = "base_url" in settings.teacher.model_fields_set
     settings = (
         settings_for(folder / "_run", settings)
         .replace("segments", enabled=True)
@@ -52,7 +53,7 @@ def build_qa_set(
         executor.check(Pipeline(settings, stages))
     with claim(folder, MANIFEST) as held:
         given = {"annotations": labels is not None, "test-list": test_list is not None}
-        splits = open_manifest(folder, settings, given).get("video_splits", {})
+        splits = open_manifest(folder, settings, given, names_teacher).get("video_splits", {})
         job = Job(
             OpenRun(folder / "_run", Pipeline(settings, (*SEGMENT_SCORING_STAGES, TeacherStage)), held),
             executor,

@@ -13,7 +13,9 @@ MANIFEST = "qa.json"
 SPLIT_KEYS = ("qa.seed", "qa.test_share", "qa.validation_share")
 
 
-def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) -> dict[str, Any]:
+def open_manifest(
+    folder: Location, settings: Settings, given: dict[str, bool], names_teacher: bool
+) -> dict[str, Any]:
     """Return the last finished build's manifest, if any. `given` says which optional files this build has."""
     if not has_manifest(folder / MANIFEST):
         write_qa_manifest(folder, finished=False)
@@ -23,6 +25,11 @@ def open_manifest(folder: Location, settings: Settings, given: dict[str, bool]) 
         for flag, present in given.items():
             if stored["given"][flag] and not present:
                 raise InputError(f"{folder} was built with --{flag}: give it again, or use a new --out")
+        if not names_teacher and (teacher := stored["settings"].get("teacher", {})).get("base_url"):
+            raise InputError(
+                f"{folder} was written by the teacher {teacher['model']}: give its settings again, "
+                "or replace its answers with the local model's by --set teacher.base_url=null"
+            )
     return stored
 
 

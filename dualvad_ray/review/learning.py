@@ -1,5 +1,6 @@
 """Fit a head for each camera to the verdicts on it, and score the run again. No model is loaded."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
 from dualvad_ray.video.clips import spread
 
+log = logging.getLogger(__name__)
 SPAN_FRAMES = 32  # the most that are taken from a span in one file
 OTHER_VIDEOS, OTHER_FRAMES = 200, 20  # of a camera's footage without a verdict, and of each such video
 
@@ -43,7 +45,10 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
             f"{run.folder} is no scan: export its verdicts as annotations for `dualvad train-head`"
         )
     summary: dict[str, Any] = {"cameras": [], "events_before": len(run.events), "events_after": None}
+    is_mixed = len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
     if forget:
+        if (run.folder / HEADS).exists() and is_mixed:
+            log.warning("Footage with an older scoring keeps what was learnt until you use `scan --rescore`.")
         (run.folder / HEADS).delete()
     else:
         heads = {}
@@ -54,7 +59,6 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
                 {"camera": camera or None, "real": real, "false_alarms": len(judged) - real}
             )
         if not heads:
-            is_mixed = len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
             cure = (
                 "use `scan --rescore` on its older footage" if is_mixed else "mark some in `dualvad review`"
             )

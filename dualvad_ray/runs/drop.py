@@ -1,5 +1,6 @@
 """Take videos out of a run. Their files are never touched."""
 
+import functools
 import logging
 import os
 import re
@@ -20,7 +21,9 @@ from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 # A folder that is named by a date, or by the number of the one event in it, as ZoneMinder's are.
-PASSING_FOLDER = re.compile(r"/(?:[^/]*(?:19|20)\d\d[-_./]?[01]\d[^/]*/|\d\d/[01]\d/[0-3]\d/|(\d+)/\1-video)")
+PASSING_FOLDER = re.compile(
+    r"(?i)/(?:(?:19|20)\d\d[-_./]?[01]\d[-_. \dT]*(?:[ap]m)?/|\d\d/[01]\d/[0-3]\d/|(\d+)/\1-video)"
+)
 
 
 def drop_videos(
@@ -93,21 +96,40 @@ def _deleted(videos: list[CatalogEntry]) -> set[str]:
     there = list(for_each(lambda video: video.location.exists(), videos, parallel=True))
     if videos and not any(there):
         raise InputError("every file of the run is missing, so nothing was dropped: is its disk mounted?")
-    gone, in_use = defaultdict(set), set()
+    gone, in_use, away = defaultdict(set), set(), defaultdict(set)
+    absent_disk_above = functools.cache(_absent_disk_above)
     for video, exists in zip(videos, there, strict=True):
         if exists:
             in_use.add(_lasting_folder(video))
+        elif disk := _link_to_nowhere(video.location) or absent_disk_above(video.location.parent):
+            away[disk].add(video.name)
         else:
             gone[_lasting_folder(video)].add(video.name)
-    for folder in sorted(gone.keys() - in_use):
+    for folder in gone.keys() - in_use:
         if not any(map(looks_like_a_file, Location.of(folder).files())):
-            log.warning(
-                "%s is gone or holds no video, as if its disk were not mounted, so the run keeps its %s. "
-                "If they are deleted for good, name that folder to `dualvad drop`.",
-                folder,
-                counted(len(gone.pop(folder)), "video"),
-            )
+            away[folder] |= gone.pop(folder)
+    for folder, names in sorted(away.items()):
+        log.warning(
+            "%s is gone or holds no video, as if its disk were not mounted, so the run keeps its %s. "
+            "If they are deleted for good, name that folder to `dualvad drop`.",
+            folder,
+            counted(len(names), "video"),
+        )
     return set().union(*gone.values())
+
+
+def _absent_disk_above(folder: Location) -> str | None:
+    """If a folder is gone, return the link to nowhere or the empty mount point that it may lie behind."""
+    while not folder.scheme and not folder.exists():
+        if link := _link_to_nowhere(folder):
+            return link
+        if (folder := folder.parent).is_folder() and not os.listdir(folder):
+            return str(folder)
+    return None
+
+
+def _link_to_nowhere(missing: Location) -> str | None:
+    return str(missing) if not missing.scheme and os.path.islink(missing) else None
 
 
 def _lasting_folder(video: CatalogEntry) -> str:

@@ -29,7 +29,6 @@ from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of
 from dualvad_ray.store.lock import Claim
 from dualvad_ray.store.outputs import FolderStore
-from dualvad_ray.store.run_manifest import is_run, restore_with
 from dualvad_ray.store.shards import damaged_files
 from dualvad_ray.store.writer import RunWriter
 from dualvad_ray.threads import for_each
@@ -56,10 +55,10 @@ class OpenRun:
         """With `as_stored`, the pipeline has the run's own settings, and its weights need not be at hand."""
         self.folder, self._opened = folder, time.monotonic()
         self.settings, self.method = pipeline.settings, method_for(pipeline.settings)
-        self.has_lost_settings = is_run(folder) and restore_with(folder, self.settings)
         self.catalog = Catalog(folder, self.settings)
         self.writer = RunWriter(self.catalog, self.settings, claim)
         stored = self.catalog.stored.info if self.catalog.stored else {}
+        self.has_lost_settings = stored.get("has_lost_settings", False)
         self.identities: dict[str, str] = stored.get("identities", {})
         self.skipped_files = stored.get("counts", {}).get("skipped_files", 0)
         kept = ("rate", "settings", "scoring_version") if as_stored else ("rate",)

@@ -61,6 +61,17 @@ class Outcomes:
         if timed:
             yield from self._of_recordings(timed)
 
+    def fits_published_rows(self, video: CatalogEntry) -> bool:
+        """Say whether these settings get from a video's stored work the steps that are published for it."""
+        published = self.run.writer.published_rows(video)
+        if published is None or not self.run.work(video).outputs.names():
+            return True
+        try:
+            result = self._result(video)
+        except (ValueError, LookupError):  # The outputs have other shapes than these settings give them.
+            return False
+        return result is not None and result.timeline["frame"] == published.tables["timeline"]["frame"]
+
     def _entry(self, video_id: str) -> CatalogEntry:
         return self._videos.get(video_id) or self.run.catalog.published[video_id]
 

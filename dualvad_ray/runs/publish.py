@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Iterable, Iterator
 
+from dualvad_ray.errors import SettingsError
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
@@ -18,8 +19,10 @@ from dualvad_ray.store.outputs import require_work_folder
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.writer import VideoRows
+from dualvad_ray.video.clips import spread
 
 log = logging.getLogger(__name__)
+CHECKED_VIDEOS = 50
 
 
 def publish_stored_work(run: OpenRun, with_heads: bool = True) -> None:
@@ -28,6 +31,8 @@ def publish_stored_work(run: OpenRun, with_heads: bool = True) -> None:
     Without `with_heads`, the caller sees to the rows that a new head from verdicts has made out of date.
     """
     catalog, settings = run.catalog, run.settings
+    if run.has_lost_settings:
+        _check_stand_in_settings(run)
     if catalog.published and (looks_for_other_things(catalog, settings) or predicts_anew(catalog, settings)):
         require_work_folder(run.folder)
         run.writer.renew(catalog.published)
@@ -46,6 +51,22 @@ def publish_stored_work(run: OpenRun, with_heads: bool = True) -> None:
         run.writer.renew_overall_files()
     _add(run, run.writer.take_rebuilds())
     add_finished(run, catalog.pending.values())
+
+
+def _check_stand_in_settings(run: OpenRun) -> None:
+    """Before a run that has lost its settings takes the job's, see whether its work was made with those."""
+    catalog, outcomes = run.catalog, Outcomes(run)
+    done = [
+        v
+        for v in catalog.published.values()
+        if v.video_id not in catalog.pending and not run.has_older_scoring(v)
+    ]
+    for video in (done[at] for at in spread(CHECKED_VIDEOS, len(done))):
+        if not outcomes.fits_published_rows(video):
+            raise SettingsError(
+                f"{run.folder} was made with other settings than these, which do not fit its work on "
+                f"{video.name}, so nothing was changed. Give the --config, --set and --look-for that it had"
+            )
 
 
 def _keeps_old_rows(run: OpenRun) -> bool:

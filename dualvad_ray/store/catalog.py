@@ -38,7 +38,7 @@ class Catalog:
     def __init__(self, folder: Location, settings: Settings) -> None:
         """`settings` are those of the job, by which new cameras are named."""
         self.folder = folder
-        self.stored = Run(folder) if is_run(folder) else None
+        self.stored = Run(folder, _stand_in=settings) if is_run(folder) else None
         self.cameras = CameraNames(
             settings.cameras, self.stored.tables.cameras.by_path if self.stored else None
         )

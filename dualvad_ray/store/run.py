@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.config import Settings
 from dualvad_ray.config.stored import check_stored_settings, stored_settings
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.errors import InputError
@@ -41,8 +42,9 @@ class Run:
     Each table is an Arrow table, read whole when it is first used. `each_video` reads a run of any size.
     """
 
-    def __init__(self, folder: Where) -> None:
-        self.folder = Location.of(folder)
+    def __init__(self, folder: Where, *, _stand_in: Settings | None = None) -> None:
+        """Only a job gives `_stand_in`: the settings to read the run by if its own are lost."""
+        self.folder, self._stand_in = Location.of(folder), _stand_in
         self._read_manifest()
 
     def __repr__(self) -> str:
@@ -166,7 +168,7 @@ class Run:
 
     def _read_manifest(self) -> None:
         file = self.folder / MANIFEST
-        self.info = read_run_manifest(self.folder)
+        self.info = read_run_manifest(self.folder, self._stand_in)
         self.settings = stored_settings(self.info["settings"], file)
         try:
             self.tables = open_tables(self.folder, self.info, self.settings)

@@ -21,14 +21,17 @@ def is_run(folder: Location) -> bool:
     return has_manifest(folder / MANIFEST) or _holds_a_runs_files(folder)
 
 
-def read_run_manifest(folder: Location) -> dict[str, Any]:
+def read_run_manifest(folder: Location, stand_in: Settings | None = None) -> dict[str, Any]:
+    """Return the manifest. If the run's settings are lost, those of `stand_in` take their place."""
     manifest, has_settings = _read_or_restore(folder)
-    if not has_settings:
-        raise InputError(
-            f"{folder / MANIFEST} is missing or cut off, and the run's settings with it. To restore the run, "
-            "give its `scan` or `probe` command again, with the settings that it was made with"
-        )
-    return manifest
+    if has_settings:
+        return manifest
+    if stand_in:
+        return manifest | {"settings": stored_form(stand_in), "has_lost_settings": True}
+    raise InputError(
+        f"{folder / MANIFEST} is missing or cut off, and the run's settings with it. To restore the run, "
+        "give its `scan` or `probe` command again, with the settings that it was made with"
+    )
 
 
 def published_shards(folder: Location) -> list[dict[str, Any]]:
@@ -40,14 +43,6 @@ def readable_settings(folder: Location) -> tuple[dict[str, Any], bool]:
     """Return a run's stored settings, and whether those are all of them."""
     manifest, has_settings = _read_or_restore(folder)
     return manifest["settings"], has_settings
-
-
-def restore_with(folder: Location, settings: Settings) -> bool:
-    """Give a run that has lost its settings these, and say whether it had. Only its job may call this."""
-    manifest, has_settings = _read_or_restore(folder)
-    if not has_settings:
-        (folder / MANIFEST).write_json(manifest | {"settings": stored_form(settings)})
-    return not has_settings
 
 
 def _read_or_restore(folder: Location) -> tuple[dict[str, Any], bool]:
