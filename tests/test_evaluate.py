@@ -137,7 +137,7 @@ def add_an_abnormal_video(small):
 
 def test_a_metric_that_rests_on_one_video_has_no_interval(small):
     result = evaluate(*small, fps=1)
-    assert not result["undefined"]
+    assert list(result["undefined"]) == ["label_accuracy"]
     assert [name for name, bounds in result["intervals"].items() if bounds] == ["false_alarms_per_hour"]
     add_an_abnormal_video(small)
     intervals = evaluate(*small, fps=1)["intervals"]

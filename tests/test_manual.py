@@ -67,6 +67,8 @@ def lay_out_the_readers_files(tiny):
         "MSAD/Fire_1.mp4": FIRE,
         **{f"falls/fall-0{n}.mp4": FIRE for n in range(1, 4)},
         **{f"falls/adl-0{n}.mp4": CALM for n in range(1, 4)},
+        **{f"clips/{name}.mp4": FIRE for name in ("fire", "fight", "lamp")},
+        "clips/theft.mp4": CALM,
     }.items()):  # fmt: skip
         film(Path(name), seconds + "." * (number % 5))  # Identical files would count as one.
     for folder in (Path(), Path("UCF_Crimes")):
@@ -81,6 +83,9 @@ def lay_out_the_readers_files(tiny):
     write(Path("MSAD/test_360.txt"), "Fire_1")
     falls = "".join(f"fall-0{n}.mp4,16,31,Fall\nadl-0{n}.mp4,,,\n" for n in range(1, 4))
     write(Path("falls.csv"), f"video,start,end,class\n{falls}")
+    write(
+        Path("classes.csv"), "video,class\nfire.mp4,fire\nfight.mp4,fight\ntheft.mp4,theft\nlamp.mp4,normal"
+    )
     for name in ("1.jpg", "2.jpg"):
         Image.new("RGB", (32, 32), "grey").save(name)
 

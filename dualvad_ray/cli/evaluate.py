@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from dualvad_ray.choices import Protocol, VideoScore
 from dualvad_ray.cli import output
-from dualvad_ray.cli.metrics import print_comparison, print_evaluation
 from dualvad_ray.cli.options import (
     AllowMissing,
     AsJson,
@@ -26,7 +25,12 @@ def _flag(name: str, text: str) -> Any:
 
 
 Annotations = Annotated[
-    str, Option("--annotations", metavar="FILE", help="A dataset's annotations, or a video,start,end CSV.")
+    str,
+    Option(
+        "--annotations",
+        metavar="FILE",
+        help="A dataset's annotations, or a CSV of video,class or video,start,end.",
+    ),
 ]
 DatasetName = Annotated[
     str | None,
@@ -85,6 +89,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure scores against annotations."""
+    from dualvad_ray.cli.metrics import print_evaluation
     from dualvad_ray.evaluation.evaluate import evaluate
 
     settings = settings_from(configs, overrides, None)
@@ -135,6 +140,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Measure several sets of scores on the same videos."""
+    from dualvad_ray.cli.metrics import print_comparison
     from dualvad_ray.evaluation.evaluate import compare
 
     result = compare(

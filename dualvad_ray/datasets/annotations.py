@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from dualvad_ray.datasets.text import (
     read_text,
     table_rows,
 )
-from dualvad_ray.datasets.video_labels import means_normal
+from dualvad_ray.datasets.video_labels import CLASS_COLUMNS, means_normal, read_video_classes
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Where
 from dualvad_ray.store.entries import CatalogEntry
@@ -54,6 +55,20 @@ class Label:
     intervals: list[tuple[float, float]] = field(default_factory=list)  # as written; none for a normal video
     category: str | None = None
     frames: int | None = None
+    # A table may give each of a video's events a class of its own.
+    categories: dict[tuple[float, float], str] = field(default_factory=dict)
+
+    @property
+    def is_abnormal(self) -> bool:
+        return bool(self.intervals or self.category)
+
+
+class Incident(NamedTuple):
+    """An annotated event, in 0-based frames. One whose time is not known takes up its whole video."""
+
+    start: int
+    end: int  # exclusive
+    category: str | None
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,7 @@ class Annotations:
     labels: dict[str, Label]
     in_seconds: bool = False
     is_table: bool = False  # with a header line
+    has_times: bool = True  # A table of `video,class` has none.
 
     def normal_by_name(self, name: str) -> bool:
         """Say whether the dataset's naming marks a video as normal, which some files then leave out."""
@@ -75,6 +91,14 @@ class Annotations:
         self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None
     ) -> list[tuple[int, int]]:
         """Return a video's events as (first frame, exclusive end), 0-based and clipped to its length."""
+        return [(start, end) for start, end, _ in self.incidents(label, protocol, frames, times)]
+
+    def incidents(
+        self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None
+    ) -> list[Incident]:
+        """Return a video's events with their classes, clipped to its length."""
+        if not self.has_times:
+            return [Incident(0, frames, label.category)] if label.is_abnormal else []
         if not self.in_seconds:
             # What to add to the written start and end.
             start_by, end_by = {"lavad": (0, 1), "vera": (0, 0), "official": (-1, 0)}[protocol]
@@ -88,7 +112,11 @@ class Annotations:
                 (int(a), int(b))
                 for a, b in np.searchsorted(times, np.reshape(label.intervals, (-1, 2)) - 1e-6)
             ]
-        return [(max(start, 0), min(end, frames)) for start, end in spans if max(start, 0) < min(end, frames)]
+        clipped = (
+            Incident(max(start, 0), min(end, frames), label.categories.get(written, label.category))
+            for (start, end), written in zip(spans, label.intervals, strict=True)
+        )
+        return [incident for incident in clipped if incident.start < incident.end]
 
     def labels_for(self, videos: Collection[CatalogEntry]) -> dict[str, Label]:
         """Return, by name, the label of each video that has one. A label's path picks its file."""
@@ -97,18 +125,39 @@ class Annotations:
         return normal | {video: self.labels[written] for video, written in picked.items()}
 
 
-def read_annotations(source: Where | TableLike, dataset: Dataset | None = None) -> Annotations:
+def read_annotations(
+    source: Where | TableLike, dataset: Dataset | None = None, *, need_times: bool = True
+) -> Annotations:
     """Read any supported form. Unless it is given, the dataset is recognised by the form and the names."""
     file = IN_MEMORY if isinstance(source, TableLike) else source
     text = as_csv(source) if isinstance(source, TableLike) else read_text(source)
     columns = next((header for header in HEADERS if find_header(text, header)), None)
-    labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
+    has_times = bool(columns) or not _has_only_classes(file, text)
+    if has_times:
+        labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
+    elif need_times:
+        raise InputError(f"{file} gives a class for each video, but this command needs the incidents' times")
+    else:
+        labels = {name: Label(category=category) for name, category in read_video_classes(file, text).items()}
     if not labels:
         raise InputError(f"{file} holds no annotations")
     dataset = dataset or ("msad" if columns == MSAD_COLUMNS else dataset_of([stem(name) for name in labels]))
-    for name, label in labels.items():
-        label.category = (_category_in_name(name, dataset) or label.category) if label.intervals else None
-    return Annotations(file, dataset, labels, in_seconds=columns == SECOND_COLUMNS, is_table=bool(columns))
+    for name, label in labels.items() if has_times else ():
+        if not label.intervals:
+            label.category = None
+        elif in_name := _category_in_name(name, dataset):
+            label.category, label.categories = in_name, {}
+    return Annotations(file, dataset, labels, columns == SECOND_COLUMNS, bool(columns), has_times)
+
+
+def _has_only_classes(file: Where, text: str) -> bool:
+    """Say whether this is a table of `video,class`, and not a title over lines of `name class start end`."""
+    if not (header := find_header(text, CLASS_COLUMNS)) or any(map(NAMES_A_BOUND.search, header[2])):
+        return False
+    if len(others := header[2][len(CLASS_COLUMNS) :]) < 2:
+        return True
+    first = next(table_rows(file, text, CLASS_COLUMNS), None)
+    return not (first and all(re.fullmatch(r"-?\d+", first.cells[name]) for name in others[:2]))
 
 
 def dataset_of(stems: list[str]) -> Dataset:
@@ -141,7 +190,10 @@ def _read_table(file: Where, text: str, columns: tuple[str, ...]) -> dict[str, L
             label.frames = row.frame("total frames")
         if row.cells[start_column] or row.cells[end_column]:
             read = TextRow.number if columns == SECOND_COLUMNS else TextRow.frame
-            _add(label, read(row, start_column), read(row, end_column), file, row.line)
+            start, end = read(row, start_column), read(row, end_column)
+            _add(label, start, end, file, row.line)
+            if row.cells.get("class"):
+                label.categories[start, end] = row.cells["class"]
     untimed = [
         name
         for name, label in labels.items()
@@ -177,7 +229,7 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
                 file,
                 number,
                 "expected 'name [class] start end ...' with pairs of frame numbers, or a CSV header "
-                f"video,start,end; found {line[:80]!r}",
+                f"video,start,end or video,class; found {line[:80]!r}",
             )
         if (first := lines.setdefault(without_suffix(name).casefold(), number)) != number:
             raise bad_line(file, number, f"{name} is already annotated on line {first}")

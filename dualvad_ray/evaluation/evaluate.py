@@ -14,11 +14,13 @@ from dualvad_ray.datasets.annotations import Annotations, read_annotations
 from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.datasets.tables import TableLike
 from dualvad_ray.errors import InputError
+from dualvad_ray.evaluation.alarms import EvaluatedFootage
 from dualvad_ray.evaluation.analyses import analyse
 from dualvad_ray.evaluation.blind_baselines import blind_baselines
 from dualvad_ray.evaluation.matching import Case, Matched, in_common, match
-from dualvad_ray.evaluation.measures import Measure, Pooled, ScoredFrames, mean_scores
+from dualvad_ray.evaluation.measures import NO_TIMES, Measure, Pooled, ScoredFrames, mean_scores
 from dualvad_ray.evaluation.metrics import resample_weights
+from dualvad_ray.evaluation.outcomes import Incidents, Outcomes
 from dualvad_ray.evaluation.scores import Scores, ScoresLike, read_scores
 from dualvad_ray.storage import Where
 from dualvad_ray.store.embeddings import embeddings_of
@@ -29,6 +31,7 @@ from dualvad_ray.wording import some
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
 VERA_STRIDE = 16
+AT_FALSE_RATE = "1% false positives on these videos"
 
 MADE_WITH = {"allocated": "--config fast and allocation.video_frames", "predicted": "allocation.predict=true"}
 
@@ -60,6 +63,10 @@ class Options:
             if (value := getattr(self, name)) is not None and not value >= least:  # NaN fails this too.
                 raise InputError(f"{name} cannot be {value}")
 
+    @property
+    def vera_steps(self) -> list[str]:
+        return [step for step in get_args(VeraStep) if getattr(self, f"vera_{step}")]
+
     def frame_scores(self, case: Case, sigma: float) -> ScoredFrames:
         """Return a video's scores after smoothing and any of VERA's steps."""
         steps = case.scores.step_frames
@@ -90,16 +97,30 @@ class Evaluation:
         weights = resample_weights(len(cases), options.resamples if len(cases) > 1 else 0)
         self.pooled = pooled = Pooled([options.frame_scores(case, self.sigma) for case in cases], weights)
 
-        self.threshold, self.threshold_from = options.threshold, "given"
-        if self.threshold is None and scores.run and scores.run.settings.raises_alarms:
-            self.threshold = scores.run.settings.events.threshold
-            self.threshold_from = "the run's events.threshold"
-        if self.threshold is None:
+        run = scores.run
+        own_threshold = run.settings.events.threshold if run and run.settings.raises_alarms else None
+        if options.threshold is not None:
+            self.threshold, self.threshold_from = options.threshold, "given"
+        elif own_threshold is not None:
+            self.threshold, self.threshold_from = own_threshold, "the run's events.threshold"
+        else:
             self.threshold = pooled.threshold_at_false_rate()
-            self.threshold_from = "1% false positives on these videos"
+            self.threshold_from = AT_FALSE_RATE
+
+        footage = EvaluatedFootage(pooled.videos, run)
+        self.counts_own_alarms = (self.threshold, self.sigma) == (
+            own_threshold,
+            scores.sigma,
+        ) and not options.vera_steps
+        alarms = footage.own_alarms() if self.counts_own_alarms else footage.alarms_at(self.threshold)
+        self.incidents = Incidents(footage, _hours(cases, annotations, options))
+        self.outcomes = Outcomes(self.incidents, alarms)
+
         self.measures = pooled.frame_measures()
+        if not annotations.has_times:
+            self.measures = {name: measure.undefined(NO_TIMES) for name, measure in self.measures.items()}
         self.measures["video_auc"] = pooled.video_auc(_video_scores(pooled, options))
-        self.measures |= pooled.event_measures(self.threshold, _hours(cases, annotations, options))
+        self.measures |= self.outcomes.measures(pooled)
 
 
 class Paired:
@@ -116,7 +137,7 @@ class Paired:
         if run := self.scores[0].run:
             warn_of_small_model(run.settings)
         stored = run.settings.evaluation if run else EvaluationSettings()
-        self.truth = read_annotations(annotations, options.dataset or stored.dataset)
+        self.truth = read_annotations(annotations, options.dataset or stored.dataset, need_times=False)
         self.protocol, listed = options.protocol or stored.protocol, read_list(only) if only else None
         sides = [
             match(each, self.truth, listed, self.protocol, options.allow_missing) for each in self.scores
@@ -151,33 +172,32 @@ def evaluate(
     chosen = Options(**options)
     paired = Paired([scores] if compare is None else [scores, compare], annotations, only, chosen)
     matched, result = paired.matched, paired.evaluations[0]
-    pooled = result.pooled
+    pooled, outcomes, has_times = result.pooled, result.outcomes, paired.truth.has_times
+    if analyses and not has_times:
+        raise InputError(f"--analyses ranks frames, and {NO_TIMES}")
     summary = {
         "dataset": paired.truth.dataset,
         "protocol": paired.protocol,
         "videos": len(matched.cases),
         "abnormal_videos": int(pooled.abnormal.sum()),
         "frames": pooled.frames,
-        "positive_frames": pooled.positive_frames,
+        "positive_frames": pooled.positive_frames if has_times else None,
         "videos_left_out": len(matched.left_out),
         "left_out": matched.left_out,
         "unlabelled": matched.unlabelled,
         "sigma": None if chosen.vera_smoothing else result.sigma,
-        "vera_steps": [step for step in get_args(VeraStep) if getattr(chosen, f"vera_{step}")],
+        "vera_steps": chosen.vera_steps,
         "video_score": chosen.video_score,
         "alarm_threshold": result.threshold,
         "alarm_threshold_from": result.threshold_from,
+        "counts_own_alarms": result.counts_own_alarms,
         **_plain(result.measures),
-        **mean_scores(matched.cases),
-        "per_class": {
-            name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()
-        },
-        "per_video": {
-            c.name: float(a)
-            for c, a in zip(matched.cases, pooled.video_aucs(), strict=True)
-            if np.isfinite(a)
-        },
-        "baselines": blind_baselines(matched.cases),
+        **(_frame_details(pooled) if has_times else _no_frame_details()),
+        "alarms_by_class": outcomes.by_class(),
+        "alarm_curve": result.incidents.curve(),
+        "misses": outcomes.misses(),
+        "false_alarms": outcomes.false_alarms(),
+        "wrong_labels": outcomes.wrong_labels(),
     }
     if compare is not None:
         summary["comparison"] = {
@@ -213,6 +233,24 @@ def compare(
             for at, (name, evaluation) in enumerate(zip(names, paired.evaluations, strict=True))
         ],
     }
+
+
+def _frame_details(pooled: Pooled) -> dict[str, Any]:
+    """Return what else can be said of the frames when the annotations have times."""
+    aucs = zip(pooled.cases, pooled.video_aucs(), strict=True)
+    return {
+        **mean_scores(pooled.cases),
+        "per_class": {
+            name: {"auc": m.number, "interval": m.interval} for name, m in pooled.class_aucs().items()
+        },
+        "per_video": {case.name: float(auc) for case, auc in aucs if np.isfinite(auc)},
+        "baselines": blind_baselines(pooled.cases),
+    }
+
+
+def _no_frame_details() -> dict[str, Any]:
+    means = dict.fromkeys(("mean_normal", "mean_abnormal", "mean_gap"))
+    return {**means, "per_class": {}, "per_video": {}, "baselines": {}}
 
 
 def _plain(measures: dict[str, Measure]) -> dict[str, Any]:
@@ -252,7 +290,9 @@ def _video_scores(pooled: Pooled, options: Options) -> np.ndarray:
 
 
 def _hours(cases: Sequence[Case], annotations: Annotations, options: Options) -> np.ndarray | None:
-    """Return each video's length in hours, or None if a frame rate is not known."""
+    """Return the hours of each video in which an alarm can be false, or None if a frame rate is not known."""
     fps = options.fps or DATASET_FPS.get(annotations.dataset, np.nan)
     seconds = np.array([case.scores.seconds or case.frames / fps for case in cases])
-    return seconds / 3600 if np.isfinite(seconds).all() else None
+    # Without times, any alarm in an abnormal video counts as true.
+    counts = np.array([annotations.has_times or not case.incidents for case in cases])
+    return counts * seconds / 3600 if np.isfinite(seconds).all() else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualvad_ray.choices import Protocol
-from dualvad_ray.datasets.annotations import Annotations, Label
+from dualvad_ray.datasets.annotations import Annotations, Incident, Label
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import PAPER_STRIDE, Scores, VideoScores, check_frames
 from dualvad_ray.store.embeddings import VideoEmbeddings
@@ -23,9 +23,13 @@ class Case:
     annotated_as: str
     scores: VideoScores
     frames: int
-    spans: list[tuple[int, int]]
+    incidents: list[Incident]
     category: str | None
     embeddings: VideoEmbeddings | None = None  # for VERA's retrieval
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return [(start, end) for start, end, _ in self.incidents]
 
     def is_abnormal(self, frames: np.ndarray) -> np.ndarray:
         return self.abnormal_before(frames + 1) > self.abnormal_before(frames)
@@ -82,8 +86,8 @@ def match(
             if problem:
                 left_out[name] = problem
             else:
-                spans = annotations.spans(label, protocol, frames, _frame_times(video, annotations))
-                cases.append(Case(candidates[0], name, video, frames, spans, label.category))
+                incidents = annotations.incidents(label, protocol, frames, _frame_times(video, annotations))
+                cases.append(Case(candidates[0], name, video, frames, incidents, label.category))
 
     if left_out and not (allow_missing and cases):
         by_reason = defaultdict(list)
@@ -125,7 +129,9 @@ def _wanted(
     wanted: dict[str, tuple[Label, int | None]] = {
         name: (label, None) for name, label in annotations.labels.items()
     }
-    if all(label.intervals for label in annotations.labels.values()):  # The file names abnormal videos only.
+    if all(
+        label.is_abnormal for label in annotations.labels.values()
+    ):  # The file names abnormal videos only.
         annotated = {name for label in annotations.labels for name in scored_names.find(label)}
         for name in (*scores.videos, *scores.failed):
             if name not in annotated and annotations.dataset == "custom":
@@ -152,7 +158,7 @@ def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | N
     """Return when each frame is shown, if the annotations are in seconds and the scores say."""
     if not annotations.in_seconds or video.times is None or video.frames is None:
         return None
-    return np.interp(np.arange(video.frames), [*video.step_frames, video.frames], video.times)
+    return video.seconds_at(np.arange(video.frames))
 
 
 def in_common(sides: Sequence[Matched], allow_missing: bool) -> list[Matched]:

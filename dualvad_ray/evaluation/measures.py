@@ -8,9 +8,10 @@ import numpy as np
 
 from dualvad_ray.evaluation.matching import Case
 from dualvad_ray.evaluation.metrics import Counts, CountsByVideo, interval, ratio, resampled_sums
-from dualvad_ray.timeline.events import runs
 
 FALSE_POSITIVE_RATE = 0.01
+# With these reasons for being undefined, a metric is left out of the tables that people read.
+NO_TIMES, NO_LABELS = NOT_APPLICABLE = "the annotations give no times", "only a scan's own alarms have labels"
 POOLED: dict[str, Callable[[Counts], np.ndarray]] = {
     "frame_auc": Counts.auc,
     "frame_ap": Counts.average_precision,
@@ -35,6 +36,9 @@ class Measure:
     @property
     def interval(self) -> tuple[float, float] | None:
         return None if self.number is None else interval(self.samples)
+
+    def undefined(self, why: str) -> "Measure":
+        return Measure(np.nan, np.full_like(self.samples, np.nan), why)
 
     def minus(self, other: "Measure") -> "Measure":
         """The paired difference: both must have been resampled with the same weights."""
@@ -97,7 +101,7 @@ class Pooled:
         mixed = np.isfinite(aucs)
         return measures | {
             "abnormal_only_auc": self.auc_within(self.abnormal),
-            "per_video_auc": self._share(np.where(mixed, aucs, 0), mixed, "no video has both kinds of frame"),
+            "per_video_auc": self.share(np.where(mixed, aucs, 0), mixed, "no video has both kinds of frame"),
         }
 
     def video_aucs(self) -> np.ndarray:
@@ -129,23 +133,8 @@ class Pooled:
         flagged = self.counts.threshold_level(FALSE_POSITIVE_RATE)
         return float(levels[flagged - 1] if flagged else np.nextafter(levels[0], np.inf))
 
-    def event_measures(self, threshold: float, hours: np.ndarray | None) -> dict[str, Measure]:
-        """An event is found if an alarm overlaps it. An alarm is false if it overlaps no event."""
-        found, events, false = np.zeros((3, len(self.cases)))
-        for at, video in enumerate(self.videos):
-            alarms = np.append(video.starts, video.case.frames)[runs(video.scores >= threshold)]
-            found[at] = sum(
-                ((alarms[:, 0] < end) & (alarms[:, 1] > start)).any() for start, end in video.case.spans
-            )
-            events[at] = len(video.case.spans)
-            false[at] = (np.diff(video.case.abnormal_before(alarms)) == 0).sum()
-        unknown = "the frame rate is unknown: give --fps"
-        return {
-            "event_recall": self._share(found, events, "there are no events"),
-            "false_alarms_per_hour": self._share(false, np.nan * false if hours is None else hours, unknown),
-        }
-
-    def _share(self, above: np.ndarray, below: np.ndarray, why: str) -> Measure:
+    def share(self, above: np.ndarray, below: np.ndarray, why: str) -> Measure:
+        """Return the ratio of two sums over the videos."""
         weights = self._weights_given(below > 0)
         resampled = ratio(resampled_sums(weights, above), resampled_sums(weights, below))
         return Measure(float(ratio(above.sum(), below.sum())), resampled, why)

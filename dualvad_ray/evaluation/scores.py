@@ -62,6 +62,17 @@ class VideoScores:
             return smooth(self.raw, sigma, self.stride)
         return smooth_by_time(self.raw, self.times[:-1], sigma)
 
+    def seconds_at(self, frames: np.ndarray) -> np.ndarray:
+        """Return when some frames of a run's video are shown. Past its end, its mean rate goes on."""
+        assert self.times is not None and self.frames and self.seconds
+        beyond = np.maximum(frames - self.frames, 0) * self.seconds / self.frames
+        return np.interp(frames, np.append(self.step_frames, self.frames), self.times) + beyond
+
+    def frames_at(self, seconds: np.ndarray) -> np.ndarray:
+        """Return the nearest frames to some seconds of a run's video, up to its exclusive end."""
+        assert self.times is not None
+        return np.interp(seconds, self.times, np.append(self.step_frames, self.covered)).round().astype(int)
+
     @property
     def covered(self) -> int:
         """The video's length, or else the frames that its strides cover."""

@@ -18,7 +18,7 @@ from dualvad_ray.store.run_files import RunFiles, TableRow
 from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.video.clips import nearest
 
-PICTURE_SIDE, PEAK_SIDE = 480, 960
+PICTURE_SIDE = 480  # The peak's picture has twice as many pixels a side.
 # A still stretch is probed at its middle and shown by its first frame, which may both be this far off.
 FURTHEST_SECONDS = 3700
 NEAR_SECONDS = 30  # A peak that was interpolated has a probed clip within this.
@@ -28,7 +28,9 @@ SCAN_FRAMES, LEAD_SECONDS = 6, 1  # A scan's event is shown in this many frames,
 ShownFrames = list[tuple[TableRow, int]]  # videos, each with the number of one of its frames
 
 
-def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_bytes: int) -> None:
+def add_evidence(
+    selection: Selection, events: list[dict[str, Any]], picture_bytes: int, side: int = PICTURE_SIDE
+) -> None:
     """Give each event its frames, while bytes for them last, and the severity profile if there is one."""
     run, (recordings, peaks) = selection.run, _locate_peaks(selection, events)
     if run.settings.scans:
@@ -44,7 +46,7 @@ def add_evidence(selection: Selection, events: list[dict[str, Any]], picture_byt
                 raise VideoError("the file that holds them is no longer in the run")
             numbers = np.array([recording.first_frame(row["video"]) + number for row, number in frames])
             event["peak_picture"] = int(np.abs(numbers - peak).argmin())
-            event["frames"] = list(_pictures(selection.files, entries, frames, event["peak_picture"]))
+            event["frames"] = list(_pictures(selection.files, entries, frames, event["peak_picture"], side))
             picture_bytes -= sum(len(picture) for _, picture in event["frames"])
         except (VideoError, OSError) as error:
             event["frames"], event["no_frames"] = [], str(error)
@@ -117,7 +119,7 @@ def _peak_clips(
 
 
 def _pictures(
-    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: ShownFrames, peak: int
+    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: ShownFrames, peak: int, side: int
 ) -> Iterator[tuple[str, str]]:
     """Yield each frame's time in words, and its picture as a data: address. `peak` is the place of one."""
     places = itertools.count()
@@ -126,4 +128,4 @@ def _pictures(
         start = row["start_time"] and row["start_time"].timestamp()
         for seconds, picture in zip(video.index.times[numbers], video.pictures(numbers), strict=True):
             when = frame_caption(time_of_day(start, seconds), seconds, files.run.settings)
-            yield when, jpeg_address(picture, PEAK_SIDE if next(places) == peak else PICTURE_SIDE)
+            yield when, jpeg_address(picture, 2 * side if next(places) == peak else side)

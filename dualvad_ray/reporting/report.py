@@ -2,22 +2,16 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import pyarrow.compute as pc
 
 from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
-from dualvad_ray.datasets.annotations import read_annotations
-from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.errors import InputError
-from dualvad_ray.evaluation.evaluate import Evaluation, Options
-from dualvad_ray.evaluation.matching import Case, match
-from dualvad_ray.evaluation.scores import run_scores
-from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.evidence import add_evidence
 from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
+from dualvad_ray.reporting.quality import measure_quality
 from dualvad_ray.reporting.selection import Selection, TimeLike
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 from dualvad_ray.storage import Location, Where
@@ -48,12 +42,16 @@ def write_report(
     file = Location.of(out) if out else run.folder / _file_name(selection)
     if file.is_folder() or not file.name.lower().endswith((".html", ".htm")):
         raise InputError(f"--out takes the name of an .html file, and not {file}")
-    cases, quality = _evaluate(run, annotations, only) if annotations else ({}, None)
+    # With annotations, the events share the bytes with the misses and the false alarms.
+    picture_bytes = PICTURE_BYTES // 3 if annotations else PICTURE_BYTES
+    cases, quality = (
+        measure_quality(selection, annotations, only, picture_bytes) if annotations else ({}, None)
+    )
     events, chosen = selection.events[:LISTED].to_pylist(), selection.videos
     scored, failed = (
         chosen.filter(pc.field("status").isin(kinds)) for kinds in (["ok", "damaged"], ["failed"])
     )
-    add_evidence(selection, events[:PICTURED_EVENTS], PICTURE_BYTES)
+    add_evidence(selection, events[:PICTURED_EVENTS], picture_bytes)
     timelines = choose_timelines(selection, events, LISTED)
     cards, scale = draw_timelines(selection, timelines, events, cases)
     page = render(
@@ -87,22 +85,3 @@ def _file_name(selection: Selection) -> str:
     period = (f"{word}-{moment.astimezone(zone):%Y%m%d-%H%M%S}" for word, moment in moments.items() if moment)
     cameras = re.sub(r"[^\w+]+", "-", "+".join(selection.cameras))[:NAME_LENGTH]
     return "-".join(filter(None, ("report", cameras, *period))) + ".html"
-
-
-def _evaluate(run: Run, annotations: Where, only: Where | None) -> tuple[dict[str, Case], dict[str, Any]]:
-    """Return the labelled videos by name, and the measures and curves of the page's section on quality."""
-    scores, settings = run_scores(run), run.settings.evaluation
-    truth = read_annotations(annotations, settings.dataset)
-    matched = match(scores, truth, read_list(only) if only else None, settings.protocol, allow_missing=True)
-    result = Evaluation(scores, truth, matched.cases, Options())
-    precision, recall = result.pooled.counts.precision_recall()
-    defined = result.measures["frame_auc"].number is not None
-    quality = {
-        "videos": len(matched.cases),
-        "left_out": len(matched.left_out),
-        "measures": result.measures,
-        "roc": drawing.curve(*result.pooled.counts.roc()) if defined else None,
-        "pr": drawing.curve(recall, precision) if defined else None,
-        "prevalence": result.pooled.positive_frames / result.pooled.frames,
-    }
-    return {case.name: case for case in matched.cases}, quality

@@ -1,0 +1,25 @@
+"""Whether an alarm's label names the class that annotations give to an incident."""
+
+import re
+
+# What UCF-Crime, XD-Violence and MSAD call those of the built-in incidents that they spell differently.
+LABEL_OF_CLASS = {
+    "arson": "fire",
+    "caraccident": "trafficaccident",
+    "fighting": "fight",
+    "objectfalling": "fallingobject",
+    "peoplefalling": "fall",
+    "roadaccidents": "trafficaccident",
+    "stealing": "theft",
+    "waterincident": "flood",
+}
+
+
+def names_class(label: str, category: str) -> bool:
+    """Compare a label with a class, whatever their letter case, spaces and underscores."""
+    return _plain(label) == _plain(category)
+
+
+def _plain(name: str) -> str:
+    letters = re.sub(r"[\s_-]+", "", name.casefold())
+    return LABEL_OF_CLASS.get(letters, letters)

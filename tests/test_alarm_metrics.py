@@ -1,0 +1,198 @@
+"""Misses, false alarms and labels, from annotations with times or with one class a video."""
+
+import json
+
+import numpy as np
+import pandas
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import write
+
+from benchmarks.alarm_figures import Top, levels_left_out
+from benchmarks.development_set import DevelopmentVideo
+from dualvad_ray import DualVadError, compare, evaluate, write_report
+from dualvad_ray.datasets.annotations import read_annotations
+from dualvad_ray.datasets.classes import names_class
+from dualvad_ray.datasets.video_labels import read_video_labels
+from dualvad_ray.timeline.events import runs
+
+CLASSES = "video,class\nfire.mp4,Arson\nfight.mp4,fight\ntheft.mp4,<theft>\nlamp.mp4,normal\ncalm.mp4,\n"
+
+
+@pytest.fixture
+def street(site):
+    """A fire, a fight that looks like a flood, a theft that shows nothing, and two normal videos."""
+    footage = {
+        "fire": "...fff...",
+        "fight": "...www....",
+        "theft": "........",
+        "lamp": "...ff.ff..........fff.........",
+        "calm": "......",
+    }
+    for name, seconds in footage.items():
+        site.add(f"{name}.mp4", seconds)
+    return site.scan()
+
+
+def test_one_class_a_video_gives_the_misses_the_false_alarms_and_the_labels(street, tmp_path):
+    result = evaluate(street, write(tmp_path / "classes.csv", CLASSES))
+    assert [(miss["video"], miss["class"]) for miss in result["misses"]] == [("theft.mp4", "<theft>")]
+    assert [(each["class"], each["label"]) for each in result["wrong_labels"]] == [("fight", "flood")]
+    own = [event for event in street.events.to_pylist() if event["video"] == "lamp.mp4"]
+    shared = ("video", "start", "end", "peak_frame", "peak_score", "label", "id")
+    assert len(own) == 2  # Its first alarm has a pause in it.
+    assert [[alarm[name] for name in shared] for alarm in result["false_alarms"]] == [
+        [event[name] for name in shared] for event in own
+    ]
+    figures = ("event_recall", "label_accuracy", "normal_videos_with_alarm", "false_alarms_per_hour")
+    assert [result[name] for name in figures] == pytest.approx([2 / 3, 1 / 2, 1 / 2, 2 / (36 / 3600)])
+    assert result["alarms_by_class"]["Arson"] == {"incidents": 1, "found": 1, "named_rightly": 1}
+    assert (result["frame_auc"], result["positive_frames"], result["baselines"]) == (None, None, {})
+
+
+def test_another_level_gives_the_alarms_that_a_scan_would_raise_at_it(site, street, tmp_path):
+    classes = write(tmp_path / "classes.csv", CLASSES)
+    curve = evaluate(street, classes)["alarm_curve"]
+    assert [point["event_recall"] for point in curve][-1] == 1
+    for point in curve:
+        given = evaluate(site.scan(), classes, threshold=point["threshold"])
+        raised = evaluate(site.scan(events__threshold=point["threshold"]), classes)
+        assert (given["counts_own_alarms"], given["label_accuracy"], raised["counts_own_alarms"]) == (
+            False,
+            None,
+            True,
+        )
+        assert [alarm | {"label": None, "id": None} for alarm in raised["false_alarms"]] == given[
+            "false_alarms"
+        ]
+        assert (point["false_alarms"], point["event_recall"]) == (
+            len(raised["false_alarms"]),
+            raised["event_recall"],
+        )
+
+
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.56}])
+def test_an_alarm_across_a_cut_is_one_alarm_of_both_files(site, tmp_path, options):
+    first, second = site.record(0, "......ff").name, site.record(8, "fff.....").name
+    site.record(4, "........", camera="door")
+    run = site.scan()
+
+    def outcome(**classes):
+        table = pandas.DataFrame({"video": [first, second], "class": [classes.get("a"), classes.get("b")]})
+        listed = write(tmp_path / "list.txt", "\n".join(classes.get("only", (first, second))))
+        result = evaluate(run, table, listed, **options)
+        return result["event_recall"], [
+            (a["video"], round(a["start"]), round(a["end"])) for a in result["false_alarms"]
+        ]
+
+    assert outcome() == (None, [(first, 6, 11)])
+    assert outcome(b="fire") == outcome(a="fire") == outcome(a="fire", b="fire") == (1, [])
+    assert outcome(only=[second]) == (None, [(second, 0, 3)])
+
+
+def test_each_incident_of_a_video_has_its_own_class(site, tmp_path):
+    site.add("a.mp4", "...fff........www.......")
+    rows = "video,start_seconds,end_seconds,class\na.mp4,3,6,fire\na.mp4,14,17,flood\na.mp4,21,23,theft"
+    result = evaluate(site.scan(), write(tmp_path / "times.csv", rows))
+    assert (result["label_accuracy"], result["false_alarms"]) == (1, [])
+    assert [(miss["class"], miss["start"], miss["end"]) for miss in result["misses"]] == [("theft", 21, 23)]
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 7), st.integers(0, 3)), max_size=3, unique=True)
+
+
+@given(
+    st.lists(st.tuples(st.lists(st.integers(0, 3), min_size=12, max_size=12), SPANS), min_size=1, max_size=4)
+)
+def test_misses_and_false_alarms_are_those_of_a_count_frame_by_frame(videos):
+    scores, truth, missed, false = [], [], [], []
+    for number, (values, spans) in enumerate(videos):
+        name, is_high, is_abnormal = f"v{number}.mp4", np.array(values) >= 2, np.zeros(12, bool)
+        scores += [(name, frame, value) for frame, value in enumerate(values)]
+        truth += [(name, str(start), str(start + length)) for start, length in spans] or [(name, "", "")]
+        for start, length in spans:
+            is_abnormal[start : start + length + 1] = True
+            missed += [] if is_high[start : start + length + 1].any() else [(name, start)]
+        false += [(name, start) for start, end in runs(is_high) if not is_abnormal[start:end].any()]
+    result = evaluate(
+        pandas.DataFrame(scores, columns=["video", "frame", "score"]),
+        pandas.DataFrame(truth, columns=["video", "start", "end"]),
+        threshold=2,
+        resamples=0,
+    )
+    for name, expected in (("misses", missed), ("false_alarms", false)):
+        assert sorted((each["video"], each["start_frame"]) for each in result[name]) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "video,class\na.mp4,fight\nb.mp4,normal\na.mp4,Fight\n",
+        "\ufeffMy clips\r\n\r\nVideo; Class\r\na.mp4; fight\r\n;\r\nb.mp4; NONE\r\n",
+        "class\tcamera\tvideo\tlabelled_by\nfight\t7\ta.mp4\tauthors\n\t8\tb.mp4\tauthors\n",
+    ],
+)
+def test_a_table_of_classes_is_read_as_people_save_it(tmp_path, text):
+    file = write(tmp_path / "classes.csv", text)
+    labels = read_annotations(file, need_times=False).labels
+    assert {name: label.category for name, label in labels.items()} == {"a.mp4": "fight", "b.mp4": None}
+    assert read_video_labels(file) == {"a.mp4": True, "b.mp4": False}
+    with pytest.raises(DualVadError, match="needs the incidents' times"):
+        read_annotations(file)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("video,class\na.mp4,fight\na.mp4,normal\n", "line 3: a.mp4 already has the class fight"),
+        ("video,class\n,fight\n", "line 2: the video cell is empty"),
+        ("video,class,start_time,end_time\na.mp4,fight,1,2\n", "is not a known one"),
+    ],
+)
+def test_an_unclear_table_of_classes_is_refused(tmp_path, text, message):
+    with pytest.raises(DualVadError, match=message):
+        read_annotations(write(tmp_path / "classes.csv", text), need_times=False)
+
+
+def test_frames_after_a_class_are_still_times(tmp_path):
+    file = write(tmp_path / "lines.csv", "video,class,s1,e1\na.mp4,fight,3,9\n")
+    assert read_annotations(file, need_times=False).labels["a.mp4"].intervals == [(3, 9)]
+
+
+def test_a_label_names_the_datasets_spellings_of_its_class():
+    assert all(
+        names_class("traffic accident", name) for name in ("RoadAccidents", "Traffic_accident", "CarAccident")
+    )
+    assert not names_class("fall", "Object_falling") and not names_class("fight", "Assault")
+
+
+def test_the_commands_list_the_mistakes_and_leave_out_what_needs_times(street, cli, tmp_path):
+    classes = f"--annotations={write(tmp_path / 'classes.csv', CLASSES)}"
+    printed = cli("evaluate", street.folder, classes).out
+    assert "frame_auc" not in printed and "theft.mp4" in printed.partition("Misses")[2].partition("False")[0]
+    assert json.loads(cli("evaluate", street.folder, classes, "--json").out)["label_accuracy"] == 0.5
+    assert "event_recall:" in cli("compare", street.folder, street.folder, classes).out
+    assert (
+        compare([street, street], tmp_path / "classes.csv")["results"][1]["difference"]["event_recall"] == 0
+    )
+    assert cli("evaluate", street.folder, classes, "--analyses").code == 2
+
+
+def test_the_report_shows_the_mistakes_with_their_pictures(street, tmp_path):
+    page = write_report(street, write(tmp_path / "classes.csv", CLASSES)).read().decode()
+    misses, _, rest = page.partition('<h2 id="misses">')[2].partition('<h2 id="false-alarms">')
+    false_alarms = rest.partition('<h2 id="timelines">')[0]
+    assert (misses.count("<article"), misses.count("<img"), false_alarms.count("<article")) == (1, 6, 2)
+    assert "&lt;theft&gt;" in misses and "<theft>" not in page and "lamp.mp4" in false_alarms
+    assert 'id="alarm-curve"' in page and 'id="roc"' not in page and 'class="truth"' not in page
+
+
+def test_the_benchmark_chooses_a_level_without_the_videos_that_it_is_measured_on():
+    def normal(camera, score):
+        return Top(DevelopmentVideo(f"normal/{camera}.mp4", None, camera), score, "")
+
+    tops = [normal("a", 0.9), normal("b", 0.5), normal("c", 0.4)]
+    level_of = levels_left_out(tops, lambda video: video.camera)
+    assert [level_of(top) for top in tops] == pytest.approx([0.5, 0.9, 0.9])
+    assert [top.score >= level_of(top) for top in tops] == [True, False, False]
