@@ -1,6 +1,7 @@
 """Measure `scan` on the development videos, whole and with each of its parts left out.
 
 The variants are worked out from the run's stored work, so the model is asked about the same frames in each.
+That also makes a second call quick: it scores the stored work with the code as it is then.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import csv
 import dataclasses
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -18,6 +20,8 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import gammaincinv, logit
 
+from benchmarks.alarm_figures import Top, camera_fold, chosen_level, figures, levels_left_out, share
+from benchmarks.development_set import development_videos
 from dualvad_ray.cli import output
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.models.features import FeatureCache
@@ -36,8 +40,6 @@ from dualvad_ray.scoring.events import with_events
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.results import StoredScores
 from dualvad_ray.scoring.work import work_of
-from dualvad_ray.storage import Location
-from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.embeddings import EMBEDDINGS
 from dualvad_ray.store.outputs import INDEX, MemoryStore
 from dualvad_ray.timeline.scores import at_frames
@@ -50,15 +52,6 @@ ANNOTATIONS = {
     "xd_violence": "annotations/xd_violence/official/annotations.txt",
     "falls": "annotations/falls.csv",
 }
-# The class that a file's name gives. Every other development video is normal.
-CLASSES = {
-    "fall-": "fall",
-    "Assault": "assault",
-    "Burglary": "burglary",
-    "Explosion": "explosion",
-    **dict.fromkeys(("Crash", "RoadAccidents"), "traffic accident"),
-    **dict.fromkeys(("Fighting", "xd_site_fighting", "Deadpool"), "fight"),
-}
 PHRASE = "a person falls"
 EXACT = ["screen.int8=false", "model.int8=false", "screen.interpolate_above=null", "screen.skip_quiet=false"]
 
@@ -66,11 +59,11 @@ EXACT = ["screen.int8=false", "model.int8=false", "screen.interpolate_above=null
 class Video:
     """One video of a run, with its stored work."""
 
-    def __init__(self, run, entry):
+    def __init__(self, run, entry, known):
         self.entry, self.name, self.settings = entry, entry.name.rpartition("/")[2], run.settings
         self.work = work_of(run.folder, entry, method_for(run.settings))
         self.stored = StoredScores(pipeline_for(run.settings), self.work)
-        self.label = next((label for start, label in CLASSES.items() if self.name.startswith(start)), None)
+        self.known, self.label = known, known.category
         self.group = entry.name.rpartition("/")[0]
 
     def findings(self, clips=None, **replaced):
@@ -87,6 +80,14 @@ class Video:
         result = self.stored.result(self.entry.name, self.entry.key, self.work.index, (None, None))
         listing_all = dataclasses.replace(result, settings=self.settings.replace("events", threshold=0))
         return with_events([result])[0], with_events([listing_all])[0]
+
+
+def tops_of(videos, findings_of):
+    tops = []
+    for video in videos:
+        (event,) = video.results(findings_of(video))[1].events[:1].to_pylist()
+        tops.append(Top(video.known, event["peak_score"], event["label"]))
+    return tops
 
 
 def leaving_out(kind):
@@ -193,11 +194,6 @@ def spans_of(data, videos):
     return {video: found for video, found in spans.items() if found}
 
 
-def share(flags):
-    flags = list(flags)
-    return f"{sum(flags)}/{len(flags)}"
-
-
 def row(data, videos, findings_of):
     """Return the figures of one variant."""
     alarms, top = {}, {}
@@ -212,17 +208,17 @@ def row(data, videos, findings_of):
     inside = {
         v: any(a <= top[v]["peak_frame"] < b for a, b in spans) for v, spans in spans_of(data, videos).items()
     }
-    figures = {
+    cells = {
         "UCF AUC": f"{ucf['frame_auc']:.3f}",
         "abnormal only": f"{ucf['abnormal_only_auc']:.3f}",
         "falls AUC": f"{fell['frame_auc']:.3f}",
     }
     for name, group in (("falls", falls), ("others", others)):
-        figures[f"peak, {name}"] = share(inside[v] for v in group if v in inside)
-        figures[f"label, {name}"] = share(top[v]["label"] == v.label for v in group if v.label)
-        figures[f"alarm, {name}"] = share(len(alarms[v].events) > 0 for v in group if v.label)
-    figures["false alarms"] = sum(len(alarms[video].events) for video in videos if not video.label)
-    return figures, ucf, fell, alarms
+        cells[f"peak, {name}"] = share(inside[v] for v in group if v in inside)
+        cells[f"label, {name}"] = share(top[v]["label"] == v.label for v in group if v.label)
+        cells[f"alarm, {name}"] = share(len(alarms[v].events) > 0 for v in group if v.label)
+    cells["false alarms"] = sum(len(alarms[video].events) for video in videos if not video.label)
+    return cells, ucf, fell, alarms
 
 
 def with_a_past(data, falls):
@@ -238,16 +234,52 @@ def with_a_past(data, falls):
         print(f"Falls and half the activities, {name}: AUC {auc:.3f}, alarms {found}, false alarms {false}")
 
 
-def scan(sources, out, options, look_for=()):
+def scan(options, is_wanted, look_for=()):
+    """Scan those development videos that the run lacks of some, and return all of those."""
     overrides = options.set + EXACT * options.exact
-    settings = dualvad_ray.load_settings("scan", *options.config, overrides=overrides, look_for=look_for)
-    run = dualvad_ray.probe_dataset(sources, out, settings)
-    return [Video(run, entry) for entry in Catalog(Location.of(out), settings).published.values()]
+    settings = dualvad_ray.load_settings(
+        "scan", *options.config, overrides=overrides, look_for=look_for, reset="all"
+    )
+    wanted = {name: video for name, video in development_videos(options.data).items() if is_wanted(video)}
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as listed:
+        print(*wanted, sep="\n", file=listed, flush=True)
+        run = dualvad_ray.probe_dataset(options.data / "videos", options.out, settings, only=listed.name)
+    return [Video(run, entry, wanted[name]) for name, entry in run.entries(wanted).items()]
+
+
+def print_rows(title, rows):
+    output.heading(title)
+    output.table(("", *next(iter(rows.values()))), [(name, *cells.values()) for name, cells in rows.items()])
+
+
+def on_new_cameras(videos, variants):
+    """Print each variant's figures at the run's level, and at levels that are chosen on other cameras."""
+    level, rows = videos[0].settings.events.threshold, defaultdict(dict)
+    for name, findings_of in variants.items():
+        tops = tops_of(videos, findings_of)
+        new = [top for top in tops if not top.video.was_tuned_on]
+        for title, level_of in {
+            f"at {level}": lambda top: level,
+            "at a level chosen without each fifth of the cameras": levels_left_out(tops, camera_fold),
+            "at a level chosen without each folder": levels_left_out(tops, lambda video: video.folder),
+        }.items():
+            rows[title][name] = figures(new, level_of)
+        if name == "scan":
+            print(f"On all these videos, the level would be {chosen_level(tops):.3f}.")
+    for title, cells in rows.items():
+        print_rows(f"On the cameras that the scan was not tuned on, {title}:", cells)
+
+
+def on_cameras_set_aside(options):
+    videos = scan(options, lambda video: video.is_set_aside)
+    cells = figures(tops_of(videos, Video.findings), lambda top: videos[0].settings.events.threshold)
+    print_rows("On the cameras that are set aside:", {"scan": cells})
 
 
 def main(options):
-    data = Path(options.data)
-    videos = scan(data / "videos", options.out, options)
+    data = options.data
+    everything = scan(options, lambda video: video.was_tuned_on or not (video.is_set_aside or options.exact))
+    videos = [video for video in everything if video.known.was_tuned_on]
     variants = {
         "scan": Video.findings,
         "without the model's answers": leaving_out(ModelAnswers),
@@ -257,11 +289,13 @@ def main(options):
     }
     if options.exact:
         variants = {"scan": variants["scan"]} | approximations(videos[0].settings)
-    elif options.severity:
-        variants["with severity in place of questions"] = with_severity(videos[0].settings)
+    else:
+        on_new_cameras(everything, variants)
+        if options.severity:
+            variants["with severity in place of questions"] = with_severity(videos[0].settings)
     rows = {name: row(data, videos, findings_of) for name, findings_of in variants.items()}
-    figures, ucf, fell, alarms = rows["scan"]
-    output.table(("", *figures), [(name, *found[0].values()) for name, found in rows.items()])
+    _, ucf, fell, alarms = rows["scan"]
+    print_rows("On the videos that it was tuned on:", {name: found[0] for name, found in rows.items()})
     for name, result in (("UCF-Crime", ucf), ("Falls", fell)):
         low, high = result["intervals"]["frame_auc"]
         blind = result["baselines"]["position"]
@@ -278,7 +312,7 @@ def main(options):
         )
     with_a_past(data, [video for video in videos if video.group == "falls"])
     if options.phrase and not options.exact:
-        falls = [v for v in scan(data / "videos", options.out, options, options.phrase) if v.group == "falls"]
+        falls = scan(options, lambda video: video.folder == "falls", options.phrase)
         results = [video.results(video.findings())[0] for video in falls]
         auc = evaluated(results, data / ANNOTATIONS["falls"])["frame_auc"]
         found = share(len(r.events) > 0 for video, r in zip(falls, results, strict=True) if video.label)
@@ -290,7 +324,7 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="the folder with videos/ and annotations/")
+    parser.add_argument("data", type=Path, help="the folder with videos/ and annotations/")
     parser.add_argument("--out", required=True, help="the run, which a second call reuses")
     parser.add_argument("--config", action="append", default=[])
     parser.add_argument("--set", action="append", default=[])
@@ -299,4 +333,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("--no-severity", dest="severity", action="store_false", help="skip the ordinal score")
     parser.add_argument("--exact", action="store_true", help="scan with no approximation, and add each alone")
-    main(parser.parse_args())
+    parser.add_argument(
+        "--set-aside", action="store_true", help="measure only the cameras that are set aside"
+    )
+    options = parser.parse_args()
+    (on_cameras_set_aside if options.set_aside else main)(options)
