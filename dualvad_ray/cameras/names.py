@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.sites import camera_path
+from dualvad_ray.cameras.layouts import Origin, origin_of
+from dualvad_ray.cameras.sites import path_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.video.names import stream_name
@@ -56,14 +56,13 @@ class CameraNames:
 
     def of(self, uri: str, stream: int = 0) -> str | None:
         """Return the name of a video's camera, if its path shows one."""
-        path = camera_path(uri, self.settings)
-        return path and stream_name(self.named(path), stream)
+        return self._name_from(origin_of(uri, self.settings), stream)
 
     def with_start(self, uri: str, stream: int, index: VideoIndex | None) -> tuple[str | None, float | None]:
         """Return a video's camera and start. The path's time goes first: the file's may be an export's."""
         origin = origin_of(uri, self.settings)
         created = index.created if index and not origin.doubt else None
-        return self.of(uri, stream), origin.start or created or None
+        return self._name_from(origin, stream), origin.start or created or None
 
     def ending_in(self, written: str) -> set[str]:
         """Return the cameras whose paths end in a name such as `gate` or `north/gate`."""
@@ -76,6 +75,10 @@ class CameraNames:
         """
         best = next(filter(None, map(self.ending_in, reversed(endings(path)[name.count("/") :]))), set())
         return best.pop() if len(best) == 1 else None
+
+    def _name_from(self, origin: Origin, stream: int) -> str | None:
+        path = path_of(origin)
+        return path and stream_name(self.named(path), stream)
 
 
 def ends_in(path: str, written: str) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.layouts import Origin, origin_of
 from dualvad_ray.config.schema import CameraSettings
 
 MONTHS = "january february march april may june july august september october november december"
@@ -25,7 +25,11 @@ _KIND = re.compile(
 
 def camera_path(uri: str, settings: CameraSettings) -> str | None:
     """Return what identifies a video's camera on this machine: its site's folder, and then its own name."""
-    origin = origin_of(uri, settings)
+    return path_of(origin_of(uri, settings))
+
+
+def path_of(origin: Origin) -> str | None:
+    """Like `camera_path`, for an address that has been read already."""
     return origin.camera and path_at(origin.folder, origin.camera, origin.year)
 
 

@@ -32,7 +32,8 @@ class EvaluatedFootage:
     def __init__(self, videos: Sequence[ScoredFrames], run: Run | None) -> None:
         self.videos, self.run = videos, run
         self._number = {video.case.name: number for number, video in enumerate(videos)}
-        self._rows = RunFiles(run).rows(self._number) if run else {}
+        self._files = RunFiles(run) if run else None
+        self._rows = self._files.rows(self._number) if self._files else {}
         self._recordings = list(self._joined_videos())
         self._order = np.concatenate(self._recordings)
         self._bounds = np.cumsum([0, *(videos[number].case.frames for number in self._order)])
@@ -54,8 +55,8 @@ class EvaluatedFootage:
 
     def own_alarms(self) -> Alarms:
         """Return the run's events, each cut down to the videos that are evaluated."""
-        assert self.run
-        files, events = RunFiles(self.run), self.run.events.to_pylist()
+        assert self.run and self._files
+        files, events = self._files, self.run.events.to_pylist()
         rows, placed = files.rows({event["video"] for event in events}), []
         for event in events:
             if pieces := list(self._pieces(event, rows[event["video"]], files)):
@@ -82,8 +83,8 @@ class EvaluatedFootage:
     def _joined_videos(self) -> Iterator[list[int]]:
         """Yield the numbers of the videos, with those together that follow each other in a recording."""
         alone = dict(self._number)
-        if self.run and self.run.settings.cameras.join:
-            timetable = RunFiles(self.run).timetable
+        if self.run and self._files and self.run.settings.cameras.join:
+            timetable = self._files.timetable
             for camera in timetable.cameras:
                 for files in recordings(timetable.between(camera), self.run.settings.cameras):
                     for is_evaluated, following in groupby(files, lambda file: file.name in self._number):
