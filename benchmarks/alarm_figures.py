@@ -1,4 +1,4 @@
-"""How often the development videos raise an alarm, at a given level or at one chosen on other cameras."""
+"""How often the development videos raise an alarm, and the level that keeps false alarms rare."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.development_set import DevelopmentVideo, share_of
-from dualvad_ray.datasets.classes import names_class
+from dualvad_ray.datasets.classes import names_class, names_family
 from dualvad_ray.evaluation.metrics import Counts
 
 CLIP_FOLDERS = ("fights", "crashes")  # Their videos last two seconds.
@@ -25,9 +25,13 @@ class Top(NamedTuple):
 
     @property
     def group(self):
-        if self.video.folder in CLIP_FOLDERS:
-            return self.video.folder if self.video.category else "normal clips"
-        return {None: "normal", "fall": "falls"}.get(self.video.category, "other incidents")
+        return group_of(self.video)
+
+
+def group_of(video):
+    if video.folder in CLIP_FOLDERS:
+        return video.folder if video.category else "normal clips"
+    return {None: "normal", "fall": "falls"}.get(video.category, "other incidents")
 
 
 def share(flags):
@@ -35,17 +39,23 @@ def share(flags):
     return f"{sum(flags)}/{len(flags)}"
 
 
-def figures(tops, level_of):
-    """Return the videos of each group that raise an alarm, the right labels, and the clips' AUCs."""
-    raised = {top: top.score >= level_of(top) for top in tops}
-    found = [top for top in tops if raised[top] and top.video.category]
-    return {
-        **{group: share(raised[top] for top in tops if top.group == group) for group in GROUPS},
-        "right label": share(names_class(top.label, top.video.category) for top in found),
-        **{
-            f"{name} AUC": f"{_auc([t for t in tops if t.video.folder == name]):.3f}" for name in CLIP_FOLDERS
-        },
-    }
+def figures(tops, level, incidents):
+    """Return the videos of each group that raise an alarm, how those are named, and the clips' AUCs."""
+    found = [(top.label, top.video.category) for top in tops if top.score >= level and top.video.category]
+    cells = {group: share(top.score >= level for top in tops if top.group == group) for group in GROUPS}
+    cells["right label"] = share(names_class(*pair) for pair in found)
+    families = {incident.family for incident in incidents}
+    cells["or its family"] = share(
+        names_class(label, category) or (label in families and names_family(label, category, incidents))
+        for label, category in found
+    )
+    cells["any of its family"] = share(names_family(*pair, incidents) for pair in found)
+    for name in CLIP_FOLDERS:
+        if clips := [top for top in tops if top.video.folder == name]:
+            cells[f"{name} AUC"] = (
+                f"{auc([t.score for t in clips], [bool(t.video.category) for t in clips]):.3f}"
+            )
+    return cells
 
 
 def chosen_level(tops):
@@ -57,17 +67,9 @@ def chosen_level(tops):
     return np.nextafter(max(too_high), 1)
 
 
-def levels_left_out(tops, fold_of):
-    """Return what gives each video the level that is chosen on all folds but its own."""
-    folds = {fold_of(top.video) for top in tops}
-    levels = {fold: chosen_level([top for top in tops if fold_of(top.video) != fold]) for fold in folds}
-    return lambda top: levels[fold_of(top.video)]
-
-
 def camera_fold(video):
     return share_of(video.camera, "fold", CAMERA_FOLDS)
 
 
-def _auc(tops):
-    is_abnormal = np.array([top.video.category is not None for top in tops])
-    return Counts.of(np.array([top.score for top in tops]), is_abnormal, ~is_abnormal).auc()
+def auc(scores, is_abnormal):
+    return Counts.of(np.array(scores), np.array(is_abnormal), ~np.array(is_abnormal)).auc()

@@ -84,7 +84,12 @@ if __name__ == "__main__":
             "doctor": ["dualvad", "doctor", video, f"--out={folder}/probe", *on_gpus],
             "scan": [
                 *("python", "jobs/scan_archive.py", video, f"--out={folder}/scan"),
-                *(*on_gpus, f"--set=screen.model={screen}"),
+                *(
+                    *on_gpus,
+                    f"--set=screen.model={screen}",
+                    "--set=screen.video_model=null",
+                    "--set=allocation.clips_per_minute=4",
+                ),
             ],
             "finetune": [
                 "python",

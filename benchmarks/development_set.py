@@ -9,7 +9,7 @@ import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
-# The scan's sentences and constants were chosen on these folders, so none of their cameras can be set aside.
+# The first sentences and constants were chosen on these folders, so none of their cameras can be set aside.
 TUNING_FOLDERS = ("ucf_crime", "by_class", "falls", "xd_violence", "cuts")
 # The class that a file's name gives in those folders. Every other video there is normal.
 CLASSES = {

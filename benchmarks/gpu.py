@@ -1,4 +1,4 @@
-"""Check and time the probe and the screen, on random models of InternVL3-2B's and SigLIP base's shapes.
+"""Check and time the probe and the screen, on random models shaped like InternVL3-2B and the encoders.
 
 It needs only torch, transformers and numpy, and no download. Without a GPU it runs at a tiny size.
 """
@@ -18,12 +18,20 @@ import torch
 import transformers
 
 from benchmarks.meter import counting_flops, matmul_flops, now
-from benchmarks.random_models import INTERNVL3_2B, INTERNVL_TINY_DYNAMIC, TINY_VISION, WORDS, internvl_parts
+from benchmarks.random_models import (
+    INTERNVL3_2B,
+    INTERNVL_TINY_DYNAMIC,
+    TINY_VISION,
+    WORDS,
+    internvl_parts,
+    xclip,
+)
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.families import Frames, InternVL
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
+from dualvad_ray.models.video_encoder import VideoTower
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = torch.device("cuda" if ON_GPU else "cpu"), torch.bfloat16 if ON_GPU else torch.float32
@@ -114,6 +122,27 @@ def measure_screen(stretches):
     } | throughput(counted["flops"], as_decoded)
 
 
+def measure_video_encoder(stretches):
+    """Time the video encoder in the same way, on the most clips that one stretch can have."""
+    torch.manual_seed(0)
+    with DEVICE:  # The defaults are the base model's shape.
+        model = transformers.XCLIPModel(transformers.XCLIPConfig()) if ON_GPU else xclip()[0]
+    tower, count = VideoTower(model.eval().requires_grad_(False)), STRETCH_FRAMES // 2 if ON_GPU else 4
+    clips = list(
+        np.random.default_rng(0).integers(0, 256, (count, tower.frames, tower.side, tower.side, 3), np.uint8)
+    )
+    expected = tower.embed(clips[:4])
+    model.to(DTYPE)
+    with counting_flops(model) as counted:
+        found = tower.embed(clips)
+    elapsed = seconds(lambda: [tower.embed(clips) for _ in range(stretches)]) / stretches
+    return {
+        "least_cosine_with_float32": float((found[:4] * expected).sum(axis=1).min()),
+        "clips_a_second": count / elapsed,
+        "batch_clips": tower.batch,
+    } | throughput(counted["flops"], elapsed)
+
+
 def measure(clips, batch_clips=None):
     torch.manual_seed(0)
     with DEVICE:
@@ -169,6 +198,10 @@ if __name__ == "__main__":
     parser.add_argument("--batch-clips", type=int)
     parser.add_argument("--stretches", type=int, default=20, help="of 256 frames, for the screen")
     options = parser.parse_args()
-    result = measure(options.clips, options.batch_clips) | {"screen": measure_screen(options.stretches)}
+    result = measure(options.clips, options.batch_clips) | {
+        "screen": measure_screen(options.stretches),
+        "video_encoder": measure_video_encoder(options.stretches),
+    }
     print(json.dumps(result, indent=2))
-    sys.exit(result["max_probability_gap"] > 1e-4 or result["screen"]["least_cosine_with_float32"] < 0.99)
+    cosines = (result[name]["least_cosine_with_float32"] for name in ("screen", "video_encoder"))
+    sys.exit(result["max_probability_gap"] > 1e-4 or min(cosines) < 0.99)

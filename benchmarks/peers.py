@@ -31,7 +31,9 @@ from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.families import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.probe.questions import SeverityQuestions
+from dualvad_ray.scan.crops import CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.encoders import Encoders
 from dualvad_ray.scan.evidence.picture import Picture
 from dualvad_ray.scan.verify import Candidate, IncidentQuestions
 from dualvad_ray.storage import Location
@@ -56,10 +58,11 @@ def timed(work):
 
 
 def compare_screens(file):
-    """Time both from the file to the embeddings of its first stretch, with the models loaded."""
+    """Time both from the file to the whole pictures' embeddings in its first unit, with the models loaded."""
     settings = dualvad_ray.load_settings("scan", "cpu")
-    video, embedder = open_video(Location.of(file), settings), Picture(settings)
-    embedder.load_model()
+    settings = settings.replace("screen", video_model=None)
+    (encoders := Encoders(settings)).load_towers()
+    video, embedder = open_video(Location.of(file), settings), Picture(settings, encoders)
     stretch = screen_units(video.index, settings)[0]
     steps = step_frames(video.index, settings.clips)[stretch].tolist()
     model = transformers.AutoModel.from_pretrained(settings.screen.model)
@@ -79,7 +82,7 @@ def compare_screens(file):
     expected, theirs = timed(plain)
 
     def screen():
-        unit = decode_unit(video, stretch, embedder.tower.side, settings)
+        unit = decode_unit(video, stretch, CropSizes(encoders.image_tower.side), settings)
         return unit.frames[unit.new], embedder.measure(embedder.extract(unit), lambda steps: None)["vectors"]
 
     (frames, vectors), ours = timed(screen)

@@ -27,6 +27,8 @@ TINY_TEXT = {
     "initializer_range": 0.15,  # Wide enough for the answers to depend clearly on the frames.
 }
 TINY_VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+TINY_VIDEO = TINY_VISION | {"image_size": 64, "patch_size": 32, "num_frames": 4}
+TINY_VIDEO |= {"mit_hidden_size": 16, "mit_intermediate_size": 32, "mit_num_attention_heads": 2}
 DYNAMIC_ROPE = {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}}
 INTERNVL3_2B = {
     "text": {
@@ -173,8 +175,15 @@ def siglip() -> tuple[Any, Any]:
     return hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision)), tokenizer
 
 
+def xclip() -> tuple[Any, Any]:
+    tokenizer = make_tokenizer()
+    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    prompts = {"projection_dim": 16, "prompt_layers": 1, "prompt_num_attention_heads": 2}
+    return hf.XCLIPModel(hf.XCLIPConfig(text_config=text, vision_config=TINY_VIDEO, **prompts)), tokenizer
+
+
 BUILDERS = {builder.__name__: builder for builder in (internvl, smolvlm, qwen3_vl, video_llama_3)}
-ENCODER_BUILDERS = {"siglip": siglip}
+ENCODER_BUILDERS = {"siglip": siglip, "xclip": xclip}
 
 
 def save_tiny(model_type: str, folder: Path, seed: int = 0) -> str:

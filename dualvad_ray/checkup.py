@@ -106,7 +106,8 @@ def check_model(settings: Settings) -> str:
     started = time.monotonic()
     if not np.isfinite(Scorer(settings).score_clip([np.full((64, 64, 3), 128, np.uint8)]).score):
         raise InputError(f"{settings.model.name} gives scores that are no numbers")
-    names = " and ".join([settings.model.name, *([settings.screen.model] if settings.screens else [])])
+    encoders = [settings.screen.model, settings.screen.video_model] if settings.screens else []
+    names = " and ".join(filter(None, [settings.model.name, *encoders]))
     return f"{names} loaded and scored a picture in {time.monotonic() - started:.0f} seconds"
 
 

@@ -13,12 +13,13 @@ from unittest import mock
 
 import hypothesis
 import pytest
-from scanning import ColourTower, Site, UnitTower, WideWords, WordTower
+from scanning import PLAIN_WEIGHTS, ColourTower, Site, UnitTower, WideWords, WordTower
 from support import ROOT, Archive, NoRay, flags, write
 from teacher_replies import KEY, teacher_server
 
 from benchmarks.footage import shots
 from dualvad_ray.distributed.startup import loading_libraries
+from dualvad_ray.scan.weights import WEIGHTS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
@@ -89,7 +90,9 @@ def configure(tiny):
     def settings(*configs, **overrides):
         values = {name.replace("__", "."): value for name, value in overrides.items()}
         screens = "scan" in configs or values.get("segments.scorer") == "screen"
-        models = {"model.name": tiny()} | ({"screen.model": tiny("siglip")} if screens else {})
+        models = {"model.name": tiny()} | (
+            {"screen.model": tiny("siglip"), "screen.video_model": tiny("xclip")} if screens else {}
+        )
         return dualvad_ray.load_settings("cpu", *configs, overrides=models | values)
 
     return settings
@@ -181,6 +184,8 @@ def wide_site(tmp_path, configure, monkeypatch):
 def _site(folder, configure, monkeypatch, image_tower, text_tower):
     monkeypatch.setattr("dualvad_ray.models.encoder.ImageTower", image_tower)
     monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", text_tower)
+    for name, weight in PLAIN_WEIGHTS.items():
+        monkeypatch.setitem(WEIGHTS, name, weight)
     monkeypatch.setenv("DUALVAD_CACHE", str(folder / "cache"))
     return Site(folder, configure)
 
@@ -231,7 +236,7 @@ def scan(site, cli, no_ray, tiny):
     """Run `dualvad scan` on the site. Only the first job on its run is told which models to use."""
 
     def run(*arguments):
-        models = flags(model__name=tiny(), screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+        models = flags(model__name=tiny(), screen__model=tiny("siglip"), screen__video_model="null")
         return cli("scan", site.videos, "--out", site.out, *([] if site.out.exists() else models), *arguments)
 
     return run

@@ -1,5 +1,6 @@
 """Footage in which colours stand for incidents, and stand-ins for the two models that know what they mean."""
 
+import re
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -7,6 +8,9 @@ import pyarrow as pa
 from scipy.special import log_expit
 
 from benchmarks.stand_in import score_with
+from dualvad_ray.scan.evidence.picture import USUAL_MARGIN
+from dualvad_ray.scan.evidence.regions import OTHER_VIEW_MARGIN
+from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.video.synthetic import write_video
 
@@ -21,6 +25,13 @@ LIST = {
         "a theft",
     ],
     "screen__calm": ["a calm street", "a calm room"],
+    "screen__video_model": None,
+}
+# With these, a view's points are its margin plus the picture's motion, whatever the fitted weights are.
+PLAIN_WEIGHTS = dict.fromkeys(WEIGHTS, 0) | {
+    "base": USUAL_MARGIN + OTHER_VIEW_MARGIN,
+    "region": 1,
+    "motion": 1,
 }
 
 
@@ -65,7 +76,10 @@ class WordTower:
     def embed(self, sentences):
         WordTower.embedded += len(sentences)
         kinds = (RED_WORDS, BLUE_WORDS, ("calm",), ("",))
-        places = [next(at for at, words in enumerate(kinds) if any(w in s for w in words)) for s in sentences]
+        places = [
+            next(at for at, words in enumerate(kinds) if any(re.search(rf"\b{word}", each) for word in words))
+            for each in sentences
+        ]
         return np.eye(4, dtype=np.float32)[places]
 
 
@@ -103,7 +117,7 @@ class Site:
         )
 
     def settings(self, **overrides):
-        return self.configure("scan", **LIST | overrides)
+        return self.configure("scan", **LIST | {"allocation__clips_per_minute": 4} | overrides)
 
     def scan(self, executor=None, **overrides):
         self.asked, self.described, ColourTower.embedded, WordTower.embedded = [], [], 0, 0

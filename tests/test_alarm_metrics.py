@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write
 
-from benchmarks.alarm_figures import Top, levels_left_out
+from benchmarks.alarm_figures import Top, chosen_level
 from benchmarks.development_set import DevelopmentVideo
-from dualvad_ray import DualVadError, compare, evaluate, write_report
+from dualvad_ray import DualVadError, compare, evaluate, load_settings, write_report
 from dualvad_ray.datasets.annotations import read_annotations
-from dualvad_ray.datasets.classes import names_class
+from dualvad_ray.datasets.classes import names_class, names_family
 from dualvad_ray.datasets.video_labels import read_video_labels
 from dualvad_ray.timeline.events import runs
 
@@ -188,11 +188,24 @@ def test_the_report_shows_the_mistakes_with_their_pictures(street, tmp_path):
     assert 'id="alarm-curve"' in page and 'id="roc"' not in page and 'class="truth"' not in page
 
 
-def test_the_benchmark_chooses_a_level_without_the_videos_that_it_is_measured_on():
-    def normal(camera, score):
-        return Top(DevelopmentVideo(f"normal/{camera}.mp4", None, camera), score, "")
+def test_the_benchmarks_level_lets_only_the_allowed_share_of_each_kind_of_normal_video_alarm():
+    def normal(folder, scores):
+        return [Top(DevelopmentVideo(f"{folder}/{score}.mp4", None, "a"), score, "") for score in scores]
 
-    tops = [normal("a", 0.9), normal("b", 0.5), normal("c", 0.4)]
-    level_of = levels_left_out(tops, lambda video: video.camera)
-    assert [level_of(top) for top in tops] == pytest.approx([0.5, 0.9, 0.9])
-    assert [top.score >= level_of(top) for top in tops] == [True, False, False]
+    videos, clips = normal("normal", np.arange(100) / 200), normal("fights", np.arange(100) / 100)
+    assert sum(top.score >= chosen_level(videos) for top in videos) == 2
+    assert sum(top.score >= chosen_level(videos + clips) for top in clips) == 5
+
+
+@pytest.mark.parametrize(
+    ("label", "category", "is_right"),
+    [
+        ("violence", "Fighting", True),
+        ("assault", "fight", True),
+        ("fall", "People_falling", True),
+        ("violence", "Stealing", False),
+        ("fall", "flood", False),
+    ],
+)
+def test_a_label_of_the_right_family(label, category, is_right):
+    assert names_family(label, category, load_settings("scan", "cpu").screen.incidents) == is_right

@@ -137,12 +137,12 @@ def add_an_abnormal_video(small):
 
 def test_a_metric_that_rests_on_one_video_has_no_interval(small):
     result = evaluate(*small, fps=1)
-    assert list(result["undefined"]) == ["label_accuracy"]
+    assert list(result["undefined"]) == ["label_accuracy", "family_accuracy"]
     assert [name for name, bounds in result["intervals"].items() if bounds] == ["false_alarms_per_hour"]
     add_an_abnormal_video(small)
     intervals = evaluate(*small, fps=1)["intervals"]
     without = [name for name, bounds in intervals.items() if not bounds]
-    assert without == ["video_auc", "normal_videos_with_alarm", "label_accuracy"]
+    assert without == ["video_auc", "normal_videos_with_alarm", "label_accuracy", "family_accuracy"]
 
 
 def test_a_comparison_is_paired(small, cli):

@@ -15,6 +15,7 @@ from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.transnet import TransNetV2
+from dualvad_ray.models.video_encoder import VideoTower
 from dualvad_ray.qa.records import LabelledSegment
 from dualvad_ray.storage import Location
 from dualvad_ray.training.folder import TrainingFolder
@@ -43,10 +44,20 @@ def test_generation_equals_the_cpus(tiny, name):
     assert on_gpu == on_cpu
 
 
-@pytest.mark.parametrize("preset", ["paper", "fast"])
+@pytest.mark.parametrize("preset", ["paper", "fast", "scan"])
 def test_a_video_scores_as_on_a_cpu(footage, configure, preset):
     on_gpu, on_cpu = (
-        Scorer(configure(preset, model__device=device)).score(footage / "a.b #1=é.MP4").timeline["raw"]
+        Scorer(
+            configure(
+                preset,
+                model__device=device,
+                model__int8=False,
+                screen__int8=False,
+                allocation__clips_per_minute=12,
+            )
+        )
+        .score(footage / "a.b #1=é.MP4")
+        .timeline["raw"]
         for device in ("cuda", "cpu")
     )
     assert on_gpu.to_pylist() == pytest.approx(on_cpu.to_pylist(), abs=2e-3)
@@ -60,6 +71,15 @@ def test_the_encoder_equals_the_cpus(tiny, dtype, size):
         ImageTower.load(tiny("siglip"), None, *how) for how in (("cuda", dtype), ("cpu", "float32"))
     )
     assert (on_gpu.embed(frames) * on_cpu.embed(frames)).sum(axis=1).min() > 0.995
+
+
+@each_type
+def test_the_video_encoder_equals_the_cpus(tiny, dtype):
+    clips = np.random.default_rng(0).integers(0, 256, (100, 4, 64, 64, 3), np.uint8)
+    on_gpu, on_cpu = (
+        VideoTower.load(tiny("xclip"), None, *how) for how in (("cuda", dtype), ("cpu", "float32"))
+    )
+    assert (on_gpu.embed(clips) * on_cpu.embed(clips)).sum(axis=1).min() > 0.995
 
 
 def test_batches_halve_when_the_gpus_memory_runs_out(tiny):

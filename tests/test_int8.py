@@ -14,6 +14,7 @@ from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.int8 import Int8Layer
 from dualvad_ray.models.kernels import uses_onednn
+from dualvad_ray.models.video_encoder import VideoTower
 from dualvad_ray.vlm.prober import ClipProber
 
 pytestmark = pytest.mark.skipif(
@@ -37,6 +38,20 @@ def test_the_encoder_stays_close_despite_large_channels_and_in_any_batch(tiny):
     apart = np.linalg.norm(expected - expected.mean(axis=0), axis=1).min()
     assert in_int8(tower.model) and 0 < np.linalg.norm(found - expected, axis=1).max() < 0.15 * apart
     assert tower.embed(PIXELS[2:3])[0] == pytest.approx(found[2], abs=1e-4)
+
+
+def test_the_video_encoder_stays_close_and_its_frames_still_hear_each_other(tiny):
+    tower = VideoTower.load(tiny("xclip"), None, "cpu", "float32")
+    for layer in tower.model.vision_model.encoder.layers:  # Random messages would be too faint to matter.
+        layer.message_attn.out_proj.weight *= 100
+    clips = np.random.default_rng(0).integers(0, 256, (4, 4, 2, 2, 3), np.uint8).repeat(32, 2).repeat(32, 3)
+    expected = tower.embed(clips)
+    tower.use_int8()
+    apart = np.linalg.norm(expected - expected.mean(axis=0), axis=1).min()
+    assert (
+        in_int8(tower.model)
+        and 0 < np.linalg.norm(tower.embed(clips) - expected, axis=1).max() < 0.25 * apart
+    )
 
 
 @pytest.mark.parametrize(

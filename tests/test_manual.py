@@ -12,7 +12,7 @@ import pytest
 import typer
 from PIL import Image
 from reviewing import mark
-from scanning import UnitTower, WideWords, film
+from scanning import PLAIN_WEIGHTS, UnitTower, WideWords, film
 from serving import api_of, served
 from support import ROOT, write
 
@@ -22,6 +22,7 @@ from dualvad_ray.cli import app
 from dualvad_ray.cli.commands import GROUPS, name_of
 from dualvad_ray.config import flatten
 from dualvad_ray.config.loading import defaults
+from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.serving.service import Service
 from dualvad_ray.store.tables import SCHEMAS
 
@@ -39,6 +40,11 @@ class FireWords(WideWords):
         )
 
 
+class ClipTower(UnitTower):
+    def embed(self, clips):
+        return super().embed([clip[len(clip) // 2] for clip in clips])
+
+
 def lay_out_the_readers_files(tiny):
     """Fill the current folder with generated files under the names that the manual uses."""
     for name, family in {
@@ -46,6 +52,7 @@ def lay_out_the_readers_files(tiny):
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "smolvlm",
         "DAMO-NLP-SG/VideoLLaMA3-7B": "video_llama_3",
         "google/siglip-base-patch16-224": "siglip",
+        "microsoft/xclip-base-patch32": "xclip",
     }.items():  # A folder of that name takes the place of the hub's model.
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).symlink_to(tiny(family))
@@ -166,12 +173,16 @@ def reader(tmp_path_factory, cli, tiny, no_ray, training_in_this_process):
         for name, stand_in in {
             "models.encoder.ImageTower": UnitTower,
             "models.encoder.TextTower": FireWords,
+            "models.video_encoder.VideoTower": ClipTower,
+            "models.video_encoder.VideoTextTower": FireWords,
             "distributed.serve.serve_forever": reader.serve,
             "review.app.serve_review": reader.review,
             "distributed.watch.keep_watch": mock.Mock(),
             "distributed.interrupts.interrupt_on_sigterm": mock.Mock(),
         }.items():
             patch.setattr(f"dualvad_ray.{name}", stand_in)
+        for name, weight in PLAIN_WEIGHTS.items():
+            patch.setitem(WEIGHTS, name, weight)
         servers.enter_context(training_in_this_process())
         yield reader
 

@@ -18,6 +18,7 @@ import sys
 from dualvad_ray import Scorer, load_settings
 
 names = {"model.name": "someone/smolvlm", "screen.model": "someone/siglip"}
+names["screen.video_model"] = "someone/xclip"
 print(Scorer(load_settings("cpu", "scan", overrides=names)).score(sys.argv[1]).status)
 """
 
@@ -39,7 +40,7 @@ def test_a_scan_with_downloaded_models_sends_no_request(tiny, tmp_path):
 
         do_HEAD = do_GET
 
-    for name in ("smolvlm", "siglip"):
+    for name in ("smolvlm", "siglip", "xclip"):
         download(tiny(name), name, tmp_path / "hub")
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()

@@ -81,7 +81,7 @@ def test_reset_brings_back_the_built_in_list_and_names_a_mistyped_key(site, scan
     assert (
         len(Run(site.out).settings.screen.incidents) == 17 and Run(site.out).settings.events.threshold == 0.6
     )
-    models = {"model.name": tiny(), "screen.model": tiny("siglip"), "allocation.clips_per_minute": 0}
+    models = {"model.name": tiny(), "screen.model": tiny("siglip"), "screen.video_model": None}
     assert scan("--reset", "all", *(f"--set={key}={value}" for key, value in models.items())).code == 0
     assert Run(site.out).settings == load_settings("cpu", "scan", overrides=models)
 

@@ -57,7 +57,7 @@ def test_a_run_that_has_lost_its_settings_says_what_to_do_and_deletes_no_recordi
         (site.out / name).unlink()
     refused = cli("drop", site.out, "gate_20260105_120000.mp4")
     assert refused.code == 2 and "To restore the run" in refused.err
-    models = flags(model__name=tiny(), screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+    models = flags(model__name=tiny(), screen__model=tiny("siglip"), screen__video_model="null")
     assert "has lost some or all of its settings" in scan(*models, *MINE).err
     assert (tables(Run(site.out)), Run(site.out).settings.watch.keep_days) == (before, None)
 
@@ -70,7 +70,7 @@ def test_restoring_a_scan_with_the_wrong_settings_changes_nothing(site, scan, ti
     before = tables(Run(site.out))
     for file in (gone, site.out / "run.json", site.out / "_backup/run.json"):
         file.unlink()
-    models = flags(model__name=tiny(), screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+    models = flags(model__name=tiny(), screen__model=tiny("siglip"), screen__video_model="null")
     assert scan(*models, *MINE, f"--set={wrong}").code == 2
     assert scan(*models, *MINE, "--set=clips.stride=32").code == 0
     assert tables(Run(site.out)) == before

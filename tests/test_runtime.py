@@ -42,7 +42,9 @@ def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, ti
         "HOME": str(tmp_path / "home"),
     }
     command = [*PROGRAM, "demo", f"--out={tmp_path / 'run'}", *flags(model__name=tiny())]
-    command += flags(screen__model=tiny("siglip"), allocation__clips_per_minute=0)
+    command += flags(
+        screen__model=tiny("siglip"), screen__video_model=tiny("xclip"), allocation__clips_per_minute=0
+    )
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     guarded = (tmp_path / "log.loaded").read_text()

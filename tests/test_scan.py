@@ -54,7 +54,9 @@ def test_the_model_sees_only_candidates_within_the_budget_and_the_likeliest_inci
     assert len(site.asked) == len(run.clips) == sum(run.segments["allocated"].to_pylist()) == 3
     for clip, answers in zip(site.asked, run.clips["yes_logprob"].to_pylist(), strict=True):
         shown = FIRE_THEN_FLOOD[clip.centre // 4]
-        assert clip.frames == (clip.centre,) and "fw".index(shown) in clip.incidents
+        assert (
+            np.abs(np.subtract(clip.frames, clip.centre)).max() <= 3 and "fw".index(shown) in clip.incidents
+        )
         assert [at for at, answer in enumerate(answers) if answer is not None] == list(clip.incidents)
         assert len(clip.incidents) == 3
 
@@ -221,7 +223,11 @@ def test_the_report_and_the_csv_show_a_label_as_text_with_frames_and_the_reason(
 
 def test_the_command_prints_labels_and_writes_the_report(site, no_ray, cli, tiny):
     site.add("day.mp4", "." * 10 + "w" * 6 + "." * 10)
-    models = [f"--set=model.name={tiny()}", f"--set=screen.model={tiny('siglip')}"]
+    models = [
+        f"--set=model.name={tiny()}",
+        f"--set=screen.model={tiny('siglip')}",
+        "--set=screen.video_model=null",
+    ]
     command = ["scan", site.videos, "--out", site.out, "--set=allocation.clips_per_minute=0", *models]
     assert "1 video, 0.007 hours, 49 frames" in cli(*command, "--dry-run").out
     printed = cli(*command)

@@ -23,7 +23,7 @@ def upgraded(site, scan, monkeypatch):
     for event in judged(run := Run(site.out)):
         mark(run, event, verdict="real")
     learn_from_verdicts(run)
-    monkeypatch.setattr("dualvad_ray.config.versions.SCAN_VERSION", 2)
+    monkeypatch.setattr("dualvad_ray.config.versions.SCAN_VERSION", 3)
     monkeypatch.setattr("dualvad_ray.scan.findings.MIDDLE_POINTS", 2.5)
     for file in site.out.rglob("screening*"):
         file.write_bytes(b"in a form that only the old release knows")
@@ -44,7 +44,7 @@ def test_old_rows_stay_new_footage_gets_the_new_scoring_and_the_job_says_so_once
     assert result.code == 0 and all(
         words in result.err for words in ("--rescore", "calibrate", "dualvad learn")
     )
-    assert (of_the_old_footage(Run(site.out)), versions(site)) == (upgraded, [1, 1, 1, 2])
+    assert (of_the_old_footage(Run(site.out)), versions(site)) == (upgraded, [2, 2, 2, 3])
     assert verdicts(Run(site.out)) == ["real", "real", None]
     assert "marked as real" not in judged(Run(site.out))[-1]["reason"]
     assert "scores footage differently" not in scan().err
@@ -82,7 +82,7 @@ def test_one_command_scores_the_old_footage_again(site, scan, upgraded):
     assert "0 videos" in scan("--dry-run").out and "2 videos" in scan("--dry-run", "--rescore").out
     assert "added 2 videos" in scan("--rescore").out
     fire, flood = judged(Run(site.out))
-    assert (versions(site), flood) == ([2, 2, 1], before[1])  # Without its file, a video keeps its rows.
+    assert (versions(site), flood) == ([3, 3, 2], before[1])  # Without its file, a video keeps its rows.
     assert (fire["id"], fire["verdict"]) == (before[0]["id"], "real") and fire["peak_score"] != before[0][
         "peak_score"
     ]
@@ -95,7 +95,7 @@ def test_an_event_stays_whole_when_one_of_its_files_cannot_be_scored_again(site,
     before = found(Run(site.out))
     (site.videos / f"gate_20260105_{gone}.mp4").unlink()
     assert scan("--rescore").code == 0
-    assert (versions(site), sorted(found(Run(site.out)))[0]) == ([1, 1, 2], sorted(before)[0])
+    assert (versions(site), sorted(found(Run(site.out)))[0]) == ([2, 2, 3], sorted(before)[0])
 
 
 def test_forgetting_says_that_old_footage_keeps_what_was_learnt(site, cli, upgraded):

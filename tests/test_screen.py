@@ -19,6 +19,7 @@ from dualvad_ray import Run, Scorer, load_settings
 from dualvad_ray.errors import ModelError, SettingsError
 from dualvad_ray.models.encoder import ImageTower, TextTower
 from dualvad_ray.models.features import FeatureCache
+from dualvad_ray.models.video_encoder import VideoTextTower, VideoTower
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.scan.baseline import RunningMean
 from dualvad_ray.scan.matching import Matcher
@@ -67,10 +68,9 @@ def test_a_wavering_score_is_one_incident_which_is_open_until_a_pause_has_passed
 def test_the_look_of_a_camera_is_played_down_and_the_incident_is_not():
     place, look, flames = np.eye(3, dtype=np.float32)
     matcher = Matcher([np.array([place + look + flames])], np.array([place]), np.array([place + look]))
-    margin, likeness, _ = matcher.match(np.array([place + look, place + flames]) / 10)
-    # One frame has only the look, and the other only the flames. A list of one gets 2 points.
-    assert margin[:, 0] == pytest.approx([2.44, 11.98], abs=0.01)
-    assert likeness[:, 0] == pytest.approx([6.82, 10], abs=0.01)
+    margin, _ = matcher.match(np.array([place + look, place + flames]) / 10)
+    # One frame has only the look, and the other only the flames.
+    assert margin[:, 0] == pytest.approx([0.38, 10], abs=0.01)
 
 
 def test_the_towers_give_what_transformers_own_pass_does(tiny):
@@ -86,6 +86,25 @@ def test_the_towers_give_what_transformers_own_pass_does(tiny):
     assert found == pytest.approx(expected.image_embeds.numpy(), abs=1e-5)
     found = TextTower(folder, None, "cpu").embed(["Safe ACTIVITY", "danger", "very long " * 50])
     assert found[:2] == pytest.approx(expected.text_embeds.numpy(), abs=1e-5)
+
+
+def test_the_video_towers_give_what_transformers_own_pass_does_without_its_prompts(tiny):
+    folder, clips = tiny("xclip"), np.random.default_rng(0).integers(0, 256, (5, 4, 64, 64, 3), np.uint8)
+    processor = transformers.VideoMAEImageProcessor(
+        do_resize=False,
+        do_center_crop=False,
+        image_mean=[0.485, 0.456, 0.406],
+        image_std=[0.229, 0.224, 0.225],
+    )
+    model, sentences = transformers.XCLIPModel.from_pretrained(folder), ["safe activity", "danger"]
+    model.prompts_generator.alpha.data.zero_()
+    tokens = transformers.AutoTokenizer.from_pretrained(folder)(sentences, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        expected = model(**tokens, **processor([list(clip) for clip in clips], return_tensors="pt"))
+    found = VideoTower.load(folder, None, "cpu", "float32").embed(clips)
+    assert found == pytest.approx(expected.video_embeds.numpy(), abs=1e-5)
+    found = VideoTextTower(folder, None, "cpu").embed(sentences)
+    assert found == pytest.approx(expected.text_embeds[0].numpy(), abs=1e-5)
 
 
 def test_each_clip_of_a_batch_is_asked_its_own_questions(configure):
@@ -126,7 +145,12 @@ def test_the_server_scans_an_upload_and_a_clip(configure, tmp_path):
 
 @pytest.mark.parametrize("preset", ["paper", "scan"])
 def test_the_screen_scores_segments_for_a_qa_set(no_ray, cli, tiny, tmp_path, preset):
-    chosen = flags(model__name=tiny(), screen__model=tiny("siglip"), segments__scorer="screen")
+    chosen = flags(
+        model__name=tiny(),
+        screen__model=tiny("siglip"),
+        screen__video_model=tiny("xclip"),
+        segments__scorer="screen",
+    )
     chosen += flags(screen__incidents="fire,a flood", screen__calm="a street", qa__types="anomaly_detection")
     film(tmp_path / "videos" / "a.mp4", "....ffff")
     film(tmp_path / "videos" / "b.mp4", "..ww")
@@ -154,6 +178,19 @@ def test_the_screen_can_guide_the_severity_probe(configure, tmp_path):
 def test_another_kind_of_encoder_is_refused_by_name(configure, tiny):
     with pytest.raises(ModelError, match="supported are siglip"):
         Scorer(configure("scan", screen__model=tiny()))
+    with pytest.raises(ModelError, match="supported are xclip"):
+        Scorer(configure("scan", screen__video_model=tiny("siglip")))
+
+
+def test_a_scan_asks_the_model_by_default_only_on_a_gpu():
+    def budget(*configs, **options):
+        return load_settings(*configs, **options).allocation.clips_per_minute
+
+    assert (budget("scan", "cpu"), budget("scan", "gpu"), budget("scan", count_gpus=lambda: 1)) == (0, 4, 4)
+    assert (budget("scan", "gpu", overrides=["allocation.clips_per_minute=0"]), budget("fast", "gpu")) == (
+        0,
+        12,
+    )
 
 
 @pytest.mark.parametrize("how", ["clean", "crlf", "bom", "blank rows"])
@@ -219,7 +256,7 @@ def test_each_command_that_rests_on_the_small_models_severity_says_so_once(
 
 
 def test_the_demo_shows_its_staged_event_first_with_the_real_encoder(no_ray, cli, tmp_path):
-    assert cli("demo", "--out", tmp_path / "demo", "--set=allocation.clips_per_minute=0").code == 0
+    assert cli("demo", "--out", tmp_path / "demo").code == 0
     (event,) = Run(tmp_path / "demo").events.to_pylist()
-    assert event["label"] in ("fire", "explosion") and 8 <= event["start"] <= 10.5
+    assert event["label"] in ("fire", "explosion", "fire or explosion") and 8 <= event["start"] <= 10.5
     assert (tmp_path / "demo" / "report.html").exists()

@@ -1,5 +1,6 @@
 """What the screen leaves out: quiet footage that it does not decode, and steps that it does not embed."""
 
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.ndimage import gaussian_filter
 
 from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.scan.crops import CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
 from dualvad_ray.scan.evidence.picture import NewFrames, Picture
 from dualvad_ray.storage import Location
@@ -45,11 +47,13 @@ def camera(file, event=(0, 0), speed=0, noise=0, **options):
 
 
 def read(file, settings):
-    """Return the seconds of the pictures that the encoder would get, and how many frames were read."""
+    """Return the seconds of the pictures that the encoder would get, and how many frames were read small."""
     video = open_video(file, settings)
     with mock.patch.object(video, "read", wraps=video.read) as reading:
-        unit = decode_unit(video, screen_units(video.index, settings)[0], 224, settings)
-    return unit.frames[unit.new] / FPS, sum(len(call.args[0]) for call in reading.call_args_list)
+        unit = decode_unit(video, screen_units(video.index, settings)[0], CropSizes(224), settings)
+    return unit.frames[unit.new] / FPS, sum(
+        len(call.args[0]) for call in reading.call_args_list if call.args[1:] == ((224, 224),)
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,14 +118,14 @@ def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure
 
 def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(configure):
     angles, is_between = np.array([0, 9, 0.2, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 0, 1, 0, 0, 0], bool)
-    pictures = NewFrames(list(angles), is_between, 7)
+    pictures = NewFrames(list(angles), is_between)
 
     def embed(**overrides):
-        embedder, passed = Picture(configure("scan", screen__int8=False, **overrides)), []
-        embedder.load_model()
-        embedder.tower.embed = lambda frames: np.column_stack([np.cos(frames), np.sin(frames)])
-        vectors = embedder.measure(pictures, passed.append)["vectors"]
-        assert sum(passed) == 7
+        tower = SimpleNamespace(
+            batch=2, embed=lambda frames: np.column_stack([np.cos(frames), np.sin(frames)])
+        )
+        embedder = Picture(configure("scan", **overrides), SimpleNamespace(image_tower=tower))
+        vectors = embedder.measure(pictures, lambda steps: None)["vectors"]
         return np.arctan2(vectors[:, 1], vectors[:, 0])
 
     assert embed() == pytest.approx([0, 0.1, *angles[2:]], abs=2e-3)
@@ -139,7 +143,7 @@ def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(tmp_path, config
     settings = configure("scan")
     video = open_video(Location.of(write_video(tmp_path / "v.mp4", frames(), 1, qp="0")), settings)
     assert np.flatnonzero(
-        Picture(settings).extract(decode_unit(video, range(8), 48, settings)).is_between
+        Picture(settings, None).extract(decode_unit(video, range(8), CropSizes(48), settings)).is_between
     ).tolist() == [1, 5]
 
 

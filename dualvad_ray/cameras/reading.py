@@ -1,4 +1,4 @@
-"""Open a video with the reader that the settings name, and with the rate and masks that they give it."""
+"""Open a video with the reader that the settings name, and with the rate, masks and turn they give it."""
 
 from fnmatch import fnmatchcase
 
@@ -19,7 +19,7 @@ def open_video(
     beat: Beat = lambda: None,
     stream: int = 0,
 ) -> Footage:
-    """Open a file or a folder of frames, with the rate and the masks that the settings give it."""
+    """Open a file or a folder of frames, as the settings have it read."""
     reading = reading_of(str(source) if isinstance(source, Location) else "", settings, stream)
     if isinstance(source, Location) and not looks_like_a_file(source.name) and source.is_folder():
         return FrameFolder(source, settings.video, index, beat, reading)
@@ -28,7 +28,7 @@ def open_video(
 
 
 def reading_of(uri: str, settings: Settings, stream: int = 0) -> Reading:
-    """Look a video up in `video.fps`, where the last key that fits it counts, and in `cameras.masks`."""
+    """Look a video up in the settings. All masks that fit it count, and the last rate and rotation."""
     fps, masks = settings.video.fps, settings.cameras.masks
     if isinstance(fps, dict):
         fps = next(
@@ -40,7 +40,8 @@ def reading_of(uri: str, settings: Settings, stream: int = 0) -> Reading:
             None,
         )
     shapes = (shape for key in masks if fits(key, uri, settings, stream) for shape in masks[key])
-    return Reading(stream, fps, tuple(shapes))
+    rotations = [each for key, each in settings.cameras.rotate.items() if fits(key, uri, settings, stream)]
+    return Reading(stream, fps, tuple(shapes), (rotations[-1] or 0) // 90 if rotations else 0)
 
 
 def fits(key: str, uri: str, settings: Settings, stream: int = 0) -> bool:

@@ -3,9 +3,12 @@
 #
 # An incident has a label, sentences that describe what one frame of it shows, and a question for the
 # vision-language model. A plain phrase, such as "- a person climbs the fence", will also do.
+# An event that fits several incidents of one family equally well gets the family's name. A bias is added to
+# an incident's points: raise it if the incident is missed, and lower it if it raises false alarms.
 screen:
   incidents:
     - label: abuse
+      family: violence
       question: Is someone hitting or mistreating a child, an old person or an animal?
       sentences:
         - an adult hits a small child
@@ -15,6 +18,7 @@ screen:
         - a person violently shakes and throws a child
         - a man grabs a cowering woman by the hair
     - label: arrest
+      family: violence
       question: Are police officers arresting someone?
       sentences:
         - police officers pin a suspect to the ground
@@ -24,6 +28,7 @@ screen:
         - two officers wrestle with a suspect
         - police chase and tackle a running man
     - label: assault
+      family: violence
       question: Is someone attacking another person?
       sentences:
         - a man attacks a passer-by and knocks him down
@@ -33,6 +38,7 @@ screen:
         - an attacker punches a victim from behind
         - a violent assault on a person
     - label: burglary
+      family: property crime
       question: Is someone breaking into a building?
       sentences:
         - a burglar forces a door open with a crowbar
@@ -42,6 +48,7 @@ screen:
         - a burglar climbs over a gate
         - an intruder with a torch searches an empty office
     - label: explosion
+      family: fire or explosion
       question: Is there an explosion?
       sentences:
         - a large explosion with a fireball
@@ -69,6 +76,7 @@ screen:
         - a wall or a scaffold collapses in a cloud of dust
         - a large object topples over and crashes to the ground
     - label: fight
+      family: violence
       question: Are people fighting?
       sentences:
         - two people fight and punch each other
@@ -78,6 +86,7 @@ screen:
         - men shove and grapple with each other
         - a violent fight between people
     - label: fire
+      family: fire or explosion
       question: Is something on fire?
       sentences:
         - flames and thick smoke from a fire
@@ -96,6 +105,7 @@ screen:
         - cars stand in deep muddy flood water
         - a wave of water bursts through a door
     - label: riot
+      family: violence
       question: Is there a riot?
       sentences:
         - rioters clash with police in the street
@@ -105,6 +115,7 @@ screen:
         - a violent crowd behind burning barricades
         - a mob storms and loots a building
     - label: robbery
+      family: violence
       question: Is someone being robbed?
       sentences:
         - an armed robber threatens a cashier
@@ -114,6 +125,7 @@ screen:
         - a man threatens a victim with a knife
         - people raise their hands during a robbery
     - label: shooting
+      family: violence
       question: Is someone aiming or firing a gun?
       sentences:
         - a man fires a handgun
@@ -123,6 +135,7 @@ screen:
         - a shootout with muzzle flashes
         - a person is shot and drops to the ground
     - label: shoplifting
+      family: property crime
       question: Is someone stealing goods from a shop?
       sentences:
         - a shoplifter hides goods under a jacket
@@ -132,6 +145,7 @@ screen:
         - a thief runs out of a store with stolen goods
         - a person steals from a display case
     - label: theft
+      family: property crime
       question: Is someone stealing something?
       sentences:
         - a thief breaks into a parked car
@@ -144,12 +158,15 @@ screen:
       question: Is there a traffic accident?
       sentences:
         - two cars collide on a road
-        - a car crashes at a junction
-        - a vehicle overturns on the road
+        - a car crash
+        - a wrecked car after a collision
+        - a car slams into the side of another car
+        - a car flips over
         - a car hits a pedestrian
         - a motorcyclist is knocked off in a collision
-        - a truck smashes into other vehicles
+        - two cars crash head-on
     - label: vandalism
+      family: property crime
       question: Is someone smashing or damaging property?
       sentences:
         - a vandal smashes a window
@@ -227,3 +244,51 @@ screen:
     - the logo of a police force
     - the logo of a news channel
     - a caption on a plain background
+    # The encoders see most things from near by, in a region of the picture.
+    - a car drives along a road
+    - a car turns at a junction
+    - two cars pass each other
+    - cars follow each other in a lane
+    - a lorry drives past
+    - a bus drives down a street
+    - a van drives by
+    - a motorcyclist rides along a road
+    - a car pulls into a parking space
+    - headlights of a passing car
+    - a pedestrian walks past parked cars
+    - a man walks down a street
+    - a woman walks with a bag
+    - two people walk side by side
+    - people walk past each other
+    - a group of people stand together
+    - a person stands and waits
+    - a person looks at a phone
+    - a person carries a box
+    - a person pushes a trolley
+    - a jogger runs by
+    - two people shake hands
+    - two friends hug
+    - a person waves an arm
+    - a person sits down
+    - a person stands up from a chair
+    - a person crouches to look for something
+    - a person kneels on the floor
+    - a person ties a shoelace
+    - a person lies down on a bed
+    - a person sweeps the floor
+    - a person takes off a coat
+    - people sit and talk
+    - a person takes goods from a shelf
+    - a person hands over money
+    - a person works at a table
+    - a person gets into a car
+    - the legs of a person walking
+    - leaves of a tree move in the wind
+    - rain falls in front of a camera
+    - a shadow on the ground
+    - an empty floor
+    - a bare wall
+    - an empty road
+    - a lamp shines in the dark
+    - digits of a clock
+    - a blurry picture

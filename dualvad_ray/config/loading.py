@@ -24,6 +24,8 @@ INCLUDED = {"scan": ("recorder",)}  # the presets that a preset starts from
 BUILT_IN_LIST = files(__package__) / "incidents.yaml"
 FEW_CALM_SCENES = 10
 HARDWARE_PRESETS = ("cpu", "gpu")
+# On a CPU, the small model's answers take longer than all the screen's work, and find no more incidents.
+SCAN_ON_A_GPU = {"allocation.clips_per_minute": 4}
 ALL_SETTINGS = "all"
 Layer = tuple[str, dict[str, Any]]  # a preset or a file, or "" for single values, and what it names
 
@@ -75,6 +77,10 @@ def load_settings(
             preset = "gpu" if count_gpus() else "cpu"
             log.info("Using the %s preset: %s GPU was found.", preset, "a" if preset == "gpu" else "no")
         settings = validated(read_config(preset) | values)
+    if settings.scans and settings.model.device == "cuda":
+        named = applied({}, (layer for layer in layers if layer[0] not in PRESETS))
+        on_a_gpu = {key: value for key, value in SCAN_ON_A_GPU.items() if key not in named}
+        settings = validated(flatten(settings.model_dump()) | on_a_gpu)
     to_reset = tuple(map(_name_to_reset, [reset] if isinstance(reset, str) else reset))
     settings._request = Request(tuple(layers), to_reset, flatten(settings.model_dump()))
     return settings

@@ -9,6 +9,7 @@ from dualvad_ray.config.loading import (
     ALL_SETTINGS,
     HARDWARE_PRESETS,
     PRESETS,
+    SCAN_ON_A_GPU,
     applied,
     defaults,
     preset_layers,
@@ -50,9 +51,9 @@ def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Set
     except SettingsError:
         check_stored_settings(stored, where)
         raise
-    settings = settings.replace(
-        "cameras", masks={key: mask for key, mask in settings.cameras.masks.items() if mask}
-    )
+    for name in ("masks", "rotate"):  # A key that has been set to null goes.
+        kept = {key: value for key, value in getattr(settings.cameras, name).items() if value}
+        settings = settings.replace("cameras", **{name: kept})
     is_another_list = any(key in changed_settings(stored, settings) for key in LISTS)
     if is_another_list and "screen.head" not in applied({}, named):  # A head holds for one list only.
         return settings.replace("screen", head=())
@@ -71,6 +72,7 @@ def _reset(values: dict[str, Any], request: Request, hardware: str) -> None:
     """Give the settings that are to be reset the values that a new run of this kind would have."""
     presets = [source for source, _ in request.layers or () if source in PRESETS]
     fresh = defaults() | applied({}, preset_layers(hardware, *["scan"] * _is_a_scan(values), *presets))
+    fresh |= SCAN_ON_A_GPU if _is_a_scan(values) and hardware == "gpu" else {}
     for name in request.reset:
         for mapping in MAPPINGS:
             if isinstance(keys := values.get(mapping), dict):

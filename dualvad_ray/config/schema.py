@@ -78,6 +78,12 @@ def _as_shapes(written: Any) -> Any:
     return [written] if is_one else written or ()
 
 
+def _as_quarter_turns(degrees: int | None) -> int:
+    if (degrees or 0) % 90:
+        raise ValueError("a picture is turned by 90, 180 or 270 degrees clockwise")
+    return (degrees or 0) % 360
+
+
 def _as_items(written: Any) -> Any:
     """Take a,b,c as well as a list, and leave out blanks, so that nothing at all may be written too."""
     items = written.split(",") if isinstance(written, str) else written or ()
@@ -102,7 +108,7 @@ def _host_name(written: str) -> str:
 HostName = Annotated[str, AfterValidator(_host_name)]
 Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
 # The keys below these settings are the user's own: paths, cameras, or the fields of a request.
-MAPPINGS = ("video.fps", "cameras.masks", "teacher.fields")
+MAPPINGS = ("video.fps", "cameras.masks", "cameras.rotate", "teacher.fields")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxtuple, _BRIEF.maxlevel = 80, 3, 1
 
@@ -208,6 +214,7 @@ class CameraSettings(Section):
     timezone: Text | None = None
     join: bool = False
     masks: dict[Text, Annotated[tuple[Mask, ...], BeforeValidator(_as_shapes)]] = {}
+    rotate: dict[Text, Annotated[int | None, AfterValidator(_as_quarter_turns)]] = {}  # degrees clockwise
 
     @field_validator("pattern")
     @classmethod
@@ -251,6 +258,8 @@ class Incident(Section):
     label: Sentence
     sentences: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_SENTENCES)] = ()
     question: Sentence | None = None
+    family: Sentence | None = None  # It names an event that fits another of the family nearly as well.
+    bias: Annotated[float, Field(ge=-100, le=100)] = 0.0  # points
 
     @model_validator(mode="before")
     @classmethod
@@ -266,10 +275,12 @@ class Incident(Section):
 
 
 class ScreenSettings(Section):
-    """The image-text encoder that looks at every step, and what it looks for."""
+    """The encoders that look at every step, and what they look for."""
 
     model: Text = "google/siglip-base-patch16-224"
     revision: Text | None = None
+    video_model: Text | None = "microsoft/xclip-base-patch32"
+    video_revision: Text | None = None
     int8: bool = False
     interpolate_above: Share | None = None
     skip_quiet: bool = False
@@ -284,6 +295,11 @@ class ScreenSettings(Section):
         if repeated := [label for label in labels if labels.count(label) > 1]:
             raise ValueError(f"the label {repeated[0]!r} is there twice")
         return incidents
+
+    @property
+    def labels(self) -> set[str]:
+        """All that an event may be called: the incidents' labels and their families."""
+        return {name for incident in self.incidents for name in (incident.label, incident.family) if name}
 
 
 class SegmentSettings(Section):

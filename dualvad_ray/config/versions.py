@@ -6,9 +6,12 @@ No code is kept for an older one: its videos keep their published rows until the
 
 from dualvad_ray.config.schema import Settings
 
-SCAN_VERSION = 1
+SCAN_VERSION = 2
 PROBE_VERSION = 1
 
 
 def scoring_version(settings: Settings) -> int:
-    return SCAN_VERSION if settings.scans else PROBE_VERSION
+    """A probe whose segments the screen scores depends on both methods."""
+    if settings.scans:
+        return SCAN_VERSION
+    return PROBE_VERSION + (SCAN_VERSION - 1 if settings.screens else 0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dualvad_ray.datasets.classes import names_class
+from dualvad_ray.datasets.classes import names_class, names_family
 from dualvad_ray.evaluation.alarms import Alarms, EvaluatedFootage
 from dualvad_ray.evaluation.measures import NO_LABELS, Measure, Pooled
 from dualvad_ray.evaluation.metrics import ratio
@@ -68,7 +68,7 @@ class Outcomes:
     def totals(self) -> dict[str, float | None]:
         """Return the values of those measures, and the number of false alarms."""
         counts = self._counts_by_video()
-        del counts["label_accuracy"]
+        del counts["label_accuracy"], counts["family_accuracy"]
         values = {name: float(ratio(above.sum(), below.sum())) for name, (above, below, _) in counts.items()}
         defined = {name: value if np.isfinite(value) else None for name, value in values.items()}
         return {**defined, "false_alarms": int(self.is_false.sum())}
@@ -125,6 +125,7 @@ class Outcomes:
         hours, no_rate = incidents.hours, "no video is normal"
         if hours is None:
             hours, no_rate = np.full(videos, np.nan), "the frame rate is unknown: give --fps"
+        no_labels = "no incident with a class was found" if self._has_labels else NO_LABELS
         return {
             "event_recall": (
                 count(incidents.video[self.is_found]),
@@ -137,12 +138,18 @@ class Outcomes:
                 incidents.is_normal,
                 "no video is normal",
             ),
-            "label_accuracy": (
-                count(named[is_right]),
+            "label_accuracy": (count(named[is_right]), count(named), no_labels),
+            "family_accuracy": (
+                count(named[np.array([*map(self._has_right_family, self._named_rightly)], bool)]),
                 count(named),
-                "no incident with a class was found" if self._has_labels else NO_LABELS,
+                no_labels,
             ),
         }
+
+    def _has_right_family(self, at: int) -> bool:
+        assert self.footage.run
+        category = self.incidents.each[at].category or ""
+        return names_family(self._label_of(at), category, self.footage.run.settings.screen.incidents)
 
     @property
     def _has_labels(self) -> bool:

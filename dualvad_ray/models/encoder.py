@@ -40,17 +40,11 @@ class ImageTower:
                 embedded.append(
                     self.model(self._pixel_values(frames[first : first + self.batch])).pooler_output
                 )
-        return _unit_vectors(embedded)
+        return unit_vectors(embedded)
 
     def _pixel_values(self, frames: Sequence[np.ndarray]) -> Tensor:
         """Frames travel to the device as bytes, and are resized there. SigLIP takes values from -1 to 1."""
-        device = self.model.device
-        # From pinned memory, the next batch is copied while the GPU works on this one.
-        pixels = torch.empty(
-            len(frames), *frames[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda"
-        )
-        np.stack(frames, out=pixels.numpy())
-        values = pixels.to(device, non_blocking=True).permute(0, 3, 1, 2) / 127.5 - 1
+        values = bytes_on_device(frames, self.model.device).permute(0, 3, 1, 2) / 127.5 - 1
         if values.shape[2:] != (self.side, self.side):
             values = torch.nn.functional.interpolate(values, self.side, mode="bilinear", antialias=True)
         return values.to(self.model.dtype)
@@ -76,8 +70,17 @@ class TextTower:
             return_tensors="pt",
         )["input_ids"].to(self.model.device)
         with fast_linear(self.model):
-            return _unit_vectors([self.model(batch).pooler_output for batch in tokens.split(SENTENCE_BATCH)])
+            return unit_vectors([self.model(batch).pooler_output for batch in tokens.split(SENTENCE_BATCH)])
 
 
-def _unit_vectors(batches: list[Tensor]) -> np.ndarray:
+def bytes_on_device(pictures: Sequence[np.ndarray], device: torch.device) -> Tensor:
+    """Stack pictures of one shape. From pinned memory, they are copied while the GPU does earlier work."""
+    pixels = torch.empty(
+        len(pictures), *pictures[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda"
+    )
+    np.stack(pictures, out=pixels.numpy())
+    return pixels.to(device, non_blocking=True)
+
+
+def unit_vectors(batches: list[Tensor]) -> np.ndarray:
     return torch.nn.functional.normalize(torch.cat(batches).float(), dim=-1).cpu().numpy()

@@ -12,6 +12,7 @@ from dualvad_ray.errors import ModelError, first_line
 AUTHORS_VIDEO_LLAMA = "videollama3_qwen2"  # the one type that is not transformers' own
 MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3", AUTHORS_VIDEO_LLAMA)
 ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
+VIDEO_ENCODER_TYPES = ("xclip",)
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # transformers takes a missing file for an optional one, so an interrupted download is told by these.
 TOKENIZER_FILES = (
@@ -20,7 +21,7 @@ TOKENIZER_FILES = (
 )
 PROCESSOR_FILES = (*TOKENIZER_FILES, ["preprocessor_config.json", "processor_config.json"])
 NEWEST = "main"  # With this revision the hub is always asked. Without any, what was downloaded is used.
-USUAL_SIDE = 224  # transformers leaves this size out of a config.json.
+USUAL_SIDE, USUAL_FRAMES = 224, 8  # transformers leaves these sizes out of a config.json.
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
@@ -37,8 +38,14 @@ def model_revision(name: str, revision: str | None = None, types: tuple[str, ...
 
 
 def encoder_side(name: str, revision: str | None) -> int:
-    """Return the width and height, in pixels, of the pictures that an image-text encoder takes."""
+    """Return the width and height, in pixels, of the pictures that an encoder takes."""
     return int(read_model_json(name, revision).get("vision_config", {}).get("image_size", USUAL_SIDE))
+
+
+def clip_shape(name: str, revision: str | None) -> tuple[int, int]:
+    """Return the side, in pixels, and the number of frames of the clips that a video encoder takes."""
+    frames = read_model_json(name, revision).get("vision_config", {}).get("num_frames", USUAL_FRAMES)
+    return encoder_side(name, revision), int(frames)
 
 
 def read_model_json(name: str, revision: str | None, filename: str = CONFIG) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Run a SigLIP-style vision tower with 8-bit matrix products, on an x86 CPU.
+"""Run the vision tower of SigLIP or X-CLIP with 8-bit matrix products, on an x86 CPU.
 
 Rounding a whole tensor on one scale ruins these towers, since a few channels and a few tokens are tens of
 times larger than the rest. So large channels are evened out against the weights (the idea of SmoothQuant,
@@ -20,13 +20,15 @@ SMOOTHING = 0.7  # the share of a channel's size that moves from the input to th
 HEADROOM = 1.5  # Real frames may go this far past the range of the sample pictures before they are clipped.
 MIDDLE_BYTE = 128  # stands for 0 in an input of either sign
 GELU_BYTE, GELU_MINIMUM = 20, -0.171  # GELU is hardly ever negative, so its 0 lies low among the bytes.
+# oneDNN's name for each activation, and the factor on its input. CLIP's GELU is swish(1.702 x) / 1.702.
+ACTIVATIONS = {"gelu_pytorch_tanh": ("gelu", 1.0), "quick_gelu": ("swish", 1.702)}
 SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
 SAMPLE_SHAPES = 400
 
 
 def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
     """Replace the tower's layers, where that is possible. `encode` passes RGB frames through the tower."""
-    if not uses_onednn(tower) or tower.config.hidden_act != "gelu_pytorch_tanh":
+    if not uses_onednn(tower) or tower.config.hidden_act not in ACTIVATIONS:
         return
     layers, side = tower.encoder.layers, tower.config.image_size
     outputs: dict[nn.Module, Tensor] = {}
@@ -36,13 +38,14 @@ def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
     with torch.inference_mode():
         encode([_sample_picture(side, seed) for seed in range(min(max(count, 1), 2))])
         for depth, layer in enumerate(layers):
-            layers[depth] = Int8Layer(layer, outputs)
+            kind = Int8VideoLayer if hasattr(layer, "message_fc") else Int8Layer
+            layers[depth] = kind(layer, outputs, tower.config.hidden_act)
 
 
 class Int8Layer(nn.Module):
     """One transformer layer. Attention itself and the residual stream stay in float32."""
 
-    def __init__(self, layer: Any, samples: dict[nn.Module, Tensor]) -> None:
+    def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
         """`samples` has the output of each of the layer's norms for some tokens."""
         super().__init__()
         attention, first, second = layer.self_attn, layer.layer_norm1, layer.layer_norm2
@@ -50,8 +53,9 @@ class Int8Layer(nn.Module):
         projections = [attention.q_proj, attention.k_proj, attention.v_proj]
         self.queries_keys_values = _AfterNorm(first, projections, samples[first])
         self.attention_output = _TokenByToken(attention.out_proj, after_gelu=False)
-        self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], activation="gelu")
-        self.narrow = _TokenByToken(layer.mlp.fc2, after_gelu=True)
+        name, factor = ACTIVATIONS[activation]
+        self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], name, factor)
+        self.narrow = _TokenByToken(layer.mlp.fc2, after_gelu=True, factor=factor)
 
     def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
         tokens = hidden.flatten(0, 1).contiguous()
@@ -60,6 +64,20 @@ class Int8Layer(nn.Module):
         mixed = scaled_dot_product_attention(queries, keys, values, attention_mask)
         tokens = self.attention_output.added_to(tokens, mixed.transpose(1, 2).reshape(tokens.shape))
         return self.narrow.added_to(tokens, self.widen(tokens)).view(hidden.shape)
+
+
+class Int8VideoLayer(Int8Layer):
+    """A layer of X-CLIP, in which each frame gets one more token: a message from the clip's other frames."""
+
+    def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
+        super().__init__(layer, samples, activation)
+        self.frames = layer.num_frames
+        self.write, self.norm, self.exchange = layer.message_fc, layer.message_ln, layer.message_attn
+
+    def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
+        messages = self.write(hidden[:, 0]).unflatten(0, (-1, self.frames))
+        messages = messages + self.exchange(self.norm(messages))[0]
+        return super().forward(torch.cat([hidden, messages.flatten(0, 1)[:, None]], dim=1))[:, :-1]
 
 
 class _Weights:
@@ -88,15 +106,21 @@ class _AfterNorm:
     """A layer norm and the linear layers that read it. The norm's own scale and shift map it onto bytes."""
 
     def __init__(
-        self, norm: nn.LayerNorm, linears: Sequence[nn.Linear], sample: Tensor, activation: str = "none"
+        self,
+        norm: nn.LayerNorm,
+        linears: Sequence[nn.Linear],
+        sample: Tensor,
+        activation: str = "none",
+        factor: float = 1,
     ) -> None:
-        weights, mean = torch.cat([linear.weight for linear in linears]), sample.mean(dim=0)
+        """The layers' output is multiplied by `factor` before the activation."""
+        weights, mean = factor * torch.cat([linear.weight for linear in linears]), sample.mean(dim=0)
         spread = (sample - mean).abs().amax(dim=0).clamp(min=1e-3)
         step = spread**SMOOTHING / weights.abs().amax(dim=0).clamp(min=1e-4) ** (1 - SMOOTHING)
         step *= HEADROOM * (spread / step).max() / (MIDDLE_BYTE - 1)
         self.scale, self.shift = norm.weight / step, (norm.bias - mean) / step + MIDDLE_BYTE + 0.5
         self.weights, self.activation, self.epsilon = _Weights(weights * step), activation, norm.eps
-        self.bias = torch.cat([linear.bias for linear in linears]) + weights @ mean
+        self.bias = factor * torch.cat([linear.bias for linear in linears]) + weights @ mean
 
     def __call__(self, tokens: Tensor) -> Tensor:
         values = layer_norm(tokens, self.scale.shape, self.scale, self.shift, self.epsilon).clamp_(0, 255)
@@ -106,13 +130,19 @@ class _AfterNorm:
 class _TokenByToken:
     """A linear layer whose input gets a scale for each token."""
 
-    def __init__(self, linear: nn.Linear, after_gelu: bool) -> None:
-        self.weights, self.bias, self.after_gelu = _Weights(linear.weight), linear.bias.clone(), after_gelu
+    def __init__(self, linear: nn.Linear, after_gelu: bool, factor: float = 1) -> None:
+        """The input comes multiplied by `factor`."""
+        self.weights, self.bias = _Weights(linear.weight / factor), linear.bias.clone()
+        self.after_gelu, self.least_input = after_gelu, factor * GELU_MINIMUM
 
     def added_to(self, residual: Tensor, tokens: Tensor) -> Tensor:
         """Return the residual plus the layer's output. `tokens` is overwritten."""
         if self.after_gelu:
-            zero, largest, least_step = GELU_BYTE, tokens.amax(dim=1, keepdim=True), -GELU_MINIMUM / GELU_BYTE
+            zero, largest, least_step = (
+                GELU_BYTE,
+                tokens.amax(dim=1, keepdim=True),
+                -self.least_input / GELU_BYTE,
+            )
         else:
             zero, largest, least_step = MIDDLE_BYTE, tokens.abs().amax(dim=1, keepdim=True), 1e-12
         step = (largest / (255 - zero)).clamp_(min=least_step)

@@ -6,13 +6,14 @@ import time
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import pyarrow as pa
 
 from dualvad_ray.pipeline.stage import MODEL_UNITS, OTHER_INPUTS, Stage, Unit, VideoWork
 from dualvad_ray.store.outputs import Format, Output, parquet_bytes, parquet_table
 from dualvad_ray.video.clips import Clip
+from dualvad_ray.video.footage import Footage
 from dualvad_ray.vlm.questions import Questions
 
 if TYPE_CHECKING:
@@ -73,6 +74,10 @@ class ClipStage(Stage):
     def clips_of(self, work: VideoWork, unit: Unit) -> Sequence[Clip]:
         """Return the unit's clips, in order."""
 
+    def as_shown(self, video: Footage, clips: Sequence[Any]) -> Footage:
+        """Return the footage as the model is to see it in these clips."""
+        return video
+
     def prepare(self, load_prober: Callable[[], "ClipProber"]) -> None:
         self.prober = load_prober()
 
@@ -83,8 +88,9 @@ class ClipStage(Stage):
 
         work.signals.count(MODEL_UNITS, 1)
         video, clips = work.video(), self.clips_of(work, unit)
+        shown = self.as_shown(video, clips)
         started, encoded_before = time.perf_counter(), work.features.encoded
-        rows = self.prober.probe(video, work.name, clips, self.questions, work.features, progress)
+        rows = self.prober.probe(shown, work.name, clips, self.questions, work.features, progress)
         encoded = work.features.encoded - encoded_before
         return ProbedClips(rows, encoded, time.perf_counter() - started, video.damage)
 

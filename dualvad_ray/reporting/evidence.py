@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from dualvad_ray.errors import VideoError
 from dualvad_ray.probe.ordinal import clip_preferences, severity_profile
 from dualvad_ray.reporting.joined_rows import JoinedRows
-from dualvad_ray.reporting.pages import frame_caption, jpeg_address
+from dualvad_ray.reporting.pages import frame_caption, jpeg_address, with_region
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
@@ -46,7 +46,7 @@ def add_evidence(
                 raise VideoError("the file that holds them is no longer in the run")
             numbers = np.array([recording.first_frame(row["video"]) + number for row, number in frames])
             event["peak_picture"] = int(np.abs(numbers - peak).argmin())
-            event["frames"] = list(_pictures(selection.files, entries, frames, event["peak_picture"], side))
+            event["frames"] = list(_pictures(selection.files, entries, frames, event, side))
             picture_bytes -= sum(len(picture) for _, picture in event["frames"])
         except (VideoError, OSError) as error:
             event["frames"], event["no_frames"] = [], str(error)
@@ -119,13 +119,20 @@ def _peak_clips(
 
 
 def _pictures(
-    files: RunFiles, entries: Mapping[str, CatalogEntry], frames: ShownFrames, peak: int, side: int
+    files: RunFiles,
+    entries: Mapping[str, CatalogEntry],
+    frames: ShownFrames,
+    event: dict[str, Any],
+    side: int,
 ) -> Iterator[tuple[str, str]]:
-    """Yield each frame's time in words, and its picture as a data: address. `peak` is the place of one."""
+    """Yield each frame's time in words, and its picture as a data: address. The peak's shows the region."""
     places = itertools.count()
     for row, group in itertools.groupby(frames, key=lambda frame: frame[0]):
         video, numbers = files.open(entries.get(row["video"])), [number for _, number in group]
         start = row["start_time"] and row["start_time"].timestamp()
         for seconds, picture in zip(video.index.times[numbers], video.pictures(numbers), strict=True):
             when = frame_caption(time_of_day(start, seconds), seconds, files.run.settings)
-            yield when, jpeg_address(picture, 2 * side if next(places) == peak else side)
+            if next(places) == event["peak_picture"]:
+                yield when, jpeg_address(with_region(picture, event.get("region")), 2 * side)
+            else:
+                yield when, jpeg_address(picture, side)

@@ -116,6 +116,8 @@ def _cell(value: object, settings: Settings) -> object:
         return iso_time(value, settings)
     if isinstance(value, bool):  # Unquoted cells are all numbers.
         return str(value).lower()
+    if isinstance(value, list):  # A region is written as a mask is.
+        return ",".join(map(str, value))
     if isinstance(value, str):
         return f"'{value}" if _is_formula(value) else value
     return round(value, 6) if isinstance(value, float) else value

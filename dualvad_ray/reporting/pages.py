@@ -3,16 +3,19 @@
 import base64
 import io
 import math
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
 import jinja2
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
 from dualvad_ray.wording import counted
+
+REGION_COLOUR = (255, 214, 0)
 
 
 def clock(seconds: float) -> str:
@@ -41,6 +44,16 @@ def local_time(moment: datetime, settings: Settings, date: bool = True) -> str:
 def iso_time(moment: datetime, settings: Settings) -> str:
     """Write a time of day for other programs: in the cameras' time zone, with its offset."""
     return moment.astimezone(zone_of(settings.cameras)).isoformat(timespec="milliseconds")
+
+
+def with_region(picture: Image.Image, region: Sequence[float] | None) -> Image.Image:
+    """Return a picture with a frame drawn around an event's region, if it has one."""
+    if not region:
+        return picture
+    marked, width = picture.copy(), max(round(max(picture.size) / 200), 2)
+    corners = [share * (side - 1) for share, side in zip(region, 2 * picture.size, strict=True)]
+    ImageDraw.Draw(marked).rectangle(corners, outline=REGION_COLOUR, width=width)
+    return marked
 
 
 def jpeg_bytes(picture: Image.Image, longest_side: int, quality: int = 70) -> bytes:

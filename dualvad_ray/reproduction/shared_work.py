@@ -187,7 +187,7 @@ def _screening(settings: Settings) -> Settings:
         "scan", overrides={"allocation.clips_per_minute": 0, "cameras.join": False}, count_gpus=None
     )
     same = {section: getattr(settings, section) for section in ("model", "video", "job", "pools")}
-    return scan.model_copy(update=same).replace("screen", model=settings.screen.model)
+    return scan.model_copy(update=same).replace("screen", model=settings.screen.model, video_model=None)
 
 
 def _frames_per_second(run: Run) -> float | None:

@@ -11,9 +11,10 @@ import uvicorn
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.schema import Mask
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line
 from dualvad_ray.reporting.mp4 import stream_clip
@@ -22,6 +23,7 @@ from dualvad_ray.reporting.pages import (
     jpeg_address,
     jpeg_bytes,
     render,
+    with_region,
     zone_in_words,
 )
 from dualvad_ray.review import plots
@@ -57,6 +59,18 @@ class Moment(BaseModel):
         return Excerpt.of(
             published.files, self.video, start, min(self.end, start + PLAYED_SECONDS), MARGIN_SECONDS
         )
+
+
+class Shown(Moment):
+    """A moment whose picture is wanted."""
+
+    region: str = ""  # to be drawn on it, as left,top,right,bottom
+
+    def box(self) -> tuple[float, ...]:
+        try:
+            return TypeAdapter(Mask).validate_python(self.region.split(",")[:4]) if self.region else ()
+        except ValidationError as error:
+            raise InputError("a region is left,top,right,bottom, as shares of the picture") from error
 
 
 class Marking(Moment, Remarks):
@@ -156,9 +170,10 @@ def _add_lists(api: APIRouter, review: Review) -> None:
 
 def _add_footage(api: APIRouter, review: Review) -> None:
     @api.get("/picture")
-    def picture(moment: Annotated[Moment, Query()]) -> Response:
+    def picture(moment: Annotated[Shown, Query()]) -> Response:
         peak = Excerpt.at(review.published.files, moment.video, moment.peak_time)
-        return Response(jpeg_bytes(peak.first_picture(), PICTURE_SIDE), media_type="image/jpeg")
+        marked = with_region(peak.first_picture(), moment.box())
+        return Response(jpeg_bytes(marked, PICTURE_SIDE), media_type="image/jpeg")
 
     @api.get("/curve")
     def curve(moment: Annotated[Moment, Query()]) -> dict[str, Any]:

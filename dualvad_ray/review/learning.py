@@ -120,4 +120,4 @@ def _steps(
                 ) from error
             assert scores.findings is not None
             points = at_frames(scores.findings.points, scores.steps - stored.first_frame, frames)
-        yield spans.get(name, ()), stored.at(frames), points, times
+        yield spans.get(name, ()), stored.for_heads(frames), points, times

@@ -74,12 +74,26 @@ def hit_page(published: Published, hits: list[Hit]) -> dict[str, Any]:
         for h in hits
     ]
     moments = moment_table(published.files, spans, [hit["score"] for hit in hits])
+    regions = pa.array([hit["region"] for hit in hits], moments["region"].type)
+    moments = moments.set_column(moments.column_names.index("region"), "region", regions)
     return {"items": items_of(published, published.judged(moments)), "total": len(hits), "more": False}
 
 
 def items_of(published: Published, moments: pa.Table) -> list[Item]:
     """Return each moment as the page keeps it, with its row of the list and its heading as HTML."""
-    kept = ("id", "key", "video", "start", "end", "peak_time", "peak_score", "verdict", "shown_label", "note")
+    kept = (
+        "id",
+        "key",
+        "video",
+        "start",
+        "end",
+        "peak_time",
+        "peak_score",
+        "verdict",
+        "shown_label",
+        "note",
+        "region",
+    )
     return [
         {name: moment.get(name) for name in kept}
         | {

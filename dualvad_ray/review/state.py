@@ -68,9 +68,7 @@ class Published:
             "false_alarms": counts.get(FALSE_ALARM, 0),
             "cameras": self.files.cameras,
             "labels": labels,
-            "known_labels": sorted(
-                {*labels, *(incident.label for incident in run.settings.screen.incidents)}
-            ),
+            "known_labels": sorted({*labels, *run.settings.screen.labels}),
             "has_times": run.videos["start_time"].null_count < len(run.videos),
             "unfinished": "" if run.info["finished"] else str(run.coverage),
         }

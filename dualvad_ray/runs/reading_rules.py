@@ -1,4 +1,4 @@
-"""What the rates in `video.fps` and the masks in `cameras.masks` mean for the videos that a run knows."""
+"""What `video.fps`, `cameras.masks` and `cameras.rotate` mean for the videos that a run knows."""
 
 import logging
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def read_differently(catalog: Catalog, settings: Settings) -> list[CatalogEntry]:
-    """Return new entries for the known videos to which the settings give another rate or other masks.
+    """Return new entries for the known videos to which the settings give another rate, mask or turn.
 
     A new `cameras.pattern` that would only part a camera from its mask or its rate is refused.
     """
@@ -66,7 +66,7 @@ def refuse_misleading_keys(cameras: CameraNames, settings: Settings) -> None:
 
 
 def check_patterns(catalog: Catalog, settings: Settings) -> None:
-    """Refuse the keys of rates and masks that mislead, and warn of those that fit no camera or several."""
+    """Refuse the keys of those settings that mislead, and warn of those that fit no camera or several."""
     refuse_misleading_keys(catalog.cameras, settings)
     for setting, pattern in _patterns_in_use(settings).items():
         if not _fits_any(pattern, catalog, settings):
@@ -80,13 +80,16 @@ def check_patterns(catalog: Catalog, settings: Settings) -> None:
 
 
 def _patterns_in_use(settings: Settings) -> dict[str, str]:
-    """Return the patterns in `video.fps` and `cameras.masks`, by full name. One rate for all is `*`."""
+    """Return the patterns in those settings, by full name. One rate for all is `*`."""
     fps = settings.video.fps
     rates = fps if isinstance(fps, dict) else ["*"] if fps else []
-    masks = {
-        f"cameras.masks.{pattern}": pattern for pattern, shapes in settings.cameras.masks.items() if shapes
+    by_camera = {
+        f"cameras.{name}.{pattern}": pattern
+        for name in ("masks", "rotate")
+        for pattern, value in getattr(settings.cameras, name).items()
+        if value
     }
-    return {f"video.fps.{pattern}": pattern for pattern in rates} | masks
+    return {f"video.fps.{pattern}": pattern for pattern in rates} | by_camera
 
 
 def _fits_any(pattern: str, catalog: Catalog, settings: Settings) -> bool:

@@ -273,7 +273,9 @@ def inputs_of(
 ) -> tuple[str, ...]:
     """Return a file's content, how it is read, and its `names` in any table of segment scores."""
     reading = reading_of(uri, settings, stream)
-    return (content, *([] if reading == Reading() else [repr(tuple(reading))]), *names)
+    # Stored work is filed under this text, so a picture that is not turned must add nothing to it.
+    how = repr(tuple(reading) if reading.turns else reading[:-1])
+    return (content, *([] if reading == Reading() else [how]), *names)
 
 
 def key_for(inputs: Sequence[str], version: int) -> str:

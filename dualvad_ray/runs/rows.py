@@ -92,7 +92,7 @@ def _events_with_ids(run: OpenRun, scored: dict[CatalogEntry, Result]) -> list[l
         for events, in_recording in ((applying, old), (own, new)):
             in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
     if old:
-        inherit_ids(new, old, {None, *(incident.label for incident in run.settings.screen.incidents)})
+        inherit_ids(new, old, {None, *run.settings.screen.labels})
     run.writer.new_ids |= {event["id"] for event in new} - {event["id"] for event in old}
     ids = (event["id"] for event in new)
     return [[event | {"id": next(ids)} for event in own] for own in rows]

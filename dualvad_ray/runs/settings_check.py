@@ -15,14 +15,20 @@ from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.outputs import WORK, FolderStore
-from dualvad_ray.store.run_manifest import MANIFEST, is_run, readable_settings
+from dualvad_ray.store.run_manifest import (
+    MANIFEST,
+    has_no_video_encoder_yet,
+    is_run,
+    readable_settings,
+    settings_to_go_on_with,
+)
 from dualvad_ray.vlm.weights import changed_weights, identify, identify_again, with_absolute_paths
 
 # No output depends on these, or they are paths, whose content is compared instead.
 FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
-    *("screen.model", *LOOKED_FOR),  # Each list's outputs are kept apart.
+    *("screen.model", "screen.video_model", *LOOKED_FOR),  # Each list's outputs are kept apart.
     "allocation.predict",  # It only adds a stage.
 )
 # What turns outputs into published rows. A change costs no model time.
@@ -54,10 +60,12 @@ def stale_stages(
     """
     if (run := catalog.stored) is None:
         return []
-    changes = changed_settings(run.info["settings"], pipeline.settings)
+    changes = changed_settings(settings_to_go_on_with(run.info), pipeline.settings)
     changes = {key: words for key, words in changes.items() if key not in FREE_SETTINGS}
     stored = run.info.get("identities", {})  # A restored run has none to compare with.
     changes |= changed_weights(run.settings, stored, pipeline.settings, identities if stored else None)
+    if has_no_video_encoder_yet(run.info):  # Nothing that is stored rests on it.
+        changes = {key: words for key, words in changes.items() if not key.startswith("screen.video_")}
     kinds = dict.fromkeys((*method_for(run.settings).stages, *pipeline.kinds))
     both = (Pipeline(run.settings, kinds), pipeline)
     stale = [stage for each in both for stage in each.stale_stages(changes)]

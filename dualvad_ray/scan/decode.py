@@ -1,28 +1,18 @@
-"""Decode a unit of a video once, for all kinds of evidence."""
+"""Decode a unit of a video, for all kinds of evidence."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from dualvad_ray.config import Settings
+from dualvad_ray.scan.crops import Crops, CropSizes, RegionCutter
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.footage import Footage, VideoIndex
 from dualvad_ray.video.packets import quiet_groups
-from dualvad_ray.video.stillness import new_frames, thumbnail_of
+from dualvad_ray.video.stillness import MOVED_GREY_LEVELS, new_frames, thumbnail_of
 
 UNIT_STEPS = 256  # The pictures of one unit are held in memory.
-MOVED_GREY_LEVELS = 12  # A cell of a thumbnail has moved if it changes by more.
-
-
-class FrameRuns(NamedTuple):
-    """A request for a short run of frames from each step on, as a video encoder needs it."""
-
-    frames: int  # in a run
-    steps: int  # over which they are spread
-    side: int  # The frames are shrunk until no side is longer, unless another request is for larger ones.
 
 
 @dataclass(frozen=True)
@@ -35,7 +25,7 @@ class DecodedUnit:
     # These two have a row for each step, and one for the step after the unit unless the video ends.
     thumbnails: np.ndarray  # in grey
     has_moved: np.ndarray  # whether something has moved since the step before, and not only the light
-    run: Callable[[int, FrameRuns], list[np.ndarray]]  # It gives a step's run of RGB frames.
+    crops: Crops
     damage: str
 
 
@@ -45,59 +35,38 @@ def screen_units(index: VideoIndex, settings: Settings) -> list[range]:
     return [steps[start : start + UNIT_STEPS] for start in steps[::UNIT_STEPS]]
 
 
-def decode_unit(
-    video: Footage, unit: range, side: int, settings: Settings, requests: Sequence[FrameRuns] = ()
-) -> DecodedUnit:
-    """Decode a unit, as squares of `side` pixels and as the runs of frames that are requested."""
+def decode_unit(video: Footage, unit: range, sizes: CropSizes, settings: Settings) -> DecodedUnit:
+    """Decode a unit as small pictures, and then at full size wherever those show a change."""
     # The step after the unit is read too, since the last step's motion leads to it.
     steps = step_frames(video.index, settings.clips)[unit.start : unit.stop + 1]
-    runs = {request: _run_frames(video.index, unit, request, settings) for request in requests}
-    reader = _Reader(video, side, settings, runs)
+    reader, frames = _Reader(video, sizes.picture, settings), steps[: len(unit)]
     shown, changes = reader.read_sparingly(steps)
     thumbnails = [reader.thumbnails[frame] for frame in shown.tolist()]
     moved = np.searchsorted(shown, changes)
     new = _with_new_looks(thumbnails, moved)
     new = new[new < len(unit)]
-
-    def run(step: int, request: FrameRuns) -> list[np.ndarray]:
-        still = reader.large[int(shown[step])]  # It stands for the frames of a quiet group.
-        return [reader.large.get(frame, still) for frame in runs[request][step].tolist()]
-
+    grey, has_moved = (
+        np.stack(thumbnails).astype(np.float32).mean(axis=3),
+        np.isin(np.arange(len(steps)), moved),
+    )
     return DecodedUnit(
-        frames=steps[: len(unit)],
+        frames=frames,
         new=new,
         pictures=[reader.pixels[frame] for frame in shown[new].tolist()],
-        thumbnails=np.stack(thumbnails).astype(np.float32).mean(axis=3),
-        has_moved=np.isin(np.arange(len(steps)), moved),
-        run=run,
+        thumbnails=grey,
+        has_moved=has_moved,
+        crops=RegionCutter(video, frames, sizes, settings).cut(has_moved, grey),
         damage=video.damage,
     )
-
-
-def changed_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Return the share of cells that differ, for each pair of grey thumbnails."""
-    return (np.abs(after - before) > MOVED_GREY_LEVELS).mean(axis=(1, 2))
-
-
-def _run_frames(index: VideoIndex, unit: range, request: FrameRuns, settings: Settings) -> np.ndarray:
-    """Return the (steps, frames) numbers of each run. At a gap or the video's end, a frame is repeated."""
-    bounds = np.append(step_frames(index, settings.clips), index.scored.stop)
-    places = np.add.outer(unit, np.arange(request.frames) * request.steps / request.frames)
-    numbers = np.interp(places, np.arange(len(bounds)), bounds).astype(int)
-    ends = [index.footage_around(frame)[1] for frame in numbers[:, 0]]
-    return np.minimum(numbers, np.searchsorted(index.times, ends)[:, None] - 1)
 
 
 class _Reader:
     """Reads a unit's steps. Where the packets show no change, a key frame stands for those after it."""
 
-    def __init__(
-        self, video: Footage, side: int, settings: Settings, runs: Mapping[FrameRuns, np.ndarray]
-    ) -> None:
-        self.video, self.size, self.settings, self.runs = video, (side, side), settings, runs
+    def __init__(self, video: Footage, side: int, settings: Settings) -> None:
+        self.video, self.size, self.settings = video, (side, side), settings
         self.pixels: dict[int, np.ndarray] = {}
         self.thumbnails: dict[int, np.ndarray] = {}
-        self.large: dict[int, np.ndarray] = {}  # the frames for runs
 
     def read_sparingly(self, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the frame that was read for each step, and those of them that show a change."""
@@ -129,25 +98,10 @@ class _Reader:
             shown[(steps >= group.start) & (steps < group.stop)] = group.start
         frames = np.unique(shown).tolist()
         unread = [frame for frame in frames if frame not in self.pixels]
-        squares = (
-            self._read_with_runs(unread, shown == steps) if self.runs else self.video.read(unread, self.size)
-        )
-        for frame, pixels in zip(unread, squares, strict=True):
+        for frame, pixels in zip(unread, self.video.read(unread, self.size), strict=True):
             self.pixels[frame], self.thumbnails[frame] = pixels, thumbnail_of(pixels)
         thumbnails = [(frame, self.thumbnails[frame]) for frame in frames]
         return shown, new_frames(lambda: thumbnails, self.video.index, self.settings)
-
-    def _read_with_runs(self, frames: list[int], is_read: np.ndarray) -> list[np.ndarray]:
-        """Return some frames as squares. The runs of the steps that are read come from the same pass."""
-        in_runs = (numbers[is_read[: len(numbers)]].ravel().tolist() for numbers in self.runs.values())
-        unread = sorted(set(frames).union(*in_runs) - self.large.keys())
-        side = max(request.side for request in self.runs)
-        for frame, picture in zip(unread, self.video.pictures(unread), strict=True):
-            picture.thumbnail((side, side), Image.Resampling.BOX)
-            self.large[frame] = np.array(picture)
-        return [
-            np.array(Image.fromarray(self.large[f]).resize(self.size, Image.Resampling.BOX)) for f in frames
-        ]
 
 
 def _is_still(group: range, shown: np.ndarray, changes: np.ndarray) -> bool:

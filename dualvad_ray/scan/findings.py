@@ -1,16 +1,23 @@
-"""What is known about each step of a video in a scan: its terms, and the score and label that follow."""
+"""What is known about each step of a video in a scan: its terms, and the score that follows.
 
-from collections.abc import Callable, Iterator
+A step has several *views*: the whole picture, and each of its regions. Terms give points to each incident in
+each view, and the step gets the highest sum.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 from scipy.special import expit, softmax
 
 from dualvad_ray.config import Settings
 from dualvad_ray.scan.baseline import Baseline, RunningMean
+from dualvad_ray.scan.regions import MOST_REGIONS
+from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.outputs import Arrays
 
 if TYPE_CHECKING:
@@ -18,20 +25,33 @@ if TYPE_CHECKING:
 
 # A score of 0.5 stands for this many points, and this many more multiply its odds by e.
 MIDDLE_POINTS, POINTS_A_LOGIT = 3.0, 2.0
-CANDIDATE_POINTS = 0.0  # With fewer, a step fits calm scenes best, and the model is not asked about it.
+CANDIDATE_POINTS = 0.0  # With fewer, a step is ordinary, and the model is not asked about it.
 NEXT_FRAME_SECONDS = 3  # A frame that comes later, as after a gap or in a time-lapse, is no part of a step.
-# A step is named by the footage this far to either side, and most by the steps in which these terms are high.
-NAMING_SECONDS, NAMING_TERMS = 3, ("picture", "motion")
-LEAST_POINTS = 0.05  # A smaller term is left out of an event's reason.
+NAMING_SECONDS = 3  # A step is named by the footage this far to either side.
+VIEWS = MOST_REGIONS + 2  # the whole picture, the regions that move, and one that has come to rest
+NO_REGION = -1
+
+
+class Spot(NamedTuple):
+    """One incident in one view of one step, each by its number."""
+
+    step: int
+    view: int
+    incident: int
 
 
 class Term(NamedTuple):
     """What one kind of evidence adds to each step of a video."""
 
+    # Its axes are steps, views and incidents. One of length 1, or left out at the end, stands for all alike.
     points: np.ndarray
-    # Given an event's peak step and the number of its incident, this returns a sentence, or "" for none.
-    explain: Callable[[int, int], str]
+    explain: Callable[[Spot, float], str]  # Given a peak and this term's points there, it says why in words.
     votes: Callable[[int], np.ndarray | float] = lambda step: 0.0  # a step's points towards each label
+    is_always_told: bool = False  # or else only where its points matter
+
+    @property
+    def in_three_axes(self) -> np.ndarray:
+        return self.points.reshape(self.points.shape + (1,) * (3 - self.points.ndim))
 
 
 @dataclass
@@ -50,9 +70,22 @@ class Findings:
     terms: dict[str, Term] = field(default_factory=dict)
     baseline_after: Baseline = field(default_factory=dict)
 
-    @property
-    def points(self) -> np.ndarray:
-        return sum((term.points for term in self.terms.values()), np.zeros(len(self.frames)))
+    def __post_init__(self) -> None:
+        is_there = (self.regions != NO_REGION) | (np.arange(VIEWS) == 0)
+        base = np.where(is_there, np.float32(WEIGHTS["base"]), -np.inf)
+        self.fits = np.repeat(base[..., None], len(self.settings.screen.incidents), axis=2)
+        self._total()
+
+    def add(self, terms: Mapping[str, Term]) -> None:
+        self.terms |= terms
+        for term in terms.values():
+            self.fits += term.in_three_axes
+        if terms:
+            self._total()
+
+    def _total(self) -> None:
+        self.likeness = self.fits.max(axis=1)  # the (steps, incidents) points of the best views
+        self.points = self.likeness.max(axis=1).astype(float)
 
     @property
     def scores(self) -> np.ndarray:
@@ -74,9 +107,21 @@ class Findings:
         return np.diff(self.times, append=np.inf) <= NEXT_FRAME_SECONDS
 
     @cached_property
-    def likeness(self) -> np.ndarray:
-        """How well each step fits each incident, as a (steps, incidents) array."""
-        return self.at_steps("likeness")
+    def regions(self) -> np.ndarray:
+        """Which of the video's regions each (steps, views) view shows, or `NO_REGION`."""
+        regions = np.full((len(self.frames), VIEWS), NO_REGION)
+        spans = np.searchsorted(self.frames, self.screening["region_frames"]).tolist()
+        for number, ((first, last), rank) in enumerate(
+            zip(spans, self.screening["region_rank"].tolist(), strict=True)
+        ):
+            regions[first : last + 1, 1 + rank % (VIEWS - 1)] = number
+        return regions
+
+    def in_views(self, values: np.ndarray, otherwise: ArrayLike) -> np.ndarray:
+        """Turn an array with a row for each region into one with a row for each step and view."""
+        padded = np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])
+        has_region = (self.regions != NO_REGION).reshape(self.regions.shape + (1,) * (values.ndim - 1))
+        return np.where(has_region, padded[self.regions], otherwise)
 
     def at_steps(self, name: str) -> np.ndarray:
         """Turn an array with a row for each new frame into one with a row for each step.
@@ -99,15 +144,23 @@ class Findings:
     def likeness_around(self, step: int) -> np.ndarray:
         """Average the steps near by, the most alarming most. One frame alone often fits a wrong incident."""
         near = slice(*np.searchsorted(self.times, self.times[step] + [-NAMING_SECONDS, NAMING_SECONDS]))
-        points = sum(self.terms[name].points[near] for name in NAMING_TERMS if name in self.terms)
-        return softmax(points / POINTS_A_LOGIT) @ self.likeness[near]
+        return softmax(self.points[near]) @ self.likeness[near]
 
-    def label_and_reason(self, step: int) -> dict[str, str]:
-        """Name an event that peaks at this step, and say in words why it scored as it did."""
-        votes = sum(term.votes(step) for term in self.terms.values())
-        incident = int((self.likeness_around(step) + votes).argmax())
-        sentences = (term.explain(step, incident) for term in self.terms.values())
-        return {
-            "label": self.settings.screen.incidents[incident].label,
-            "reason": " ".join(filter(None, sentences)),
-        }
+    def best_view(self, step: int) -> int:
+        return int(self.fits[step].max(axis=1).argmax())
+
+    def region_of(self, spot: Spot) -> int | None:
+        """Return the number of a spot's region, or None if it is the whole picture."""
+        return None if (region := self.regions[spot.step, spot.view]) == NO_REGION else int(region)
+
+    def box_at(self, step: int) -> list[float] | None:
+        """Return the region that gives a step its score, or None if the whole picture does."""
+        region = self.regions[step, self.best_view(step)]
+        return (
+            None
+            if region == NO_REGION
+            else self.screening["region_box"][region].astype(float).round(3).tolist()
+        )
+
+    def label_of(self, spot: Spot) -> str:
+        return f"“{self.settings.screen.incidents[spot.incident].label}”"

@@ -26,7 +26,7 @@ class LabelledFrames:
     """Some frames of one video."""
 
     vectors: np.ndarray
-    points: np.ndarray  # what the sentences alone give each
+    points: np.ndarray  # what the other evidence gives each
     abnormal: np.ndarray | None  # None: only some are, and it is not known which
 
 

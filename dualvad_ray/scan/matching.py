@@ -1,132 +1,131 @@
-"""How well frames fit each kind of incident, from the embeddings of frames and of sentences."""
+"""How well pictures and clips fit each kind of incident, from their embeddings and those of sentences."""
 
 import contextlib
 import io
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import SettingsError, StoppedError
-from dualvad_ray.models.identity import ENCODER_TYPES, model_revision
-from dualvad_ray.scan.head import head_points
+from dualvad_ray.config.schema import ScreenSettings
+from dualvad_ray.errors import StoppedError
+from dualvad_ray.models.identity import ENCODER_TYPES, VIDEO_ENCODER_TYPES, model_revision
 from dualvad_ray.storage import Location, cache_folder, short_hash
+from dualvad_ray.video.clips import spread
 
-if TYPE_CHECKING:
-    from dualvad_ray.models.encoder import TextTower
-
-POINTS = 100  # Cosines are given in hundredths, which is near the scale of the encoder's own logits.
-BEST_SENTENCES = 3  # A list of sentences fits a frame as well as this many of its best do on average.
+POINTS = 100  # Cosines are given in hundredths, which is near the scale of the encoders' own logits.
+BEST_CALM_SHARE = 0.25  # The calm sentences fit a picture as well as this share of their best do on average.
 # Along a direction in which calm sentences have this variance, a difference counts half.
-SCENE_VARIANCE = 0.012
-# The best of many incidents fits ordinary footage better than the best of a few. So that one alarm level
-# serves any list, one that is e times shorter than the usual gets this many points.
-HEAD_START, USUAL_INCIDENTS = 0.7, 17
+SCENE_VARIANCE = 0.01
 
 AS_A_CAMERA_SHOWS_IT = "cctv footage: {}"
+# These change the look of a scene and not what happens in it. Each is applied to so many of the calm scenes.
+LOOKS = (
+    *(AS_A_CAMERA_SHOWS_IT, "a blurry low-resolution video of {}", "{}, at night in infrared"),
+    *("a sharp photo of {}", "shocking news footage: {}", "{}, seen from far above", "a close-up of {}"),
+)
+SCENES_A_LOOK = 19
 # A phrase that stands alone is matched in these three forms, which makes its wording matter less.
 PHRASE_FORMS = ("{}", "a photo of {}", AS_A_CAMERA_SHOWS_IT)
 
 
 class Matches(NamedTuple):
-    """Each field has a row for each frame and a column for each incident."""
+    """Each field has a row for each embedding and a column for each incident."""
 
-    # The points by which the incident fits better than calm scenes, with the kind of scene played down.
-    margin: np.ndarray
-    likeness: np.ndarray  # the same with most of the scene left in, which helps to say what is happening
+    margin: np.ndarray  # by how much the incident fits better than calm scenes, in hundredths of a cosine
     sentence: np.ndarray  # the place of the incident's sentence that fits best
 
 
 class Matcher:
-    """Compares frames with the sentences for each incident, and with those for calm scenes.
+    """Compares embeddings with the sentences for each incident, and with those for calm scenes.
 
     Much of a cosine is the kind of place and the look of the picture: any CCTV frame is somewhat like a
-    robbery. The directions in which calm sentences differ from each other stand for just that.
+    robbery. The directions in which calm sentences differ from each other stand for just that, so they
+    count less.
     """
 
-    def __init__(
-        self,
-        incidents: Sequence[np.ndarray],
-        calm: np.ndarray,
-        restyled_calm: np.ndarray,
-        head: Sequence[float] = (),
-    ) -> None:
-        """The first three hold embeddings. `restyled_calm` has the calm scenes as a camera would show them.
-
-        `head` has the weights and then the bias of a trained correction to the margins.
-        """
-        self.incidents, self.calm, self.head = incidents, calm, np.array(head, np.float32)
+    def __init__(self, incidents: Sequence[np.ndarray], calm: np.ndarray, restyled_calm: np.ndarray) -> None:
+        """All three hold embeddings. `restyled_calm` has calm scenes in other looks."""
+        self.incidents, self.calm = incidents, calm
         scenes = np.concatenate([calm, restyled_calm])
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
         self._played_down = variances / (variances + SCENE_VARIANCE)
 
-    def match(self, frames: np.ndarray) -> Matches:
-        frames = frames.astype(np.float32)
-        without_scene = frames - (frames @ self._directions.T * self._played_down) @ self._directions
-        best = np.column_stack([(frames @ sentences.T).argmax(axis=1) for sentences in self.incidents])
-        plain, played_down = self._over_calm(frames), self._over_calm(without_scene)
-        head_start = HEAD_START * math.log(USUAL_INCIDENTS / len(self.incidents))
-        learnt = head_points(self.head, frames)[:, None] if len(self.head) else 0
+    def match(self, vectors: np.ndarray) -> Matches:
+        vectors = vectors.astype(np.float32).reshape(-1, self.calm.shape[1])
+        without_scene = vectors - (vectors @ self._directions.T * self._played_down) @ self._directions
+        fits = [without_scene @ sentences.T for sentences in self.incidents]
+        best_calm = np.sort(without_scene @ self.calm.T)[:, -math.ceil(BEST_CALM_SHARE * len(self.calm)) :]
+        margin = np.column_stack([fit.mean(axis=1) for fit in fits]) - best_calm.mean(axis=1, keepdims=True)
         return Matches(
-            played_down + head_start + learnt, (2 * plain + played_down) / 3, best.astype(np.uint8)
+            POINTS * margin, np.column_stack([fit.argmax(axis=1) for fit in fits]).astype(np.uint8)
         )
 
-    def _over_calm(self, frames: np.ndarray) -> np.ndarray:
-        fits = np.column_stack([_fit(frames, sentences) for sentences in self.incidents])
-        return POINTS * (fits - _fit(frames, self.calm)[:, None])
+
+class SentenceEncoder:
+    """Embeds sentences with one encoder. Its text tower is loaded once, if the cache lacks a sentence."""
+
+    def __init__(self, identify: Callable[[], str], load: Callable[[], Any]) -> None:
+        self._identify, self._load = identify, load
+        self._tower: Any = None
+
+    def embed(self, sentences: Sequence[str]) -> np.ndarray:
+        folder = cache_folder() / "sentences" / self._identify()
+        files = {sentence: Location.of(folder / f"{short_hash(sentence)}.npy") for sentence in sentences}
+        vectors = {}
+        for sentence, file in files.items():
+            with contextlib.suppress(OSError, ValueError, EOFError):  # It is absent or damaged.
+                vectors[sentence] = np.load(io.BytesIO(file.read()))
+        if missing := [sentence for sentence in files if sentence not in vectors]:
+            self._tower = self._tower or self._load()
+            vectors |= zip(missing, self._tower.embed(missing), strict=True)
+        for sentence in missing:
+            np.save(buffer := io.BytesIO(), vectors[sentence])
+            with contextlib.suppress(OSError, StoppedError):  # A home that cannot be written only costs time.
+                files[sentence].write(buffer.getvalue())
+        return np.stack([vectors[sentence] for sentence in sentences])
+
+    def embed_phrase(self, phrase: str) -> np.ndarray:
+        """Return one vector of length 1 for a phrase to search for."""
+        mean = self.embed([form.format(phrase) for form in PHRASE_FORMS]).mean(axis=0)
+        return mean / np.linalg.norm(mean)
 
 
-def _fit(frames: np.ndarray, sentences: np.ndarray) -> np.ndarray:
-    return np.sort(frames @ sentences.T, axis=1)[:, -BEST_SENTENCES:].mean(axis=1)
+def image_encoder(settings: Settings) -> SentenceEncoder:
+    """Return what embeds sentences in the space of `screen.model`."""
+    name, revision = settings.screen.model, settings.screen.revision
+
+    def load() -> Any:
+        from dualvad_ray.models.encoder import TextTower
+
+        return TextTower(name, revision, settings.model.device)
+
+    return SentenceEncoder(lambda: model_revision(name, revision, ENCODER_TYPES), load)
 
 
-def load_matcher(settings: Settings) -> Matcher:
-    """Return the matcher for `screen.incidents`, `screen.calm` and `screen.head`."""
-    screen = settings.screen
+def video_encoder(settings: Settings) -> SentenceEncoder:
+    """Return what embeds sentences in the space of `screen.video_model`."""
+    name, revision = settings.screen.video_model or "", settings.screen.video_revision
+
+    def load() -> Any:
+        from dualvad_ray.models.video_encoder import VideoTextTower
+
+        return VideoTextTower(name, revision, settings.model.device)
+
+    return SentenceEncoder(lambda: model_revision(name, revision, VIDEO_ENCODER_TYPES), load)
+
+
+def load_matcher(encoder: SentenceEncoder, screen: ScreenSettings) -> Matcher:
+    """Return one encoder's matcher for `screen.incidents` and `screen.calm`."""
+    scenes = [screen.calm[at] for at in spread(SCENES_A_LOOK, len(screen.calm))]
     lists = [
         *(i.sentences or [form.format(i.label) for form in PHRASE_FORMS] for i in screen.incidents),
         screen.calm,
-        [AS_A_CAMERA_SHOWS_IT.format(sentence) for sentence in screen.calm],
+        [look.format(scene) for look in LOOKS for scene in scenes],
     ]
-    vectors = _embedded([sentence for sentences in lists for sentence in sentences], settings)
-    *incidents, calm, restyled = (np.stack([vectors[sentence] for sentence in each]) for each in lists)
-    if screen.head and len(screen.head) != calm.shape[1] + 1:
-        raise SettingsError(f"screen.head was trained for another encoder than {screen.model}")
-    return Matcher(incidents, calm, restyled, screen.head)
-
-
-def embed_phrase(phrase: str, settings: Settings, load: Callable[[Settings], "TextTower"]) -> np.ndarray:
-    """Return one vector of length 1 for a phrase to search for."""
-    mean = np.mean(
-        list(_embedded([form.format(phrase) for form in PHRASE_FORMS], settings, load).values()), axis=0
-    )
-    return mean / np.linalg.norm(mean)
-
-
-def load_text_tower(settings: Settings) -> "TextTower":
-    from dualvad_ray.models.encoder import TextTower
-
-    return TextTower(settings.screen.model, settings.screen.revision, settings.model.device)
-
-
-def _embedded(
-    sentences: Sequence[str], settings: Settings, load: Callable[[Settings], "TextTower"] = load_text_tower
-) -> dict[str, np.ndarray]:
-    """The text tower is loaded only if some sentence is not in the cache."""
-    screen = settings.screen
-    folder = cache_folder() / "sentences" / model_revision(screen.model, screen.revision, ENCODER_TYPES)
-    files = {sentence: Location.of(folder / f"{short_hash(sentence)}.npy") for sentence in sentences}
-    vectors = {}
-    for sentence, file in files.items():
-        with contextlib.suppress(OSError, ValueError, EOFError):  # It is absent or damaged.
-            vectors[sentence] = np.load(io.BytesIO(file.read()))
-    if missing := [sentence for sentence in files if sentence not in vectors]:
-        vectors |= zip(missing, load(settings).embed(missing), strict=True)
-    for sentence in missing:
-        np.save(buffer := io.BytesIO(), vectors[sentence])
-        with contextlib.suppress(OSError, StoppedError):  # A home that cannot be written only costs time.
-            files[sentence].write(buffer.getvalue())
-    return vectors
+    vectors = encoder.embed([sentence for sentences in lists for sentence in sentences])
+    *incidents, calm, restyled = np.split(vectors, np.cumsum([len(each) for each in lists[:-1]]))
+    return Matcher(incidents, calm, restyled)

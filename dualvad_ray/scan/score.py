@@ -8,6 +8,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.scan.baseline import BASELINE
 from dualvad_ray.scan.decode import screen_units
+from dualvad_ray.scan.encoders import Encoders
 from dualvad_ray.scan.evidence import EVIDENCE
 from dualvad_ray.scan.findings import Findings
 from dualvad_ray.scan.head import CameraHead
@@ -42,8 +43,9 @@ def score_steps(
         clips=clips,
         head=head,
     )
+    encoders = Encoders(settings)
     for kind in EVIDENCE:
-        findings.terms |= kind(settings).terms(findings)
+        findings.add(kind(settings, encoders).terms(findings))
     return findings
 
 

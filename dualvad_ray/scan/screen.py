@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.models.identity import encoder_side
+from dualvad_ray.models.identity import clip_shape, encoder_side
 from dualvad_ray.pipeline.failures import NotReadyError
 from dualvad_ray.pipeline.stage import MODEL_UNITS, DecodingStage, Stage, Unit, VideoWork
 from dualvad_ray.scan.baseline import BASELINE, Baseline
+from dualvad_ray.scan.crops import CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.encoders import Encoders
 from dualvad_ray.scan.evidence import EVIDENCE
 from dualvad_ray.scan.prompt_cache import LOOKED_FOR
 from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps
@@ -46,7 +48,8 @@ class EvidenceStage(Stage):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.evidence = [kind(settings) for kind in EVIDENCE]
+        self.encoders = Encoders(settings)
+        self.evidence = [kind(settings, self.encoders) for kind in EVIDENCE]
 
     @property
     def applies(self) -> bool:
@@ -61,7 +64,7 @@ class EmbeddingStage(EvidenceStage, DecodingStage):
     reads = (INDEX,)
     depends_on = (
         *("segments.enabled", "segments.scorer", "screen.model", "screen.revision", "model.dtype"),
-        *("screen.int8", "screen.interpolate_above", "screen.skip_quiet"),
+        *("screen.int8", "screen.interpolate_above", "screen.skip_quiet", "screen.video_"),
         *("clips.stride", "clips.by_time", "cameras.join"),
         *("segments.still_threshold", "segments.ignore_camera_effects"),
     )
@@ -80,14 +83,12 @@ class EmbeddingStage(EvidenceStage, DecodingStage):
         return sum(len(steps[unit]) for unit in units)
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
-        for evidence in self.evidence:
-            evidence.load_model()
+        self.encoders.load_towers()
 
     def decode(self, work: VideoWork, unit: Unit) -> Extracted:
         work.signals.count(MODEL_UNITS, 1)
         steps = screen_units(work.index, self.settings)[unit]
-        requests = [evidence.frame_runs for evidence in self.evidence if evidence.frame_runs]
-        decoded = decode_unit(work.video(), steps, self._side, self.settings, requests)
+        decoded = decode_unit(work.video(), steps, self._sizes, self.settings)
         by_evidence = [evidence.extract(decoded) for evidence in self.evidence]
         return Extracted(decoded.frames[decoded.new], decoded.damage, by_evidence)
 
@@ -102,8 +103,10 @@ class EmbeddingStage(EvidenceStage, DecodingStage):
         return arrays
 
     @cached_property
-    def _side(self) -> int:
-        return encoder_side(self.settings.screen.model, self.settings.screen.revision)
+    def _sizes(self) -> CropSizes:
+        screen = self.settings.screen
+        clip = clip_shape(screen.video_model, screen.video_revision) if screen.video_model else ()
+        return CropSizes(encoder_side(screen.model, screen.revision), *clip)
 
 
 class MatchingStage(EvidenceStage):
@@ -115,16 +118,15 @@ class MatchingStage(EvidenceStage):
     reads_footage = False
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
-        for evidence in self.evidence:
-            evidence.load_prompts()
+        self.encoders.load_matchers()
 
     def run(self, work: VideoWork, unit: Unit) -> Arrays:
         matched = []
         for arrays in read_embeddings(work, self.settings):
             del arrays["damage"]
             for evidence in self.evidence:
-                arrays = evidence.match(arrays)
-            matched.append(arrays)
+                arrays |= evidence.match(arrays)
+            matched.append({name: values for name, values in arrays.items() if not name.endswith("vectors")})
         return {name: np.concatenate([arrays[name] for arrays in matched]) for name in matched[0]}
 
 

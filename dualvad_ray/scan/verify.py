@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from dualvad_ray.config.schema import AllocationSettings, Incident
 from dualvad_ray.pipeline.clip_stage import ChosenClipsStage
 from dualvad_ray.pipeline.stage import Unit, VideoWork
 from dualvad_ray.scan.findings import CANDIDATE_POINTS, Findings
+from dualvad_ray.scan.regions import WHOLE_PICTURE, Box, crop
 from dualvad_ray.scan.score import score_steps
 from dualvad_ray.segments.allocation import choose
 from dualvad_ray.segments.segmentation import Segment
@@ -26,12 +27,14 @@ from dualvad_ray.segments.stages import (
 )
 from dualvad_ray.store.outputs import INDEX
 from dualvad_ray.video.clips import Clip, ClipGrid
+from dualvad_ray.video.footage import Footage, Size
 from dualvad_ray.vlm.questions import Columns, yes_and_no_logprobs, yes_or_no
 
 if TYPE_CHECKING:
     from dualvad_ray.models.prompts import QuestionSet
 
-INCIDENTS_ASKED = 3  # The model is asked about this many in a frame: those that fit it best.
+INCIDENTS_ASKED = 3  # The model is asked about this many in a candidate: those that fit it best.
+SHOWN_SIDE = 448  # pixels
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,19 @@ class Candidate(Clip):
     """A clip, and the incidents that the model is asked about, by their places in `screen.incidents`."""
 
     incidents: tuple[int, ...]
+    region: Box = WHOLE_PICTURE
+
+
+class CandidateRegions(Footage):
+    """A video of which each candidate's frames show only its region. A shared frame shows the first's."""
+
+    def __init__(self, video: Footage, candidates: Sequence[Candidate]) -> None:
+        self.video, self.index = video, video.index
+        self._regions = {frame: each.region for each in reversed(candidates) for frame in each.frames}
+
+    def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
+        for frame, pixels in zip(frames, self.video.read(frames), strict=True):
+            yield crop(pixels, self._regions[frame], SHOWN_SIDE)
 
 
 class IncidentQuestions:
@@ -100,9 +116,12 @@ class VerificationStage(ChosenClipsStage):
         grid = work.outputs.read(SEGMENTATION).grid(work.index, self.settings)
         findings = score_steps(work, self.settings)
         return [
-            Candidate(**vars(grid.clip(centre)), incidents=_likeliest(findings, grid.step_of(centre)))
+            candidate_at(grid.clip(centre), findings, grid.step_of(centre))
             for centre in self.share(self.centres(work), unit)
         ]
+
+    def as_shown(self, video: Footage, clips: Sequence[Any]) -> Footage:
+        return CandidateRegions(video, clips)
 
 
 def question_about(incident: Incident) -> str:
@@ -117,7 +136,7 @@ def plan_questions(
     missing_frames: Iterable[range],
     settings: AllocationSettings,
 ) -> Plan:
-    """Spend a scan's budget on candidates: the new frames that fit some incident better than calm scenes."""
+    """Spend a scan's budget on candidates: the new frames with more points than ordinary ones."""
     points = dict(zip(grid.centres.tolist(), findings.points.tolist(), strict=True))
     new = set(grid.centres[findings.is_new].tolist())
     for frames in missing_frames:
@@ -141,6 +160,9 @@ def plan_questions(
     return Plan([len(picked) for picked in picks], sorted(c for picked in picks for c in picked), [])
 
 
-def _likeliest(findings: Findings, step: int) -> tuple[int, ...]:
+def candidate_at(clip: Clip, findings: Findings, step: int) -> Candidate:
+    """Give a step's clip its region, and the incidents that fit it best."""
     best_first = np.argsort(-findings.likeness_around(step), kind="stable")
-    return tuple(sorted(best_first[:INCIDENTS_ASKED].tolist()))
+    left, top, right, bottom = findings.box_at(step) or WHOLE_PICTURE
+    incidents = tuple(sorted(best_first[:INCIDENTS_ASKED].tolist()))
+    return Candidate(**vars(clip), incidents=incidents, region=(left, top, right, bottom))

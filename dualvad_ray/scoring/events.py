@@ -9,7 +9,7 @@ import numpy as np
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.store.tables import time_of_day
-from dualvad_ray.timeline.events import peaks
+from dualvad_ray.timeline.events import peaks, split_by_kind
 from dualvad_ray.timeline.scores import smooth, smooth_by_time, smoothing_reach
 from dualvad_ray.video.timing import unbroken
 
@@ -45,6 +45,7 @@ def with_events(files: Sequence[Result]) -> list[Result]:
     ]
     method, threshold = method_for(settings), settings.events.threshold
     sigma, stride = settings.timeline.sigma, settings.clips.stride
+    families = [file.families for file in files if file.families is not None]
     scores, found = np.empty_like(raw), defaultdict(list)
     for steps in unbroken(times, gaps):
         part, is_last = slice(steps.start, steps.stop), steps.stop == len(times)
@@ -55,9 +56,13 @@ def with_events(files: Sequence[Result]) -> list[Result]:
         )
         bounds = np.append(times[part], gaps[gaps[:, 0] > times[part][-1], 0].min(initial=offsets[-1]))
         settled = len(line) - smoothing_reach(sigma, stride)
-        for event in (
-            peaks(line, times[part]) if threshold is None else method.alarms(line, times[part], threshold)
-        ):
+        spans = peaks(line, times[part]) if threshold is None else method.alarms(line, times[part], threshold)
+        if threshold and families:
+            kinds = np.concatenate(families)[part]
+            spans = [
+                each for span in spans for each in split_by_kind(span, line, times[part], kinds, threshold)
+            ]
+        for event in spans:
             file, at_peak, last = file_of[part][[event.start, event.peak, event.end - 1]]
             explain, peak_step = (
                 files[at_peak].explain,
@@ -89,6 +94,7 @@ def with_events(files: Sequence[Result]) -> list[Result]:
             timeline=file.timeline.set_column(4, "score", [line]),
             found=tuple(found[number]),
             explain=None,
+            families=None,
         )
         for number, (file, line) in enumerate(zip(files, lines, strict=True))
     ]

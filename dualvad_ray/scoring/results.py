@@ -17,6 +17,7 @@ from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.probe.dense import WHOLE_VIDEO
 from dualvad_ray.probe.ordinal import clip_scores
 from dualvad_ray.scan.head import CameraHead
+from dualvad_ray.scan.naming import describe_peak, families_at_steps
 from dualvad_ray.scoring.description import DESCRIBED_PEAKS
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.segments.prediction import PredictionStage
@@ -53,8 +54,9 @@ class Result:
     model_seconds: float
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
     descriptions: Sequence[tuple[float, str]] = ()  # of the peaks at these seconds
-    # In a scan, until the events are found: gives the label and the reason for a peak at a step.
-    explain: Callable[[int], dict[str, str]] | None = None
+    # In a scan, until the events are found: gives the label, the reason and the region of a peak at a step.
+    explain: Callable[[int], dict[str, Any]] | None = None
+    families: np.ndarray | None = None  # and likewise: a number for the family that fits each step best
 
     def __repr__(self) -> str:
         events = self.events.to_pylist()
@@ -155,6 +157,7 @@ class StoredScores:
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
         self.raw, self.source_clip, self.findings = method_for(self.settings).score(work, self.clips, head)
+        self.families = families_at_steps(self.findings) if self.findings else None
 
     def result(
         self,
@@ -194,7 +197,8 @@ class StoredScores:
             key=key,
             frames_encoded=sum(output.frames_encoded for output in costs),
             model_seconds=sum(output.seconds for output in costs),
-            explain=(lambda step: findings.label_and_reason(first_step + step)) if findings else None,
+            explain=(lambda step: describe_peak(findings, first_step + step)) if findings else None,
+            families=None if self.families is None else self.families[self._steps_of(frames)],
         )
 
     def _steps_of(self, frames: range) -> slice:

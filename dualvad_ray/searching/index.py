@@ -13,14 +13,15 @@ import pyarrow.compute as pc
 
 from dualvad_ray.searching import faiss_process
 from dualvad_ray.storage import Location, short_hash
-from dualvad_ray.store.embeddings import embeddings_of
+from dualvad_ray.store.embeddings import VideoEmbeddings, embeddings_of
 from dualvad_ray.store.run import Run
 from dualvad_ray.video.clips import spread
 
-LAYOUT = 1  # A new number here makes every machine build its indexes again.
+LAYOUT = 2  # A new number here makes every machine build its indexes again.
 PLAIN_FRAMES = 4096  # Up to so many are kept as they are.
 TRAINING_FRAMES = 4096
 # A frame's video among the shard's, when it is shown, and where its embedding lies in the stored work.
+# An output's regions count on after its whole pictures.
 FRAME = np.dtype([("video", "i4"), ("start", "f4"), ("end", "f4"), ("unit", "u2"), ("place", "u2")])
 
 
@@ -76,6 +77,10 @@ class ShardIndex:
             rows["place"] = own - bounds[rows["unit"]]
             frames.append(rows)
             vectors.append(stored.vectors[own])
+            rows, own = _region_rows(stored, step_frames, np.append(times, rows["end"][-1]))
+            rows["video"] = number_of[name]
+            frames.append(rows)
+            vectors.append(stored.regions.vectors[own])
         joined = np.concatenate(vectors)
         sample = (
             joined[spread(TRAINING_FRAMES, len(joined))].astype(np.float32)
@@ -85,3 +90,17 @@ class ShardIndex:
         Location.of(self._codes).write(faiss_process.build(joined, sample))
         np.save(buffer := io.BytesIO(), np.concatenate(frames))
         Location.of(self._frames).write(buffer.getvalue())
+
+
+def _region_rows(
+    stored: VideoEmbeddings, step_frames: np.ndarray, bounds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of one file's regions, and their numbers. `bounds` has its steps' times and its end."""
+    first, last = stored.regions.frames.T
+    own = np.flatnonzero((last >= step_frames[0]) & (first <= step_frames[-1]))
+    rows, (units, places) = np.empty(len(own), FRAME), stored.regions.places[own].T
+    starts, stops = np.searchsorted(step_frames, first[own]), np.searchsorted(step_frames, last[own], "right")
+    # The encoder saw a region at its second step.
+    rows["start"], rows["end"] = bounds[np.minimum(starts + 1, stops - 1).clip(min=0)], bounds[stops]
+    rows["unit"], rows["place"] = units, np.array(stored.unit_sizes)[units] + places
+    return rows, own

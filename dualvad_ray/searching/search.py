@@ -11,16 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.config import Settings
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.reporting.selection import Selection, TimeLike
-from dualvad_ray.scan.matching import embed_phrase, load_text_tower
+from dualvad_ray.scan.matching import image_encoder
 from dualvad_ray.searching.index import FRAME, ShardIndex
 from dualvad_ray.searching.moments import moments
 from dualvad_ray.storage import Where, cache_folder, short_hash
-from dualvad_ray.store.embeddings import EMBEDDINGS, embeddings_of, reading_embeddings, require_embeddings
+from dualvad_ray.store.embeddings import (
+    EMBEDDINGS,
+    embeddings_of,
+    reading_embeddings,
+    regions_of,
+    require_embeddings,
+)
 from dualvad_ray.store.entries import entries_of
 from dualvad_ray.store.outputs import FolderStore
 from dualvad_ray.store.run import Run
@@ -49,18 +54,13 @@ class _Candidates(NamedTuple):
 
 
 class PhraseEmbedder:
-    """Embeds phrases with a run's encoder, whose text tower it loads once, when the cache lacks one."""
+    """Embeds the phrases that people type, with a run's encoder."""
 
     def __init__(self, run: Run) -> None:
-        self._settings = models_of(run)
-        self._tower: Any = None
+        self._encoder = image_encoder(models_of(run))
 
     def embed(self, phrase: str) -> np.ndarray:
-        return embed_phrase(typed_text(phrase, "phrase", MAX_PHRASE), self._settings, self._load)
-
-    def _load(self, settings: Settings) -> Any:
-        self._tower = self._tower or load_text_tower(settings)
-        return self._tower
+        return self._encoder.embed_phrase(typed_text(phrase, "phrase", MAX_PHRASE))
 
 
 class Searcher:
@@ -113,8 +113,11 @@ class Searcher:
         near = frames[(found.shards[moment] == shard) & (frames["video"] == video) & (frames["unit"] == unit)]
         (entry,) = entries_of(row := self._indexes[shard].catalog.slice(video, 1))
         with reading_embeddings(self.run, entry.name):
-            vectors = FolderStore(self.run.folder, entry.work_key).read(EMBEDDINGS.of(unit))["vectors"]
+            stored = FolderStore(self.run.folder, entry.work_key).read(EMBEDDINGS.of(unit))
+        regions = regions_of(stored)
+        vectors = np.concatenate([stored["vectors"], regions.vectors])
         scores, unix_start = vectors[near["place"]].astype(np.float32) @ vector, row["start"][0].as_py()
+        region = int(near["place"][scores.argmax()]) - len(stored["vectors"])
         # A still picture may have begun before the period that is searched.
         earliest = selection.since.timestamp() - unix_start if selection.since else 0
         seconds, offsets = (
@@ -129,6 +132,7 @@ class Searcher:
             "end": round(float((offsets + frames["end"]).max()), 3),
             "camera": row["camera"][0].as_py(),
             "time_of_day": time_of_day(unix_start, seconds),
+            "region": regions.boxes[region].astype(float).round(3).tolist() if region >= 0 else None,
         }
 
     @cached_property
@@ -225,6 +229,7 @@ def search(
 
     Each has the `video` and the `time` of its best frame, that frame's cosine as `score`, the moment's
     `start` and `end` in that video's seconds, and its `camera` and `time_of_day` where those are known.
+    If a region of the frame fits best, `region` is its left, top, right and bottom as shares of the picture.
     """
     run = run if isinstance(run, Run) else Run(run)
     searcher, selection = Searcher(run), Selection.of(run, cameras, since, until)

@@ -23,7 +23,8 @@ class Event(BaseModel):
     kind: str
     open: bool  # whether it is so near the video's end that more footage could change it
     label: str | None = None  # With the scan preset: what was found,
-    reason: str | None = None  # and why it scored as it did.
+    reason: str | None = None  # why it scored as it did,
+    region: list[float] | None = None  # and where: left, top, right and bottom as shares of the picture.
 
 
 class FormReply(BaseModel):

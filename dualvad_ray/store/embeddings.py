@@ -1,16 +1,17 @@
 """The screen's stored embeddings, and how to read those of a run's videos."""
 
 import contextlib
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from itertools import groupby
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from dualvad_ray.errors import DamagedFileError, InputError
 from dualvad_ray.store.joined import MEMBERS, first_frames
-from dualvad_ray.store.outputs import ARRAYS, FolderStore, Output
+from dualvad_ray.store.outputs import ARRAYS, Arrays, FolderStore, Output
 from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.scores import at_frames
 
@@ -19,14 +20,59 @@ from dualvad_ray.timeline.scores import at_frames
 EMBEDDINGS = Output("embeddings-{:05}.npz", ARRAYS)
 
 
+class RegionEmbeddings(NamedTuple):
+    """Each field has a row for each region, in order of time."""
+
+    frames: np.ndarray  # those of the first and the last step for which it stands
+    ranks: np.ndarray
+    boxes: np.ndarray
+    vectors: np.ndarray
+    places: np.ndarray  # the number of its stored output, and its row in that
+
+
+def regions_of(unit: Arrays, number: int = 0) -> RegionEmbeddings:
+    """Return the regions of one stored output. Footage with the first scoring has none."""
+    ranks = unit.get("region_rank", np.empty(0, np.int8))
+    return RegionEmbeddings(
+        unit.get("region_frames", np.empty((0, 2), int)),
+        ranks,
+        unit.get("region_box", np.empty((0, 4), np.float32)),
+        unit["region_vectors"] if len(ranks) else unit["vectors"][:0],
+        np.column_stack([np.full(len(ranks), number), np.arange(len(ranks))]),
+    )
+
+
 @dataclass(frozen=True)
 class VideoEmbeddings:
     """The embeddings of one file. Frames count from its first, so those of joined files lie outside it."""
 
     frames: np.ndarray
     vectors: np.ndarray
+    regions: RegionEmbeddings
     first_frame: int  # the file's, among those of the files that are joined with it
     unit_sizes: tuple[int, ...]  # how many of the vectors each stored output holds
+
+    @classmethod
+    def of_units(cls, units: Sequence[Arrays]) -> "VideoEmbeddings":
+        frames, vectors = (np.concatenate([unit[name] for unit in units]) for name in ("frames", "vectors"))
+        regions = RegionEmbeddings(
+            *map(np.concatenate, zip(*map(regions_of, units, itertools.count()), strict=True))
+        )
+        return cls(frames, vectors, regions, 0, tuple(len(unit["frames"]) for unit in units))
+
+    def counted_from(self, first: int) -> "VideoEmbeddings":
+        """Return the same embeddings for a file that starts at this frame of the joined video."""
+        regions = self.regions._replace(frames=self.regions.frames - first)
+        return replace(self, frames=self.frames - first, regions=regions, first_frame=first)
+
+    def for_heads(self, frames: np.ndarray) -> np.ndarray:
+        """Return the mean of each frame's embedding and that of its region with most motion, if any."""
+        vectors, leading = self.at(frames).astype(np.float32), np.flatnonzero(self.regions.ranks == 0)
+        spans = self.regions.frames[leading]
+        before = np.searchsorted(spans[:, 0], frames, side="right") - 1
+        has_one = np.append(spans[:, 1], -np.inf)[before] >= frames
+        vectors[has_one] = (vectors[has_one] + self.regions.vectors[leading[before[has_one]]]) / 2
+        return vectors
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""
@@ -44,18 +90,16 @@ def embeddings_of(run: Run, videos: Collection[str]) -> Iterator[tuple[str, Vide
     entries, work_key = run.entries(set(videos)), attrgetter("work_key")
     if lacking := set(videos) - entries.keys():
         raise InputError(f"{run.folder} has no stored work for {min(lacking)}")
-    for key, sharing in groupby(sorted(entries.values(), key=work_key), work_key):
+    for key, sharing in itertools.groupby(sorted(entries.values(), key=work_key), work_key):
         store, files = FolderStore(run.folder, key), list(sharing)
         with reading_embeddings(run, files[0].name):
             units = range(max(sum(map(EMBEDDINGS.matches, store.names())), 1))
             outputs = [store.read(EMBEDDINGS.of(unit)) for unit in units]
             members = store.read(MEMBERS) if key != files[0].key else []
-        frames = np.concatenate([output["frames"] for output in outputs])
-        vectors = np.concatenate([output["vectors"] for output in outputs])
-        sizes, firsts = tuple(len(output["frames"]) for output in outputs), first_frames(members)
+        whole, firsts = VideoEmbeddings.of_units(outputs), first_frames(members)
         for video in files:
             first = int(firsts[video.place]) - members[video.place].first if members else 0
-            yield video.name, VideoEmbeddings(frames - first, vectors, first, sizes)
+            yield video.name, whole.counted_from(first)
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ from typing import Any
 import pydantic_core
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.earlier_defaults import with_present_defaults
 from dualvad_ray.config.stored import stored_form
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
@@ -40,9 +41,23 @@ def published_shards(folder: Location) -> list[dict[str, Any]]:
 
 
 def readable_settings(folder: Location) -> tuple[dict[str, Any], bool]:
-    """Return a run's stored settings, and whether those are all of them."""
+    """Return the settings that a job on a run starts from, and whether the run still has all of them."""
     manifest, has_settings = _read_or_restore(folder)
-    return manifest["settings"], has_settings
+    return settings_to_go_on_with(manifest), has_settings
+
+
+def settings_to_go_on_with(manifest: dict[str, Any]) -> dict[str, Any]:
+    return (
+        with_present_defaults(manifest["settings"])
+        if has_no_video_encoder_yet(manifest)
+        else manifest["settings"]
+    )
+
+
+def has_no_video_encoder_yet(manifest: dict[str, Any]) -> bool:
+    """Say whether a run's settings are from before version 2 of the screen's scoring, which added that."""
+    screen = manifest["settings"].get("screen")
+    return isinstance(screen, dict) and "video_model" not in screen
 
 
 def _read_or_restore(folder: Location) -> tuple[dict[str, Any], bool]:

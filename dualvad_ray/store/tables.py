@@ -66,6 +66,7 @@ SCHEMAS = {
             "start_time": _TIME,
             "end_time": _TIME,
             **dict.fromkeys(("label", "description", "reason"), _TEXT),
+            "region": pa.list_(_REAL),  # left, top, right and bottom, as shares of the picture
         }
     ),
     "segments": pa.schema(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ MAX_ALARM_SHARE = 0.1
 PEAK_REACH_SECONDS = 300  # Footage further than this from a peak has no say in its bounds.
 # An incident lasts while its score is at least this share of the threshold, and across shorter pauses.
 LASTING_SHARE, PAUSE_SECONDS = 0.85, 3
+OTHER_KIND_SECONDS = 1.5  # Another kind of incident that alarms for this long is an event of its own.
 LEAST_RISE = 1e-9  # Anything less is rounding.
 
 
@@ -52,6 +54,23 @@ def scan_alarms(scores: np.ndarray, times: np.ndarray, threshold: float) -> list
             pause_ends = np.searchsorted(times, times[min(end, len(times) - 1)] + PAUSE_SECONDS, "right")
             found.append(EventSpan(start, end, peak, int(pause_ends)))
     return found
+
+
+def split_by_kind(
+    event: EventSpan, scores: np.ndarray, times: np.ndarray, kinds: np.ndarray, threshold: float
+) -> list[EventSpan]:
+    """Split an alarm where one incident follows another. `kinds` has a number for each step's best fit."""
+    alarming = event.start + np.flatnonzero(scores[event.start : event.end] >= threshold)
+    spells = np.split(alarming, np.flatnonzero(np.diff(kinds[alarming]) | (np.diff(alarming) > 1)) + 1)
+    lasting = [spell for spell in spells if np.ptp(times[spell]) >= OTHER_KIND_SECONDS]
+    bounds = [event.start]
+    for before, after in pairwise(lasting):
+        if kinds[before[0]] != kinds[after[0]]:  # The second starts after the lowest score between them.
+            bounds.append(before[-1] + 1 + int(scores[before[-1] : after[0]].argmin()))
+    return [
+        EventSpan(int(start), int(end), int(start + scores[start:end].argmax()), event.rests_on)
+        for start, end in pairwise([*bounds, event.end])
+    ]
 
 
 def peaks(scores: np.ndarray, times: np.ndarray) -> list[EventSpan]:

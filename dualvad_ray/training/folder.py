@@ -28,6 +28,7 @@ KEYS = (
     "train.",
     "video.reader",
     "cameras.masks",
+    "cameras.rotate",
 )  # The examples' digest covers the prompt and the clips.
 FREE_KEYS = (
     "model.name",

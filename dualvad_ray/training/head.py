@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import yaml
 
+from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.datasets.video_labels import NORMAL, read_video_labels
@@ -14,14 +15,16 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.scan.head import LabelledFrames, fit_head
-from dualvad_ray.scan.matching import load_matcher
+from dualvad_ray.scan.score import score_steps
+from dualvad_ray.scoring.methods import method_for
+from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
+from dualvad_ray.store.embeddings import embeddings_of, reading_embeddings, require_embeddings
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.timeline.scores import at_frames
 from dualvad_ray.video.clips import spread
 from dualvad_ray.video.names import assign
-from dualvad_ray.vlm.weights import models_of
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
@@ -83,13 +86,20 @@ def train_head(
     if not any(steps.has_calm for steps in videos.values()):
         raise InputError(f"the head needs normal footage too; its label is one of {', '.join(NORMAL)}")
 
-    # It corrects the sentences, so a head that the run already has is left out.
-    matcher = load_matcher(models_of(run).replace("screen", head=()))
-    examples = []
+    examples, settings = [], run.settings
+    entries, method = run.entries(set(videos)), method_for(settings)
     for name, embeddings in embeddings_of(run, videos):
         steps = videos[name].thinned(max(MOST_STEPS // 2 // len(videos), LEAST_STEPS))
-        vectors = embeddings.at(steps.frames)
-        examples.append(LabelledFrames(vectors, matcher.match(vectors).margin.max(axis=1), steps.abnormal))
+        if entries[name].scoring_version != scoring_version(settings):
+            raise InputError(f"{name} has an older scoring: use --rescore on the run first")
+        with reading_embeddings(run, name):
+            # It corrects the other evidence, so a head that the run already has is left out.
+            findings = score_steps(
+                work_of(run.folder, joined_entry(entries[name], settings), method),
+                settings.replace("screen", head=()),
+            )
+        points = at_frames(findings.points, findings.frames - embeddings.first_frame, steps.frames)
+        examples.append(LabelledFrames(embeddings.for_heads(steps.frames), points, steps.abnormal))
     summary = {
         "videos": len(videos),
         "abnormal_videos": sum(steps.has_incident for steps in videos.values()),

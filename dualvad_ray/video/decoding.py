@@ -85,7 +85,7 @@ class Video(Footage):
     def _add_the_first_picture(self) -> None:
         """Complete a new index with what only a decoded frame shows."""
         for _, frame in self._decode_towards(0):
-            aspect = self.index.pixel_aspect ** (-1 if _turns(frame) % 2 else 1)
+            aspect = self.index.pixel_aspect ** (-1 if (_turns(frame) + self.reading.turns) % 2 else 1)
             self.index = replace(self.index, opening=_upright(frame, OPENING_SIZE), pixel_aspect=aspect)
             return
         raise VideoError("no frame can be decoded")

@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     stream: int = 0  # among the file's video streams
     fps: float | None = None
     masks: tuple[Mask, ...] = ()
+    turns: int = 0  # quarter turns clockwise, beyond those that the file asks for
 
 
 def _nothing() -> np.ndarray:
@@ -76,14 +77,16 @@ class Footage(ABC):
 
     @abstractmethod
     def decode(self, frames: Sequence[int], size: Size | None) -> Iterator[np.ndarray]:
-        """Yield the frames as `read` does, but with nothing masked."""
+        """Yield the frames as `read` does, but neither masked nor turned as the settings say."""
 
     def read(self, frames: Sequence[int], size: Size | None = None) -> Iterator[np.ndarray]:
         """Yield the given frames, which must be ascending, as upright RGB with the camera's masks grey.
 
         A frame that cannot be decoded is replaced by a neighbour, and noted in `damage`.
         """
-        for pixels in self.decode(frames, size):
+        turns = self.reading.turns
+        for pixels in self.decode(frames, size[::-1] if size and turns % 2 else size):
+            pixels = np.ascontiguousarray(np.rot90(pixels, -turns))
             if self.reading.masks:
                 pixels = np.where(_masked(self.reading.masks, pixels.shape[1::-1]), MASK_GREY, pixels)
             yield pixels

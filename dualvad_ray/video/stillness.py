@@ -25,12 +25,18 @@ SETTLING_FRAMES = 3  # After a switch, the exposure takes some seconds to settle
 
 
 THUMBNAIL_SIZE = (48, 27)  # also TransNetV2's input; a cell averages enough pixels to drown sensor noise
+MOVED_GREY_LEVELS = 12  # A cell of a thumbnail has moved if it changes by more.
 
 TIME_LAPSE_FPS = 0.5  # A slower video has so few frames that none is skipped.
 
 
 def thumbnail_of(pixels: np.ndarray) -> np.ndarray:
     return np.array(Image.fromarray(pixels).resize(THUMBNAIL_SIZE, Image.Resampling.BOX))
+
+
+def changed_share(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """Return the share of cells that differ, for each pair of grey thumbnails."""
+    return (np.abs(after - before) > MOVED_GREY_LEVELS).mean(axis=(1, 2))
 
 
 def new_frames(thumbnails: Callable[[], Thumbnails], index: VideoIndex, settings: Settings) -> np.ndarray:

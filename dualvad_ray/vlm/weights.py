@@ -11,7 +11,14 @@ from dualvad_ray.config.schema import ModelSettings
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.errors import ModelError, require_extra
-from dualvad_ray.models.identity import ENCODER_TYPES, MODEL_TYPES, digest, model_revision, weights_file
+from dualvad_ray.models.identity import (
+    ENCODER_TYPES,
+    MODEL_TYPES,
+    VIDEO_ENCODER_TYPES,
+    digest,
+    model_revision,
+    weights_file,
+)
 from dualvad_ray.storage import Location
 from dualvad_ray.store.run import Run
 from dualvad_ray.vlm.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
@@ -26,7 +33,7 @@ def with_absolute_paths(settings: Settings) -> Settings:
     """Make local paths absolute, since a worker has another working directory."""
     for section, names in (
         ("model", ("name", "adapter")),
-        ("screen", ("model",)),
+        ("screen", ("model", "video_model")),
         ("segments", ("transnet_weights", "stead_weights", "x3d_weights", "table")),
     ):
         for name in names:
@@ -47,6 +54,8 @@ def identify(settings: Settings, pinned: Mapping[str, str] | None = None) -> dic
     models = {"model.name": (model.name, _adapter_revision(settings) or model.revision, MODEL_TYPES)}
     if settings.screens:
         models["screen.model"] = settings.screen.model, settings.screen.revision, ENCODER_TYPES
+        if video_model := settings.screen.video_model:
+            models["screen.video_model"] = video_model, settings.screen.video_revision, VIDEO_ENCODER_TYPES
     found = {
         key: (pinned and not Path(name).is_dir() and pinned.get(key)) or model_revision(name, revision, types)
         for key, (name, revision, types) in models.items()
@@ -80,7 +89,9 @@ def identify_again(settings: Settings, before: Settings, stored: dict[str, str])
 def pinned_to(settings: Settings, identities: Mapping[str, str]) -> Settings:
     """Hold the models to the commits that were identified, so that every worker loads the same weights."""
     settings = settings.replace("model", revision=identities.get("model.name"))
-    return settings.replace("screen", revision=identities.get("screen.model"))
+    return settings.replace(
+        "screen", revision=identities.get("screen.model"), video_revision=identities.get("screen.video_model")
+    )
 
 
 def for_this_machine(settings: Settings) -> Settings:
@@ -134,7 +145,11 @@ def load_model(settings: ModelSettings) -> "Family":
 def _named_models(settings: Settings) -> dict[str, tuple[str, str | None]]:
     """Return the name and the revision behind each setting that names a model."""
     model, screen = settings.model, settings.screen
-    return {"model.name": (model.name, model.revision), "screen.model": (screen.model, screen.revision)}
+    return {
+        "model.name": (model.name, model.revision),
+        "screen.model": (screen.model, screen.revision),
+        "screen.video_model": (screen.video_model or "", screen.video_revision),
+    }
 
 
 def _adapter_revision(settings: Settings) -> str | None:

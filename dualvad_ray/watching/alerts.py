@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.reporting.pages import clock, iso_time, jpeg_bytes, local_time
+from dualvad_ray.reporting.pages import clock, iso_time, jpeg_bytes, local_time, with_region
 from dualvad_ray.storage import Location
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
@@ -101,7 +101,8 @@ class Alerts:
         fields = {"type": "event", **event, **times, "score": round(score, 3)}
         try:
             peak = Excerpt.at(files, event["video"], event["peak_time"])
-            picture = base64.b64encode(jpeg_bytes(peak.first_picture(), PICTURE_SIDE)).decode()
+            marked = with_region(peak.first_picture(), event["region"])
+            picture = base64.b64encode(jpeg_bytes(marked, PICTURE_SIDE)).decode()
         except (DualVadError, OSError):  # The alert matters more than its picture.
             picture = ""
         return Alert(

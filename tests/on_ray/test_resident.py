@@ -19,7 +19,13 @@ def test_a_stream_and_a_folder_raise_alerts_on_workers_that_stay(cluster, progra
     (folder := tmp_path / "folder").mkdir()
     source = write_video(tmp_path / "a.mp4", list(demo_frames())[-64:], 16, g="8")
     # The weights are random, so any footage is to be an event.
-    settings = flags(model__name=tiny(), screen__model=tiny("siglip"), events__threshold=1e-6)
+    settings = flags(
+        model__name=tiny(),
+        screen__model=tiny("siglip"),
+        screen__video_model=tiny("xclip"),
+        allocation__clips_per_minute=4,
+        events__threshold=1e-6,
+    )
     with StreamServer(tmp_path) as server, Webhook() as webhook:
         server.play("gate", source)
         command = [

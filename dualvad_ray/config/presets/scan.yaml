@@ -1,4 +1,4 @@
-# The cascade: an image-text encoder screens every step, and the model is asked about the best candidates.
+# The cascade: two encoders screen every step, and a model may be asked about the best candidates.
 # It starts from the recorder preset, and looks for what incidents.yaml lists.
 segments:
   enabled: true
@@ -9,18 +9,19 @@ segments:
 # These four trade a little accuracy for speed.
 screen:
   int8: true
-  interpolate_above: 0.97
+  interpolate_above: 0.9
   skip_quiet: true
 model:
   int8: true
 allocation:
-  clips_per_minute: 4
+  clips_per_minute: 0  # On a GPU, `SCAN_ON_A_GPU` gives the model a budget.
   video_frames: 0
 probe:
   scorer: questions
 clips:
   grid: 1
-  frames: 1
+  frames: 3
+  window: 1.1
 timeline:
   sigma: 11
 events:

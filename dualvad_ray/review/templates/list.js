@@ -18,7 +18,7 @@ function loadPictures() {
     loadingPictures++;
     inView.delete(row);
     watcher.unobserve(row);
-    request(`picture?${query(spanOf(row.item))}`).then(reply => reply.blob()).then(
+    request(`picture?${query({ ...spanOf(row.item), region: row.item.region })}`).then(reply => reply.blob()).then(
       blob => row.firstChild.replaceChildren(Object.assign(new Image(), { src: URL.createObjectURL(blob), alt: "" })),
       error => Object.assign(row.firstChild, { textContent: "No video", title: error.message }),
     ).finally(() => { loadingPictures--; loadPictures(); });

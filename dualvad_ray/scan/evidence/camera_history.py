@@ -2,23 +2,21 @@
 
 from dualvad_ray.scan.baseline import RunningMean
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.findings import LEAST_POINTS, Findings, Term
+from dualvad_ray.scan.findings import MIDDLE_POINTS, Findings, Term
 
-# The mean is slow, so that an incident takes many minutes to become usual.
-USUAL_MARGIN = RunningMean(typical=-1.0, typical_seconds=600, fading_seconds=3600)
+# A camera's points below an alarm's soon become usual. Those beyond take many minutes, so an incident lasts.
+BELOW_AN_ALARM = RunningMean(typical=-0.5, typical_seconds=20, fading_seconds=3600)
+BEYOND_AN_ALARM = RunningMean(typical=0.0, typical_seconds=600, fading_seconds=3600)
 
 
 class CameraHistory(Evidence):
     """Takes off the points by which this camera usually fits an incident better than a typical one does."""
 
     def terms(self, findings: Findings) -> dict[str, Term]:
-        margin = findings.at_steps("margin")
-        excess = (findings.usual("margins", USUAL_MARGIN, margin) - USUAL_MARGIN.typical).clip(min=0)
-        points = (margin - excess).max(axis=1) - margin.max(axis=1)
-
-        def explain(step: int, incident: int) -> str:
-            if points[step] > -LEAST_POINTS:
-                return ""
-            return f"This camera often looks somewhat like that ({points[step]:+.1f})."
-
-        return {"usual": Term(points, explain)}
+        fits = findings.likeness
+        below = findings.usual("below", BELOW_AN_ALARM, fits.clip(max=MIDDLE_POINTS))
+        beyond = findings.usual("beyond", BEYOND_AN_ALARM, (fits - MIDDLE_POINTS).clip(min=0))
+        excess = (below + beyond - BELOW_AN_ALARM.typical).clip(min=0)
+        return {
+            "usual": Term(-excess[:, None], lambda spot, points: "This camera often looks somewhat like that")
+        }

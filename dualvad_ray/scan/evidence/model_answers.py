@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.findings import CANDIDATE_POINTS, Findings, Term
+from dualvad_ray.scan.findings import CANDIDATE_POINTS, Findings, Spot, Term
 from dualvad_ray.video.clips import nearest
 from dualvad_ray.vlm.likelihoods import matrix
 
@@ -18,21 +18,21 @@ class ModelAnswers(Evidence):
     """Counts an answer's log-odds as points. A model that hesitates changes little, and a sure one rules."""
 
     def terms(self, findings: Findings) -> dict[str, Term]:
-        points, odds = np.zeros(len(findings.frames)), np.broadcast_to(np.nan, findings.likeness.shape)
-        if clips := findings.clips:
-            answers = matrix(clips, "yes_logprob") - matrix(clips, "no_logprob")
-            steps = findings.frames.searchsorted(clips["frame"].to_numpy())
-            points, odds = _spread(findings, steps, answers / self.settings.probe.temperature)
+        if not (clips := findings.clips):
+            return {}
+        answers = matrix(clips, "yes_logprob") - matrix(clips, "no_logprob")
+        steps = findings.frames.searchsorted(clips["frame"].to_numpy())
+        points, odds = _spread(findings, steps, answers / self.settings.probe.temperature)
 
-        def explain(step: int, incident: int) -> str:
-            if not len(asked := np.flatnonzero(np.isfinite(odds[step]))):
-                return "The model was not asked about it."
+        def explain(spot: Spot, points: float) -> str:
+            if not len(asked := np.flatnonzero(np.isfinite(odds[step := spot.step]))):
+                return "The model was not asked about it"
             incidents, surest_first = (
                 self.settings.screen.incidents,
                 sorted(asked, key=lambda at: -odds[step, at]),
             )
             chances = ", ".join(f"{incidents[at].label} {expit(odds[step, at]):.0%}" for at in surest_first)
-            return f"The model's chance of yes, here or nearby, is: {chances} ({points[step]:+.1f})."
+            return f"The model's chance of yes, here or nearby, is: {chances}"
 
         def votes(step: int) -> np.ndarray:
             """The model has a say in the label only as far as it is sure."""
@@ -40,7 +40,7 @@ class ModelAnswers(Evidence):
             not_asked = np.nan_to_num(beyond_doubt).min(initial=0)  # A NO to the others is no YES to these.
             return np.nan_to_num(beyond_doubt, nan=not_asked)
 
-        return {"answer": Term(points, explain, votes)}
+        return {"answer": Term(points, explain, votes, is_always_told=True)}
 
 
 def _spread(findings: Findings, steps: np.ndarray, yes_odds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,14 +3,16 @@
 import numpy as np
 
 from dualvad_ray.scan.baseline import RunningMean
-from dualvad_ray.scan.decode import DecodedUnit, changed_share
+from dualvad_ray.scan.decode import DecodedUnit
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.findings import LEAST_POINTS, Findings, Term
+from dualvad_ray.scan.findings import Findings, Spot, Term
+from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.outputs import Arrays
+from dualvad_ray.video.stillness import changed_share
 
 # Motion is the logarithm of the share of the picture that changes, between these two shares.
 LEAST_MOTION, MOST_MOTION = 1 / 60, 0.55
-STILL_POINTS = -1.0  # for a step in which nothing changes
+STILL_POINTS = -1.0  # before weighting, for a step in which nothing changes
 USUAL_MOTION = RunningMean(typical=np.log(0.1), typical_seconds=3, fading_seconds=60)
 
 
@@ -31,11 +33,7 @@ class Motion(Evidence):
         usual = findings.usual("motion", USUAL_MOTION, motion[:, None])[:, 0]
         points = np.where(moved > 0, motion - usual, STILL_POINTS) * is_measured
 
-        def explain(step: int, incident: int) -> str:
-            if abs(points[step]) < LEAST_POINTS:
-                return ""
-            return (
-                f"There is {'more' if points[step] > 0 else 'less'} motion than usual ({points[step]:+.1f})."
-            )
+        def explain(spot: Spot, points: float) -> str:
+            return f"The picture has {'more' if points > 0 else 'less'} motion than usual"
 
-        return {"motion": Term(points, explain)}
+        return {"motion": Term(WEIGHTS["motion"] * points, explain)}

@@ -1,0 +1,51 @@
+"""The screen's encoders and their matchers, which the kinds of evidence in one worker share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualvad_ray.config import Settings
+from dualvad_ray.scan.matching import image_encoder, load_matcher, video_encoder
+
+BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
+
+
+class Encoders:
+    """Nothing is loaded until a stage asks for it. The video parts need `screen.video_model`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def load_towers(self) -> None:
+        """Load what embeds pictures and clips."""
+        from dualvad_ray.models.encoder import ImageTower
+        from dualvad_ray.models.video_encoder import VideoTower
+
+        screen, where = self.settings.screen, (self.settings.model.device, self.settings.model.dtype)
+        self.image_tower = ImageTower.load(screen.model, screen.revision, *where)
+        if screen.int8:
+            self.image_tower.use_int8()
+        if screen.video_model:
+            self.video_tower = VideoTower.load(screen.video_model, screen.video_revision, *where)
+            if screen.int8:
+                self.video_tower.use_int8()
+
+    def load_matchers(self) -> None:
+        """Embed the sentences for what is looked for."""
+        self.image_matcher = load_matcher(image_encoder(self.settings), self.settings.screen)
+        if self.settings.screen.video_model:
+            self.video_matcher = load_matcher(video_encoder(self.settings), self.settings.screen)
+
+
+def embed_all(
+    tower: Any, inputs: Sequence[np.ndarray], progress: Callable[[int], None], steps: int = 0
+) -> np.ndarray:
+    """Embed some pictures or clips, and report so many steps in all on the way. None give no columns."""
+    size, vectors = BATCHES_A_REPORT * tower.batch, []
+    starts = range(0, len(inputs), size)
+    for start, passed in zip(starts, np.array_split(range(steps), max(len(starts), 1)), strict=False):
+        vectors.append(tower.embed(inputs[start : start + size]))
+        progress(len(passed))
+    progress(0 if vectors else steps)
+    return np.concatenate(vectors) if vectors else np.empty((0, 0), np.float32)
