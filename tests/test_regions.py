@@ -23,6 +23,8 @@ from dualvad_ray.reporting.pages import REGION_COLOUR
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.scan.crops import RESTING, CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
+from dualvad_ray.scan.evidence.regions import USUAL_IRREGULARITY
+from dualvad_ray.scan.irregularity import FLOW_SIDE, irregularity
 from dualvad_ray.scan.regions import changed_cells, find_regions, motion_picture, shared_area
 from dualvad_ray.scan.verify import CandidateRegions
 from dualvad_ray.scan.weights import WEIGHTS
@@ -49,8 +51,12 @@ def scuffle(number, left=480, top=220, colour=(250, 250, 250)):
     return left + 7 * (number % 3), top, 12, 30, colour
 
 
+def grey(frame):
+    return cv2.cvtColor(np.ascontiguousarray(frame), cv2.COLOR_RGB2GRAY)
+
+
 def regions_in(frames):
-    small = [motion_picture(np.ascontiguousarray(frame)) for frame in frames]
+    small = [motion_picture(grey(frame)) for frame in frames]
     return find_regions(list(map(changed_cells, small, small[1:])), HEIGHT)
 
 
@@ -103,6 +109,30 @@ def test_a_thing_that_stops_is_slowing():
     assert regions_in(stops)[0].slowing > 1 > -1 > regions_in(starts)[0].slowing
 
 
+def patches(*paths):
+    """Return crops in which textured patches move: each path gives one's left and top in a frame."""
+    crops = np.full((len(paths[0]), FLOW_SIDE, FLOW_SIDE), 30, np.uint8)
+    for path in paths:
+        for picture, (left, top) in zip(crops, path, strict=True):
+            picture[top : top + 36, left : left + 36] = SCENE[:36, :36]
+    return list(crops)
+
+
+def test_a_motion_is_irregular_if_it_turns_and_not_if_frames_are_dropped():
+    steady = irregularity(patches([(4 * n, 30) for n in range(12)]))
+    uneven = irregularity(patches([(3 * (n + n // 2), 30) for n in range(12)]))
+    to_and_fro = irregularity(patches([(30 + 4 * (n % 2), 30 + 4 * (n // 2 % 2)) for n in range(12)]))
+    assert max(steady, uneven) < USUAL_IRREGULARITY < USUAL_IRREGULARITY + 0.8 < to_and_fro
+    assert np.isnan(irregularity(patches([(30, 30)] * 12)))
+
+
+@pytest.mark.parametrize(("fps", "is_measured"), [(2, False), (5, True), (30, True)])
+def test_irregularity_is_measured_only_in_footage_that_is_fast_enough(tmp_path, configure, fps, is_measured):
+    frames = (scene((100 + 60 * number // fps, 100, 30, 30, GREY)) for number in range(4 * fps))
+    crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames, fps), configure("scan"))
+    assert {bool(np.isfinite(crop.irregularity)) for crop in crops.regions} == {is_measured}
+
+
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 7), st.floats(0, 1), st.integers(0, 99))
 def test_regions_of_any_changes_lie_in_the_picture_and_differ(height, width, count, share, seed):
     changes = (np.random.default_rng(seed).random((count, height, width)) < share).astype(np.float32)
@@ -135,9 +165,9 @@ def test_what_has_fallen_keeps_its_region_and_only_motion_is_read_at_full_size(t
 
 
 def test_a_region_that_stays_is_filmed_in_every_second_window(tmp_path, configure):
-    frames = (scene(scuffle(number // 4)) for number in range(128))
+    frames = (scene(scuffle(number // 4)) for number in range(96))
     crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames, FPS), configure("scan"))
-    assert [crop.clip for crop in crops.regions] == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert [crop.clip for crop in crops.regions] == [0, 0, 1, 1, 2, 2]
     assert {clip.shape for clip in crops.clips} == {(4, 24, 24, 3)}
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import cv2
 import numpy as np
 
 from dualvad_ray.config import Settings
+from dualvad_ray.scan.irregularity import FLOW_SIDE, irregularity
 from dualvad_ray.scan.regions import (
     CELL,
     Box,
@@ -25,8 +27,10 @@ from dualvad_ray.video.clips import nearest
 from dualvad_ray.video.footage import Footage
 from dualvad_ray.video.stillness import MOVED_GREY_LEVELS
 
-# A window gives the regions of two steps. Its frames are half a step apart, from one step before those.
-WINDOW_STEPS, WINDOW_FRAMES = 2, 8
+# A window gives the regions of two steps. Its frames are a quarter of a step apart, from one step before
+# those. The optical flow needs them all, and everything else every second.
+WINDOW_STEPS, WINDOW_FRAMES, FRAMES_A_STEP = 2, 15, 4
+LONGEST_FLOW_SECONDS = 0.22  # Between frames that are further apart, any motion looks irregular.
 # Windows overlap by half, so only every second is *full*: it has all its regions cut, and clips of so many.
 # Each of the others adds a picture of its leading region, and a clip only if that is somewhere new.
 FILMED_REGIONS = 2
@@ -55,6 +59,22 @@ class RegionCrop(NamedTuple):
     rank: int  # 0 if it has most motion, and so on, or `RESTING`
     picture: np.ndarray
     clip: int = NO_CLIP  # the place of the clip that shows it
+    irregularity: float = np.nan
+
+
+class Frame:
+    """One frame of a window, in the forms that are made of it when they are first needed."""
+
+    def __init__(self, time: float, pixels: np.ndarray) -> None:
+        self.time, self.pixels = time, pixels
+
+    @cached_property
+    def grey(self) -> np.ndarray:
+        return cv2.cvtColor(self.pixels, cv2.COLOR_RGB2GRAY)
+
+    @cached_property
+    def small(self) -> np.ndarray:
+        return motion_picture(self.grey)
 
 
 @dataclass
@@ -84,7 +104,7 @@ class RegionCutter:
         for start, (frames, changes) in zip(windows, self._read([*windows.values()]), strict=True):
             steps, is_full = self._steps(start, start + WINDOW_STEPS), start % (2 * WINDOW_STEPS) == 0
             shown = frames[nearest(np.array(windows[start]), self.steps[[steps[-1]]])[0]]
-            regions = find_regions(changes, min(shown.shape[:2])) if start in moving else []
+            regions = find_regions(changes, min(shown.grey.shape)) if start in moving else []
             if last and all(shared_area(last.region.box, r.box)[0] < SAME_PLACE for r in regions):
                 crops.regions += self._at_rest(last.region.box, steps, shown, thumbnails)
             before, last = last, None
@@ -94,8 +114,9 @@ class RegionCutter:
                 else:
                     clip = self._film(region, frames, crops.clips) if rank < FILMED_REGIONS else NO_CLIP
                 own = self._steps(start - 1, start + WINDOW_STEPS + 1) if rank else steps
+                picture = crop(shown.pixels, region.box, self.sizes.picture)
                 crops.regions.append(
-                    RegionCrop(region, own, rank, crop(shown, region.box, self.sizes.picture), clip)
+                    RegionCrop(region, own, rank, picture, clip, _irregularity(region, frames))
                 )
                 last = last or crops.regions[-1]
         return crops
@@ -103,7 +124,7 @@ class RegionCutter:
     def _steps(self, start: int, stop: int) -> range:
         return range(max(start, 0), min(stop, len(self.steps)))
 
-    def _at_rest(self, box: Box, steps: range, frame: np.ndarray, thumbnails: np.ndarray) -> list[RegionCrop]:
+    def _at_rest(self, box: Box, steps: range, frame: Frame, thumbnails: np.ndarray) -> list[RegionCrop]:
         """Return a crop of what a motion that has just stopped in a box has left behind, if anything."""
         now, later = thumbnails[steps[-1]], thumbnails[steps.stop : len(self.steps)]
         background = np.median(thumbnails[max(steps.start - BACKGROUND_STEPS, 0) : steps.start], axis=0)
@@ -114,18 +135,16 @@ class RegionCutter:
         thing = np.isin(labels, part_of(labels, box)) & (labels > 0)
         stirs = (np.abs(later - now)[:, thing] > MOVED_GREY_LEVELS).mean(axis=1) > STIRRING_SHARE
         resting = range(steps.start, steps.stop + int(np.append(stirs, True).argmax()))
-        cells = cv2.resize(
-            thing.astype(np.float32), [side // CELL for side in motion_picture(frame).shape[::-1]]
-        )
-        box = box_around(cells, min(frame.shape[:2]))
-        return [RegionCrop(Region(box), resting, RESTING, crop(frame, box, self.sizes.picture))]
+        cells = cv2.resize(thing.astype(np.float32), [side // CELL for side in frame.small.shape[::-1]])
+        box = box_around(cells, min(frame.grey.shape))
+        return [RegionCrop(Region(box), resting, RESTING, crop(frame.pixels, box, self.sizes.picture))]
 
-    def _film(self, region: Region, frames: Sequence[np.ndarray], clips: list[np.ndarray]) -> int:
+    def _film(self, region: Region, frames: Sequence[Frame], clips: list[np.ndarray]) -> int:
         """Add a region's clip to the others, and return its place."""
         if not self.sizes.clip:
             return NO_CLIP
         shown = np.linspace(0, len(frames) - 1, self.sizes.clip_frames).round().astype(int)
-        clips.append(np.stack([crop(frames[at], region.box, self.sizes.clip) for at in shown]))
+        clips.append(np.stack([crop(frames[at].pixels, region.box, self.sizes.clip) for at in shown]))
         return len(clips) - 1
 
     def _window_frames(self, start: int) -> list[int]:
@@ -135,7 +154,7 @@ class RegionCutter:
         first, stop = np.searchsorted(index.times, index.footage_around(middle))
         near = np.searchsorted(sampled, self.steps[start]) + np.arange(-WINDOW_FRAMES, WINDOW_FRAMES)
         marks = np.unique(np.append(sampled.take(near, mode="clip"), index.frames - 1).clip(first, stop - 1))
-        length = (WINDOW_FRAMES - 1) / 2
+        length = (WINDOW_FRAMES - 1) / FRAMES_A_STEP
         # The last frame may come less than a step after the last mark before it.
         last = len(marks) - 1 - _shortfall(marks)
         begin = max(min(int(np.searchsorted(marks, self.steps[start])) - 1, last - length), 0)
@@ -143,25 +162,33 @@ class RegionCutter:
         frames = np.interp(places, np.append(np.arange(len(marks) - 1), last), marks).round().astype(int)
         return frames.tolist() if 0 < np.ptp(index.times[frames]) <= LONGEST_WINDOW_SECONDS else []
 
-    def _read(self, windows: Sequence[list[int]]) -> Iterator[tuple[list[np.ndarray], list[np.ndarray]]]:
+    def _read(self, windows: Sequence[list[int]]) -> Iterator[tuple[list[Frame], list[np.ndarray]]]:
         """Yield each window's frames, and the changes between them. Only one window's frames are held."""
         if not windows:
             return
         wanted = sorted({frame for window in windows for frame in window})
         decoded = zip(wanted, self.video.read(wanted, _reading_size(self.video, wanted[0])), strict=True)
-        held: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        held: dict[int, Frame] = {}
         changes: dict[tuple[int, int], np.ndarray] = {}
         for window in windows:
-            held = {frame: pictures for frame, pictures in held.items() if frame >= window[0]}
+            held = {number: frame for number, frame in held.items() if number >= window[0]}
             while window[-1] not in held:
-                frame, pixels = next(decoded)
-                held[frame] = pixels, motion_picture(pixels)
+                number, pixels = next(decoded)
+                held[number] = Frame(self.video.index.times[number], pixels)
             changes = {
-                (a, b): changes[a, b] if (a, b) in changes else changed_cells(held[a][1], held[b][1])
-                for a, b in pairwise(window)
+                (a, b): changes[a, b] if (a, b) in changes else changed_cells(held[a].small, held[b].small)
+                for a, b in pairwise(window[::2])
                 if a != b
             }
-            yield [held[frame][0] for frame in window], list(changes.values())
+            yield [held[number] for number in window], list(changes.values())
+
+
+def _irregularity(region: Region, frames: Sequence[Frame]) -> float:
+    """Slow footage repeats frames in a window, and each of them counts once."""
+    frames = list(dict.fromkeys(frames))
+    if (frames[-1].time - frames[0].time) / (len(frames) - 1) > LONGEST_FLOW_SECONDS:
+        return np.nan
+    return irregularity([crop(frame.grey, region.box, FLOW_SIDE) for frame in frames])
 
 
 def _shortfall(marks: np.ndarray) -> float:

@@ -40,13 +40,12 @@ class Region(NamedTuple):
     slowing: float = 0  # the logarithm of its motion at the start over that at the end
 
 
-def motion_picture(pixels: np.ndarray) -> np.ndarray:
-    """Return an RGB frame as `changed_cells` takes it: small, grey and rid of specks, such as rain."""
-    height, width = pixels.shape[:2]
+def motion_picture(grey: np.ndarray) -> np.ndarray:
+    """Return a grey frame as `changed_cells` takes it: small, and rid of specks such as rain."""
+    height, width = grey.shape
     scale = min((MOTION_PIXELS / (width * height)) ** 0.5, 1)
     size = [max(round(side * scale / CELL), 1) * CELL for side in (width, height)]
-    grey = cv2.resize(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), size, interpolation=cv2.INTER_AREA)
-    return cv2.medianBlur(grey, 3)
+    return cv2.medianBlur(cv2.resize(grey, size, interpolation=cv2.INTER_AREA), 3)
 
 
 def changed_cells(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -9,4 +9,5 @@ WEIGHTS = {
     "motion": 0.2,
     "amount": 0.2,
     "slowing": 0.3,
+    "irregular": 1.0,
 }

@@ -16,6 +16,7 @@ from dualvad_ray.store.outputs import Arrays
 # An incident is likelier in the region with most motion than in any other view, which loses this much margin.
 OTHER_VIEW_MARGIN = 0.5
 LEAST_MOVING, USUAL_MOVING = 0.001, 0.02  # shares of the picture
+USUAL_IRREGULARITY = -1.0
 
 
 class RegionPictures(NamedTuple):
@@ -39,6 +40,7 @@ class Regions(Evidence):
             "region_box": np.array([crop.region.box for crop in crops], np.float32).reshape(-1, 4),
             "region_moving": np.array([crop.region.moving for crop in crops], np.float32),
             "region_slowing": np.array([crop.region.slowing for crop in crops], np.float32),
+            "region_irregularity": np.array([crop.irregularity for crop in crops], np.float32),
         }
         return RegionPictures([crop.picture for crop in crops], arrays, len(unit.frames))
 
@@ -58,6 +60,8 @@ class Regions(Evidence):
         moving = screening["region_moving"]
         amount = np.log((moving + LEAST_MOVING) / USUAL_MOVING) * (moving > 0)
 
+        irregular = np.nan_to_num(screening["region_irregularity"] - USUAL_IRREGULARITY)
+
         def explain_look(spot: Spot, points: float) -> str:
             region, incident = findings.region_of(spot), self.settings.screen.incidents[spot.incident]
             rows = (
@@ -75,12 +79,16 @@ class Regions(Evidence):
         def explain_slowing(spot: Spot, points: float) -> str:
             return f"Its motion {'dies down' if points > 0 else 'picks up'}"
 
+        def explain_irregularity(spot: Spot, points: float) -> str:
+            return f"Its motion is {'irregular' if points > 0 else 'steady'}"
+
         return {
             "region": Term(WEIGHTS["region"] * margin, explain_look, is_always_told=True),
             "amount": Term(WEIGHTS["amount"] * findings.in_views(amount, 0), explain_amount),
             "slowing": Term(
                 WEIGHTS["slowing"] * findings.in_views(screening["region_slowing"], 0), explain_slowing
             ),
+            "irregular": Term(WEIGHTS["irregular"] * findings.in_views(irregular, 0), explain_irregularity),
         }
 
 
