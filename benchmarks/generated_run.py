@@ -126,7 +126,7 @@ def _tables(entries, random):
             id=pa.array([random.bytes(8).hex() for _ in range(peak.size)]),
             open=False,
             **dict.fromkeys(("camera", "start_time", "end_time"), pa.nulls(peak.size)),
-            **dict.fromkeys(("label", "description", "reason"), pa.nulls(peak.size)),
+            **dict.fromkeys(("label", "description", "reason", "region"), pa.nulls(peak.size)),
         ).sort_by(HIGHEST_FIRST),
         "clips": table(
             "clips",

@@ -14,14 +14,9 @@ from dualvad_ray.scan.prompt_cache import LOOKED_FOR
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.catalog import Catalog
+from dualvad_ray.store.earlier_defaults import renewed_settings
 from dualvad_ray.store.outputs import WORK, FolderStore
-from dualvad_ray.store.run_manifest import (
-    MANIFEST,
-    has_no_video_encoder_yet,
-    is_run,
-    readable_settings,
-    settings_to_go_on_with,
-)
+from dualvad_ray.store.run_manifest import MANIFEST, is_run, readable_settings
 from dualvad_ray.vlm.weights import changed_weights, identify, identify_again, with_absolute_paths
 
 # No output depends on these, or they are paths, whose content is compared instead.
@@ -47,7 +42,8 @@ NEW_SCORING = (
     "verdicts, whatever is changed, until `--rescore` scores them again. New footage gets the new scoring. "
     "An alarm level that you chose or calibrated does not carry over, so run `dualvad calibrate` again, "
     "or go back to the default with `--reset events.threshold`. What `dualvad learn` has learnt is not "
-    "applied to it: run that again after `--rescore`. A head from `train-head` must be trained again too."
+    "applied to it: run that again after `--rescore`. A head from `train-head` still counts, but fits "
+    "better if it is trained again."
 )
 
 
@@ -60,12 +56,12 @@ def stale_stages(
     """
     if (run := catalog.stored) is None:
         return []
-    changes = changed_settings(settings_to_go_on_with(run.info), pipeline.settings)
+    changes = changed_settings(run.info["settings"], pipeline.settings)
     changes = {key: words for key, words in changes.items() if key not in FREE_SETTINGS}
     stored = run.info.get("identities", {})  # A restored run has none to compare with.
     changes |= changed_weights(run.settings, stored, pipeline.settings, identities if stored else None)
-    if has_no_video_encoder_yet(run.info):  # Nothing that is stored rests on it.
-        changes = {key: words for key, words in changes.items() if not key.startswith("screen.video_")}
+    for key in renewed_settings(run.info["settings"]):
+        changes.pop(key, None)
     kinds = dict.fromkeys((*method_for(run.settings).stages, *pipeline.kinds))
     both = (Pipeline(run.settings, kinds), pipeline)
     stale = [stage for each in both for stage in each.stale_stages(changes)]

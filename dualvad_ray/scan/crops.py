@@ -95,14 +95,16 @@ class RegionCutter:
 
     def cut(self, has_moved: np.ndarray, thumbnails: np.ndarray) -> Crops:
         """The arguments are those of `DecodedUnit`."""
-        crops, starts = Crops(), range(0, len(self.steps), WINDOW_STEPS)
+        # A video's very last step starts no window, as nothing follows it. It belongs to the one before.
+        crops, starts = Crops(), range(0, min(len(self.steps), max(len(has_moved) - 1, 1)), WINDOW_STEPS)
         moving = {start for start in starts if has_moved[start + 1 : start + WINDOW_STEPS + 1].any()}
         # The window after a motion shows what that has left behind.
         read = [start for start in starts if moving & {start, start - WINDOW_STEPS}]
-        windows = {start: frames for start in read if (frames := self._window_frames(start))}
+        windows = {start: numbers for start in read if (numbers := self._window_frames(start))}
         last: RegionCrop | None = None  # the last window's leading region
         for start, (frames, changes) in zip(windows, self._read([*windows.values()]), strict=True):
-            steps, is_full = self._steps(start, start + WINDOW_STEPS), start % (2 * WINDOW_STEPS) == 0
+            steps = self._steps(start, len(self.steps) if start == starts[-1] else start + WINDOW_STEPS)
+            is_full = start % (2 * WINDOW_STEPS) == 0
             shown = frames[nearest(np.array(windows[start]), self.steps[[steps[-1]]])[0]]
             regions = find_regions(changes, min(shown.grey.shape)) if start in moving else []
             if last and all(shared_area(last.region.box, r.box)[0] < SAME_PLACE for r in regions):

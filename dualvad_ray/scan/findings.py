@@ -110,11 +110,10 @@ class Findings:
     def regions(self) -> np.ndarray:
         """Which of the video's regions each (steps, views) view shows, or `NO_REGION`."""
         regions = np.full((len(self.frames), VIEWS), NO_REGION)
-        spans = np.searchsorted(self.frames, self.screening["region_frames"]).tolist()
-        for number, ((first, last), rank) in enumerate(
-            zip(spans, self.screening["region_rank"].tolist(), strict=True)
-        ):
-            regions[first : last + 1, 1 + rank % (VIEWS - 1)] = number
+        spans = self.frames.searchsorted(self.screening["region_frames"])
+        views = 1 + self.screening["region_rank"] % (VIEWS - 1)  # A region at rest has the last.
+        for number, (first, last) in enumerate(spans):
+            regions[first : last + 1, views[number]] = number
         return regions
 
     def in_views(self, values: np.ndarray, otherwise: ArrayLike) -> np.ndarray:

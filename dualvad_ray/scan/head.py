@@ -31,9 +31,12 @@ class LabelledFrames:
 
 
 def head_points(head: Sequence[float] | np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Return the points that a head, which is its weights and then its bias, adds to each frame."""
+    """Return the points that a head, which is its weights and then its bias, adds to each frame.
+
+    A head that was stored before there were regions has weights only for the first half of each vector.
+    """
     weights = np.asarray(head, np.float32)
-    return vectors.astype(np.float32) @ weights[:-1] + weights[-1]
+    return vectors[:, : len(weights) - 1].astype(np.float32) @ weights[:-1] + weights[-1]
 
 
 @dataclass(frozen=True)

@@ -66,13 +66,14 @@ class VideoEmbeddings:
         return replace(self, frames=self.frames - first, regions=regions, first_frame=first)
 
     def for_heads(self, frames: np.ndarray) -> np.ndarray:
-        """Return the mean of each frame's embedding and that of its region with most motion, if any."""
+        """Return each frame's embedding, followed by that of its region with most motion or else again."""
         vectors, leading = self.at(frames).astype(np.float32), np.flatnonzero(self.regions.ranks == 0)
         spans = self.regions.frames[leading]
         before = np.searchsorted(spans[:, 0], frames, side="right") - 1
         has_one = np.append(spans[:, 1], -np.inf)[before] >= frames
-        vectors[has_one] = (vectors[has_one] + self.regions.vectors[leading[before[has_one]]]) / 2
-        return vectors
+        close_ups = vectors.copy()
+        close_ups[has_one] = self.regions.vectors[leading[before[has_one]]]
+        return np.hstack([vectors, close_ups])
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""

@@ -6,10 +6,10 @@ from typing import Any
 import pydantic_core
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.earlier_defaults import with_present_defaults
 from dualvad_ray.config.stored import stored_form
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
+from dualvad_ray.store.earlier_defaults import with_present_defaults
 from dualvad_ray.store.manifest import LostManifestError, has_manifest, read_manifest, warn_once
 from dualvad_ray.store.migrations import RUN_VERSION, layout_without_manifest, version_1_entries
 from dualvad_ray.store.shards import CATALOG, PENDING
@@ -43,21 +43,7 @@ def published_shards(folder: Location) -> list[dict[str, Any]]:
 def readable_settings(folder: Location) -> tuple[dict[str, Any], bool]:
     """Return the settings that a job on a run starts from, and whether the run still has all of them."""
     manifest, has_settings = _read_or_restore(folder)
-    return settings_to_go_on_with(manifest), has_settings
-
-
-def settings_to_go_on_with(manifest: dict[str, Any]) -> dict[str, Any]:
-    return (
-        with_present_defaults(manifest["settings"])
-        if has_no_video_encoder_yet(manifest)
-        else manifest["settings"]
-    )
-
-
-def has_no_video_encoder_yet(manifest: dict[str, Any]) -> bool:
-    """Say whether a run's settings are from before version 2 of the screen's scoring, which added that."""
-    screen = manifest["settings"].get("screen")
-    return isinstance(screen, dict) and "video_model" not in screen
+    return with_present_defaults(manifest["settings"]), has_settings
 
 
 def _read_or_restore(folder: Location) -> tuple[dict[str, Any], bool]:

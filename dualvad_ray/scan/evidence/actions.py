@@ -32,8 +32,12 @@ class Actions(Evidence):
         return RegionClips(unit.crops.clips, np.array([crop.clip for crop in unit.crops.regions], np.int16))
 
     def measure(self, extracted: RegionClips, progress: Callable[[int], None]) -> Arrays:
-        vectors = embed_all(self.encoders.video_tower, extracted.clips, progress) if extracted.clips else []
-        return {"region_clip": extracted.of_regions, "clip_vectors": np.array(vectors, np.float16)}
+        vectors = (
+            embed_all(self.encoders.video_tower, extracted.clips, progress)
+            if extracted.clips
+            else np.empty(0)
+        )
+        return {"region_clip": extracted.of_regions, "clip_vectors": vectors.astype(np.float16)}
 
     def match(self, arrays: Arrays) -> Arrays:
         """Return a row of margins for each region, which are NaN if it has no clip."""

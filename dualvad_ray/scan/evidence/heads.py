@@ -15,8 +15,8 @@ class TrainedHead(Evidence):
     """Applies `screen.head`, which `dualvad train-head` fits to labelled videos, if there is one."""
 
     def match(self, arrays: Arrays) -> Arrays:
-        screen = self.settings.screen
-        if screen.head and len(screen.head) != arrays["vectors"].shape[1] + 1:
+        screen, width = self.settings.screen, arrays["vectors"].shape[1]
+        if screen.head and len(screen.head) - 1 not in (width, 2 * width):
             raise SettingsError(f"screen.head was trained for another encoder than {screen.model}")
         return {}
 

@@ -21,10 +21,24 @@ FIRST_LISTS = {  # as hashes
 }
 
 
+def has_first_scoring(stored: Mapping[str, Any]) -> bool:
+    """Say whether a run's settings are from before version 2 of the screen's scoring."""
+    screen = stored.get("screen")
+    return isinstance(screen, dict) and "video_model" not in screen
+
+
+def renewed_settings(stored: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the settings that a job may choose anew, since no work that it can use rests on them."""
+    if not has_first_scoring(stored):
+        return ()
+    is_a_scan = flatten(stored).get("probe.scorer") == "questions"
+    return ("screen.video_model", "screen.video_revision", *(FIRST_SCAN if is_a_scan else ()))
+
+
 def with_present_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Take the settings of a run with version 1 of the screen's scoring. What the user chose stays."""
+    """Return the settings that a job on a run starts from. What the user chose stays."""
     values = flatten(stored)
-    if values.get("segments.scorer") != "screen":
+    if not has_first_scoring(stored) or values.get("segments.scorer") != "screen":
         return dict(stored)
     hardware = "gpu" if values.get("model.device") == "cuda" else "cpu"
     present = flatten(load_settings("scan", hardware).model_dump(mode="json"))
@@ -33,7 +47,7 @@ def with_present_defaults(stored: Mapping[str, Any]) -> dict[str, Any]:
         for key, hashed in FIRST_LISTS.items()
         if short_hash(json.dumps(values.get(key), sort_keys=True)) == hashed
     ]
-    if values.get("probe.scorer") == "questions":
-        replaced += [key for key, value in FIRST_SCAN.items() if values.get(key) == value]
-    # A head corrects the points of one scoring.
-    return nest(values | {key: present[key] for key in (*replaced, "screen.head")})
+    replaced += [
+        key for key in FIRST_SCAN.keys() & renewed_settings(stored) if values.get(key) == FIRST_SCAN[key]
+    ]
+    return nest(values | {key: present[key] for key in replaced})
