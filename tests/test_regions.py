@@ -23,8 +23,7 @@ from dualvad_ray.reporting.pages import REGION_COLOUR
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.scan.crops import RESTING, CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
-from dualvad_ray.scan.evidence.regions import USUAL_IRREGULARITY
-from dualvad_ray.scan.irregularity import FLOW_SIDE, irregularity
+from dualvad_ray.scan.flow import FLOW_SIDE, USUAL_IRREGULARITY, measure_flow
 from dualvad_ray.scan.regions import changed_cells, find_regions, motion_picture, shared_area
 from dualvad_ray.scan.verify import CandidateRegions
 from dualvad_ray.scan.weights import WEIGHTS
@@ -119,18 +118,25 @@ def patches(*paths):
 
 
 def test_a_motion_is_irregular_if_it_turns_and_not_if_frames_are_dropped():
-    steady = irregularity(patches([(4 * n, 30) for n in range(12)]))
-    uneven = irregularity(patches([(3 * (n + n // 2), 30) for n in range(12)]))
-    to_and_fro = irregularity(patches([(30 + 4 * (n % 2), 30 + 4 * (n // 2 % 2)) for n in range(12)]))
+    steady = measure_flow(patches([(4 * n, 30) for n in range(12)])).irregularity
+    uneven = measure_flow(patches([(3 * (n + n // 2), 30) for n in range(12)])).irregularity
+    to_and_fro = measure_flow(
+        patches([(30 + 4 * (n % 2), 30 + 4 * (n // 2 % 2)) for n in range(12)])
+    ).irregularity
     assert max(steady, uneven) < USUAL_IRREGULARITY < USUAL_IRREGULARITY + 0.8 < to_and_fro
-    assert np.isnan(irregularity(patches([(30, 30)] * 12)))
+    assert np.isnan(measure_flow(patches([(30, 30)] * 12))).all()
+
+
+def test_the_descent_is_the_downward_speed():
+    down = patches([(30, 3 * n) for n in range(12)])
+    assert [measure_flow(each).descent for each in (down, down[::-1])] == pytest.approx([3, -3], abs=0.5)
 
 
 @pytest.mark.parametrize(("fps", "is_measured"), [(2, False), (5, True), (30, True)])
 def test_irregularity_is_measured_only_in_footage_that_is_fast_enough(tmp_path, configure, fps, is_measured):
     frames = (scene((100 + 60 * number // fps, 100, 30, 30, GREY)) for number in range(4 * fps))
     crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames, fps), configure("scan"))
-    assert {bool(np.isfinite(crop.irregularity)) for crop in crops.regions} == {is_measured}
+    assert {bool(np.isfinite(crop.flow.irregularity)) for crop in crops.regions} == {is_measured}
 
 
 @given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 7), st.floats(0, 1), st.integers(0, 99))
@@ -234,7 +240,7 @@ def test_the_video_encoder_finds_what_no_single_frame_shows(site, tiny, monkeypa
     write_video(site.videos / "yard.mp4", frames, FPS)
     run = site.scan(screen__video_model=tiny("xclip"))
     assert found(run) == [("fire", pytest.approx(4, abs=1), pytest.approx(9, abs=1))]
-    assert "Its action is like “fire” (+10.0)." in run.events["reason"][0].as_py()
+    assert "Its action is like “fire” (+15.0)." in run.events["reason"][0].as_py()
 
 
 @pytest.mark.parametrize(("turn", "degrees"), [(1, 90), (2, 180), (3, -90)])

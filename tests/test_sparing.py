@@ -117,8 +117,8 @@ def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure
 
 
 def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(configure):
-    angles, is_between = np.array([0, 9, 0.2, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 0, 1, 0, 0, 0], bool)
-    pictures = NewFrames(list(angles), is_between)
+    angles, reaches = np.array([0, 9, 9, 9, 0.4, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 2, 1, 0, 1, 0, 0, 0])
+    pictures = NewFrames(list(angles), reaches)
 
     def embed(**overrides):
         tower = SimpleNamespace(
@@ -128,8 +128,10 @@ def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(conf
         vectors = embedder.measure(pictures, lambda steps: None)["vectors"]
         return np.arctan2(vectors[:, 1], vectors[:, 0])
 
-    assert embed() == pytest.approx([0, 0.1, *angles[2:]], abs=2e-3)
-    assert embed(screen__interpolate_above=None) == pytest.approx([0, 9 - 2 * np.pi, *angles[2:]], abs=2e-3)
+    assert embed() == pytest.approx([0, 0.1, 0.2, 0.3, *angles[4:]], abs=2e-3)
+    assert embed(screen__interpolate_above=None) == pytest.approx(
+        [0, *[9 - 2 * np.pi] * 3, *angles[4:]], abs=2e-3
+    )
 
 
 def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(tmp_path, configure):
@@ -142,9 +144,8 @@ def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(tmp_path, config
 
     settings = configure("scan")
     video = open_video(Location.of(write_video(tmp_path / "v.mp4", frames(), 1, qp="0")), settings)
-    assert np.flatnonzero(
-        Picture(settings, None).extract(decode_unit(video, range(8), CropSizes(48), settings)).is_between
-    ).tolist() == [1, 5]
+    frames = Picture(settings, None).extract(decode_unit(video, range(8), CropSizes(48), settings))
+    assert frames.reaches.tolist() == [0, 1, 2, 0, 0, 1, 0, 0]
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])

@@ -66,6 +66,12 @@ screen:
         - a person trips and lands on the floor
         - a person falls down the stairs
         - someone lies sprawled on the floor after a fall
+        - a person loses balance and topples over
+        - a person faints and collapses
+        - an unconscious person lies face down
+        - a person falls with arms flailing
+        - a person falls off a chair
+        - a person lies on the floor
     - label: falling object
       question: Is something collapsing or falling down?
       sentences:

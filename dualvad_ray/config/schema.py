@@ -252,14 +252,19 @@ class EventSettings(Section):
     describe: Annotated[int, Field(ge=0, le=10_000)] = 0
 
 
+# Stored work is keyed by the hash of its list, which a field that the list does not use must not change.
+STORED_IF_SET = Field(exclude_if=lambda value: value is None)
+
+
 class Incident(Section):
     """One kind of thing to look for. A plain phrase stands for an incident with only a label."""
 
     label: Sentence
     sentences: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_SENTENCES)] = ()
     question: Sentence | None = None
-    family: Sentence | None = None  # It names an event that fits another of the family nearly as well.
-    bias: Annotated[float, Field(ge=-100, le=100)] = 0.0  # points
+    # It names an event that fits another of the family nearly as well.
+    family: Annotated[Sentence | None, STORED_IF_SET] = None
+    bias: Annotated[Annotated[float, Field(ge=-100, le=100)] | None, STORED_IF_SET] = None  # points
 
     @model_validator(mode="before")
     @classmethod

@@ -1,6 +1,5 @@
 """The settings that a manifest holds, which an older or a newer release may have written."""
 
-import contextlib
 import logging
 import reprlib
 from collections.abc import Iterable, Mapping
@@ -10,7 +9,7 @@ from pydantic import ValidationError
 
 from dualvad_ray.config.dotted_keys import flatten, nest
 from dualvad_ray.config.loading import defaults, validated
-from dualvad_ray.config.schema import ScreenSettings, Settings
+from dualvad_ray.config.schema import Settings
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.wording import some
 
@@ -97,9 +96,6 @@ def _in_brief(key: str, value: Any) -> str:
 def changed_settings(stored: Mapping[str, Any], now: Settings) -> dict[str, str]:
     """Return each setting that differs from the stored one, with the words that say how."""
     before = flatten(Settings().model_dump(mode="json")) | flatten(stored)
-    with contextlib.suppress(ValidationError):  # An incident gets the fields that have been added since.
-        screen = ScreenSettings(incidents=before["screen.incidents"]).model_dump(mode="json")
-        before["screen.incidents"] = screen["incidents"]
     return {
         key: f"{key} was {_in_brief(key, before[key])} and is now {_in_brief(key, value)}"
         for key, value in flatten(stored_form(now)).items()

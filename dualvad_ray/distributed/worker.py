@@ -62,6 +62,7 @@ class Worker:
     ) -> None:
         # torch is imported later, by the first stage that loads weights, and reads these then.
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(pool.threads)
+        os.environ["OPENCV_FOR_THREADS_NUM"] = "1"  # Its pictures are small, and its idle threads spin.
         coordinator.forward_logs()
         coordinator.tell(StatusBoard.count, STARTED.format(pool.name), 1)
         self.pipeline, self.pool, self.folder, self.coordinator = pipeline, pool, folder, coordinator

@@ -22,6 +22,8 @@ TOKENIZER_FILES = (
 PROCESSOR_FILES = (*TOKENIZER_FILES, ["preprocessor_config.json", "processor_config.json"])
 NEWEST = "main"  # With this revision the hub is always asked. Without any, what was downloaded is used.
 USUAL_SIDE, USUAL_FRAMES = 224, 8  # transformers leaves these sizes out of a config.json.
+# A video encoder gets each frame twice. That takes half the time, and finds nearly as much.
+FRAME_REPEATS = 2
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
@@ -45,7 +47,7 @@ def encoder_side(name: str, revision: str | None) -> int:
 def clip_shape(name: str, revision: str | None) -> tuple[int, int]:
     """Return the side, in pixels, and the number of frames of the clips that a video encoder takes."""
     frames = read_model_json(name, revision).get("vision_config", {}).get("num_frames", USUAL_FRAMES)
-    return encoder_side(name, revision), int(frames)
+    return encoder_side(name, revision), int(frames) // FRAME_REPEATS
 
 
 def read_model_json(name: str, revision: str | None, filename: str = CONFIG) -> dict[str, Any]:

@@ -11,12 +11,12 @@ import torch
 import transformers
 
 from dualvad_ray.models.encoder import SENTENCE_BATCH, bytes_on_device, unit_vectors
-from dualvad_ray.models.identity import TOKENIZER_FILES
+from dualvad_ray.models.identity import FRAME_REPEATS, TOKENIZER_FILES
 from dualvad_ray.models.int8 import use_int8
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.models.loading import load_weights, loading
 
-CPU_BATCH, GPU_BATCH = 3, 64
+CPU_BATCH, GPU_BATCH = 8, 128
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # X-CLIP takes ImageNet's, and not CLIP's.
 
 
@@ -26,7 +26,13 @@ class VideoTower:
     def __init__(self, model: Any) -> None:
         del model.text_model, model.prompts_generator
         self.model, config = model, model.config.vision_config
-        self.side, self.frames = int(config.image_size), int(config.num_frames)
+        self.side, self.frames = int(config.image_size), int(config.num_frames) // FRAME_REPEATS
+        # A frame and its repeats would get the same features, so they are repeated only for the last part.
+        for layer in model.vision_model.encoder.layers:
+            layer.num_frames = self.frames
+        model.mit.register_forward_pre_hook(
+            lambda _, inputs: inputs[0].repeat_interleave(FRAME_REPEATS, dim=1)
+        )
         self.batch = GPU_BATCH if model.device.type == "cuda" else CPU_BATCH
 
     @classmethod

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.scan.irregularity import FLOW_SIDE, irregularity
+from dualvad_ray.scan.flow import FLOW_SIDE, STEADY_IRREGULARITY, USUAL_IRREGULARITY, Flow, measure_flow
 from dualvad_ray.scan.regions import (
     CELL,
     Box,
@@ -59,7 +59,7 @@ class RegionCrop(NamedTuple):
     rank: int  # 0 if it has most motion, and so on, or `RESTING`
     picture: np.ndarray
     clip: int = NO_CLIP  # the place of the clip that shows it
-    irregularity: float = np.nan
+    flow: Flow = Flow()
 
 
 class Frame:
@@ -110,16 +110,16 @@ class RegionCutter:
             if last and all(shared_area(last.region.box, r.box)[0] < SAME_PLACE for r in regions):
                 crops.regions += self._at_rest(last.region.box, steps, shown, thumbnails)
             before, last = last, None
-            for rank, region in enumerate(regions if is_full else regions[:1]):
-                if not is_full and before and shared_area(before.region.box, region.box)[1] >= SAME_PLACE:
+            for rank, (region, flow) in enumerate(_worth_a_look(regions if is_full else regions[:1], frames)):
+                if not is_full and before and _has_a_clip_of(before, region):
                     clip = before.clip
+                elif rank >= FILMED_REGIONS or flow.irregularity < STEADY_IRREGULARITY:
+                    clip = NO_CLIP
                 else:
-                    clip = self._film(region, frames, crops.clips) if rank < FILMED_REGIONS else NO_CLIP
+                    clip = self._film(region, frames, crops.clips)
                 own = self._steps(start - 1, start + WINDOW_STEPS + 1) if rank else steps
                 picture = crop(shown.pixels, region.box, self.sizes.picture)
-                crops.regions.append(
-                    RegionCrop(region, own, rank, picture, clip, _irregularity(region, frames))
-                )
+                crops.regions.append(RegionCrop(region, own, rank, picture, clip, flow))
                 last = last or crops.regions[-1]
         return crops
 
@@ -185,12 +185,25 @@ class RegionCutter:
             yield [held[number] for number in window], list(changes.values())
 
 
-def _irregularity(region: Region, frames: Sequence[Frame]) -> float:
+def _worth_a_look(regions: Sequence[Region], frames: Sequence[Frame]) -> list[tuple[Region, Flow]]:
+    """Return the leading region, and then those that move irregularly, the most irregular first."""
+    measured = [(region, _flow(region, frames)) for region in regions]
+    others = [pair for pair in measured[1:] if not pair[1].irregularity < USUAL_IRREGULARITY]
+    return measured[:1] + sorted(
+        others, key=lambda pair: -np.nan_to_num(pair[1].irregularity, nan=USUAL_IRREGULARITY)
+    )
+
+
+def _flow(region: Region, frames: Sequence[Frame]) -> Flow:
     """Slow footage repeats frames in a window, and each of them counts once."""
     frames = list(dict.fromkeys(frames))
     if (frames[-1].time - frames[0].time) / (len(frames) - 1) > LONGEST_FLOW_SECONDS:
-        return np.nan
-    return irregularity([crop(frame.grey, region.box, FLOW_SIDE) for frame in frames])
+        return Flow()
+    return measure_flow([crop(frame.grey, region.box, FLOW_SIDE) for frame in frames])
+
+
+def _has_a_clip_of(earlier: RegionCrop, region: Region) -> bool:
+    return earlier.clip != NO_CLIP and shared_area(earlier.region.box, region.box)[1] >= SAME_PLACE
 
 
 def _shortfall(marks: np.ndarray) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.scan.matching import image_encoder, load_matcher, video_encoder
+from dualvad_ray.scan.resemblance import Resemblance
 
 BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
 
@@ -33,7 +34,9 @@ class Encoders:
 
     def load_matchers(self) -> None:
         """Embed the sentences for what is looked for."""
-        self.image_matcher = load_matcher(image_encoder(self.settings), self.settings.screen)
+        encoder = image_encoder(self.settings)
+        self.image_matcher = load_matcher(encoder, self.settings.screen)
+        self.resemblance = Resemblance(encoder, self.image_matcher)
         if self.settings.screen.video_model:
             self.video_matcher = load_matcher(video_encoder(self.settings), self.settings.screen)
 

@@ -116,6 +116,12 @@ class Findings:
             regions[first : last + 1, views[number]] = number
         return regions
 
+    @cached_property
+    def view_sizes(self) -> np.ndarray:
+        """The square root of the share of the picture that each (steps, views) view takes."""
+        left, top, right, bottom = self.screening["region_box"].T
+        return self.in_views(np.sqrt((right - left) * (bottom - top)), 1)
+
     def in_views(self, values: np.ndarray, otherwise: ArrayLike) -> np.ndarray:
         """Turn an array with a row for each region into one with a row for each step and view."""
         padded = np.concatenate([values, np.zeros((1, *values.shape[1:]), values.dtype)])

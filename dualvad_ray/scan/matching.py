@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.schema import ScreenSettings
+from dualvad_ray.config.schema import Incident, ScreenSettings
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.models.identity import ENCODER_TYPES, VIDEO_ENCODER_TYPES, model_revision
 from dualvad_ray.storage import Location, cache_folder, short_hash
@@ -56,13 +56,23 @@ class Matcher:
 
     def match(self, vectors: np.ndarray) -> Matches:
         vectors = vectors.astype(np.float32).reshape(-1, self.calm.shape[1])
-        without_scene = vectors - (vectors @ self._directions.T * self._played_down) @ self._directions
+        without_scene = self._without_scene(vectors)
         fits = [without_scene @ sentences.T for sentences in self.incidents]
         best_calm = np.sort(without_scene @ self.calm.T)[:, -math.ceil(BEST_CALM_SHARE * len(self.calm)) :]
         margin = np.column_stack([fit.mean(axis=1) for fit in fits]) - best_calm.mean(axis=1, keepdims=True)
         return Matches(
             POINTS * margin, np.column_stack([fit.argmax(axis=1) for fit in fits]).astype(np.uint8)
         )
+
+    def similarities(self, others: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the (incidents, others) cosines of how each set of sentences differs from the calm ones."""
+        means = np.stack([each.mean(axis=0) for each in (*self.incidents, *others)]) - self.calm.mean(axis=0)
+        products, count = self._without_scene(means) @ means.T, len(self.incidents)
+        lengths = np.sqrt(products.diagonal().clip(min=1e-12))
+        return (products / np.outer(lengths, lengths))[:count, count:]
+
+    def _without_scene(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors - (vectors @ self._directions.T * self._played_down) @ self._directions
 
 
 class SentenceEncoder:
@@ -118,11 +128,15 @@ def video_encoder(settings: Settings) -> SentenceEncoder:
     return SentenceEncoder(lambda: model_revision(name, revision, VIDEO_ENCODER_TYPES), load)
 
 
+def sentences_of(incident: Incident) -> Sequence[str]:
+    return incident.sentences or [form.format(incident.label) for form in PHRASE_FORMS]
+
+
 def load_matcher(encoder: SentenceEncoder, screen: ScreenSettings) -> Matcher:
     """Return one encoder's matcher for `screen.incidents` and `screen.calm`."""
     scenes = [screen.calm[at] for at in spread(SCENES_A_LOOK, len(screen.calm))]
     lists = [
-        *(i.sentences or [form.format(i.label) for form in PHRASE_FORMS] for i in screen.incidents),
+        *map(sentences_of, screen.incidents),
         screen.calm,
         [look.format(scene) for look in LOOKS for scene in scenes],
     ]

@@ -60,7 +60,7 @@ def changed_cells(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 def find_regions(changes: Sequence[np.ndarray], short_pixels: int) -> list[Region]:
-    """Return the regions of some successive `changed_cells`, the one with most motion and then the smallest.
+    """Return the regions of some successive `changed_cells`, first the one with most motion.
 
     A fight stays in one place, and passing cars would hide it in their trails. So the other regions are
     first those whose motion lasts. `short_pixels` is the length of the footage's shorter side.
@@ -78,7 +78,7 @@ def find_regions(changes: Sequence[np.ndarray], short_pixels: int) -> list[Regio
         )
         if all(_adds_to(region, earlier) for earlier in regions):
             regions.append(region)
-    return regions[:1] + sorted(regions[1:MOST_REGIONS], key=lambda region: region.box[2] - region.box[0])
+    return regions[:MOST_REGIONS]
 
 
 def box_around(cells: np.ndarray, short_pixels: int) -> Box:

@@ -10,4 +10,5 @@ WEIGHTS = {
     "amount": 0.2,
     "slowing": 0.3,
     "irregular": 1.0,
+    "descent": 0.5,
 }

@@ -9,7 +9,7 @@ segments:
 # These four trade a little accuracy for speed.
 screen:
   int8: true
-  interpolate_above: 0.9
+  interpolate_above: 0.85
   skip_quiet: true
 model:
   int8: true

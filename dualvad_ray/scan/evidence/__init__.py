@@ -3,6 +3,7 @@
 from dualvad_ray.scan.evidence.actions import Actions
 from dualvad_ray.scan.evidence.base import Evidence
 from dualvad_ray.scan.evidence.camera_history import CameraHistory
+from dualvad_ray.scan.evidence.flow import OpticalFlow
 from dualvad_ray.scan.evidence.heads import LearntFromVerdicts, TrainedHead
 from dualvad_ray.scan.evidence.model_answers import ModelAnswers
 from dualvad_ray.scan.evidence.motion import Motion
@@ -12,6 +13,6 @@ from dualvad_ray.scan.evidence.regions import Regions
 
 # Each kind sees the terms of those before it. A change here needs a new `SCAN_VERSION`.
 EVIDENCE: list[type[Evidence]] = [
-    *(Regions, Actions, Picture, Motion, Prior),
+    *(Regions, Actions, OpticalFlow, Picture, Motion, Prior),
     *(CameraHistory, TrainedHead, ModelAnswers, LearntFromVerdicts),
 ]

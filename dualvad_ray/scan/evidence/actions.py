@@ -9,13 +9,13 @@ from dualvad_ray.scan.crops import NO_CLIP
 from dualvad_ray.scan.decode import DecodedUnit
 from dualvad_ray.scan.encoders import embed_all
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.evidence.regions import view_margins
+from dualvad_ray.scan.evidence.regions import passed_to_action, view_margins
 from dualvad_ray.scan.findings import Findings, Spot, Term
 from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.outputs import Arrays
 
 # A view without a clip gets the margin that the video encoder gives on average for its picture's margin.
-SLOPE, INTERCEPT = 0.52, -1.4
+SLOPE, INTERCEPT = 0.4, -1.3
 
 
 class RegionClips(NamedTuple):
@@ -58,4 +58,4 @@ class Actions(Evidence):
                 return "Its action is judged by that one frame"
             return f"Its action is {'like' if points > 0 else 'unlike'} {findings.label_of(spot)}"
 
-        return {"action": Term(WEIGHTS["action"] * margin, explain)}
+        return {"action": Term(WEIGHTS["action"] * (1 + passed_to_action(findings)) * margin, explain)}

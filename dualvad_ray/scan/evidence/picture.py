@@ -14,34 +14,40 @@ from dualvad_ray.store.outputs import Arrays
 from dualvad_ray.video.stillness import changed_share
 
 USUAL_MARGIN = 2.0  # that of an ordinary picture, for the incident that fits it best
+REACHES = (2, 1)  # Every fourth step is embedded first, then those halfway between, and then the rest.
 
 
 class NewFrames(NamedTuple):
     """What the encoder is to see of one unit."""
 
     pixels: list[np.ndarray]
-    # Whether each is one of every second step, and looks like a stage on the way between its neighbours.
-    is_between: np.ndarray
+    # How far to either side of each lie the steps between which it looks like a stage on the way, or 0.
+    reaches: np.ndarray
 
 
 class Picture(Evidence):
     """Embeds each new frame with the image-text encoder, and compares it with sentences."""
 
     def extract(self, unit: DecodedUnit) -> NewFrames:
-        return NewFrames(unit.pictures, _is_between(unit.thumbnails, unit.new))
+        return NewFrames(unit.pictures, _reaches(unit.thumbnails, unit.new))
 
     def measure(self, extracted: NewFrames, progress: Callable[[int], None]) -> Arrays:
         """Where the steps on either side of one look alike to the encoder, it gets their mean."""
-        alike = self.settings.screen.interpolate_above
-        waits = extracted.is_between & (alike is not None)
-        tower, pixels = self.encoders.image_tower, extracted.pixels
-        first = embed_all(tower, [pixels[at] for at in np.flatnonzero(~waits)], progress)
-        vectors = np.empty((len(waits), first.shape[1]), np.float32)
-        vectors[~waits], between = first, np.flatnonzero(waits)
-        before, after = vectors[between - 1], vectors[between + 1]
-        vectors[between] = (before + after) / np.linalg.norm(before + after, axis=1, keepdims=True)
-        if len(unlike := between[(before * after).sum(axis=1) <= (alike or 0)]):
-            vectors[unlike] = embed_all(tower, [pixels[at] for at in unlike], progress)
+        alike, tower, pixels = (
+            self.settings.screen.interpolate_above,
+            self.encoders.image_tower,
+            extracted.pixels,
+        )
+        reaches = extracted.reaches * (alike is not None)
+        first = embed_all(tower, [pixels[at] for at in np.flatnonzero(reaches == 0)], progress)
+        vectors = np.empty((len(reaches), first.shape[1]), np.float32)
+        vectors[reaches == 0] = first
+        for reach in REACHES:
+            between = np.flatnonzero(reaches == reach)
+            before, after = vectors[between - reach], vectors[between + reach]
+            vectors[between] = (before + after) / np.linalg.norm(before + after, axis=1, keepdims=True)
+            if len(unlike := between[(before * after).sum(axis=1) <= (alike or 0)]):
+                vectors[unlike] = embed_all(tower, [pixels[at] for at in unlike], progress)
         return {"vectors": vectors.astype(np.float16)}
 
     def match(self, arrays: Arrays) -> Arrays:
@@ -51,19 +57,18 @@ class Picture(Evidence):
         def explain(spot: Spot, points: float) -> str:
             return f"The whole picture is {'like' if points > 0 else 'unlike'} {findings.label_of(spot)}"
 
-        return {
-            "picture": Term(
-                WEIGHTS["picture"] * (findings.at_steps("margin")[:, None] - USUAL_MARGIN), explain
-            )
-        }
+        # The smaller a region is, the less the whole picture says about it.
+        margin = (findings.at_steps("margin")[:, None] - USUAL_MARGIN) * findings.view_sizes[..., None]
+        return {"picture": Term(WEIGHTS["picture"] * margin, explain)}
 
 
-def _is_between(grey: np.ndarray, new: np.ndarray) -> np.ndarray:
+def _reaches(grey: np.ndarray, new: np.ndarray) -> np.ndarray:
     """A step that is further from both its neighbours than they are from each other shows a flash."""
-    before, middle, after = grey[new[:-2]], grey[new[1:-1]], grey[new[2:]]
-    is_on_the_way = np.minimum(changed_share(before, middle), changed_share(middle, after)) <= changed_share(
-        before, after
-    )
-    is_between = np.zeros(len(new), bool)
-    is_between[1:-1] = (new[1:-1] % 2 == 1) & (new[2:] - new[:-2] == 2) & is_on_the_way
-    return is_between
+    reaches = np.zeros(len(new), int)
+    for reach in REACHES:
+        earlier, steps, later = new[: -2 * reach], new[reach:-reach], new[2 * reach :]
+        before, middle, after = grey[earlier], grey[steps], grey[later]
+        nearer = np.minimum(changed_share(before, middle), changed_share(middle, after))
+        is_halfway = (steps % (2 * reach) == reach) & (later - earlier == 2 * reach)
+        reaches[reach:-reach][is_halfway & (nearer <= changed_share(before, after))] = reach
+    return reaches

@@ -15,8 +15,10 @@ from dualvad_ray.store.outputs import Arrays
 
 # An incident is likelier in the region with most motion than in any other view, which loses this much margin.
 OTHER_VIEW_MARGIN = 0.5
-LEAST_MOVING, USUAL_MOVING = 0.001, 0.02  # shares of the picture
-USUAL_IRREGULARITY = -1.0
+# These are shares of the picture. Less motion than the least counts no less, so what is distant loses little.
+LEAST_MOVING, USUAL_MOVING = 0.007, 0.02
+# Between these two sizes of a region, so much of the image encoder's weight passes to the video encoder.
+LARGE_SIZE, SMALL_SIZE, PASSED_SHARE = 0.4, 0.15, 0.5
 
 
 class RegionPictures(NamedTuple):
@@ -40,7 +42,6 @@ class Regions(Evidence):
             "region_box": np.array([crop.region.box for crop in crops], np.float32).reshape(-1, 4),
             "region_moving": np.array([crop.region.moving for crop in crops], np.float32),
             "region_slowing": np.array([crop.region.slowing for crop in crops], np.float32),
-            "region_irregularity": np.array([crop.irregularity for crop in crops], np.float32),
         }
         return RegionPictures([crop.picture for crop in crops], arrays, len(unit.frames))
 
@@ -58,9 +59,7 @@ class Regions(Evidence):
         is_other = findings.in_views(screening["region_rank"] != 0, True)
         margin = view_margins(findings) - USUAL_MARGIN - OTHER_VIEW_MARGIN * is_other[..., None]
         moving = screening["region_moving"]
-        amount = np.log((moving + LEAST_MOVING) / USUAL_MOVING) * (moving > 0)
-
-        irregular = np.nan_to_num(screening["region_irregularity"] - USUAL_IRREGULARITY)
+        amount = np.log(moving.clip(min=LEAST_MOVING) / USUAL_MOVING) * (moving > 0)
 
         def explain_look(spot: Spot, points: float) -> str:
             region, incident = findings.region_of(spot), self.settings.screen.incidents[spot.incident]
@@ -79,19 +78,26 @@ class Regions(Evidence):
         def explain_slowing(spot: Spot, points: float) -> str:
             return f"Its motion {'dies down' if points > 0 else 'picks up'}"
 
-        def explain_irregularity(spot: Spot, points: float) -> str:
-            return f"Its motion is {'irregular' if points > 0 else 'steady'}"
-
         return {
-            "region": Term(WEIGHTS["region"] * margin, explain_look, is_always_told=True),
+            "region": Term(
+                WEIGHTS["region"] * (1 - passed_to_action(findings)) * margin,
+                explain_look,
+                is_always_told=True,
+            ),
             "amount": Term(WEIGHTS["amount"] * findings.in_views(amount, 0), explain_amount),
             "slowing": Term(
                 WEIGHTS["slowing"] * findings.in_views(screening["region_slowing"], 0), explain_slowing
             ),
-            "irregular": Term(WEIGHTS["irregular"] * findings.in_views(irregular, 0), explain_irregularity),
         }
 
 
 def view_margins(findings: Findings) -> np.ndarray:
     """Return the image encoder's (steps, views, incidents) margins. The whole picture is a view too."""
     return findings.in_views(findings.screening["region_margin"], findings.at_steps("margin")[:, None])
+
+
+def passed_to_action(findings: Findings) -> np.ndarray:
+    """Return a share for each step and view. A small thing shows better in action than in one frame."""
+    return np.interp(findings.view_sizes, (SMALL_SIZE, LARGE_SIZE), (PASSED_SHARE, 0)).astype(np.float32)[
+        ..., None
+    ]
