@@ -15,10 +15,8 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
 from benchmarks.alarm_figures import auc, camera_fold, chosen_level, figures, share
-from benchmarks.development_set import development_videos
-from benchmarks.distant_footage import write_distant
 from benchmarks.fit_weights import tops_left_out
-from benchmarks.scanned_videos import add_labelled_times, match, scanned, smoothed
+from benchmarks.scanned_videos import development_scans, match, smoothed
 from dualvad_ray.cli import output
 from dualvad_ray.config.schema import Incident
 from dualvad_ray.models.features import FeatureCache
@@ -89,7 +87,7 @@ def model_answers(videos, settings):
     prober, answers = ClipProber(settings), {}
     for video in videos:
         scores = smoothed(findings := video.findings(settings))
-        if abs(scores.max() - settings.events.threshold) <= ASKED_WITHIN:
+        if abs(scores.max() - settings.events.threshold) <= ASKED_WITHIN and not video.known.is_distant:
             step = int(scores.argmax())
             asked = [
                 candidate_at(
@@ -111,7 +109,9 @@ def print_phrases(videos, settings):
         ]
         raised = {top: top.score >= settings.events.threshold for top in tops}
         rows[phrase] = {
-            "its incidents": share(raised[top] for top in tops if top.video.category),
+            "its incidents": share(
+                raised[top] for top in tops if top.video.category and not top.video.is_distant
+            ),
             **{
                 group: share(raised[top] for top in tops if top.group == group)
                 for group in ("normal", "normal clips")
@@ -121,30 +121,11 @@ def print_phrases(videos, settings):
     print_rows("With --look-for:", rows)
 
 
-def distant_videos(options, known, settings):
-    """Scan the fight clips and their normal ones as a street camera would show them."""
-    root, folder = options.data / "videos", Path(f"{options.out}-distant")
-    scenes = [root / name for name, video in known.items() if video.folder == "normal"]
-    clips = {name: video for name, video in known.items() if video.folder == "fights"}
-    for name in clips:
-        if not (folder / "videos" / name).exists():
-            write_distant(root / name, scenes, folder / "videos" / name)
-    return scanned(folder / "videos", clips, folder / "run", settings)
-
-
 def main(options):
     overrides = options.set + EXACT * options.exact
     settings = dualvad_ray.load_settings("scan", *options.config, overrides=overrides, reset="all")
     level, incidents = settings.events.threshold, settings.screen.incidents
-    known = {n: v for n, v in development_videos(options.data).items() if v.is_set_aside == options.set_aside}
-    if options.distant:
-        print_rows(
-            "Small, dark and compressed:",
-            {"scan": row(distant_videos(options, known, settings), settings, level=level)},
-        )
-        return
-    videos = scanned(options.data / "videos", known, options.out, settings)
-    add_labelled_times(options.data, videos)
+    videos = development_scans(options.data, options.out, settings, options.set_aside)
     rows = {"scan": row(videos, settings, level=level)}
     if options.questions:
         answers = model_answers(videos, settings)
@@ -172,7 +153,6 @@ if __name__ == "__main__":
         "--set-aside": "measure only the cameras that are set aside",
         "--left-out": "also fit again without each fifth of the cameras, and without each folder",
         "--questions": "also ask the vision-language model about the videos near the level",
-        "--distant": "measure only the fight clips, shrunk into larger scenes, darkened and compressed",
         "--exact": "scan with no approximation, for which --out must be another run",
     }.items():
         parser.add_argument(flag, action="store_true", help=words)

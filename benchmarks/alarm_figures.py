@@ -12,7 +12,7 @@ from dualvad_ray.evaluation.metrics import Counts
 CLIP_FOLDERS = ("fights", "crashes")  # Their videos last two seconds.
 # A chosen level lets these shares of the normal videos raise an alarm.
 ALLOWED_SHARES = {"normal": 0.02, "normal clips": 0.05}
-GROUPS = ("falls", "other incidents", *CLIP_FOLDERS, *ALLOWED_SHARES)
+GROUPS = ("falls", "other incidents", *CLIP_FOLDERS, *ALLOWED_SHARES, "distant fights", "distant clips")
 CAMERA_FOLDS = 5
 
 
@@ -29,6 +29,8 @@ class Top(NamedTuple):
 
 
 def group_of(video):
+    if video.is_distant:
+        return "distant fights" if video.category else "distant clips"
     if video.folder in CLIP_FOLDERS:
         return video.folder if video.category else "normal clips"
     return {None: "normal", "fall": "falls"}.get(video.category, "other incidents")
@@ -41,7 +43,11 @@ def share(flags):
 
 def figures(tops, level, incidents):
     """Return the videos of each group that raise an alarm, how those are named, and the clips' AUCs."""
-    found = [(top.label, top.video.category) for top in tops if top.score >= level and top.video.category]
+    found = [
+        (t.label, t.video.category)
+        for t in tops
+        if t.score >= level and t.video.category and not t.video.is_distant
+    ]
     cells = {group: share(top.score >= level for top in tops if top.group == group) for group in GROUPS}
     cells["right label"] = share(names_class(*pair) for pair in found)
     families = {incident.family for incident in incidents}
@@ -50,8 +56,10 @@ def figures(tops, level, incidents):
         for label, category in found
     )
     cells["any of its family"] = share(names_family(*pair, incidents) for pair in found)
-    for name in CLIP_FOLDERS:
-        if clips := [top for top in tops if top.video.folder == name]:
+    for name in (*CLIP_FOLDERS, "distant"):
+        if clips := [
+            top for top in tops if ("distant" if top.video.is_distant else top.video.folder) == name
+        ]:
             cells[f"{name} AUC"] = (
                 f"{auc([t.score for t in clips], [bool(t.video.category) for t in clips]):.3f}"
             )

@@ -26,6 +26,7 @@ class DevelopmentVideo(NamedTuple):
     name: str  # its path below `videos/`
     category: str | None  # None for a normal video
     camera: str
+    is_distant: bool = False  # whether this is a copy that has been shrunk into a larger scene
 
     @property
     def folder(self):

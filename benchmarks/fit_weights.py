@@ -6,6 +6,7 @@ that its best step should be high, and one with labelled times which of its step
 
 import argparse
 import contextlib
+import math
 import sys
 from collections import Counter
 from pathlib import Path
@@ -18,20 +19,25 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 import torch
 from scipy.optimize import brentq, minimize
+from scipy.special import logit
 from torch.nn.functional import softplus
 
-from benchmarks.alarm_figures import chosen_level, group_of
-from benchmarks.development_set import development_videos
-from benchmarks.scanned_videos import add_labelled_times, scanned
+from benchmarks.alarm_figures import ALLOWED_SHARES, chosen_level, group_of
+from benchmarks.scanned_videos import development_scans
 from dualvad_ray.datasets.classes import names_family
-from dualvad_ray.scan.findings import MIDDLE_POINTS
+from dualvad_ray.scan.evidence.prior import share_of_bias
+from dualvad_ray.scan.findings import MIDDLE_POINTS, POINTS_A_LOGIT
 from dualvad_ray.scan.weights import WEIGHTS
 
 FITTED = [name for name in WEIGHTS if name != "base"]
 # Each group of videos weighs 1 if it has incidents, and this much if it is normal.
-NORMAL_WEIGHT, TIMES_WEIGHT = 3, 1
-WEIGHT_PENALTY, BIAS_PENALTY = 0.02, 0.02  # on the squares. With little evidence, a bias stays near 0.
-SHARPNESS = 2  # of the soft maximum over a video's steps, views and incidents
+NORMAL_WEIGHT = 3
+DISTANT_WEIGHT = 0.5  # The distant copies are made, not found, so they weigh less.
+NORMAL_SHARPNESS = 1.4  # Only the normal videos that score highest matter, so their loss falls off faster.
+# Steps in a labelled span should outrank the rest of their video, and those of normal videos.
+WITHIN_VIDEO_WEIGHT, ACROSS_VIDEOS_WEIGHT = 2, 1
+WEIGHT_PENALTY, BIAS_PENALTY = 0.01, 0.025  # on the squares. With little evidence, a bias stays near 0.
+SHARPNESS = 4  # of the soft maximum over a video's steps, views and incidents
 
 
 class Example(NamedTuple):
@@ -84,41 +90,41 @@ def example_of(video, settings):
     )
 
 
+def _soft_maxima(points, groups):
+    """Take (rows, incidents) points, and the number of each row's group."""
+    powers = torch.exp(SHARPNESS * points.double()).sum(dim=1)
+    return powers.new_zeros(int(groups.max()) + 1).index_add(0, groups, powers).log().float() / SHARPNESS
+
+
 def _minimised(examples):
     """Return the weights, the biases and the intercept that give the least loss."""
-    sizes, timed = (
-        Counter(each.group for each in examples),
-        [e for e in examples if e.abnormal_steps is not None],
-    )
-    measured, fixed = (
-        torch.cat([getattr(each, name) for each in examples]) for name in ("measured", "fixed")
-    )
+    measured, fixed = (torch.cat([getattr(e, name) for e in examples]) for name in ("measured", "fixed"))
     video = torch.cat([torch.full((len(each.steps),), at) for at, each in enumerate(examples)])
+    firsts = np.cumsum([0, *(int(each.steps[-1]) + 1 for each in examples)])
+    step = torch.cat([each.steps + first for each, first in zip(examples, firsts, strict=False)])
     may_fit = torch.stack([each.may_fit for each in examples])[video]
-    signs = torch.tensor([1.0 if each.is_abnormal else -1.0 for each in examples])
+    sizes = Counter(each.group for each in examples)
     shares = torch.tensor([(1 if e.is_abnormal else NORMAL_WEIGHT) / sizes[e.group] for e in examples])
-
-    def soft_maxima(points, groups, count):
-        sums = torch.zeros(count, dtype=torch.float64).index_add(
-            0, groups, torch.exp(SHARPNESS * points.double()).sum(dim=1)
-        )
-        return sums.log() / SHARPNESS
+    shares *= torch.tensor([DISTANT_WEIGHT if "distant" in each.group else 1 for each in examples])
+    slopes = torch.tensor([-1 if each.is_abnormal else NORMAL_SHARPNESS for each in examples])
+    normal_steps = step[torch.tensor([each.group == "normal" for each in examples])[video]].unique()[::5]
+    timed = [
+        (first + np.flatnonzero(each.abnormal_steps), first + np.flatnonzero(~each.abnormal_steps))
+        for each, first in zip(examples, firsts, strict=False)
+        if each.abnormal_steps is not None
+    ]
 
     def loss_and_gradient(values):
         values = torch.tensor(values, dtype=torch.float32, requires_grad=True)
         weights, biases, intercept = values.split([len(FITTED), fixed.shape[1], 1])
-        points = measured @ weights + biases + fixed + intercept
-        loss = (
-            shares
-            @ softplus(-signs * soft_maxima(points.masked_fill(~may_fit, -99), video, len(examples))).float()
-        )
-        for each in timed:
-            steps = soft_maxima(
-                each.measured @ weights + biases + each.fixed, each.steps, len(each.abnormal_steps)
-            )
-            inside, outside = steps[each.abnormal_steps], steps[~each.abnormal_steps]
-            loss = loss + TIMES_WEIGHT / len(timed) * softplus(outside[:, None] - inside).mean()
-        loss = loss + WEIGHT_PENALTY * weights.square().sum() + BIAS_PENALTY * biases.square().sum()
+        evidence = measured @ weights
+        points = evidence + biases * share_of_bias(evidence) + fixed + intercept
+        loss = shares @ softplus(slopes * _soft_maxima(points.masked_fill(~may_fit, -99), video))
+        steps = _soft_maxima(points, step)
+        for inside, outside in timed:
+            for weight, lower in ((WITHIN_VIDEO_WEIGHT, outside), (ACROSS_VIDEOS_WEIGHT, normal_steps)):
+                loss += weight / len(timed) * softplus(steps[lower, None] - steps[inside]).mean()
+        loss += WEIGHT_PENALTY * weights.square().sum() + BIAS_PENALTY * biases.square().sum()
         loss.backward()
         return loss.item(), values.grad.double().numpy()
 
@@ -128,11 +134,33 @@ def _minimised(examples):
     return found[: len(FITTED)], found[len(FITTED) : -1], found[-1]
 
 
+def _lowered_no_further_than_needed(found, examples, settings):
+    """Raise each negative bias until one more normal video would reach the level.
+
+    The loss lowers an incident that has few videos here even where it raises no false alarm.
+    """
+    level = MIDDLE_POINTS + POINTS_A_LOGIT * logit(settings.events.threshold) - found.weights["base"]
+    weights = torch.tensor([found.weights[name] for name in FITTED])
+    normal = [(each.measured @ weights, each.fixed) for each in examples if not each.is_abnormal]
+
+    def alarms(at, bias):
+        return sum(
+            bool((e[:, at] + bias * share_of_bias(e[:, at]) + past[:, at]).max() >= level)
+            for e, past in normal
+        )
+
+    biases = list(found.biases)
+    for at, bias in enumerate(biases):
+        while biases[at] < 0 and alarms(at, biases[at] + 0.1) == alarms(at, bias):
+            biases[at] = round(biases[at] + 0.1, 1) + 0
+    return found._replace(biases=biases)
+
+
 def fit(videos, examples, settings):
     """Fit on some videos, and set the base so that the default level is the one that is chosen on them."""
     weights, biases, intercept = _minimised(examples)
     fitted = dict(zip(FITTED, weights.round(2).tolist(), strict=True))
-    normal = [video for video in videos if not video.known.category]
+    normal = [video for video in videos if group_of(video.known) in ALLOWED_SHARES]
 
     def with_base(base):
         return Fit(fitted | {"base": base}, (biases.round(1) + 0).tolist())
@@ -142,9 +170,8 @@ def fit(videos, examples, settings):
             return chosen_level([v.top(v.findings(changed)) for v in normal]) - settings.events.threshold
 
     near = intercept + MIDDLE_POINTS
-    return with_base(
-        float(np.floor(100 * brentq(level_is_off_by, near - 4, near + 4, xtol=0.005)) / 100 - 0.01)
-    )
+    base = math.floor(100 * brentq(level_is_off_by, near - 4, near + 4, xtol=0.005) - 1) / 100
+    return _lowered_no_further_than_needed(with_base(base), examples, settings)
 
 
 def tops_left_out(videos, settings, fold_of):
@@ -162,11 +189,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder with videos/ and annotations/")
     parser.add_argument("--out", required=True, help="the run that `accuracy.py` has made")
     options, settings = parser.parse_args(), dualvad_ray.load_settings("scan", "cpu")
-    known = {
-        name: video for name, video in development_videos(options.data).items() if not video.is_set_aside
-    }
-    videos = scanned(options.data / "videos", known, options.out, settings)
-    add_labelled_times(options.data, videos)
+    videos = development_scans(options.data, options.out, settings)
     found = fit(videos, [example_of(video, settings) for video in videos], settings)
     print("WEIGHTS =", found.weights)
     for incident, bias in zip(settings.screen.incidents, found.biases, strict=True):

@@ -8,6 +8,8 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
 from benchmarks.alarm_figures import Top
+from benchmarks.development_set import development_videos
+from benchmarks.distant_footage import write_distant
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.scan.naming import describe_peak
 from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps
@@ -68,6 +70,27 @@ def scanned(folder, known, out, settings):
     videos = [ScannedVideo(run, entry, known[name]) for name, entry in sorted(run.entries(known).items())]
     match(videos, settings)
     return videos
+
+
+def scanned_from_afar(root, known, out, settings):
+    """Return the fight clips and their normal ones as a street camera would show them."""
+    scenes = [root / name for name, video in known.items() if video.folder == "normal"]
+    clips = {
+        name: video._replace(is_distant=True) for name, video in known.items() if video.folder == "fights"
+    }
+    folder = Path(f"{out}-distant")
+    for name in clips:
+        if not (folder / "videos" / name).exists():
+            write_distant(root / name, scenes, folder / "videos" / name)
+    return scanned(folder / "videos", clips, folder / "run", settings)
+
+
+def development_scans(data: Path, out, settings, set_aside=False):
+    """Return the videos of the cameras that are set aside, or of the others, with their distant copies."""
+    known = {name: v for name, v in development_videos(data).items() if v.is_set_aside == set_aside}
+    videos = scanned(data / "videos", known, out, settings)
+    add_labelled_times(data, videos)
+    return videos + scanned_from_afar(data / "videos", known, out, settings)
 
 
 def add_labelled_times(data: Path, videos):

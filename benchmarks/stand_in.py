@@ -74,11 +74,11 @@ def weightless_model(folder):
     return folder
 
 
-def score_with(prober, sources, out, settings, executor=None, only=None, retry_failed=False):
+def score_with(prober, sources, out, settings, executor=None, only=None, retry_failed=False, rescore=False):
     """Run the probe job with `prober(settings)` as its model; by default in the plain loop, with no Ray."""
     videos, pipeline = Sources(sources, only), pipeline_for(settings, prober)
     return score_videos(
-        videos, videos.list(), Location.of(out), pipeline, executor or PlainExecutor(), retry_failed
+        videos, videos.list(), Location.of(out), pipeline, executor or PlainExecutor(), retry_failed, rescore
     )
 
 

@@ -13,13 +13,12 @@ from unittest import mock
 
 import hypothesis
 import pytest
-from scanning import PLAIN_WEIGHTS, ColourTower, Site, UnitTower, WideWords, WordTower
+from scanning import ColourTower, Site, UnitTower, WideWords, WordTower, score_plainly
 from support import ROOT, Archive, NoRay, flags, write
 from teacher_replies import KEY, teacher_server
 
 from benchmarks.footage import shots
 from dualvad_ray.distributed.startup import loading_libraries
-from dualvad_ray.scan.weights import WEIGHTS
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
@@ -184,8 +183,7 @@ def wide_site(tmp_path, configure, monkeypatch):
 def _site(folder, configure, monkeypatch, image_tower, text_tower):
     monkeypatch.setattr("dualvad_ray.models.encoder.ImageTower", image_tower)
     monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", text_tower)
-    for name, weight in PLAIN_WEIGHTS.items():
-        monkeypatch.setitem(WEIGHTS, name, weight)
+    score_plainly(monkeypatch)
     monkeypatch.setenv("DUALVAD_CACHE", str(folder / "cache"))
     return Site(folder, configure)
 

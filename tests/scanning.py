@@ -8,14 +8,13 @@ import pyarrow as pa
 from scipy.special import log_expit
 
 from benchmarks.stand_in import score_with
-from dualvad_ray.scan.evidence.picture import USUAL_MARGIN
-from dualvad_ray.scan.evidence.regions import OTHER_VIEW_MARGIN
+from dualvad_ray.scan.evidence.regions import OTHER_VIEW_MARGIN, USUAL_MARGIN
 from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.video.synthetic import write_video
 
 FPS = 4
-COLOURS = {".": (90, 90, 90), "f": (190, 90, 90), "e": (135, 90, 90), "w": (90, 90, 190)}
+COLOURS = {".": (90, 90, 90), "f": (190, 90, 90), "e": (135, 90, 90), "w": (90, 90, 184)}
 RED_WORDS, BLUE_WORDS = ("on fire", "flames", "burning", "red"), ("flood", "blue")
 LIST = {
     "screen__incidents": [
@@ -27,12 +26,16 @@ LIST = {
     "screen__calm": ["a calm street", "a calm room"],
     "screen__video_model": None,
 }
-# With these, a view's points are its margin plus the picture's motion, whatever the fitted weights are.
-PLAIN_WEIGHTS = dict.fromkeys(WEIGHTS, 0) | {
-    "base": USUAL_MARGIN + OTHER_VIEW_MARGIN,
-    "region": 1,
-    "motion": 1,
-}
+
+
+def score_plainly(monkeypatch):
+    """Make a view's points its margin plus the picture's motion, whatever has been fitted."""
+    plain = {"base": USUAL_MARGIN + OTHER_VIEW_MARGIN, "region": 1, "motion": 1}
+    for name in WEIGHTS:
+        monkeypatch.setitem(WEIGHTS, name, plain.get(name, 0))
+    monkeypatch.setattr("dualvad_ray.scan.evidence.regions.PASSED_SHARE", 0)
+    monkeypatch.setattr("dualvad_ray.scan.evidence.prior.HEAD_START", 0)
+    monkeypatch.setattr("dualvad_ray.scan.resemblance.BORROWED_SHARES", (0, 0))
 
 
 def film(file, seconds, still=False):
@@ -48,7 +51,7 @@ def film(file, seconds, still=False):
 
 
 class ColourTower:
-    """Takes the place of `ImageTower`. Full red or blue is 7 points more like an incident than like calm."""
+    """Takes the place of `ImageTower`. Red is 7 points more like an incident than like calm, and blue 6."""
 
     side, batch, embedded = 48, 4, 0
 

@@ -27,7 +27,9 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scan.camera_heads import read_heads
+from dualvad_ray.scan.head import head_points
 from dualvad_ray.storage import Location
+from dualvad_ray.store.earlier_defaults import with_present_defaults
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.vlm.adapters import adapter_manifest
@@ -160,7 +162,8 @@ def test_a_manifest_edited_by_hand_is_named(tmp_path, manifest, read, settings):
         read(tmp_path)
 
 
-def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path):
+def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.config.versions.SCAN_VERSION", 1)  # A head holds for its own scoring.
     folder = shutil.copytree(
         FIXTURES / "review_1", shutil.copytree(V2 / "run", tmp_path / "run"), dirs_exist_ok=True
     )
@@ -179,7 +182,13 @@ def stored_sites(site, version):
     shutil.copytree(V2 / "sites/videos", site.videos, copy_function=shutil.copyfile)
     shutil.copytree(FIXTURES / version / "sites/run", site.out)
     return load_settings(
-        "cpu", "scan", overrides={"model.name": V1 / "model", "screen.model": V2 / "scan/encoder"}
+        "cpu",
+        "scan",
+        overrides={
+            "model.name": V1 / "model",
+            "screen.model": V2 / "scan/encoder",
+            "screen.video_model": None,
+        },
     )
 
 
@@ -201,8 +210,9 @@ def test_a_stored_scan_with_verdicts_and_heads_opens_and_grows(wide_site, versio
         0.6,
         90,
     )
-    assert [event for event in judged(run) if event["camera"] == "yard"] == [kept]  # Its head still applies.
-    assert 0 < ColourTower.embedded <= 27 and run.info["format_version"] == 3
+    assert kept in judged(run) and run.videos["scoring_version"].to_pylist() == [1, 1, 1, 1, 2]
+    assert 0 < ColourTower.embedded <= 2 * 27 and run.info["format_version"] == 3
+    run = score_with(site.prober, site.videos, site.out, run.settings, rescore=True)
     # Version 2 had learnt one head for both gates, which hid the south one's fire.
     assert ("south/gate", None) in [(event["camera"], event["verdict"]) for event in judged(run)]
     learn_from_verdicts(run)
@@ -241,3 +251,20 @@ def test_a_version_1_run_whose_manifest_is_gone_is_restored_with_no_clip_scored_
     before, settings = tables(old)[1:3], with_the_fixtures_weights(old.settings)
     (old.folder / "run.json").delete()
     assert tables(score_with(None, videos, old.folder, settings))[1:3] == before
+
+
+def test_a_scan_with_the_first_scoring_gets_the_new_defaults_and_keeps_its_users_choices():
+    stored = json.loads((V2 / "scan/run/run.json").read_text())["settings"]
+    stored["clips"]["frames"], stored["screen"]["head"] = 5, [1.0, 2.0]
+    settings = with_present_defaults(stored)
+    assert (settings["allocation"]["clips_per_minute"], settings["clips"]["window"]) == (0, 1.1)
+    assert (settings["clips"]["frames"], settings["screen"]["head"]) == (5, [1.0, 2.0])
+    assert settings["screen"]["incidents"] == stored["screen"]["incidents"]
+    built_in = json.loads((FIXTURES / "v2/built_in_list.json").read_text())
+    renewed = with_present_defaults(stored | {"screen": stored["screen"] | built_in})["screen"]
+    present = load_settings("scan", "cpu").screen.model_dump(mode="json")
+    assert [renewed[name] for name in built_in] == [present[name] for name in built_in]
+
+
+def test_a_head_from_before_there_were_regions_still_reads_only_the_whole_picture():
+    assert head_points([1, 2, 0.5], np.array([[1, 1, 9, 9]])).tolist() == [3.5]

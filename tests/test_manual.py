@@ -12,7 +12,7 @@ import pytest
 import typer
 from PIL import Image
 from reviewing import mark
-from scanning import PLAIN_WEIGHTS, UnitTower, WideWords, film
+from scanning import UnitTower, WideWords, film, score_plainly
 from serving import api_of, served
 from support import ROOT, write
 
@@ -22,7 +22,6 @@ from dualvad_ray.cli import app
 from dualvad_ray.cli.commands import GROUPS, name_of
 from dualvad_ray.config import flatten
 from dualvad_ray.config.loading import defaults
-from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.serving.service import Service
 from dualvad_ray.store.tables import SCHEMAS
 
@@ -181,8 +180,7 @@ def reader(tmp_path_factory, cli, tiny, no_ray, training_in_this_process):
             "distributed.interrupts.interrupt_on_sigterm": mock.Mock(),
         }.items():
             patch.setattr(f"dualvad_ray.{name}", stand_in)
-        for name, weight in PLAIN_WEIGHTS.items():
-            patch.setitem(WEIGHTS, name, weight)
+        score_plainly(patch)
         servers.enter_context(training_in_this_process())
         yield reader
 

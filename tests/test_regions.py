@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scanning import ColourTower, WordTower, found
 from scipy.ndimage import gaussian_filter
+from support import write
 
 from dualvad_ray import search, write_report
 from dualvad_ray.cameras.reading import open_video
@@ -21,7 +22,7 @@ from dualvad_ray.errors import SettingsError
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.pages import REGION_COLOUR
 from dualvad_ray.reporting.selection import Selection
-from dualvad_ray.scan.crops import RESTING, CropSizes
+from dualvad_ray.scan.crops import NO_CLIP, RESTING, CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
 from dualvad_ray.scan.flow import FLOW_SIDE, USUAL_IRREGULARITY, measure_flow
 from dualvad_ray.scan.regions import changed_cells, find_regions, motion_picture, shared_area
@@ -240,7 +241,7 @@ def test_the_video_encoder_finds_what_no_single_frame_shows(site, tiny, monkeypa
     write_video(site.videos / "yard.mp4", frames, FPS)
     run = site.scan(screen__video_model=tiny("xclip"))
     assert found(run) == [("fire", pytest.approx(4, abs=1), pytest.approx(9, abs=1))]
-    assert "Its action is like “fire” (+15.0)." in run.events["reason"][0].as_py()
+    assert "Its action is like “fire” (+10.0)." in run.events["reason"][0].as_py()
 
 
 @pytest.mark.parametrize(("turn", "degrees"), [(1, 90), (2, 180), (3, -90)])
@@ -280,3 +281,50 @@ def test_kinds_that_cannot_be_told_apart_get_their_familys_name(site, bias, labe
     ).events.to_pylist()
     assert event["label"] == label
     assert ("The likeliest kinds are fire and blaze." in event["reason"]) == (label == "heat")
+
+
+@pytest.fixture
+def borrowing(site, monkeypatch, tmp_path):
+    """The built-in list has only a fall, which looks red, with a bias of 2."""
+    built_in = write(tmp_path / "list.yaml", "screen: {incidents: [{label: fall, sentences: red, bias: 2}]}")
+    monkeypatch.setattr("dualvad_ray.scan.resemblance.BUILT_IN_LIST", built_in)
+    monkeypatch.setattr("dualvad_ray.scan.resemblance.SIMILARITIES", (0.8, 0.9))
+    monkeypatch.setattr("dualvad_ray.scan.resemblance.BORROWED_SHARES", (0, 1))
+    return site
+
+
+@pytest.mark.parametrize(
+    ("incident", "points"),
+    [("something red", "+2.0"), ({"label": "something red", "bias": -1}, "-1.0"), ("something blue", "+0.8")],
+)
+def test_a_phrase_gets_the_bias_of_the_incident_that_it_resembles_or_else_a_head_start(
+    borrowing, monkeypatch, incident, points
+):
+    monkeypatch.setattr("dualvad_ray.scan.evidence.prior.HEAD_START", 0.3)
+    borrowing.add("day.mp4", "....ffff....wwww....")
+    (reason,) = borrowing.scan(screen__incidents=[incident]).events["reason"].to_pylist()
+    assert re.search(r"evidence of “.*?” \((.*?)\)", reason)[1] == points
+
+
+def test_a_bias_does_not_raise_footage_that_looks_calm(site):
+    site.add("calm.mp4", "......", still=True)
+    assert not site.scan(screen__incidents=[{"label": "something red", "bias": 50}]).events
+
+
+@pytest.mark.parametrize(("phrase", "way", "count"), [("red", 1, 1), ("red", -1, 0), ("blue", 1, 0)])
+def test_a_descent_counts_only_for_a_kind_of_fall(borrowing, monkeypatch, phrase, way, count):
+    monkeypatch.setitem(WEIGHTS, "descent", 3)
+    frames = [scene((300, 20 + 4 * number, 40, 40, GREY)) for number in range(4 * FPS)]
+    write_video(borrowing.videos / "yard.mp4", frames[::way], FPS)
+    assert len(borrowing.scan(screen__incidents=[phrase]).events) == count
+
+
+def test_of_the_other_regions_only_those_that_move_irregularly_are_kept(tmp_path, configure):
+    def frames():
+        for n in range(2 * FPS):
+            walker, fighter = (40 + 2 * n, 290, 24, 40, GREY), (480 + 7 * (n // 2 % 3), 250, 12, 30, GREY)
+            yield scene((20 + 8 * n, 20, 110, 80, GREY), walker, fighter)
+
+    crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames(), FPS), configure("scan"))
+    (other,) = (crop for crop in crops.regions if crop.rank > 0)
+    assert holds(other.region.box, 490, 265) and other.clip != NO_CLIP

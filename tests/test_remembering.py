@@ -58,7 +58,7 @@ def test_a_file_changes_only_what_it_names_and_the_job_says_so(site, scan, first
     assert "This changes the run's settings: events.threshold was 0.6 and is now 0.7." in result.err
     assert Run(site.out).settings == first.settings.replace("events", threshold=0.7)
     assert "was [something blue] and is now [a red thing]" in scan("--look-for", "a red thing").err
-    assert (Run(site.out).settings.events.threshold, found(Run(site.out))) == (0.7, [])
+    assert (Run(site.out).settings.events.threshold, found(Run(site.out))) == (0.7, [("a red thing", 12, 15)])
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_reset_brings_back_the_built_in_list_and_names_a_mistyped_key(site, scan
         len(Run(site.out).settings.screen.incidents) == 17 and Run(site.out).settings.events.threshold == 0.6
     )
     models = {"model.name": tiny(), "screen.model": tiny("siglip"), "screen.video_model": None}
-    assert scan("--reset", "all", *(f"--set={key}={value}" for key, value in models.items())).code == 0
+    assert scan("--reset", "all", *flags(**models | {"screen.video_model": "null"})).code == 0
     assert Run(site.out).settings == load_settings("cpu", "scan", overrides=models)
 
 
@@ -188,7 +188,7 @@ def test_train_head_works_on_a_cpu_for_a_run_that_was_made_on_a_gpu(
     monkeypatch.setattr("dualvad_ray.models.encoder.TextTower", tower := mock.Mock(wraps=WordTower))
     labels = write(tmp_path / "labels.csv", "video,label\ngate_20260105_120000.mp4,flood\ncalm.mp4,normal\n")
     assert cli("train-head", site.out, "--labels", labels, "--out", tmp_path / "head.yaml").code == 0
-    assert tower.call_args.args[2] == "cpu"
+    tower.assert_not_called()
 
 
 def test_a_remote_teachers_answers_are_not_replaced_by_leaving_it_out(archive, cli, no_ray, endpoint, tiny):

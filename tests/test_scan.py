@@ -53,7 +53,7 @@ def test_the_model_sees_only_candidates_within_the_budget_and_the_likeliest_inci
     run = site.scan(allocation__clips_per_minute=2.5)
     assert len(site.asked) == len(run.clips) == sum(run.segments["allocated"].to_pylist()) == 3
     for clip, answers in zip(site.asked, run.clips["yes_logprob"].to_pylist(), strict=True):
-        shown = FIRE_THEN_FLOOD[clip.centre // 4]
+        shown = max(FIRE_THEN_FLOOD[frame // 4] for frame in clip.frames)
         assert (
             np.abs(np.subtract(clip.frames, clip.centre)).max() <= 3 and "fw".index(shown) in clip.incidents
         )

@@ -100,7 +100,9 @@ def test_the_video_towers_give_what_transformers_own_pass_does_without_its_promp
     model.prompts_generator.alpha.data.zero_()
     tokens = transformers.AutoTokenizer.from_pretrained(folder)(sentences, padding=True, return_tensors="pt")
     with torch.no_grad():
-        expected = model(**tokens, **processor([list(clip) for clip in clips], return_tensors="pt"))
+        expected = model(
+            **tokens, **processor([list(clip.repeat(2, 0)) for clip in clips], return_tensors="pt")
+        )
     found = VideoTower.load(folder, None, "cpu", "float32").embed(clips)
     assert found == pytest.approx(expected.video_embeds.numpy(), abs=1e-5)
     found = VideoTextTower(folder, None, "cpu").embed(sentences)

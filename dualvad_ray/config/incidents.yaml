@@ -9,6 +9,7 @@ screen:
   incidents:
     - label: abuse
       family: violence
+      bias: 0.0
       question: Is someone hitting or mistreating a child, an old person or an animal?
       sentences:
         - an adult hits a small child
@@ -19,6 +20,7 @@ screen:
         - a man grabs a cowering woman by the hair
     - label: arrest
       family: violence
+      bias: -0.4
       question: Are police officers arresting someone?
       sentences:
         - police officers pin a suspect to the ground
@@ -29,6 +31,7 @@ screen:
         - police chase and tackle a running man
     - label: assault
       family: violence
+      bias: 0.2
       question: Is someone attacking another person?
       sentences:
         - a man attacks a passer-by and knocks him down
@@ -39,6 +42,7 @@ screen:
         - a violent assault on a person
     - label: burglary
       family: property crime
+      bias: -0.3
       question: Is someone breaking into a building?
       sentences:
         - a burglar forces a door open with a crowbar
@@ -49,6 +53,7 @@ screen:
         - an intruder with a torch searches an empty office
     - label: explosion
       family: fire or explosion
+      bias: 0.2
       question: Is there an explosion?
       sentences:
         - a large explosion with a fireball
@@ -58,6 +63,7 @@ screen:
         - a bomb goes off in a street
         - a car explodes
     - label: fall
+      bias: 0.5
       question: Has a person fallen to the floor?
       sentences:
         - a person falls to the floor
@@ -73,6 +79,7 @@ screen:
         - a person falls off a chair
         - a person lies on the floor
     - label: falling object
+      bias: 0.0
       question: Is something collapsing or falling down?
       sentences:
         - shelves collapse and goods crash to the floor
@@ -83,6 +90,7 @@ screen:
         - a large object topples over and crashes to the ground
     - label: fight
       family: violence
+      bias: 0.8
       question: Are people fighting?
       sentences:
         - two people fight and punch each other
@@ -93,6 +101,7 @@ screen:
         - a violent fight between people
     - label: fire
       family: fire or explosion
+      bias: 0.0
       question: Is something on fire?
       sentences:
         - flames and thick smoke from a fire
@@ -102,6 +111,7 @@ screen:
         - an arsonist pours fuel and sets it alight
         - smoke fills a room as something burns
     - label: flood
+      bias: 0.0
       question: Is the place flooded with water?
       sentences:
         - flood water rushes down a street
@@ -112,6 +122,7 @@ screen:
         - a wave of water bursts through a door
     - label: riot
       family: violence
+      bias: 0.1
       question: Is there a riot?
       sentences:
         - rioters clash with police in the street
@@ -122,6 +133,7 @@ screen:
         - a mob storms and loots a building
     - label: robbery
       family: violence
+      bias: -0.6
       question: Is someone being robbed?
       sentences:
         - an armed robber threatens a cashier
@@ -132,6 +144,7 @@ screen:
         - people raise their hands during a robbery
     - label: shooting
       family: violence
+      bias: 0.0
       question: Is someone aiming or firing a gun?
       sentences:
         - a man fires a handgun
@@ -142,6 +155,7 @@ screen:
         - a person is shot and drops to the ground
     - label: shoplifting
       family: property crime
+      bias: -0.6
       question: Is someone stealing goods from a shop?
       sentences:
         - a shoplifter hides goods under a jacket
@@ -152,6 +166,7 @@ screen:
         - a person steals from a display case
     - label: theft
       family: property crime
+      bias: 0.5
       question: Is someone stealing something?
       sentences:
         - a thief breaks into a parked car
@@ -161,6 +176,7 @@ screen:
         - a pickpocket steals a wallet
         - thieves take the wheels off a car at night
     - label: traffic accident
+      bias: 2.0
       question: Is there a traffic accident?
       sentences:
         - two cars collide on a road
@@ -173,6 +189,7 @@ screen:
         - two cars crash head-on
     - label: vandalism
       family: property crime
+      bias: 0.0
       question: Is someone smashing or damaging property?
       sentences:
         - a vandal smashes a window

@@ -34,11 +34,13 @@ class Encoders:
 
     def load_matchers(self) -> None:
         """Embed the sentences for what is looked for."""
-        encoder = image_encoder(self.settings)
-        self.image_matcher = load_matcher(encoder, self.settings.screen)
-        self.resemblance = Resemblance(encoder, self.image_matcher)
-        if self.settings.screen.video_model:
-            self.video_matcher = load_matcher(video_encoder(self.settings), self.settings.screen)
+        screen, encoder = self.settings.screen, image_encoder(self.settings)
+        self.image_matcher = load_matcher(encoder, screen)
+        self.resemblance = Resemblance(screen.incidents, encoder, self.image_matcher)
+        self.resemblance.lend_sentences(encoder, self.image_matcher)
+        if screen.video_model:
+            self.video_matcher = load_matcher(encoder := video_encoder(self.settings), screen)
+            self.resemblance.lend_sentences(encoder, self.video_matcher)
 
 
 def embed_all(

@@ -49,6 +49,7 @@ class Matcher:
     def __init__(self, incidents: Sequence[np.ndarray], calm: np.ndarray, restyled_calm: np.ndarray) -> None:
         """All three hold embeddings. `restyled_calm` has calm scenes in other looks."""
         self.incidents, self.calm = incidents, calm
+        self.means = np.stack([sentences.mean(axis=0) for sentences in incidents])  # which give the margins
         scenes = np.concatenate([calm, restyled_calm])
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
@@ -59,7 +60,7 @@ class Matcher:
         without_scene = self._without_scene(vectors)
         fits = [without_scene @ sentences.T for sentences in self.incidents]
         best_calm = np.sort(without_scene @ self.calm.T)[:, -math.ceil(BEST_CALM_SHARE * len(self.calm)) :]
-        margin = np.column_stack([fit.mean(axis=1) for fit in fits]) - best_calm.mean(axis=1, keepdims=True)
+        margin = without_scene @ self.means.T - best_calm.mean(axis=1, keepdims=True)
         return Matches(
             POINTS * margin, np.column_stack([fit.argmax(axis=1) for fit in fits]).astype(np.uint8)
         )

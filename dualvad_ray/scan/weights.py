@@ -2,13 +2,12 @@
 
 # Every step starts with the points of the base.
 WEIGHTS = {
-    "base": -3.0,
-    "picture": 0.3,
-    "region": 1.0,
-    "action": 0.7,
-    "motion": 0.2,
-    "amount": 0.2,
-    "slowing": 0.3,
-    "irregular": 1.0,
-    "descent": 0.5,
+    "base": 0.9,
+    "region": 0.57,
+    "action": 0.37,
+    "motion": 0.3,
+    "amount": 0.21,
+    "slowing": 0.18,
+    "irregular": 0.54,
+    "descent": 0.18,
 }

@@ -5,7 +5,7 @@ from dualvad_ray.scan.evidence.base import Evidence
 from dualvad_ray.scan.findings import MIDDLE_POINTS, Findings, Term
 
 # A camera's points below an alarm's soon become usual. Those beyond take many minutes, so an incident lasts.
-BELOW_AN_ALARM = RunningMean(typical=-0.5, typical_seconds=20, fading_seconds=3600)
+BELOW_AN_ALARM = RunningMean(typical=0.5, typical_seconds=60, fading_seconds=3600)
 BEYOND_AN_ALARM = RunningMean(typical=0.0, typical_seconds=600, fading_seconds=3600)
 
 

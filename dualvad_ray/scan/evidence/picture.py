@@ -8,12 +8,10 @@ import numpy as np
 from dualvad_ray.scan.decode import DecodedUnit
 from dualvad_ray.scan.encoders import embed_all
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.findings import Findings, Spot, Term
-from dualvad_ray.scan.weights import WEIGHTS
+from dualvad_ray.scan.findings import Findings, Term
 from dualvad_ray.store.outputs import Arrays
 from dualvad_ray.video.stillness import changed_share
 
-USUAL_MARGIN = 2.0  # that of an ordinary picture, for the incident that fits it best
 REACHES = (2, 1)  # Every fourth step is embedded first, then those halfway between, and then the rest.
 
 
@@ -54,12 +52,8 @@ class Picture(Evidence):
         return self.encoders.image_matcher.match(arrays["vectors"])._asdict()
 
     def terms(self, findings: Findings) -> dict[str, Term]:
-        def explain(spot: Spot, points: float) -> str:
-            return f"The whole picture is {'like' if points > 0 else 'unlike'} {findings.label_of(spot)}"
-
-        # The smaller a region is, the less the whole picture says about it.
-        margin = (findings.at_steps("margin")[:, None] - USUAL_MARGIN) * findings.view_sizes[..., None]
-        return {"picture": Term(WEIGHTS["picture"] * margin, explain)}
+        """The whole picture is one of each step's views, so it gets its points along with the regions."""
+        return {}
 
 
 def _reaches(grey: np.ndarray, new: np.ndarray) -> np.ndarray:

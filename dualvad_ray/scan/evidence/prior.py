@@ -17,23 +17,29 @@ HEAD_START, USUAL_INCIDENTS = 0.3, 17
 
 
 class Prior(Evidence):
-    """Gives each incident its `bias`, and all of them a head start if they are few."""
+    """Gives each incident its `bias`, and a head start in a short list if nothing is fitted for it."""
 
     def match(self, arrays: Arrays) -> Arrays:
-        """Return one row, with the bias that each incident gets unless it has its own."""
-        return {"borrowed_bias": self.encoders.resemblance.borrow(lambda built_in: built_in.bias or 0)[None]}
+        """Each array has one row. An incident gets the borrowed bias unless it has its own."""
+        resemblance = self.encoders.resemblance
+        return {
+            "borrowed_bias": resemblance.borrow(lambda built_in: built_in.bias or 0)[None],
+            "unfamiliar": 1 - resemblance.shares[None],
+        }
 
     def terms(self, findings: Findings) -> dict[str, Term]:
         incidents = zip(self.settings.screen.incidents, findings.screening["borrowed_bias"][0], strict=True)
         biases = np.array([borrowed if i.bias is None else i.bias for i, borrowed in incidents], np.float32)
-        points = biases * share_of_bias(findings.fits - WEIGHTS["base"])
+        head_start = (
+            HEAD_START * math.log(USUAL_INCIDENTS / len(biases)) * findings.screening["unfamiliar"][0]
+        )
 
         def explain(spot: Spot, points: float) -> str:
             return (
                 f"This list asks for {'less' if points > 0 else 'more'} evidence of {findings.label_of(spot)}"
             )
 
-        return {"prior": Term(points + HEAD_START * math.log(USUAL_INCIDENTS / len(biases)), explain)}
+        return {"prior": Term(biases * share_of_bias(findings.fits - WEIGHTS["base"]) + head_start, explain)}
 
 
 def share_of_bias(points: np.ndarray) -> np.ndarray:

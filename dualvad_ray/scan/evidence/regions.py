@@ -8,11 +8,11 @@ import numpy as np
 from dualvad_ray.scan.decode import DecodedUnit
 from dualvad_ray.scan.encoders import embed_all
 from dualvad_ray.scan.evidence.base import Evidence
-from dualvad_ray.scan.evidence.picture import USUAL_MARGIN
 from dualvad_ray.scan.findings import Findings, Spot, Term
 from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.outputs import Arrays
 
+USUAL_MARGIN = 2.0  # A view with this margin gets no points.
 # An incident is likelier in the region with most motion than in any other view, which loses this much margin.
 OTHER_VIEW_MARGIN = 0.5
 # These are shares of the picture. Less motion than the least counts no less, so what is distant loses little.
