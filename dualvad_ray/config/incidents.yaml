@@ -4,7 +4,8 @@
 # An incident has a label, sentences that describe what one frame of it shows, and a question for the
 # vision-language model. A plain phrase, such as "- a person climbs the fence", will also do.
 # An event that fits several incidents of one family equally well gets the family's name. A bias is added to
-# an incident's points: raise it if the incident is missed, and lower it if it raises false alarms.
+# an incident's points: raise it if the incident is missed, and lower it if it raises false alarms. Without
+# one, an incident gets that of the built-in one which it resembles.
 screen:
   incidents:
     - label: abuse
@@ -20,7 +21,7 @@ screen:
         - a man grabs a cowering woman by the hair
     - label: arrest
       family: violence
-      bias: -0.4
+      bias: -0.5
       question: Are police officers arresting someone?
       sentences:
         - police officers pin a suspect to the ground
@@ -42,7 +43,7 @@ screen:
         - a violent assault on a person
     - label: burglary
       family: property crime
-      bias: -0.3
+      bias: -0.4
       question: Is someone breaking into a building?
       sentences:
         - a burglar forces a door open with a crowbar
@@ -53,7 +54,7 @@ screen:
         - an intruder with a torch searches an empty office
     - label: explosion
       family: fire or explosion
-      bias: 0.2
+      bias: 0.0
       question: Is there an explosion?
       sentences:
         - a large explosion with a fireball
@@ -63,7 +64,7 @@ screen:
         - a bomb goes off in a street
         - a car explodes
     - label: fall
-      bias: 0.5
+      bias: 0.4
       question: Has a person fallen to the floor?
       sentences:
         - a person falls to the floor
@@ -90,7 +91,7 @@ screen:
         - a large object topples over and crashes to the ground
     - label: fight
       family: violence
-      bias: 0.8
+      bias: 0.6
       question: Are people fighting?
       sentences:
         - two people fight and punch each other
@@ -155,7 +156,7 @@ screen:
         - a person is shot and drops to the ground
     - label: shoplifting
       family: property crime
-      bias: -0.6
+      bias: -0.8
       question: Is someone stealing goods from a shop?
       sentences:
         - a shoplifter hides goods under a jacket
@@ -166,7 +167,7 @@ screen:
         - a person steals from a display case
     - label: theft
       family: property crime
-      bias: 0.5
+      bias: 0.6
       question: Is someone stealing something?
       sentences:
         - a thief breaks into a parked car
@@ -176,7 +177,7 @@ screen:
         - a pickpocket steals a wallet
         - thieves take the wheels off a car at night
     - label: traffic accident
-      bias: 2.0
+      bias: 2.5
       question: Is there a traffic accident?
       sentences:
         - two cars collide on a road
@@ -187,6 +188,10 @@ screen:
         - a car hits a pedestrian
         - a motorcyclist is knocked off in a collision
         - two cars crash head-on
+        - a bus ploughs into pedestrians
+        - a truck smashes into other vehicles
+        - a vehicle mounts the pavement and hits people
+        - a bus crashes
     - label: vandalism
       family: property crime
       bias: 0.0

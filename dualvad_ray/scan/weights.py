@@ -2,12 +2,12 @@
 
 # Every step starts with the points of the base.
 WEIGHTS = {
-    "base": 0.9,
-    "region": 0.57,
-    "action": 0.37,
-    "motion": 0.3,
-    "amount": 0.21,
-    "slowing": 0.18,
-    "irregular": 0.54,
-    "descent": 0.18,
+    "base": 1.15,
+    "region": 0.59,
+    "action": 0.35,
+    "motion": 0.27,
+    "amount": 0.14,
+    "slowing": 0.17,
+    "irregular": 0.6,
+    "descent": 0.17,
 }
