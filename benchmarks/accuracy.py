@@ -35,7 +35,7 @@ PHRASES = {
     "something is on fire": "fire",
 }
 EXACT = ["screen.int8=false", "model.int8=false", "screen.interpolate_above=null", "screen.skip_quiet=false"]
-ASKED_WITHIN = 0.1  # The model is asked about the best step of each video that scores this near the level.
+ASKED_WITHIN = 0.07  # The model is asked about the best step of each video that scores this near the level.
 
 
 def print_rows(title, rows):

@@ -65,7 +65,7 @@ def main(options, extra):
         dualvad("probe", *held_out, "--out=before", *tuning)
         measure("after", "before")
     if "head" in options.learners:
-        scan = ["--config=cpu", "--set=allocation.clips_per_minute=0"]  # The model is asked nothing.
+        scan = ["--config=cpu"]
         dualvad("scan", videos, "--out=screen", *scan)
         for name, labels in (("from_times", annotations), ("from_labels", "--labels=labels.csv")):
             dualvad("train-head", "screen", labels, "--list=train.txt", f"--out={name}.yaml")

@@ -21,7 +21,7 @@ def test_most_frames_go_where_the_screen_sees_an_incident(site):
     file, scorer = site.add("a.mp4", "." * 14 + "f" * 4 + "." * 6), Scorer(site.settings())
     answer = scorer.ask(file, "What burns?")
     assert (len(answer.frames), answer.times) == (12, [frame / 4 for frame in answer.frames])
-    assert sum(13 <= time < 19 for time in answer.times) >= 6
+    assert sum(9.75 <= time < 18.25 for time in answer.times) >= 8  # the two segments with some of the fire
     assert min(answer.times) < 5
     part = scorer.ask(file, "What burns?", start=12.5, end=15.5)
     assert len(part.frames) == 6

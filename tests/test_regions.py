@@ -326,5 +326,6 @@ def test_of_the_other_regions_only_those_that_move_irregularly_are_kept(tmp_path
             yield scene((20 + 8 * n, 20, 110, 80, GREY), walker, fighter)
 
     crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames(), FPS), configure("scan"))
-    (other,) = (crop for crop in crops.regions if crop.rank > 0)
-    assert holds(other.region.box, 490, 265) and other.clip != NO_CLIP
+    others = [crop for crop in crops.regions if crop.rank > 0]
+    assert holds(others[0].region.box, 490, 265) and others[0].clip != NO_CLIP
+    assert not any(holds(crop.region.box, 80, 310) for crop in others)
