@@ -110,7 +110,7 @@ class Findings:
     def regions(self) -> np.ndarray:
         """Which of the video's regions each (steps, views) view shows, or `NO_REGION`."""
         regions = np.full((len(self.frames), VIEWS), NO_REGION)
-        spans = self.frames.searchsorted(self.screening["region_frames"])
+        spans = np.asarray(self.frames.searchsorted(self.screening["region_frames"]))
         views = 1 + self.screening["region_rank"] % (VIEWS - 1)  # A region at rest has the last.
         for number, (first, last) in enumerate(spans):
             regions[first : last + 1, views[number]] = number
