@@ -27,7 +27,7 @@ TINY_TEXT = {
     "initializer_range": 0.15,  # Wide enough for the answers to depend clearly on the frames.
 }
 TINY_VISION = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-TINY_VIDEO = TINY_VISION | {"image_size": 64, "patch_size": 32, "num_frames": 4}
+TINY_VIDEO = TINY_VISION | {"image_size": 64, "patch_size": 32, "num_frames": 8}
 TINY_VIDEO |= {"mit_hidden_size": 16, "mit_intermediate_size": 32, "mit_num_attention_heads": 2}
 DYNAMIC_ROPE = {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}}
 INTERNVL3_2B = {

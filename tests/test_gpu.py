@@ -75,7 +75,7 @@ def test_the_encoder_equals_the_cpus(tiny, dtype, size):
 
 @each_type
 def test_the_video_encoder_equals_the_cpus(tiny, dtype):
-    clips = np.random.default_rng(0).integers(0, 256, (100, 2, 64, 64, 3), np.uint8)
+    clips = np.random.default_rng(0).integers(0, 256, (100, 4, 64, 64, 3), np.uint8)
     on_gpu, on_cpu = (
         VideoTower.load(tiny("xclip"), None, *how) for how in (("cuda", dtype), ("cpu", "float32"))
     )

@@ -44,7 +44,7 @@ def test_the_video_encoder_stays_close_and_its_frames_still_hear_each_other(tiny
     tower = VideoTower.load(tiny("xclip"), None, "cpu", "float32")
     for layer in tower.model.vision_model.encoder.layers:  # Random messages would be too faint to matter.
         layer.message_attn.out_proj.weight *= 100
-    clips = np.random.default_rng(0).integers(0, 256, (4, 2, 2, 2, 3), np.uint8).repeat(32, 2).repeat(32, 3)
+    clips = np.random.default_rng(0).integers(0, 256, (4, 4, 2, 2, 3), np.uint8).repeat(32, 2).repeat(32, 3)
     expected = tower.embed(clips)
     tower.use_int8()
     apart = np.linalg.norm(expected - expected.mean(axis=0), axis=1).min()

@@ -322,10 +322,13 @@ def test_a_descent_counts_only_for_a_kind_of_fall(borrowing, monkeypatch, phrase
 def test_of_the_other_regions_only_those_that_move_irregularly_are_kept(tmp_path, configure):
     def frames():
         for n in range(2 * FPS):
-            walker, fighter = (40 + 2 * n, 290, 24, 40, GREY), (480 + 7 * (n // 2 % 3), 250, 12, 30, GREY)
+            walker, fighter = (
+                (40 + 3 * n, 290, 40, 40, SCENE[:80:2, :80:2, None]),
+                (480 + 7 * (n // 2 % 3), 250, 12, 30, GREY),
+            )
             yield scene((20 + 8 * n, 20, 110, 80, GREY), walker, fighter)
 
     crops, _ = crops_of(write_video(tmp_path / "v.mp4", frames(), FPS), configure("scan"))
     others = [crop for crop in crops.regions if crop.rank > 0]
     assert holds(others[0].region.box, 490, 265) and others[0].clip != NO_CLIP
-    assert not any(holds(crop.region.box, 80, 310) for crop in others)
+    assert not any(holds(crop.region.box, 100, 310) for crop in others)

@@ -26,7 +26,7 @@ def rows(page):
 
 
 def test_an_operator_watches_marks_asks_and_searches(site, page):
-    for at, seconds in enumerate(("......ff", "ff......", "...w....")):
+    for at, seconds in enumerate(("......ff", "ff......", "..ww....")):
         site.record(8 * at, seconds)
     site.record(86_400, "..ww....", camera="yard")
     site.add(f"{HOSTILE}.mp4", "..fffff...")
@@ -99,7 +99,7 @@ def test_a_hundred_events_are_cleared_by_keys_while_a_job_adds_more_and_another_
         page.goto(f"{address}/#verdict=none")
         expect(page.locator("#empty")).to_contain_text("This run has no events.")
         for number in range(25):
-            site.add(f"{number}.mp4", "." * number + ".f....." * 4)
+            site.add(f"{number}.mp4", "." * number + ".ff....." * 4)
         assert len(site.scan().events) == 100
         expect(page.locator("#list-title")).to_have_text("100 events", timeout=15_000)
         (other := page.context.browser.new_page()).goto(address)

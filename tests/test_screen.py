@@ -89,7 +89,7 @@ def test_the_towers_give_what_transformers_own_pass_does(tiny):
 
 
 def test_the_video_towers_give_what_transformers_own_pass_does_without_its_prompts(tiny):
-    folder, clips = tiny("xclip"), np.random.default_rng(0).integers(0, 256, (5, 2, 64, 64, 3), np.uint8)
+    folder, clips = tiny("xclip"), np.random.default_rng(0).integers(0, 256, (5, 4, 64, 64, 3), np.uint8)
     processor = transformers.VideoMAEImageProcessor(
         do_resize=False,
         do_center_crop=False,

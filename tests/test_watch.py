@@ -128,7 +128,7 @@ def test_a_receiver_that_is_down_delays_its_alerts_and_nothing_else(site, guard,
         wait_for(lambda: len(webhook.received) == 2, 30)
     fire, flood = webhook.received
     assert (fire["title"], flood["title"], len(guard.alerts)) == ("gate: fire", "yard: flood", 2)
-    assert fire["message"].startswith("fire on gate at Mon 2026-01-05 12:00:01, with a score of 0.9")
+    assert fire["message"].startswith("fire on gate at Mon 2026-01-05 12:00:01, with a score of 0.89")
     assert base64.b64decode(fire["attachments"][0]["base64"]).startswith(b"\xff\xd8")
 
 

@@ -125,7 +125,7 @@ def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     site.add("long.mp4", "..ff..ww" * 10)
     site.record(0, "..ff")
     site.record(60, "..ww")
-    settings = configure("scan", events__threshold=0, **listed | ONE_WORKER)
+    settings = configure("scan", events__threshold=0, allocation__clips_per_minute=4, **listed | ONE_WORKER)
     with RayExecutor() as executor:
         run = score_with(site.prober, site.videos, site.out, settings, executor)
     plain = score_with(site.prober, site.videos, tmp_path / "plain", settings)
