@@ -27,8 +27,9 @@ from benchmarks.random_models import (
     xclip,
 )
 from benchmarks.reference import plain_likelihoods, reference_likelihoods
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.encoder import ImageTower
-from dualvad_ray.models.families import Frames, InternVL
+from dualvad_ray.models.families import InternVL
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.models.video_encoder import VideoTower

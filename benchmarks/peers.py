@@ -28,7 +28,7 @@ from scipy.special import expit
 
 from benchmarks.llama_cpp import llama_server
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.models.families import Frames
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.scan.crops import CropSizes

@@ -3,6 +3,7 @@
 They show that the arithmetic and the plumbing are right. Their scores mean nothing.
 """
 
+import string
 from pathlib import Path
 from typing import Any
 
@@ -168,6 +169,102 @@ def video_llama_3() -> tuple[Any, Any]:
     return hf.VideoLlama3ForConditionalGeneration(config), processor
 
 
+def qwen2_5_vl() -> tuple[Any, Any]:
+    tokenizer = make_tokenizer(
+        image_token="<|image_pad|>",
+        video_token="<|video_pad|>",
+        vision_start_token="<|vision_start|>",
+        vision_end_token="<|vision_end|>",
+    )
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
+    vision = {"hidden_size": 16, "intermediate_size": 32, "depth": 2, "num_heads": 2, "out_hidden_size": 32}
+    config = hf.Qwen2_5_VLConfig(
+        text_config={"vocab_size": len(tokenizer), "rope_parameters": rope, **TINY_TEXT},
+        vision_config=vision | {"fullatt_block_indexes": [1], "initializer_range": 0.15},
+        **{
+            f"{name}_token_id": getattr(tokenizer, f"{name}_token_id")
+            for name in ("image", "video", "vision_start", "vision_end")
+        },
+    )
+    videos = hf.Qwen2VLVideoProcessor(size={"shortest_edge": 28 * 28, "longest_edge": 28 * 28 * 8})
+    template = chat_template("<|vision_start|><|video_pad|><|vision_end|>")
+    processor = hf.Qwen2_5_VLProcessor(hf.Qwen2VLImageProcessor(), tokenizer, videos, template)
+    return hf.Qwen2_5_VLForConditionalGeneration(config), processor
+
+
+def llava_onevision() -> tuple[Any, Any]:
+    tokenizer, size = (
+        make_tokenizer(image_token="<image>", video_token="<video>"),
+        {"height": 56, "width": 56},
+    )
+    config = hf.LlavaOnevisionConfig(
+        text_config={"model_type": "qwen2", "vocab_size": len(tokenizer), **TINY_TEXT},
+        vision_config={
+            "model_type": "siglip_vision_model",
+            **TINY_VISION,
+            "image_size": 56,
+            "patch_size": 14,
+        },
+        image_token_index=tokenizer.image_token_id,
+        video_token_index=tokenizer.video_token_id,
+    )
+    processor = hf.LlavaOnevisionProcessor(
+        hf.LlavaOnevisionImageProcessor(size=size),
+        tokenizer,
+        hf.LlavaOnevisionVideoProcessor(size=size),
+        num_image_tokens=16,
+        vision_feature_select_strategy="full",
+        chat_template=chat_template("<video>\n"),
+    )
+    return hf.LlavaOnevisionForConditionalGeneration(config), processor
+
+
+def gemma3() -> tuple[Any, Any]:
+    """It takes images only, has sliding-window attention, and its template here has no system message."""
+    marks = {
+        "boi_token": "<start_of_image>",
+        "eoi_token": "<end_of_image>",
+        "image_token": "<image_soft_token>",
+    }
+    tokenizer = make_tokenizer(**marks)
+    layers = {"sliding_window": 64, "layer_types": ["sliding_attention"] * 2 + ["full_attention"]}
+    config = hf.Gemma3Config(
+        text_config={"vocab_size": len(tokenizer), "head_dim": 8, **layers, **TINY_TEXT},
+        vision_config={**TINY_VISION, "image_size": 56, "patch_size": 14},
+        mm_tokens_per_image=4,
+        **{f"{name}_index": getattr(tokenizer, f"{name}_id") for name in marks},
+    )
+    template = chat_template("<start_of_image>").replace("'video'", "'image'")
+    template = template.replace("in messages", "in messages if turn.role != 'system'")
+    images, model = (
+        hf.Gemma3ImageProcessor(size={"height": 56, "width": 56}),
+        hf.Gemma3ForConditionalGeneration(config),
+    )
+    torch.nn.init.normal_(model.model.multi_modal_projector.mm_input_projection_weight)  # It starts as zeros.
+    return model, hf.Gemma3Processor(images, tokenizer, template, image_seq_length=4)
+
+
+def clip() -> tuple[Any, Any]:
+    tokenizer = make_tokenizer()
+    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    config = hf.CLIPConfig(
+        text_config=text, vision_config={**TINY_VISION, "image_size": 64}, projection_dim=8
+    )
+    images = hf.CLIPImageProcessor(size={"shortest_edge": 64}, crop_size={"height": 64, "width": 64})
+    return hf.CLIPModel(config), hf.CLIPProcessor(images, tokenizer)
+
+
+def siglip2() -> tuple[Any, Any]:
+    """The NaFlex kind, which takes patches and not pictures."""
+    letters = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "▁", *string.ascii_lowercase]
+    tokenizer = hf.Siglip2Tokenizer(vocab={letter: at for at, letter in enumerate(letters)}, merges=[])
+    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    config = hf.Siglip2Config(text_config=text, vision_config={**TINY_VISION, "num_patches": 16})
+    return hf.Siglip2Model(config), hf.Siglip2Processor(
+        hf.Siglip2ImageProcessor(max_num_patches=16), tokenizer
+    )
+
+
 def siglip() -> tuple[Any, Any]:
     tokenizer = make_tokenizer()
     text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
@@ -183,13 +280,15 @@ def xclip() -> tuple[Any, Any]:
 
 
 BUILDERS = {builder.__name__: builder for builder in (internvl, smolvlm, qwen3_vl, video_llama_3)}
-ENCODER_BUILDERS = {"siglip": siglip, "xclip": xclip}
+# These have no family in the engine.
+OTHER_BUILDERS = {builder.__name__: builder for builder in (qwen2_5_vl, llava_onevision, gemma3)}
+ENCODER_BUILDERS = {builder.__name__: builder for builder in (siglip, siglip2, clip, xclip)}
 
 
 def save_tiny(model_type: str, folder: Path, seed: int = 0) -> str:
     """Write a tiny model where `model.name` can point to it."""
     torch.manual_seed(seed)
-    model, processor = (BUILDERS | ENCODER_BUILDERS)[model_type]()
+    model, processor = (BUILDERS | OTHER_BUILDERS | ENCODER_BUILDERS)[model_type]()
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dualvad_ray.models.families import Family, Frames
+from dualvad_ray.models.chat import Frames
+from dualvad_ray.models.families import Family
 from dualvad_ray.models.prompts import QuestionSet
 
 

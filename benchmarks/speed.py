@@ -23,7 +23,7 @@ from benchmarks.meter import counting_flops, matmul_flops, now, timing
 from benchmarks.processes import time_scan
 from benchmarks.reference import reference_likelihoods
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.models.families import Frames
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.pipeline.clip_stage import PROBED_CLIPS

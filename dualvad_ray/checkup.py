@@ -18,6 +18,8 @@ from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line, require_extra
 from dualvad_ray.storage import Location
+from dualvad_ray.video.footage import Pictures
+from dualvad_ray.vlm.prompts import DESCRIPTION_QUESTION
 from dualvad_ray.wording import counted
 
 P = ParamSpec("P")
@@ -104,7 +106,10 @@ def check_model(settings: Settings) -> str:
     from dualvad_ray.scoring.scorer import Scorer
 
     started = time.monotonic()
-    if not np.isfinite(Scorer(settings).score_clip([np.full((64, 64, 3), 128, np.uint8)]).score):
+    scorer, grey = Scorer(settings), [np.full((64, 64, 3), 128, np.uint8)]
+    if settings.judge:  # It would be asked only about an event.
+        scorer.prober.answer(Pictures(grey, 1), [0], DESCRIPTION_QUESTION)
+    if not np.isfinite(scorer.score_clip(grey).score):
         raise InputError(f"{settings.model.name} gives scores that are no numbers")
     encoders = [settings.screen.model, settings.screen.video_model] if settings.screens else []
     names = " and ".join(filter(None, [settings.model.name, *encoders]))

@@ -22,7 +22,7 @@ from dualvad_ray.distributed.startup import loading_libraries
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["OMP_NUM_THREADS"] = "1"  # Tiny models gain nothing from more.
-os.environ["DUALVAD_TEACHER_KEY"] = KEY
+os.environ["DUALVAD_TEACHER_KEY"] = os.environ["DUALVAD_MODEL_KEY"] = KEY
 os.environ.update(RAY_worker_niceness="0")  # Or the tests of the other process would starve Ray's workers.
 os.environ.pop("RAY_ADDRESS", None)
 hypothesis.settings.register_profile(
@@ -159,7 +159,8 @@ def training_in_this_process():
 
 
 @pytest.fixture
-def endpoint():
+def endpoint(monkeypatch):
+    monkeypatch.setattr("dualvad_ray.vlm.chat_endpoint.MODEL_RETRIES", 0)
     with teacher_server() as server:
         yield server
 

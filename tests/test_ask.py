@@ -12,6 +12,7 @@ from support import flags
 from benchmarks.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import VideoError
+from dualvad_ray.models.prompts import Generated
 from dualvad_ray.serving.service import Service
 from dualvad_ray.video.footage import Pictures
 from dualvad_ray.vlm.prompts import first_sentence
@@ -84,7 +85,9 @@ def test_an_answer_that_was_cut_off_ends_with_its_last_whole_sentence(configure,
         ("A red car", 2, "A red car…"),
         ("A car. Red", 99, "A car. Red"),
     ):
-        monkeypatch.setattr(prober.engine, "generate", lambda *arguments, said=said: said)
+        monkeypatch.setattr(
+            prober.engine, "generate", lambda *arguments, said=Generated(said, tokens < 9): said
+        )
         assert prober.answer(video, [0], "What?", tokens) == kept
 
 

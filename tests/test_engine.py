@@ -13,8 +13,9 @@ from benchmarks.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models import engine as engine_module
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.engine import Engine
-from dualvad_ray.models.families import FAMILIES, Frames
+from dualvad_ray.models.families import FAMILIES
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.prompts import QuestionSet
@@ -83,7 +84,7 @@ def test_generation_equals_the_models_own(family, name):
     inputs = model.processor_inputs(frames, model.prompt("Describe.", "What?"))
     tokens = model.model.generate(**inputs, max_new_tokens=6, do_sample=False, eos_token_id=model.end_of_turn)
     expected = model.tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-    assert Engine(model).generate(frames, "Describe.", "What?", FeatureCache(), 6) == expected.strip()
+    assert Engine(model).generate(frames, "Describe.", "What?", FeatureCache(), 6).text == expected.strip()
 
 
 def test_a_shared_frame_is_encoded_once(family):

@@ -1,10 +1,13 @@
 """Folders, lists and annotations as people have them."""
 
+import itertools
 import os
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.io import savemat
 from support import saved_as, write
 
 from dualvad_ray.datasets.annotations import read_annotations
@@ -62,10 +65,11 @@ def test_segment_tables(tmp_path, save):
         ("a.mp4 1 2\nb.mp4 1 x\n", "line 2"),
         ("a.mp4 1 2\n\nA.mp4 3 4\n", "line 3.*already annotated on line 1"),
         ("video,start,end\na,9,3\n", "line 2.*from 9 to 3"),
-        ("video,start,end\na,1.5,3\n", "line 2.*whole number"),
+        ("video,start_frame,end_frame\na,1.5,3\n", "line 2.*whole number"),
         ("video,start,end\na,1,2,3\n", "line 2.*4 cells"),
         ("video,start_time,end_time\na,1,2\n", "line 1.*start_seconds,end_seconds"),
-        ("Video;Start (s);End (s)\na;1;2\n", "line 1.*not a known one"),
+        ("Video;Start (ms);End (ms)\na;1;2\n", "line 1.*not a known one"),
+        ("video;start;end\na;1.000;2.500\n", "line 2.*whole number"),
         ("video start duration\na 1 2\n", "line 1.*not a known one"),
         ("name,scenario,total frames,ending frame of anomaly\na,shop,1,2\n", "line 1.*MSAD's columns"),
         ("", "no annotations"),
@@ -182,3 +186,56 @@ def test_a_path_never_finds_the_file_of_another_day():
         [],
         *[["Part-1/Abuse/a.mp4"]] * 2,
     ]
+
+
+def test_masks_of_shanghaitech_and_avenue(tmp_path):
+    marks = np.isin(np.arange(9), [0, 1, 5, 8])
+    pictures = marks[:, None, None] * np.eye(3, dtype=np.uint8)
+    for folder in ("npy", "mat"):
+        write(tmp_path / folder / "._01.npy", "")
+    np.save(tmp_path / "npy/01.npy", marks.astype(np.uint8))
+    np.save(tmp_path / "npy/02.npy", 255 * pictures)
+    cells = np.empty((1, 9), object)
+    cells[0] = list(pictures)
+    for number in (1, 2):
+        savemat(tmp_path / f"mat/{number}_label.mat", {"volLabel": cells}, do_compression=True)
+    events = np.array([[1, 6, 9], [2, 6, 9]], np.uint16)
+    cells = np.empty((1, 2), object)
+    cells[0, 0] = cells[0, 1] = events
+    savemat(tmp_path / "avenue.mat", {"gt": cells})
+    for source, protocol in itertools.product(("npy", "mat", "avenue.mat"), ("lavad", "official", "vera")):
+        truth = read_annotations(tmp_path / source)
+        spans = {name: truth.spans(label, protocol, 9, None) for name, label in truth.labels.items()}
+        assert spans == {name: [(0, 2), (5, 6), (8, 9)] for name in ("01", "02")}
+
+
+@pytest.mark.parametrize(
+    "content", [np.zeros((1, 9)), np.array([0.2, 0.9]), np.array([{}], object), np.empty(0), b"text", None]
+)
+def test_what_is_no_mask_is_refused_with_the_forms_that_are(tmp_path, content):
+    if isinstance(content, bytes):
+        (tmp_path / "a.mat").write_bytes(content)
+    elif content is not None:
+        np.save(tmp_path / "a.npy", content)
+    with pytest.raises(InputError, match="test_frame_mask"):
+        read_annotations(tmp_path)
+
+
+@saved_as
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("video,label,start,end\na.mp4,fall,3.0,6.0\n", (3, 6)),
+        ("video,start,end\na.mp4,30,61.5\n", (30, 61.5)),
+        ("video,start,end\na.mp4,1:05,1:00:07.5\n", (65, 3607.5)),
+        ("Video,Start (s),End (s)\na.mp4,3,6\n", (3, 6)),
+        ("video,start,end\na.mp4,90.0,180.0\nb.mp4,,\n", None),
+        ("video,start_frame,end_frame\na.mp4,3.0,6.0\n", None),
+    ],
+)
+def test_seconds_are_not_taken_for_frames(tmp_path, caplog, text, seconds, save):
+    truth = read_annotations(write(tmp_path / "a.csv", save(text)))
+    assert truth.in_seconds == bool(seconds) and (
+        not seconds or next(iter(truth.labels.values())).intervals == [seconds]
+    )
+    assert ("read as seconds" in caplog.text) == (bool(seconds) and "(s)" not in text)

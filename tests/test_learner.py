@@ -18,7 +18,7 @@ from dualvad_ray.qa.records import LabelledSegment, Record, read_qa
 from dualvad_ray.storage import Location
 from dualvad_ray.training.examples import lines_in_use, schedule
 from dualvad_ray.training.folder import TrainingFolder
-from dualvad_ray.training.learner import Learner, TowerOutputs
+from dualvad_ray.training.learner import EngineLearner, PlainLearner, TowerOutputs
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.vlm.prober import frames_of
 
@@ -57,9 +57,11 @@ def test_the_loss_is_the_models_own_on_the_answer_tokens_only(setup, name):
             * tokens.numel()
         )
         count += tokens.numel()
-    assert Learner(family, settings)(example, tower(example)).item() == pytest.approx(total / count, abs=1e-4)
+    assert EngineLearner(family, settings)(example, tower(example)).item() == pytest.approx(
+        total / count, abs=1e-4
+    )
     settings, family, _, tower = setup(name)
-    summing = Learner(family, settings.replace("train", loss="sum"))
+    summing = EngineLearner(family, settings.replace("train", loss="sum"))
     assert summing(example, tower(example)).item() == pytest.approx(total, rel=1e-4)
 
 
@@ -68,7 +70,7 @@ def test_only_the_projector_and_the_language_models_lora_learn(setup, name):
     gradients = []
     for checkpointing in (False, True):
         settings, family, (example, *_), tower = setup(name, train__gradient_checkpointing=checkpointing)
-        learner = Learner(family, settings)
+        learner = EngineLearner(family, settings)
         learner(example, tower(example)).backward()
         gradients.append({n: p.grad for n, p in learner.named_parameters() if p.requires_grad})
     torch.testing.assert_close(*gradients)
@@ -97,7 +99,7 @@ def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setu
     pixels = list(Video(Location.of(example.uri)).read(example.frames))
     before = Scorer(settings).score_clip(pixels, example.times)
     base = {"name": tiny(name), "revision": None, "weights": base_digest(family)}
-    learner = Learner(family, settings)
+    learner = EngineLearner(family, settings)
     optimizer = torch.optim.AdamW([p for p in learner.parameters() if p.requires_grad], 1e-3)
     for _ in range(5):
         learner(example, tower(example)).backward()
@@ -119,6 +121,16 @@ def test_ordinal_examples_raise_the_probes_score_through_a_reloaded_adapter(setu
     )
     with pytest.raises(ModelError, match="has other weights"):
         Scorer(settings.replace("model", name=tiny(name, seed=1)))
+
+
+@each_family
+def test_a_models_own_forward_pass_gives_the_same_loss(setup, name):
+    settings, family, examples, tower = setup(name)
+    plain, fast = PlainLearner(load_family(settings.model.name), settings), EngineLearner(family, settings)
+    frames_of = plain.frame_source(tower.folder, examples)
+    for example in examples[:2]:
+        expected = fast(example, tower(example)).item()
+        assert plain(example, frames_of(example)).item() == pytest.approx(expected, abs=1e-3)
 
 
 def test_weights_set_the_balance(setup):

@@ -16,7 +16,7 @@ from benchmarks.random_models import BUILDERS
 from benchmarks.stand_in import score_with
 from dualvad_ray import DualVadError, Run, Scorer, drop_videos, evaluate, load_settings, probe_dataset
 from dualvad_ray.cameras.reading import open_video
-from dualvad_ray.models.families import Frames
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.qa.questions import pick
 from dualvad_ray.runs.settings_check import settings_for

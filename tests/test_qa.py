@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 from collections import Counter
@@ -17,7 +18,7 @@ from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
 from dualvad_ray.qa.scoring import grade
-from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.qa.splits import cameras_in_several_splits, split_videos
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.training.examples import make_examples
 from dualvad_ray.video.timing import Timing
@@ -256,6 +257,53 @@ def test_splits_have_their_shares_and_hold_as_the_set_grows():
     assert [Counter(splits.values())[name] for name in ("test", "validation")] == pytest.approx(
         [200, 200], abs=40
     )
+
+
+def split_by_camera(cameras, test_list=(), earlier=None, **settings):
+    videos = [CatalogEntry(name, name, 1, 0, "", name, name) for name in cameras]
+    return split_videos(videos, test_list, earlier or {}, QASettings(**settings), cameras=cameras)
+
+
+@given(st.lists(st.integers(2, 6), min_size=2, max_size=12), st.integers(0, 99), st.booleans())
+def test_a_camera_stays_on_one_side_as_the_set_grows(sizes, seed, has_list):
+    cameras = {f"{camera}-{n}.mp4": str(camera) for camera, size in enumerate(sizes) for n in range(size)}
+    first = {name: camera for name, camera in cameras.items() if name.endswith(("-0.mp4", "-1.mp4"))}
+    listed = ["0-0.mp4"] * has_list
+    earlier = split_by_camera(first, listed, seed=seed)
+    splits = split_by_camera(cameras, listed, earlier, seed=seed)
+    assert earlier.items() <= splits.items() and not cameras_in_several_splits(splits, cameras)
+    assert "train" in splits.values() and len(set(splits.values())) > 1
+
+
+def test_too_few_cameras_are_split_by_video():
+    assert len(set(split_by_camera({f"{n}.mp4": "gate" for n in range(9)}).values())) == 3
+    cameras = {f"{camera}{day}.mp4": camera for camera in "ab" for day in range(3)}
+    splits = split_by_camera(cameras, ["a2.mp4", "b2.mp4"], validation_share=0)
+    assert [name for name in splits if splits[name] == "test"] == ["a2.mp4", "b2.mp4"]
+
+
+def test_cameras_come_from_paths_and_annotations_and_a_class_needs_no_times(site, no_ray, tmp_path):
+    for at, camera in itertools.product(range(3), ("gate", "yard")):
+        site.record(60 * at, "." * (2 + at + 3 * (camera == "yard")), camera)
+    site.add("short.mp4", "ff")
+    site.add("long.mp4", "." * 10 + "f" * 5 + "." * 5)
+    normal = "".join(f"{file.name},normal,\n" for file in site.videos.glob("*_*"))
+    truth = write(tmp_path / "truth.csv", f"video,class,camera\n{normal}short.mp4,fire,a\nlong.mp4,fire,a")
+    build_qa(site.videos, tmp_path / "qa", site.settings(qa__types="anomaly_detection"), annotations=truth)
+    records = read_qa(tmp_path / "qa").records
+    sides = {(record.video[:4] if "_" in record.video else "a", record.split) for record in records}
+    assert len(sides) == len({split for _, split in sides}) == 3
+    images = {
+        name: [
+            (r.frames[0] // 4, r.answer, r.labelling)
+            for r in records
+            if (r.video, r.benchmark) == (name, "image")
+        ]
+        for name in ("short.mp4", "long.mp4")
+    }
+    assert {image[1:] for image in images["short.mp4"]} == {("Yes", "from-annotations")}
+    assert {image[1:] for image in images["long.mp4"]} == {("Yes", "model-labelled")}
+    assert 10 <= np.median([second for second, *_ in images["long.mp4"]]) < 15
 
 
 def test_a_test_list_that_protects_nothing_is_not_silent(no_ray, configure, tmp_path, caplog):

@@ -73,6 +73,17 @@ def test_every_recipe_fills_its_table(bench, recipe, tiny, tmp_path):
     assert all(videos == {"other.mp4"} for _, videos in bench.trained)
 
 
+def test_a_dry_run_lists_each_piece_of_work_once_until_it_is_done(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.runs.trial.MOST_SPANS", 1)
+    recipe, out = recipe_named("probe_vad_smoothing"), f"--out={tmp_path}/out"
+    left = bench(recipe, out, "--trial", "--json")["left"]
+    assert len({each["dataset"] for each in left}) == len(left) > 0 and not (tmp_path / "out").exists()
+    assert all(each["seconds"] > 0 and each["work"].startswith("2 videos") for each in left)
+    assert "a QA set, and fine-tuning" in bench(recipe_named("dual_vad_benchmarks"), out, "--dry-run")
+    bench(recipe)
+    assert "All of its work is done" in bench(recipe, "--dry-run")
+
+
 def test_rows_and_tables_share_their_work(bench):
     def runs(*names):
         rows = (row for name in names for row in bench(recipe_named(name), "--json")["rows"])

@@ -20,7 +20,6 @@ from dualvad_ray import search, write_report
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.reporting.export import export_events
-from dualvad_ray.reporting.pages import REGION_COLOUR
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.scan.crops import NO_CLIP, RESTING, CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
@@ -30,6 +29,7 @@ from dualvad_ray.scan.verify import CandidateRegions
 from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.storage import Location
 from dualvad_ray.timeline.events import scan_alarms, split_by_kind
+from dualvad_ray.video.stills import REGION_COLOUR
 from dualvad_ray.video.synthetic import write_video
 
 WIDTH, HEIGHT, FPS = 640, 360, 15

@@ -1,6 +1,7 @@
 """`dualvad evaluate` and `compare`."""
 
 import json
+import re
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -15,6 +16,7 @@ from dualvad_ray.cli.options import (
     Overrides,
     settings_from,
 )
+from dualvad_ray.errors import InputError
 from dualvad_ray.wording import some
 
 EVALUATE_READS = {"evaluation.dataset", "evaluation.protocol", "timeline.sigma", "events.threshold"}
@@ -43,6 +45,9 @@ DatasetName = Annotated[
 ProtocolName = Annotated[
     Protocol | None,
     Option("--protocol", help="How annotations count frames. By default lavad.", case_sensitive=False),
+]
+FrameRate = Annotated[
+    float | None, Option("--fps", min=0.001, help="The frame rate, for scores that have no times.")
 ]
 VideoScoreName = Annotated[VideoScore, Option("--video-score", help="What video AUC ranks videos by.")]
 
@@ -78,9 +83,7 @@ def evaluate(
     threshold: Annotated[
         float | None, Option(help="The alarm threshold for event recall and false alarms.")
     ] = None,
-    fps: Annotated[
-        float | None, Option(min=0.001, help="The frame rate, for scores that have no times.")
-    ] = None,
+    fps: FrameRate = None,
     resamples: Annotated[
         int, Option(min=0, max=10_000, help="Resamples of videos for the intervals.")
     ] = 1000,
@@ -137,12 +140,22 @@ def compare(
     protocol: ProtocolName = None,
     allow_missing: AllowMissing = False,
     video_score: VideoScoreName = "max",
+    sigmas: Annotated[
+        list[str] | None,
+        Option(
+            "--sigma",
+            metavar="FRAMES",
+            help="Smooth all by this many frames. Or give it for each set in turn, with `own` for its own.",
+        ),
+    ] = None,
+    fps: FrameRate = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure several sets of scores on the same videos."""
     from dualvad_ray.cli.metrics import print_comparison
     from dualvad_ray.evaluation.evaluate import compare
 
+    each = [_sigma(written) for written in sigmas or ["own"]]
     result = compare(
         scores,
         annotations,
@@ -151,8 +164,18 @@ def compare(
         protocol=protocol,
         allow_missing=allow_missing,
         video_score=video_score,
+        sigma=each if len(each) > 1 else each[0],
+        fps=fps,
     )
     if as_json:
         print(json.dumps(result, indent=2))
     else:
         print_comparison(result)
+
+
+def _sigma(written: str) -> float | None:
+    if written.lower() == "own":
+        return None
+    if not re.fullmatch(r"\d{1,5}(\.\d*)?", written):
+        raise InputError(f"--sigma takes a number of frames below 100000, or the word own, not {written!r}")
+    return float(written)

@@ -64,7 +64,9 @@ def print_evaluation(result: dict[str, Any]) -> None:
         output.table(("class", "value", "95% interval"), classes)
     if "comparison" in result:
         other, difference = result["comparison"]["other"], result["comparison"]["difference"]
-        output.heading(f"Against {result['comparison']['scores']}:")
+        sigma = result["comparison"]["sigma"]
+        smoothed = "" if sigma == result["sigma"] else f", which is smoothed by {sigma:g} frames"
+        output.heading(f"Against {result['comparison']['scores']}{smoothed}:")
         paired = [
             (name, output.figure(other[name]), output.figure(difference[name]), _interval(bounds))
             for name, bounds in difference["intervals"].items()
@@ -134,6 +136,10 @@ def print_comparison(result: dict[str, Any]) -> None:
     output.stdout(f"On the {counted(result['videos'], 'video')} that all have:")
     _print_left_out(result["left_out"])
     first, *others = result["results"]
+    output.heading("Smoothing:")
+    output.table(
+        ("scores", "sigma in frames"), [(side["scores"], f"{side['sigma']:g}") for side in result["results"]]
+    )
     for name in COMPARED if _applies("frame_auc", first) else COMPARED_WITHOUT_TIMES:
         output.heading(f"{name}:")
 

@@ -47,6 +47,9 @@ Until = Annotated[
 RetryFailed = Annotated[bool, Option("--retry-failed", help="Try the videos that failed before again.")]
 Out = Annotated[str, Option(metavar="RUN", help="The run folder. An existing run keeps its settings.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say how much is left to do, and load no model.")]
+WithTrial = Annotated[
+    bool, Option("--trial", help="A dry run that also times the models briefly, to estimate the job's time.")
+]
 LookFor = Annotated[
     list[str] | None,
     Option(

@@ -1,5 +1,7 @@
 """`dualvad report` and `export`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from typer import Exit, Option
@@ -38,15 +40,16 @@ def report(
 def export(
     run: RunFolder,
     form: Annotated[
-        Literal["probe-vad", "csv", "clips", "annotations"],
+        Literal["probe-vad", "csv", "clips", "annotations", "embeddings", "label-scores"],
         Option(
             "--format",
             help="csv lists the events, clips writes an MP4 for each, annotations lists the verdicts, "
-            "and probe-vad writes each video's scores as JSON.",
+            "probe-vad writes each video's scores as JSON, "
+            "and embeddings and label-scores write a scan's as Parquet.",
             case_sensitive=False,
         ),
     ],
-    out: Annotated[str, Option(metavar="PATH", help="A folder for probe-vad and clips, or else a file.")],
+    out: Annotated[str, Option(metavar="PATH", help="A file for csv and annotations, or else a folder.")],
     cameras: Cameras = None,
     since: Since = None,
     until: Until = None,
@@ -55,9 +58,14 @@ def export(
         Option(help="For csv and clips: only the events with this verdict.", case_sensitive=False),
     ] = None,
 ) -> None:
-    """Write events, clips, verdicts or scores to files."""
-    from dualvad_ray.reporting.export import export_annotations, export_events, export_probe_vad
+    """Write events, clips, verdicts, scores or embeddings to files."""
+    from dualvad_ray.reporting.export import (
+        export_annotations,
+        export_events,
+        export_probe_vad,
+    )
     from dualvad_ray.reporting.selection import Selection
+    from dualvad_ray.runs.step_tables import export_step_table
     from dualvad_ray.storage import Location
 
     if verdict and form not in ("csv", "clips"):
@@ -72,9 +80,12 @@ def export(
         output.stdout(f"Wrote {counted(written, 'clip')} to {out}")
         output.reasons("Clips that are missing or incomplete", problems)
         raise Exit(1 if problems else 0)
-    write, what = {
+    writers: dict[str, tuple[Callable[[Selection, Location], int], str]] = {
         "csv": (export_events, "event"),
         "annotations": (export_annotations, "annotated video"),
         "probe-vad": (export_probe_vad, "video"),
-    }[form]
+        "embeddings": (partial(export_step_table, table="embeddings"), "video"),
+        "label-scores": (partial(export_step_table, table="label_scores"), "video"),
+    }
+    write, what = writers[form]
     output.stdout(f"Wrote {counted(write(selection, Location.of(out)), what)} to {out}")

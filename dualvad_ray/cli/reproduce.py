@@ -1,12 +1,14 @@
 """`dualvad reproduce`."""
 
 import json
+from datetime import timedelta
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.options import AllowMissing, AsJson, Configs, Overrides
+from dualvad_ray.cli.options import AllowMissing, AsJson, Configs, DryRun, Overrides, WithTrial
+from dualvad_ray.cli.summaries import print_time
 from dualvad_ray.wording import counted
 
 
@@ -20,6 +22,8 @@ def reproduce(
     allow_missing: AllowMissing = False,
     configs: Configs = None,
     overrides: Overrides = None,
+    dry_run: DryRun = False,
+    trial: WithTrial = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a paper's table, and show our figures beside its own."""
@@ -34,11 +38,16 @@ def reproduce(
             overrides=overrides or (),
             rows=rows or (),
             allow_missing=allow_missing,
+            dry_run=dry_run,
+            trial=trial,
         )
     if as_json:
         print(json.dumps(table, indent=2))
         return
     output.stdout(table["title"])
+    if dry_run or trial:
+        _print_left(table["left"], trial)
+        return
     output.stdout(f"Ours is with {table['model']}, unless a row names another model.")
     for at, name in enumerate(table["columns"]):
         output.heading(f"{name}:")
@@ -52,6 +61,21 @@ def reproduce(
             output.stdout(f"  Ours leaves out {counted(left_out, 'video')} of the test set.")
     if table["note"]:
         output.heading(table["note"])
+
+
+def _print_left(left: list[dict[str, Any]], trial: bool) -> None:
+    if not left:
+        output.stdout("All of its work is done.")
+        return
+    times = ["-" if each["seconds"] is None else timedelta(seconds=round(each["seconds"])) for each in left]
+    rows = (
+        (each["row"], each["dataset"], each["work"], time) for each, time in zip(left, times, strict=True)
+    )
+    output.table(("row", "dataset", "what is left", "time"), rows)
+    known = [each["seconds"] for each in left if each["seconds"] is not None]
+    if known and len(known) < len(left):
+        output.stdout("The total leaves out the work that has no time.")
+    print_time(sum(known) if known else None, trial)
 
 
 def _figures(cell: dict[str, Any], decimals: int) -> tuple[str, str, str]:

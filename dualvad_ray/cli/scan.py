@@ -19,6 +19,7 @@ from dualvad_ray.cli.options import (
     Reset,
     RetryFailed,
     Sources,
+    WithTrial,
     cluster_gpus,
     scan_unless_other,
     settings_from,
@@ -37,14 +38,15 @@ def scan(
     overrides: Overrides = None,
     reset: Reset = None,
     dry_run: DryRun = False,
+    trial: WithTrial = False,
     retry_failed: RetryFailed = False,
     rescore: Rescore = False,
     as_json: AsJson = False,
 ) -> None:
     """Find and name the incidents in videos, and write a report."""
     settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for, reset=reset)
-    if dry_run:
-        _dry_run(sources, out, only, settings, retry_failed, rescore, as_json)
+    if dry_run or trial:
+        _dry_run(sources, out, only, settings, trial, retry_failed, rescore, as_json)
     else:
         _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json, with_report=True)
 
@@ -57,14 +59,15 @@ def probe(
     overrides: Overrides = None,
     reset: Reset = None,
     dry_run: DryRun = False,
+    trial: WithTrial = False,
     retry_failed: RetryFailed = False,
     rescore: Rescore = False,
     as_json: AsJson = False,
 ) -> None:
     """Score videos by the severity that the model gives each clip."""
     settings = partial(settings_from, configs, overrides, reset=reset)
-    if dry_run:
-        _dry_run(sources, out, only, settings, retry_failed, rescore, as_json)
+    if dry_run or trial:
+        _dry_run(sources, out, only, settings, trial, retry_failed, rescore, as_json)
     else:
         _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json)
 
@@ -129,16 +132,27 @@ def _dry_run(
     out: str,
     only: str | None,
     load: Callable[[Callable[[], float] | None], "Settings"],
+    trial: bool,
     retry_failed: bool,
     rescore: bool,
     as_json: bool,
 ) -> None:
+    from dualvad_ray.config import local_gpus
     from dualvad_ray.datasets import sources as listed
     from dualvad_ray.runs.dry_run import dry_run
     from dualvad_ray.runs.settings_check import settings_for
+    from dualvad_ray.runs.trial import time_scoring
     from dualvad_ray.storage import Location
 
     folder = Location.of(out)
-    settings = settings_for(folder, load(None))  # It may be run on another machine, so it looks for no GPU.
-    forecast = dry_run(listed.Sources(sources, only), folder, settings, retry_failed, rescore)
+    # The job may be run on another machine, so only a trial looks for a GPU.
+    settings = settings_for(folder, load(local_gpus if trial else None))
+    forecast = dry_run(
+        listed.Sources(sources, only),
+        folder,
+        settings,
+        retry_failed,
+        rescore,
+        time_scoring if trial else None,
+    )
     summaries.print_dry_run(forecast, settings, as_json)

@@ -28,10 +28,8 @@ def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> 
         output.stdout(
             f"That is what is left. The run has {counted(forecast.done, 'video')} of these sources already."
         )
-    if forecast.seconds:
-        output.stdout(
-            f"At the run's measured rate, that takes about {timedelta(seconds=round(forecast.seconds))}."
-        )
+    if forecast.left.clips:
+        print_time(forecast.seconds, forecast.is_from_trial)
     if any(each.camera or each.start_time for each in forecast.cameras):
         output.heading(f"Cameras and times of day ({zone_in_words(settings)}):")
 
@@ -53,6 +51,17 @@ def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> 
     output.reasons("Unreadable", forecast.unreadable)
 
 
+def print_time(seconds: float | None, is_from_trial: bool) -> None:
+    """Say how long a job will take, or how to find out."""
+    if seconds is None:
+        output.stdout("For an estimate of the time, add --trial, which runs the models briefly.")
+        return
+    rate = (
+        "By a short trial with one worker on this machine" if is_from_trial else "At the run's measured rate"
+    )
+    output.stdout(f"{rate}, that takes about {timedelta(seconds=round(seconds))}.")
+
+
 def _print_json(value: object, settings: "Settings") -> None:
     from dualvad_ray.reporting.pages import iso_time
 
@@ -60,12 +69,13 @@ def _print_json(value: object, settings: "Settings") -> None:
 
 
 def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
-    """Labels, cameras and times of day get columns only if some event has one."""
+    """Labels, judgements, cameras and times of day get columns only if some event has one."""
     from dualvad_ray.reporting.pages import clock_span, local_time
 
     columns = {
         "score": [f"{event['peak_score']:.3f}" for event in events],
         "label": [event["label"] for event in events],
+        "judgement": [event["judgement"] for event in events],
         "camera": [event["camera"] for event in events],
         "time": [event["start_time"] and local_time(event["start_time"], settings) for event in events],
         "from": [clock_span(event["start"], event["end"])[0] for event in events],

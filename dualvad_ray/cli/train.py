@@ -10,12 +10,14 @@ from dualvad_ray.cli import output
 from dualvad_ray.cli.options import (
     AsJson,
     Configs,
+    DryRun,
     Only,
     Overrides,
     Reset,
     RetryFailed,
     RunFolder,
     Sources,
+    WithTrial,
     cluster_gpus,
     settings_from,
 )
@@ -72,13 +74,34 @@ def train(
     ],
     configs: Configs = None,
     overrides: Overrides = None,
+    dry_run: DryRun = False,
+    trial: WithTrial = False,
 ) -> None:
     """Fine-tune the model on a QA set, with LoRA."""
+    if dry_run or trial:
+        _forecast_training(qa, configs, overrides, trial)
+        return
     from dualvad_ray.distributed.train import train
 
     with output.only_results():
         adapter = train(qa, out, settings_from(configs, overrides, cluster_gpus))
     output.stdout(f"Use the adapter with --set model.adapter={adapter}")
+
+
+def _forecast_training(qa: str, configs: list[str] | None, overrides: list[str] | None, trial: bool) -> None:
+    from dualvad_ray.cli.summaries import print_time
+    from dualvad_ray.config import local_gpus
+    from dualvad_ray.qa.records import read_qa
+    from dualvad_ray.training.dry_run import forecast_training
+    from dualvad_ray.training.examples import for_training, lines_in_use
+
+    settings = for_training(settings_from(configs, overrides, local_gpus))
+    forecast = forecast_training(lines_in_use(read_qa(qa), settings.train), settings, trial)
+    output.stdout(
+        f"{counted(forecast.examples, 'example')} to train on "
+        f"and {forecast.validation_examples} to validate on, in {counted(forecast.steps, 'step')}"
+    )
+    print_time(forecast.seconds, is_from_trial=True)
 
 
 def score_qa(

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dualvad_ray.config.dotted_keys import flatten, nest
+from dualvad_ray.config.own_evidence import GivenEvidence, OwnEvidence
 from dualvad_ray.config.schema import MAPPINGS, Request, Settings
 from dualvad_ray.config.yaml_files import parse_yaml, unset_if_null
 from dualvad_ray.errors import SettingsError, validation_message
@@ -50,12 +51,13 @@ def load_settings(
     count_gpus: Callable[[], float] | None = local_gpus,
     look_for: str | Iterable[str] = (),
     reset: str | Iterable[str] = (),
+    evidence: OwnEvidence | Iterable[OwnEvidence] = (),
 ) -> Settings:
     """Apply each config (a preset's name or a YAML file) and then each override to the defaults.
 
     Overrides are `{"clips.stride": 32}` or `["clips.stride=32"]`. Where nothing names a device,
     `count_gpus` chooses between the `gpu` and `cpu` presets; None leaves the choice out. The phrases in
-    `look_for` replace `screen.incidents`.
+    `look_for` replace `screen.incidents`, and `evidence` is added to a scan's own.
 
     A job on an existing run changes only the settings that are named here. `reset` names those, or the
     sections, that go back to their defaults there. "all" stands for every one.
@@ -63,6 +65,9 @@ def load_settings(
     layers = _layers(configs, overrides)
     if phrases := [look_for] if isinstance(look_for, str) else list(dict.fromkeys(look_for)):
         layers.append(("", {"screen.incidents": phrases}))
+    given = GivenEvidence.of(evidence if isinstance(evidence, Iterable) else [evidence])
+    if given.by_key:
+        layers.append(("", {"screen.evidence": list(given.by_key)}))
     values = with_built_in_list(applied({}, layers))
     settings = validated(values)
     if settings.screens and len(settings.screen.calm) < FEW_CALM_SCENES:
@@ -83,6 +88,7 @@ def load_settings(
         settings = validated(flatten(settings.model_dump()) | on_a_gpu)
     to_reset = tuple(map(_name_to_reset, [reset] if isinstance(reset, str) else reset))
     settings._request = Request(tuple(layers), to_reset, flatten(settings.model_dump()))
+    settings._evidence = given
     return settings
 
 
@@ -192,7 +198,7 @@ def validated(values: Mapping[str, Any]) -> Settings:
         got = (
             ""
             if isinstance(problem["input"], dict)
-            or key in ("teacher.base_url", "screen.incidents", "screen.calm")
+            or key in ("model.base_url", "teacher.base_url", "screen.incidents", "screen.calm")
             else f" (got {problem['input']!r})"
         )
         raise SettingsError(f"{key or 'settings'}: {validation_message(problem)}{got}") from error

@@ -51,6 +51,7 @@ def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Set
     except SettingsError:
         check_stored_settings(stored, where)
         raise
+    settings._evidence = asked._evidence
     for name in ("masks", "rotate"):  # A key that has been set to null goes.
         kept = {key: value for key, value in getattr(settings.cameras, name).items() if value}
         settings = settings.replace("cameras", **{name: kept})

@@ -29,6 +29,7 @@ from pydantic import (
 )
 
 from dualvad_ray.choices import Protocol
+from dualvad_ray.config.own_evidence import KEY_PATTERN, GivenEvidence
 
 QuestionType = Literal[
     "multiple_choice",
@@ -105,10 +106,22 @@ def _host_name(written: str) -> str:
     return name
 
 
+def _fit_a_request(fields: Any) -> Any:
+    if not isinstance(fields, dict) or "*" in fields:
+        raise ValueError("name each field, as in fields.reasoning_effort=low")
+    if ours := {name.partition(".")[0] for name in fields} & {"model", "messages", "stream"}:
+        raise ValueError(f"the field {min(ours)} cannot be set here")
+    if both := [name for name in fields if any(other.startswith(f"{name}.") for other in fields)]:
+        raise ValueError(f"the field {both[0]} has both a value and fields of its own")
+    return fields
+
+
+BaseUrl = Annotated[str, Field(pattern=r"^https?://[^@?]+$")]
+RequestFields = Annotated[dict[Text, JsonValue], BeforeValidator(_fit_a_request)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
 # The keys below these settings are the user's own: paths, cameras, or the fields of a request.
-MAPPINGS = ("video.fps", "cameras.masks", "cameras.rotate", "teacher.fields")
+MAPPINGS = ("video.fps", "cameras.masks", "cameras.rotate", "model.fields", "teacher.fields")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxtuple, _BRIEF.maxlevel = 80, 3, 1
 
@@ -127,7 +140,7 @@ class Section(BaseModel):
 
 
 class ModelSettings(Section):
-    """Which vision-language model is loaded, and where it runs."""
+    """Which vision-language model answers, and where it runs: here, or behind an endpoint."""
 
     name: Text = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
     revision: Text | None = None
@@ -137,6 +150,9 @@ class ModelSettings(Section):
     int8: bool = False
     max_pixels: Annotated[int, Field(ge=32 * 32)] | None = 1280 * 720
     batch_clips: Annotated[int, Field(ge=1, le=256)] | None = None
+    base_url: BaseUrl | None = None
+    max_requests: NonNegativeInt = 10_000
+    fields: RequestFields = {}
 
 
 class PromptSettings(Section):
@@ -292,6 +308,9 @@ class ScreenSettings(Section):
     incidents: Annotated[tuple[Incident, ...], OneOrMore, Field(max_length=MAX_INCIDENTS)] = ()
     calm: Annotated[tuple[Sentence, ...], OneOrMore, Field(max_length=MAX_CALM)] = ()
     head: Annotated[tuple[float, ...], BeforeValidator(_as_items)] = ()
+    evidence: Annotated[
+        tuple[Annotated[str, Field(pattern=KEY_PATTERN)], ...], BeforeValidator(_as_items)
+    ] = ()
 
     @field_validator("incidents")
     @classmethod
@@ -418,7 +437,7 @@ class QASettings(Section):
 class TeacherSettings(Section):
     """The remote model that writes questions and answers. Without one, the local model does."""
 
-    base_url: Annotated[str, Field(pattern=r"^https?://[^@?]+$")] | None = None
+    base_url: BaseUrl | None = None
     model: Text | None = None
     api_key_env: Text = "DUALVAD_TEACHER_KEY"
     requests_per_minute: PositiveFloat = 60.0
@@ -427,18 +446,7 @@ class TeacherSettings(Section):
     backoff_seconds: PositiveFloat = 2.0
     timeout_seconds: PositiveFloat = 120.0
     max_tokens: PositiveInt = 4096
-    fields: dict[Text, JsonValue] = {}
-
-    @field_validator("fields", mode="before")
-    @classmethod
-    def _fit_a_request(cls, fields: Any) -> Any:
-        if not isinstance(fields, dict) or "*" in fields:
-            raise ValueError("name each field, as in teacher.fields.reasoning_effort=low")
-        if ours := {name.partition(".")[0] for name in fields} & {"model", "messages", "stream"}:
-            raise ValueError(f"the field {min(ours)} cannot be set here")
-        if both := [name for name in fields if any(other.startswith(f"{name}.") for other in fields)]:
-            raise ValueError(f"the field {both[0]} has both a value and fields of its own")
-        return fields
+    fields: RequestFields = {}
 
     @model_validator(mode="after")
     def _named(self) -> Self:
@@ -529,6 +537,7 @@ class Settings(Section):
     serve: ServeSettings = ServeSettings()
     watch: WatchSettings = WatchSettings()
     _request: Request = PrivateAttr(Request())
+    _evidence: GivenEvidence = PrivateAttr(GivenEvidence())
 
     @model_validator(mode="after")
     def _joins_by_time(self) -> Self:
@@ -554,7 +563,26 @@ class Settings(Section):
             raise ValueError(
                 "screen.incidents and screen.calm must not be empty: --reset gives the built-in list"
             )
+        if self.screen.evidence and not self.screens:
+            raise ValueError("evidence of your own adds to a scan's, so it needs the scan preset")
         return self
+
+    @model_validator(mode="after")
+    def _suits_an_endpoint(self) -> Self:
+        if self.model.base_url and self.model.adapter:
+            raise ValueError(
+                "model.adapter needs local weights: have the endpoint serve it, and name it in model.name"
+            )
+        if self.model.base_url and self.allocation.predict:
+            raise ValueError(
+                "allocation.predict needs the likelihoods of whole answers, which an endpoint does not give"
+            )
+        return self
+
+    @property
+    def judge(self) -> str | None:
+        """The name of the model that judges a scan's events. Only one behind an endpoint does."""
+        return self.model.name if self.scans and self.model.base_url else None
 
     @property
     def screens(self) -> bool:

@@ -16,7 +16,7 @@ from dualvad_ray.wording import some
 log = logging.getLogger(__name__)
 # These belong to the machine, or to another command. A job never takes them from its run.
 CHOSEN_FOR_EACH_JOB = (
-    *("model.device", "model.batch_clips", "video.threads", "pools."),
+    *("model.device", "model.batch_clips", "model.fields", "video.threads", "pools."),
     *("job.attempts", "job.stall_seconds", "job.wait_seconds", "teacher.", "train.", "serve."),
 )
 _BRIEF = reprlib.Repr()
@@ -24,8 +24,8 @@ _BRIEF.maxstring, _BRIEF.maxlist = 200, 10
 
 
 def stored_form(settings: Settings) -> dict[str, Any]:
-    """Return settings as a manifest holds them. The fields of a teacher's requests may hold a key."""
-    return settings.replace("teacher", fields={}).model_dump(mode="json")
+    """Return settings as a manifest holds them. The fields of an endpoint's requests may hold a key."""
+    return settings.replace("model", fields={}).replace("teacher", fields={}).model_dump(mode="json")
 
 
 def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
-"""Annotations of UCF-Crime, XD-Violence and MSAD, official or repackaged, and of one's own footage."""
+"""Annotations of the public datasets, official or repackaged, and of one's own footage."""
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from dualvad_ray.choices import Protocol
 from dualvad_ray.config.schema import Dataset
+from dualvad_ray.datasets.frame_masks import holds_masks, read_masks
 from dualvad_ray.datasets.tables import IN_MEMORY, TableLike, as_csv
 from dualvad_ray.datasets.text import (
     MAX_FRAME_DIGITS,
@@ -31,9 +32,12 @@ from dualvad_ray.wording import some
 log = logging.getLogger(__name__)
 
 MSAD_COLUMNS = ("name", "total frames", "starting frame of anomaly", "ending frame of anomaly")
-FRAME_COLUMNS = ("video", "start", "end")
-SECOND_COLUMNS = ("video", "start seconds", "end seconds")
-HEADERS = (MSAD_COLUMNS, FRAME_COLUMNS, ("video", "start frame", "end frame"), SECOND_COLUMNS)
+UNITLESS_COLUMNS = ("video", "start", "end")  # These are frames, unless the values show otherwise.
+SECOND_HEADERS = tuple(("video", f"start {unit}", f"end {unit}") for unit in ("seconds", "sec", "s", "(s)"))
+HEADERS = (MSAD_COLUMNS, UNITLESS_COLUMNS, ("video", "start frame", "end frame"), *SECOND_HEADERS)
+NAME_THE_UNIT = "Name the columns start_seconds,end_seconds or start_frame,end_frame to settle it."
+FEWEST_FRAMES = 10  # No real event is shorter.
+SLOWEST_FPS = 20  # Seconds that are taken for frames put all events into the first 1/20 of their videos.
 # A line that has both is no title, but the header of numbers that may not be first and last frames.
 NAMES_A_BOUND = re.compile(r"start|begin|onset|\b(from|end)")
 NAMES_ANOTHER_MEASURE = re.compile(r"time|second|minute|duration|length|total|(?<!')\b(m?s|secs?)\b")
@@ -57,10 +61,16 @@ class Label:
     frames: int | None = None
     # A table may give each of a video's events a class of its own.
     categories: dict[tuple[float, float], str] = field(default_factory=dict)
+    camera: str | None = None
 
     @property
     def is_abnormal(self) -> bool:
         return bool(self.intervals or self.category)
+
+    @property
+    def is_untimed(self) -> bool:
+        """Whether the video has an incident whose time is not known."""
+        return bool(self.category) and not self.intervals
 
 
 class Incident(NamedTuple):
@@ -81,6 +91,8 @@ class Annotations:
     in_seconds: bool = False
     is_table: bool = False  # with a header line
     has_times: bool = True  # A table of `video,class` has none.
+    is_exact: bool = False  # Masks mark the very frames, so no protocol applies to them.
+    has_unit: bool = True  # whether the file, or its dataset, says what its numbers count
 
     def normal_by_name(self, name: str) -> bool:
         """Say whether the dataset's naming marks a video as normal, which some files then leave out."""
@@ -97,16 +109,17 @@ class Annotations:
         self, label: Label, protocol: Protocol, frames: int, times: np.ndarray | None
     ) -> list[Incident]:
         """Return a video's events with their classes, clipped to its length."""
-        if not self.has_times:
+        if not label.intervals:
             return [Incident(0, frames, label.category)] if label.is_abnormal else []
         if not self.in_seconds:
             # What to add to the written start and end.
+            protocol = "lavad" if self.is_exact else protocol
             start_by, end_by = {"lavad": (0, 1), "vera": (0, 0), "official": (-1, 0)}[protocol]
             if protocol == "official" and self.dataset in ("xd_violence", "custom"):
                 start_by, end_by = 0, int(self.dataset == "custom")
             spans = [(int(start) + start_by, int(end) + end_by) for start, end in label.intervals]
         elif times is None:
-            raise InputError(f"{self.file} is in seconds, and only a run knows when its frames are shown")
+            raise InputError(f"{self.file} is in seconds, and these scores have no times: give --fps")
         else:
             spans = [
                 (int(a), int(b))
@@ -118,6 +131,17 @@ class Annotations:
         )
         return [incident for incident in clipped if incident.start < incident.end]
 
+    def warn_if_seconds(self, lengths: Iterable[tuple[Label, int]]) -> None:
+        """Warn if whole numbers with no unit fit the videos, of so many frames each, better as seconds."""
+        shares = [end / frames for label, frames in lengths for _, end in label.intervals]
+        if shares and not (self.has_unit or self.in_seconds) and max(shares) <= 1 / SLOWEST_FPS:
+            log.warning(
+                "The events in %s are read as frames, but all lie at the very start of their videos, "
+                "so they may be seconds. %s",
+                self.file,
+                NAME_THE_UNIT,
+            )
+
     def labels_for(self, videos: Collection[CatalogEntry]) -> dict[str, Label]:
         """Return, by name, the label of each video that has one. A label's path picks its file."""
         normal = {video.name: Label() for video in videos if self.normal_by_name(video.name)}
@@ -126,28 +150,62 @@ class Annotations:
 
 
 def read_annotations(
-    source: Where | TableLike, dataset: Dataset | None = None, *, need_times: bool = True
+    source: Where | TableLike,
+    dataset: Dataset | None = None,
+    *,
+    need_times: bool = True,
+    keep_untimed: bool = False,
 ) -> Annotations:
-    """Read any supported form. Unless it is given, the dataset is recognised by the form and the names."""
+    """Read any supported form. Unless it is given, the dataset is recognised by the form and the names.
+
+    In a table of times, a video that has a class and no times is normal, unless `keep_untimed` is set.
+    """
+    if not isinstance(source, TableLike) and holds_masks(source):
+        masks = {name: Label(mask.events, frames=mask.frames) for name, mask in read_masks(source).items()}
+        return Annotations(source, dataset or "custom", masks, is_exact=True)
     file = IN_MEMORY if isinstance(source, TableLike) else source
     text = as_csv(source) if isinstance(source, TableLike) else read_text(source)
     columns = next((header for header in HEADERS if find_header(text, header)), None)
-    has_times = bool(columns) or not _has_only_classes(file, text)
-    if has_times:
-        labels = _read_table(file, text, columns) if columns else _read_lines(file, text)
+    has_times, in_seconds = bool(columns) or not _has_only_classes(file, text), False
+    if columns:
+        rows = list(table_rows(file, text, columns))
+        in_seconds = columns in SECOND_HEADERS or (columns == UNITLESS_COLUMNS and _are_seconds(file, rows))
+        labels = _read_table(rows, columns, in_seconds)
+        if not keep_untimed:
+            _drop_untimed_classes(file, labels)
+    elif has_times:
+        labels = _read_lines(file, text)
     elif need_times:
         raise InputError(f"{file} gives a class for each video, but this command needs the incidents' times")
     else:
         labels = {name: Label(category=category) for name, category in read_video_classes(file, text).items()}
+        for row in table_rows(file, text, CLASS_COLUMNS):
+            labels[row.cells["video"]].camera = row.cells.get("camera") or None
     if not labels:
         raise InputError(f"{file} holds no annotations")
     dataset = dataset or ("msad" if columns == MSAD_COLUMNS else dataset_of([stem(name) for name in labels]))
-    for name, label in labels.items() if has_times else ():
-        if not label.intervals:
-            label.category = None
-        elif in_name := _category_in_name(name, dataset):
+    for name, label in labels.items():
+        if label.intervals and (in_name := _category_in_name(name, dataset)):
             label.category, label.categories = in_name, {}
-    return Annotations(file, dataset, labels, columns == SECOND_COLUMNS, bool(columns), has_times)
+    has_unit = columns != UNITLESS_COLUMNS if columns else dataset != "custom"
+    return Annotations(file, dataset, labels, in_seconds, bool(columns), has_times, has_unit=has_unit)
+
+
+def _are_seconds(file: Where, rows: Sequence[TextRow]) -> bool:
+    """Say whether the columns `start` and `end` hold what cannot be frames, and tell the user if so."""
+    timed = [row for row in rows if row.cells["start"] and row.cells["end"]]
+    cells = [row.cells[column] for row in timed for column in ("start", "end")]
+    # 1.000 could be a thousand frames, and pandas writes frame 90 as 90.0 in a column with empty cells.
+    if any(re.fullmatch(r"\d+(:.+|[.,](?!0+$|\d{3}$)\d+)", cell) for cell in cells):
+        why = "it has fractions or times of a clock"
+    elif cells and all(re.fullmatch(r"\d+[.,]00?", cell) for cell in cells):
+        if (longest := max(row.seconds("end") - row.seconds("start") + 1 for row in timed)) >= FEWEST_FRAMES:
+            return False
+        why = f"it has decimals, and its longest event would have only {longest:g} frames"
+    else:
+        return False
+    log.warning("%s is read as seconds, since %s. %s", file, why, NAME_THE_UNIT)
+    return True
 
 
 def _has_only_classes(file: Where, text: str) -> bool:
@@ -177,33 +235,37 @@ def _category_in_name(name: str, dataset: Dataset) -> str | None:
     return found[1] if found and dataset != "custom" else None
 
 
-def _read_table(file: Where, text: str, columns: tuple[str, ...]) -> dict[str, Label]:
-    """One event a row. A row with no start and end marks a normal video."""
+def _read_table(rows: Sequence[TextRow], columns: tuple[str, ...], in_seconds: bool) -> dict[str, Label]:
+    """One event a row. A row with no start and end has only the video's class, if any."""
     name_column, start_column, end_column = columns[0], *columns[-2:]
     labels: dict[str, Label] = {}
-    for row in table_rows(file, text, columns):
+    for row in rows:
         if not row.cells[name_column]:
             raise row.error(f"the {name_column} cell is empty")
         label = labels.setdefault(row.cells[name_column], Label())
         label.category = label.category or row.cells.get("class") or None
+        label.camera = label.camera or row.cells.get("camera") or None
         if "total frames" in columns:
             label.frames = row.frame("total frames")
         if row.cells[start_column] or row.cells[end_column]:
-            read = TextRow.number if columns == SECOND_COLUMNS else TextRow.frame
+            read = TextRow.seconds if in_seconds else TextRow.frame
             start, end = read(row, start_column), read(row, end_column)
-            _add(label, start, end, file, row.line)
+            _add(label, start, end, row.file, row.line)
             if row.cells.get("class"):
                 label.categories[start, end] = row.cells["class"]
-    untimed = [
-        name
-        for name, label in labels.items()
-        if not label.intervals and label.category and not means_normal(label.category)
-    ]
-    if untimed:
+    for label in labels.values():
+        if label.is_untimed and means_normal(label.category or ""):
+            label.category = None
+    return labels
+
+
+def _drop_untimed_classes(file: Where, labels: dict[str, Label]) -> None:
+    if untimed := [name for name, label in labels.items() if label.is_untimed]:
         log.warning(
             "These videos have a class in %s but no times, so they count as normal: %s", file, some(untimed)
         )
-    return labels
+    for name in untimed:
+        labels[name].category = None
 
 
 def _read_lines(file: Where, text: str) -> dict[str, Label]:
@@ -233,9 +295,10 @@ def _read_lines(file: Where, text: str) -> dict[str, Label]:
             )
         if (first := lines.setdefault(without_suffix(name).casefold(), number)) != number:
             raise bad_line(file, number, f"{name} is already annotated on line {first}")
-        labels[name] = Label(category=classes[0] if classes else None)
+        labels[name] = Label()
         for start, end in zip(numbers[::2], numbers[1::2], strict=True):
             _add(labels[name], int(start), int(end), file, number)
+        labels[name].category = classes[0] if classes and labels[name].intervals else None
     return labels
 
 

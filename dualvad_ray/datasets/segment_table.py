@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from dualvad_ray.datasets.tables import is_parquet, read_parquet
+from dualvad_ray.datasets.tables import is_parquet, named_columns, read_parquet
 from dualvad_ray.datasets.text import TextRow, read_text, table_rows
 from dualvad_ray.errors import VideoError
 from dualvad_ray.storage import Where
@@ -19,7 +19,7 @@ class SegmentTable:
 
     def __init__(self, file: Where) -> None:
         if is_parquet(file):
-            records = enumerate(read_parquet(file, COLUMNS).to_pylist(), 1)
+            records = enumerate(named_columns(read_parquet(file), COLUMNS, file).to_pylist(), 1)
             rows = [
                 TextRow(file, at, {k: str(v) for k, v in record.items()}, False) for at, record in records
             ]

@@ -13,14 +13,13 @@ from dualvad_ray.storage import Location, Where
 IN_MEMORY = "the given table"
 
 
-def read_parquet(file: Where, columns: tuple[str, ...]) -> pa.Table:
-    """Return the named columns of a Parquet file or folder, whatever their letter case."""
+def read_parquet(file: Where) -> pa.Table:
+    """Read a Parquet file, or a folder of them."""
     location = Location.of(file)
     try:
-        table = pq.read_table(location.path, filesystem=location.filesystem)
+        return pq.read_table(location.path, filesystem=location.filesystem)
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot read {file} as Parquet: {first_line(error)}") from error
-    return named_columns(table, columns, file)
 
 
 def named_columns(table: pa.Table, columns: tuple[str, ...], file: object) -> pa.Table:

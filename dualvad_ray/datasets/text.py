@@ -62,6 +62,13 @@ class TextRow:
             raise self.error(f"{column} should be a number, not {text!r}")
         return value
 
+    def seconds(self, column: str) -> float:
+        """Return a cell as seconds, which may also be written as 1:05 or 0:01:05.5."""
+        clock = re.fullmatch(r"(?:(\d{1,6}):)?(\d{1,6}):([0-5]\d(?:[.,]\d+)?)", self.cells[column])
+        if clock is None:
+            return self.number(column)
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
+
     def frame(self, column: str) -> int:
         """Return a cell as a frame number."""
         if re.fullmatch(r"\de\+0\d", self.cells[column], re.IGNORECASE):  # R writes 100000 as 1e+05.

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
@@ -29,6 +30,7 @@ from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.outputs import FolderStore
+from dualvad_ray.vlm.request_limit import DailyLimit
 from dualvad_ray.wording import counted
 
 # Ray Data keeps some 20 kB on the driver for each row, so a larger job is run as several datasets.
@@ -87,8 +89,14 @@ class RayExecutor(contextlib.ExitStack):
     def _coordinator_for(self, settings: Settings) -> Coordinator:
         if self._coordinator is None:
             self.enter_context(connect())
+            _send_code_along(settings)
             requests = RequestSchedule(settings.teacher.requests_per_minute, settings.teacher.max_requests)
-            self._coordinator = Coordinator(FinishedUnits(), CrashRecord(settings.job.attempts), requests)
+            self._coordinator = Coordinator(
+                FinishedUnits(),
+                CrashRecord(settings.job.attempts),
+                requests,
+                DailyLimit(settings.model.max_requests),
+            )
             self.callback(self._coordinator.close)
             self._adapt_ray_data()
         return self._coordinator
@@ -123,6 +131,13 @@ class RayExecutor(contextlib.ExitStack):
                 )
         with stopping_on_rays_errors():
             return [pickle.loads(row["task"]) for row in dataset.take_all()]
+
+
+def _send_code_along(settings: Settings) -> None:
+    """A worker on another machine cannot import the module that holds a user's evidence."""
+    for evidence in settings._evidence.by_key.values():
+        if module := sys.modules.get(type(evidence).__module__):
+            ray.cloudpickle.register_pickle_by_value(module)
 
 
 def _long_videos(tasks: Sequence[Task], pool: Pool) -> set[str]:

@@ -7,10 +7,10 @@ from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.runs.reading import Run
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.store.run import Run
 
 
 def probe_dataset(
@@ -32,4 +32,5 @@ def probe_dataset(
     listing = videos.list()
     with RayExecutor() as executor:
         pipeline = pipeline_for(settings_for(folder, settings or executor.default_settings()))
-        return score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
+        score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
+    return Run(folder)

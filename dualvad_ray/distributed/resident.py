@@ -39,7 +39,7 @@ class ResidentWorker(Worker):
             with loading_libraries(), self.coordinator.busy():
                 for stage in self.pipeline.stages:
                     if stage.pool in self.pool.serves:
-                        self.pipeline.prepare(stage)
+                        self.pipeline.prepare(stage, self.signals)
         except DualVadError as error:
             return error
         return None

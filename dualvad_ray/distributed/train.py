@@ -19,14 +19,13 @@ from dualvad_ray.distributed.resources import Pool, size_workers
 from dualvad_ray.distributed.runtime import check_output, check_visible, connect, environment
 from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
-from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, require_extra
+from dualvad_ray.errors import DualVadError, StoppedError, require_extra
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.lock import claim
-from dualvad_ray.training.examples import Examples, lines_in_use, steps_an_epoch
+from dualvad_ray.training.examples import Examples, for_training, lines_in_use, steps_an_epoch
 from dualvad_ray.training.folder import MANIFEST, TrainingFolder
-from dualvad_ray.vlm.weights import with_absolute_paths
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +38,7 @@ def train(qa: Where, out: Where, settings: Settings | None = None) -> Location:
     folder = TrainingFolder(Location.of(out))
     check_output(folder.root)
     with RayExecutor() as executor:
-        settings = settings or executor.default_settings()
-        settings = with_absolute_paths(settings).replace("segments", enabled=False)
-        if settings.model.adapter:
-            raise SettingsError("training starts from the base model: leave model.adapter unset")
+        settings = for_training(settings or executor.default_settings())
         lines, pool = lines_in_use(read_qa(qa), settings.train), size_workers(settings, executor.capacity)
         with claim(folder.root, MANIFEST) as held:
             folder = TrainingFolder(folder.root, held)

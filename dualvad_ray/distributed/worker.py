@@ -21,6 +21,7 @@ from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.vlm.request_limit import DailyLimit
 from dualvad_ray.wording import counted
 
 LOADING_FACTOR = 6  # Loading may include a download, so it gets this many times `job.stall_seconds`.
@@ -72,6 +73,7 @@ class Worker:
             beat=self.watchdog.beat,
             count=lambda counter, amount: coordinator.tell(StatusBoard.count, counter, amount),
             book_request=lambda: coordinator.ask(RequestSchedule.book),
+            book_model_request=lambda: coordinator.ask(DailyLimit.book),
         )
         self._last: tuple[CatalogEntry, VideoWork] | None = None
 
@@ -182,7 +184,7 @@ class Worker:
                 + counted(self.limits.attempts, "time")
             )
         with self._attempt(attempt, LOADING_FACTOR * self.limits.stall_seconds), loading_libraries():
-            self.pipeline.prepare(stage)
+            self.pipeline.prepare(stage, self.signals)
 
     @contextlib.contextmanager
     def _attempt(self, attempt: object, stall_seconds: float) -> Iterator[None]:

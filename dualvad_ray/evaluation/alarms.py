@@ -9,8 +9,9 @@ import numpy as np
 
 from dualvad_ray.cameras.recordings import recordings
 from dualvad_ray.evaluation.measures import ScoredFrames
-from dualvad_ray.store.run import Run
-from dualvad_ray.store.run_files import RunFiles, TableRow, span_of
+from dualvad_ray.evaluation.scores import Scores
+from dualvad_ray.store.run_files import RunFiles, TableRow
+from dualvad_ray.store.tables import DISMISSED
 from dualvad_ray.timeline.events import PAUSE_SECONDS, alarms, scan_alarms
 from dualvad_ray.video.timing import unbroken
 
@@ -29,8 +30,8 @@ class Alarms:
 class EvaluatedFootage:
     """The evaluated videos end to end. A recording's files are neighbours, so no cut splits an alarm."""
 
-    def __init__(self, videos: Sequence[ScoredFrames], run: Run | None) -> None:
-        self.videos, self.run = videos, run
+    def __init__(self, videos: Sequence[ScoredFrames], scores: Scores) -> None:
+        self.videos, self.run, self._is_scan = videos, (run := scores.run), scores.is_scan
         self._number = {video.case.name: number for number, video in enumerate(videos)}
         self._files = RunFiles(run) if run else None
         self._rows = self._files.rows(self._number) if self._files else {}
@@ -46,7 +47,7 @@ class EvaluatedFootage:
     def alarms_at(self, threshold: float) -> Alarms:
         """Return the alarms that the scores would raise at a level. A scan's are found by a scan's rule."""
         scores, frames = self._steps
-        if self.run and self.run.settings.scans and threshold > 0:
+        if self._is_scan and threshold > 0:
             found = scan_alarms(scores, self._times, threshold)
         else:
             found = alarms(scores, threshold)
@@ -54,9 +55,10 @@ class EvaluatedFootage:
         return Alarms(frames[starts], frames[ends], frames[peaks], scores[peaks])
 
     def own_alarms(self) -> Alarms:
-        """Return the run's events, each cut down to the videos that are evaluated."""
+        """Return the run's events that are not dismissed, each cut down to the videos that are evaluated."""
         assert self.run and self._files
-        files, events = self._files, self.run.events.to_pylist()
+        files = self._files
+        events = [event for event in self.run.events.to_pylist() if event["judgement"] != DISMISSED]
         rows, placed = files.rows({event["video"] for event in events}), []
         for event in events:
             if pieces := list(self._pieces(event, rows[event["video"]], files)):
@@ -114,7 +116,7 @@ class EvaluatedFootage:
         for number in self._order:
             video = self.videos[number]
             times.append(start + video.case.scores.seconds_at(video.starts))
-            start += span_of(self._rows[video.case.name])
+            start += float(video.case.scores.seconds_at(np.array([video.case.scores.covered]))[0])
         joined = np.concatenate(times)
         joined += 2 * PAUSE_SECONDS * np.searchsorted(self._breaks, np.arange(len(joined)), "right")
         return np.insert(joined, self._breaks, joined[self._breaks - 1])

@@ -1,5 +1,6 @@
 """Evaluate scores against annotations."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,8 @@ from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.scores import at_frames, position_weights, vera_retrieval, vera_smooth
 from dualvad_ray.video.names import Names
 from dualvad_ray.wording import some
+
+log = logging.getLogger(__name__)
 
 DATASET_FPS = {"ucf_crime": 30.0, "xd_violence": 24.0, "msad": 30.0}
 VERA_STRIDE = 16
@@ -97,8 +100,7 @@ class Evaluation:
         weights = resample_weights(len(cases), options.resamples if len(cases) > 1 else 0)
         self.pooled = pooled = Pooled([options.frame_scores(case, self.sigma) for case in cases], weights)
 
-        run = scores.run
-        own_threshold = run.settings.events.threshold if run and run.settings.raises_alarms else None
+        own_threshold = scores.threshold
         if options.threshold is not None:
             self.threshold, self.threshold_from = options.threshold, "given"
         elif own_threshold is not None:
@@ -107,11 +109,12 @@ class Evaluation:
             self.threshold = pooled.threshold_at_false_rate()
             self.threshold_from = AT_FALSE_RATE
 
-        footage = EvaluatedFootage(pooled.videos, run)
-        self.counts_own_alarms = (self.threshold, self.sigma) == (
+        footage = EvaluatedFootage(pooled.videos, scores)
+        is_as_scored = (self.threshold, self.sigma) == (
             own_threshold,
             scores.sigma,
         ) and not options.vera_steps
+        self.counts_own_alarms = is_as_scored and scores.run is not None
         alarms = footage.own_alarms() if self.counts_own_alarms else footage.alarms_at(self.threshold)
         self.incidents = Incidents(footage, _hours(cases, annotations, options))
         self.outcomes = Outcomes(self.incidents, alarms)
@@ -132,24 +135,38 @@ class Paired:
         annotations: Where | TableLike,
         only: Where | None,
         options: Options,
+        sigmas: Sequence[float | None] | None = None,
     ) -> None:
+        """`sigmas` has each side's smoothing, in place of that of the options."""
         self.scores = [read_scores(source) for source in sources]
         if run := self.scores[0].run:
             warn_of_small_model(run.settings)
         stored = run.settings.evaluation if run else EvaluationSettings()
         self.truth = read_annotations(annotations, options.dataset or stored.dataset, need_times=False)
         self.protocol, listed = options.protocol or stored.protocol, read_list(only) if only else None
+        fps = options.fps or DATASET_FPS.get(self.truth.dataset)
         sides = [
-            match(each, self.truth, listed, self.protocol, options.allow_missing) for each in self.scores
+            match(each, self.truth, listed, self.protocol, options.allow_missing, fps) for each in self.scores
         ]
         sides = in_common(sides, options.allow_missing) if len(sides) > 1 else sides
         if options.vera_retrieval:
             sides = [_with_embeddings(side, options.embeddings or run) for side in sides]
         self.matched = sides[0]
         self.evaluations = [
-            Evaluation(scores, self.truth, side.cases, options)
-            for scores, side in zip(self.scores, sides, strict=True)
+            Evaluation(scores, self.truth, side.cases, replace(options, sigma=sigma))
+            for scores, side, sigma in zip(
+                self.scores, sides, sigmas or [options.sigma] * len(sides), strict=True
+            )
         ]
+        if len({each.sigma for each in self.evaluations}) > 1 and not (sigmas or options.vera_smoothing):
+            log.warning(
+                "These scores are smoothed differently, which alone can make a difference: %s. "
+                "--sigma smooths them all alike.",
+                "; ".join(
+                    f"{s.source} by {e.sigma:g} frames"
+                    for s, e in zip(self.scores, self.evaluations, strict=True)
+                ),
+            )
 
     def difference(self, this: int, other: int) -> dict[str, Any]:
         ours, theirs = self.evaluations[this].measures, self.evaluations[other].measures
@@ -202,6 +219,7 @@ def evaluate(
     if compare is not None:
         summary["comparison"] = {
             "scores": str(paired.scores[1].source),
+            "sigma": None if chosen.vera_smoothing else paired.evaluations[1].sigma,
             "other": _plain(paired.evaluations[1].measures),
             "difference": paired.difference(0, 1),
         }
@@ -214,22 +232,33 @@ def compare(
     scores: Sequence[ScoresLike] | Mapping[str, ScoresLike],
     annotations: Where | TableLike,
     only: Where | None = None,
+    *,
+    sigma: float | Sequence[float | None] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Return the metrics of several sets of scores, each with its paired difference from the first.
 
-    A mapping gives them names. `options` are those of `evaluate`.
+    A mapping gives them names. `sigma` smooths all alike, or lists a sigma for each, with None for its own.
+    `options` are those of `evaluate`.
     """
     sources = list(scores.values()) if isinstance(scores, Mapping) else scores
     if not isinstance(sources, list | tuple) or len(sources) < 2:
         raise InputError("give two or more sets of scores to compare")
-    paired = Paired(sources, annotations, only, Options(**options))
+    sigmas = list(sigma) if isinstance(sigma, Sequence) else None if sigma is None else [sigma] * len(sources)
+    if sigmas is not None and len(sigmas) != len(sources):
+        raise InputError(f"give one sigma for all, or one for each of the {len(sources)} sets of scores")
+    paired = Paired(sources, annotations, only, Options(**options), sigmas)
     names = scores if isinstance(scores, Mapping) else (str(each.source) for each in paired.scores)
     return {
         "videos": len(paired.matched.cases),
         "left_out": paired.matched.left_out,
         "results": [
-            {"scores": name, **_plain(evaluation.measures), "difference": paired.difference(at, 0)}
+            {
+                "scores": name,
+                "sigma": evaluation.sigma,
+                **_plain(evaluation.measures),
+                "difference": paired.difference(at, 0),
+            }
             for at, (name, evaluation) in enumerate(zip(names, paired.evaluations, strict=True))
         ],
     }

@@ -59,8 +59,12 @@ def match(
     listed: dict[str, int | None] | None,
     protocol: Protocol,
     allow_missing: bool,
+    fps: float | None = None,
 ) -> Matched:
-    """Find the scores of each listed or annotated video. Unless `allow_missing`, all must have some."""
+    """Find the scores of each listed or annotated video. Unless `allow_missing`, all must have some.
+
+    `fps` places annotations in seconds on scores that have no times.
+    """
     names = Names([*scores.videos, *scores.failed, *scores.waiting])
     wanted = _wanted(scores, names, annotations, listed)
     found = {name: names.find(name) for name in wanted}
@@ -86,7 +90,9 @@ def match(
             if problem:
                 left_out[name] = problem
             else:
-                incidents = annotations.incidents(label, protocol, frames, _frame_times(video, annotations))
+                incidents = annotations.incidents(
+                    label, protocol, frames, _frame_times(video, annotations, fps)
+                )
                 cases.append(Case(candidates[0], name, video, frames, incidents, label.category))
 
     if left_out and not (allow_missing and cases):
@@ -97,6 +103,7 @@ def match(
         reasons = "; ".join(f"{len(videos)} {kind}: {some(videos)}" for kind, videos in by_reason.items())
         advice = ". Use --allow-missing to go on without them" if cases else ""
         raise InputError(f"{len(left_out)} of {len(wanted)} videos cannot be evaluated. {reasons}{advice}")
+    annotations.warn_if_seconds((wanted[case.annotated_as][0], case.frames) for case in cases)
     check_frames(sum(case.frames for case in cases))
     # In one order whatever the files', so that resampling gives the same intervals.
     cases.sort(key=lambda case: case.annotated_as.casefold().rpartition("/")[2])
@@ -154,10 +161,12 @@ def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bo
     return stated or covered, ""
 
 
-def _frame_times(video: VideoScores, annotations: Annotations) -> np.ndarray | None:
-    """Return when each frame is shown, if the annotations are in seconds and the scores say."""
-    if not annotations.in_seconds or video.times is None or video.frames is None:
+def _frame_times(video: VideoScores, annotations: Annotations, fps: float | None) -> np.ndarray | None:
+    """Return when each frame is shown, if the annotations are in seconds and that is known."""
+    if not annotations.in_seconds:
         return None
+    if video.times is None or video.frames is None:
+        return np.arange(video.covered) / fps if fps else None
     return video.seconds_at(np.arange(video.frames))
 
 

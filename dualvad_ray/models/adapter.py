@@ -1,6 +1,7 @@
 """LoRA in the language model plus a trained projector, in PEFT's standard form."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Any
 
@@ -9,27 +10,29 @@ import safetensors.torch
 import torch
 
 from dualvad_ray.errors import ModelError
-from dualvad_ray.models.families import Family
+from dualvad_ray.models.chat import ChatModel
+
+# What transformers' models call the module between the vision tower and the language model.
+PROJECTORS = ("multi_modal_projector", "connector", "merger", "projector", "aligner")
 
 
-def add_lora(family: Family, rank: int, alpha: float) -> Any:
+def add_lora(family: ChatModel, rank: int, alpha: float) -> Any:
     """Make the projector and new LoRA weights trainable, in place, and return the PEFT model."""
-    if family.projector is None:
-        raise ModelError(
-            f"{type(family).__name__} can probe, but only InternVL and SmolVLM can be fine-tuned"
-        )
-    # The vision tower has layers of the same names, so the pattern starts with the language model's path.
-    path = next(name for name, module in family.model.named_modules() if module is family.language)
+    modules = dict(family.model.named_modules())
+    # The vision tower has layers of the same names, so each target has its whole path.
+    in_language = set(family.language.modules()) - {family.model.get_output_embeddings()}
+    linear = [name for name, m in modules.items() if m in in_language and isinstance(m, torch.nn.Linear)]
+    projectors = [name for name in PROJECTORS if any(f".{path}".endswith(f".{name}") for path in modules)]
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=alpha,
-        target_modules=rf"{path}\.layers\.\d+\.(self_attn|mlp)\.\w+_proj",
-        modules_to_save=[family.projector],
+        target_modules="|".join(sorted({re.sub(r"\d+", r"\\d+", re.escape(name)) for name in linear})),
+        modules_to_save=projectors[:1] or None,
     )
     return peft.get_peft_model(family.model, config)
 
 
-def merge_adapter(family: Family, folder: Path) -> None:
+def merge_adapter(family: ChatModel, folder: Path) -> None:
     """Fold an adapter into the model's own weights, so that it costs no speed."""
     try:
         weights = safetensors.torch.load_file(folder / "adapter_model.safetensors")
@@ -47,7 +50,7 @@ def merge_adapter(family: Family, folder: Path) -> None:
         family.model = adapted.merge_and_unload().eval().requires_grad_(False)
 
 
-def base_digest(family: Family) -> str:
+def base_digest(family: ChatModel) -> str:
     """Identify a model by samples of its weights, wherever it was loaded from and in either precision."""
     hashed = hashlib.sha256()
     for weights in family.model.parameters():

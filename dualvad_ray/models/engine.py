@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.errors import ModelError
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.decoder import KeysValues, TokenSequence, run_layers
-from dualvad_ray.models.families.base import Family, Frames, Layout
+from dualvad_ray.models.families.base import Family, Layout
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
-from dualvad_ray.models.prompts import QuestionSet, TokenTree, build_token_tree
+from dualvad_ray.models.prompts import Generated, QuestionSet, TokenTree, build_token_tree
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,6 +44,10 @@ class Engine:
         self.batch["pieces"] = 2 * self.batch["clips"] if self.device.type == "cuda" else CPU_PIECES
         self.tree = lru_cache(64)(self._tree)
         self._opening = lru_cache(16)(self._run_opening)
+
+    @property
+    def batch_clips(self) -> int:
+        return self.batch["clips"]
 
     @torch.inference_mode()
     def likelihoods(
@@ -70,7 +75,9 @@ class Engine:
         return torch.stack(self._in_batches("clips", answer, list(zip(layouts, each_asked, strict=True))))
 
     @torch.inference_mode()
-    def generate(self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int) -> str:
+    def generate(
+        self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int
+    ) -> Generated:
         """Decode one answer greedily."""
         layout = self.family.lay_out(clip)
         self._encode([layout], cache)
@@ -86,7 +93,7 @@ class Engine:
             tokens.append(int(token))
             embeds = self.family.language.get_input_embeddings()(token)
             row = TokenSequence(embeds, row.positions[..., -1:] + 1, row.visible, row.reads, past)
-        return str(self.family.tokenizer.decode(tokens, skip_special_tokens=True)).strip()
+        return self.family.decode(tokens, max_tokens)
 
     def row(
         self, tree: TokenTree, layout: Layout, features: Sequence[Tensor], reuse_opening: bool

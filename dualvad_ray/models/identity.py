@@ -1,18 +1,17 @@
-"""Find a model and say exactly which one it is, without loading it or importing torch."""
+"""Find a model and say exactly which one it is, without loading it."""
 
 import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from dualvad_ray.errors import ModelError, first_line
 
 AUTHORS_VIDEO_LLAMA = "videollama3_qwen2"  # the one type that is not transformers' own
-MODEL_TYPES: tuple[str, ...] = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3", AUTHORS_VIDEO_LLAMA)
-ENCODER_TYPES = ("siglip",)  # SigLIP 2 has this type too, but for its NaFlex variants.
-VIDEO_ENCODER_TYPES = ("xclip",)
+FAMILY_TYPES = ("internvl", "smolvlm", "qwen3_vl", "video_llama_3", AUTHORS_VIDEO_LLAMA)
+SIGLIP = "siglip"  # SigLIP 2 has this type too, but for its NaFlex variants.
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 # transformers takes a missing file for an optional one, so an interrupted download is told by these.
 TOKENIZER_FILES = (
@@ -28,15 +27,43 @@ WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".pkl", ".pyth", ".bin")
 SAMPLE_BYTES, SAMPLES = 1 << 16, 64
 
 
-def model_revision(name: str, revision: str | None = None, types: tuple[str, ...] = MODEL_TYPES) -> str:
-    """Return a hub model's commit, or a digest of a model folder. Refuse an unsupported model."""
-    folder, model_type = Path(name), read_model_json(name, revision).get("model_type")
-    if model_type not in types:
-        hint = " (for InternVL, the repositories ending in -hf)" if "internvl" in types else ""
-        raise ModelError(f"{name} has model type {model_type!r}; supported are {', '.join(types)}{hint}")
+class Role(NamedTuple):
+    """Which models can do one job."""
+
+    own_types: tuple[str, ...]  # those that have code of their own here
+    other_types: str | None  # the name of transformers' list of all others
+    needs: str
+
+
+ANSWERING = Role(
+    FAMILY_TYPES,
+    "MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES",
+    "an image-text-to-text model that transformers has built in, such as InternVL's repositories that end in "
+    "-hf. A model with code of its own can be served, and named by model.base_url",
+)
+IMAGE_ENCODER = Role(
+    (SIGLIP,),
+    "MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING_NAMES",
+    "an image-text encoder that transformers has built in, such as SigLIP or CLIP",
+)
+VIDEO_ENCODER = Role(("xclip",), None, "X-CLIP")
+
+
+def model_revision(name: str, revision: str | None = None, role: Role = ANSWERING) -> str:
+    """Return a hub model's commit, or a digest of a model folder. Refuse a model that cannot do the job."""
+    folder, model_type = Path(name), type_of(name, revision)
+    if model_type not in role.own_types:
+        from transformers.models.auto import modeling_auto  # This takes seconds.
+
+        if not role.other_types or model_type not in getattr(modeling_auto, role.other_types):
+            raise ModelError(f"{name} has model type {model_type!r}, and this needs {role.needs}")
     if not folder.is_dir():
         return hub_file(name, CONFIG, revision).parent.name
     return digest(*sorted(f for f in folder.iterdir() if f.suffix in (".json", ".jinja", *WEIGHT_SUFFIXES)))
+
+
+def type_of(name: str, revision: str | None) -> str:
+    return str(read_model_json(name, revision).get("model_type"))
 
 
 def encoder_side(name: str, revision: str | None) -> int:

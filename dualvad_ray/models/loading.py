@@ -15,14 +15,15 @@ from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, PROCESSOR_FILES, is
 from dualvad_ray.models.kernels import keep_freed_memory
 
 if TYPE_CHECKING:
-    from dualvad_ray.models.families import Family
+    from dualvad_ray.models.chat import ChatModel
 
 
 def load_family(
     name: str, revision: str | None = None, device: str = "cpu", dtype: str = "float32"
-) -> "Family":
+) -> "ChatModel":
     """Load a vision-language model from a folder or the hub, frozen and ready to answer."""
     from dualvad_ray.models.families import FAMILIES
+    from dualvad_ray.models.plain import OtherModel
 
     if device == "cuda":  # This comes before the hub is asked for anything.
         require_gpu()
@@ -39,7 +40,7 @@ def load_family(
         with loading(name, revision, PROCESSOR_FILES) as options:
             processor = transformers.AutoProcessor.from_pretrained(name, **options)
         model = load_weights(transformers.AutoModelForImageTextToText, name, revision, device, dtype)
-    return FAMILIES[model.config.model_type](model, processor)
+    return FAMILIES.get(model.config.model_type, OtherModel)(model, processor)
 
 
 def load_weights(
@@ -56,7 +57,6 @@ def load_weights(
         model, report = model_class.from_pretrained(
             name,
             dtype=getattr(torch, dtype),
-            attn_implementation="sdpa",
             output_loading_info=True,
             # The Auto classes ask the hub for an adapter unless they are told so separately.
             adapter_kwargs={"local_files_only": options["local_files_only"]},

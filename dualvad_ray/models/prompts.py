@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 
@@ -15,6 +16,13 @@ class QuestionSet:
     questions: tuple[str, ...]
     answers: tuple[tuple[str, ...], ...]  # for each question
     complete: bool = False  # whether an answer includes the token that ends the turn
+
+
+class Generated(NamedTuple):
+    """What a model has written."""
+
+    text: str
+    is_cut_off: bool  # by the limit on tokens
 
 
 @dataclass(frozen=True)
@@ -78,3 +86,11 @@ def build_token_tree(prompts: Sequence[list[int]], answers: Sequence[Sequence[li
         answer_of=answer_of,
         answers=count,
     )
+
+
+def about_frames(times: Sequence[float], question: str) -> str:
+    """Tell a model that gets a clip as separate pictures what they are."""
+    if len(times) == 1:
+        return question
+    seconds = ", ".join(f"{time:.1f}" for time in times)
+    return f"These are {len(times)} frames of one video, at {seconds} seconds. {question}"

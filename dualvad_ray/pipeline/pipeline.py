@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
-from dualvad_ray.pipeline.stage import DecodingStage, Stage, Unit, VideoWork
+from dualvad_ray.pipeline.stage import DecodingStage, Signals, Stage, Unit, VideoWork
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.outputs import Output
@@ -74,10 +74,10 @@ class Pipeline:
                 return max(last.expected_clips(work.index) - done, 0) if more_follow else left
         return 0
 
-    def prepare(self, stage: Stage) -> None:
-        """Load the stage's weights, unless that has been done."""
+    def prepare(self, stage: Stage, signals: Signals = Signals()) -> None:
+        """Load the stage's weights, unless that has been done. `signals` are those of this worker."""
         if stage not in self.prepared:
-            stage.prepare(self._prober)
+            stage.prepare(lambda: self._prober(signals))
             self.prepared.add(stage)
 
     def run_unit(self, work: VideoWork, stage: Stage, unit: Unit, decoded: Any = None) -> None:
@@ -118,9 +118,11 @@ class Pipeline:
         self._made |= {kind: kind(self.settings) for kind in self.kinds if kind not in self._made}
         return [self._made[kind] for kind in self.kinds if self._made[kind].applies]
 
-    def _prober(self) -> "ClipProber":
+    def _prober(self, signals: Signals) -> "ClipProber":
         if not self._probers:
-            self._probers.append(self._load_prober(self.settings))
+            self._probers.append(prober := self._load_prober(self.settings))
+            if self.settings.model.base_url and signals.book_model_request:
+                prober.endpoint.book, prober.endpoint.beat = signals.book_model_request, signals.beat
         return self._probers[0]
 
     def _progress(self, work: VideoWork) -> Iterator[tuple[PendingUnits, list[Unit]]]:

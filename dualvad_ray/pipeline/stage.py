@@ -34,8 +34,10 @@ class Signals:
     count: Callable[[str, int], None] = lambda counter, amount: None
     # In the plain loop, a stage begins: its activity, and how many clips it will count, or 0 if none.
     begin: Callable[[str, int], None] = lambda activity, clips: None
-    # Seconds to wait before a request to an outside service, or None once the cap on requests is reached.
+    # Seconds to wait before a request to the teacher, or None once the cap on requests is reached.
     book_request: Callable[[], float | None] = lambda: 0.0
+    # The same for the model's endpoint, where a job's workers share its limit.
+    book_model_request: Callable[[], float | None] | None = None
 
 
 @dataclass

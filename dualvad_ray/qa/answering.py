@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualvad_ray.config import Settings
-from dualvad_ray.models.engine import Engine
-from dualvad_ray.models.families import Frames
+from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.qa.questions import Question
+from dualvad_ray.vlm.engines import local_engine
 from dualvad_ray.vlm.prompts import SYSTEM, prompt
 from dualvad_ray.vlm.weights import load_model
 
@@ -20,7 +20,7 @@ class Answerer:
     """A loaded model that answers a QA set's questions, as its teacher or to be scored on it."""
 
     def __init__(self, settings: Settings) -> None:
-        self.engine = Engine(load_model(settings.model))
+        self.engine = local_engine(load_model(settings.model), settings)
 
     def answer(
         self,
@@ -46,7 +46,7 @@ class Answerer:
                 q: q.options[np.argmax(own.tolist())] for q, own in zip(closed, logprobs, strict=True)
             }
         return [
-            answers.get(q) or self.engine.generate(frames, system, q.question, cache, MAX_ANSWER_TOKENS)
+            answers.get(q) or self.engine.generate(frames, system, q.question, cache, MAX_ANSWER_TOKENS).text
             for q in questions
         ]
 

@@ -14,7 +14,7 @@ from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.qa.lesson_plan import TEACHING, LessonPlan, segmenting_stages
 from dualvad_ray.qa.manifest import MANIFEST, open_manifest, write_qa_manifest
 from dualvad_ray.qa.public_test_sets import OfficialTestVideos
-from dualvad_ray.qa.splits import split_videos
+from dualvad_ray.qa.splits import cameras_in_several_splits, split_videos
 from dualvad_ray.qa.teacher_stage import TeacherStage
 from dualvad_ray.qa.writer import QASetWriter
 from dualvad_ray.reporting.progress import ProgressBar
@@ -25,6 +25,8 @@ from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
+from dualvad_ray.vlm.weights import require_local_model
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +49,10 @@ def build_qa_set(
         .replace("cameras", join=False)
     )
     held_out = list(read_list(test_list)) if test_list else []
-    labels = read_annotations(annotations, settings.evaluation.dataset) if annotations else None
+    dataset = settings.evaluation.dataset
+    labels = (
+        read_annotations(annotations, dataset, need_times=False, keep_untimed=True) if annotations else None
+    )
     _check_teacher(settings)
     for stages in (SEGMENT_SCORING_STAGES, TEACHING):
         executor.check(Pipeline(settings, stages))
@@ -64,20 +69,21 @@ def build_qa_set(
             # Videos whose files have gone stay in the set, unless a list says which it holds.
             in_set = sorted(videos if sources.only else job.run.catalog.pending.values())
             plans.append(LessonPlan(job.run, in_set, labels))
-            if (
-                len(plans) == 1
-                and settings.segments.scorer == "probe"
-                and not all(map(plans[0].is_labelled, in_set))
-            ):
-                warn_of_small_model(settings)
             known = sorted(job.run.catalog.pending.values())
             official = OfficialTestVideos(known, labels, has_list=bool(held_out))
-            splits.update(split_videos(known, held_out, splits, settings.qa, official.to_hold_out))
+            cameras = {video.video_id: plans[-1].camera_of(video) for video in known}
+            splits.update(split_videos(known, held_out, splits, settings.qa, official.to_hold_out, cameras))
             if len(plans) == 1:
                 official.report(in_set, splits)
                 if held_out and not sources.only and "test" not in splits.values():
                     log.warning("No video of the test list is among these, so there is no test split.")
-            return _teach(job, plans[-1], videos, ask_again=retry_failed and len(plans) == 1)
+                if shared := cameras_in_several_splits(splits, cameras):
+                    log.info(
+                        "These cameras are in more than one split, so the held-out videos do not show how "
+                        "a model does on a new camera: %s.",
+                        some(shared),
+                    )
+            return _teach(job, plans[-1], videos, len(plans) == 1, retry_failed)
 
         job.work_through(sources, listing, retry_failed, work_on)
         held.check()
@@ -87,9 +93,13 @@ def build_qa_set(
         return summary
 
 
-def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bool) -> list[CatalogEntry]:
+def _teach(
+    job: Job, plan: LessonPlan, videos: list[CatalogEntry], is_first: bool, retry_failed: bool
+) -> list[CatalogEntry]:
     """Take the videos through all stages, and return those that did not get to the end."""
     job.take_in(videos, every_stream=False)
+    if is_first and job.run.settings.segments.scorer == "probe" and not all(map(plan.is_labelled, videos)):
+        warn_of_small_model(job.run.settings)
     for labelled, stages, bar in (
         (True, segmenting_stages(job.run.settings), ProgressBar("Segmenting")),
         (False, SEGMENT_SCORING_STAGES, ProgressBar("Scoring segments", "clips")),
@@ -97,7 +107,7 @@ def _teach(job: Job, plan: LessonPlan, videos: list[CatalogEntry], ask_again: bo
         pipeline = job.run.pipeline.with_stages(stages)
         chosen = [video for video in videos if plan.is_labelled(video) == labelled]
         job.advance(pipeline, job.ready(pipeline, chosen), bar)
-    plan.choose_samples(ask_again)
+    plan.choose_samples(ask_again=is_first and retry_failed)
     teaching, planned = job.run.pipeline.with_stages(TEACHING), [v for v in videos if v in plan.requests]
     untaught = job.ready(teaching, planned)
     job.advance(
@@ -112,3 +122,5 @@ def _check_teacher(settings: Settings) -> None:
         require_extra("teacher")
         if settings.teacher.timeout_seconds >= settings.job.stall_seconds:
             raise SettingsError("teacher.timeout_seconds must be below job.stall_seconds")
+    else:
+        require_local_model(settings, "without teacher.base_url, build-qa")

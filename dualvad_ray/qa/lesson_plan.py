@@ -12,7 +12,7 @@ from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import IndexStage, Stage, VideoWork
 from dualvad_ray.probe.segment_scores import read_segment_scores
-from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, samples_of
+from dualvad_ray.qa.samples import Labels, abnormal_threshold, from_annotations, from_class, samples_of
 from dualvad_ray.qa.teacher_stage import LESSON, REQUESTS, TeacherRequest, TeacherStage
 from dualvad_ray.qa.teachers import Lesson, known_pairs, types_for
 from dualvad_ray.runs.open_run import OpenRun
@@ -21,6 +21,7 @@ from dualvad_ray.scoring.methods import SEGMENT_SCORING_STAGES
 from dualvad_ray.segments.cuts import CutDetectionStage, SegmentStage
 from dualvad_ray.segments.stages import SEGMENTATION
 from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.outputs import INDEX
 
 T = TypeVar("T")
 
@@ -50,7 +51,22 @@ class LessonPlan:
         self.failures: dict[CatalogEntry, str] = {}
 
     def is_labelled(self, video: CatalogEntry) -> bool:
-        return video.name in self.known
+        """Say whether the annotations label all of an indexed video's segments, so that no scorer runs.
+
+        A class with no times does that only for a video that is no longer than a segment may be.
+        """
+        if (label := self.known.get(video.name)) is None or not label.is_untimed:
+            return label is not None
+        longest = self.settings.segments.max_seconds
+        is_short = self._read_all(
+            lambda _, work: work.outputs.has(INDEX) and work.index.duration <= longest, [video]
+        )
+        return is_short.get(video, False)
+
+    def camera_of(self, video: CatalogEntry) -> str | None:
+        """Return the camera that the annotations name, or else the one that the video's path shows."""
+        label = self.known.get(video.name)
+        return (label and label.camera) or self.run.catalog.cameras.of(video.uri, video.stream)
 
     def choose_samples(self, ask_again: bool) -> None:
         """Label the segments of every segmented video, and store its requests for the teacher stage.
@@ -60,19 +76,28 @@ class LessonPlan:
         # A video that fails later, with the teacher, still counts, so that a rerun has the same threshold.
         unlabelled = [video for video in self.videos if not self.is_labelled(video)]
         scores = self._read_all(self._scores, unlabelled)
-        self.threshold, self.threshold_from = abnormal_threshold(list(scores.values()), self.settings)
+        self.threshold, self.threshold_from = abnormal_threshold(
+            [own for video, own in scores.items() if video.name not in self.known], self.settings
+        )
 
         def label(video: CatalogEntry, work: VideoWork) -> Labels | None:
             if not work.outputs.has(SEGMENTATION) or not (self.is_labelled(video) or video in scores):
                 return None
             segments = work.outputs.read(SEGMENTATION).segments
-            if self.annotations is None or not self.is_labelled(video):
+            if self.annotations is None or video.name not in self.known:
                 return Labels(segments, scores[video], scores[video] >= (self.threshold or 0), False)
             known, protocol = self.known[video.name], self.settings.evaluation.protocol
+            if video in scores:
+                return from_class(segments, scores[video], known.category)
             events = self.annotations.spans(known, protocol, work.index.frames, work.index.times)
             return from_annotations(segments, events, known.category)
 
         self.labels = self._read_all(label, self.videos)
+        if self.annotations:
+            annotated = (video for video in self.labels if video.name in self.known)
+            self.annotations.warn_if_seconds(
+                (self.known[video.name], self.labels[video].segments[-1, 1]) for video in annotated
+            )
         self.requests = {video: list(self._requests(video)) for video in self.labels}
         by_key: dict[str, dict[str, TeacherRequest]] = defaultdict(dict)  # Identical files share a folder.
         for video, requests in self.requests.items():

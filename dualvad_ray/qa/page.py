@@ -8,9 +8,10 @@ from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import VideoError
 from dualvad_ray.qa.records import Record, by_input
-from dualvad_ray.reporting.pages import jpeg_address, render
+from dualvad_ray.reporting.pages import render
 from dualvad_ray.storage import Location
 from dualvad_ray.video.clips import spread
+from dualvad_ray.video.stills import jpeg_address
 
 # The tables of counts in a QA set's summary.
 COUNTED_BY = ("splits", "benchmarks", "types", "classes", "labelling", "rejects", "safety_blocks")

@@ -10,19 +10,24 @@ from PIL import Image
 
 from dualvad_ray.config import Settings
 from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.qa.chat_endpoint import BLOCKED, FLAGGED, ChatEndpoint, ChatRequest, Unanswered
 from dualvad_ray.qa.questions import YES_NO, pick
 from dualvad_ray.qa.samples import Sample
 from dualvad_ray.qa.teachers import EXPLAINED, Lesson
-from dualvad_ray.reporting.pages import jpeg_address
 from dualvad_ray.video.footage import Footage
+from dualvad_ray.vlm.chat_endpoint import (
+    FLAGGED,
+    GREY_PICTURE,
+    ChatEndpoint,
+    ChatRequest,
+    Unanswered,
+    closed_object,
+    encoded,
+    is_blocked,
+)
 from dualvad_ray.vlm.prompts import SCORES
 
 log = logging.getLogger(__name__)
 
-# 64 frames of this size stay well under the 20 MB that a request may have.
-LONGEST_SIDE, QUALITY = 640, 80
-GREY_PICTURE = Image.new("RGB", (224, 224), "grey")
 LONGEST_SENTENCE, MOST_OPTIONS = 240, 6  # A small model held to a schema would otherwise never end either.
 
 WANTED = {
@@ -53,13 +58,14 @@ class RemoteTeacher:
     """A teacher behind an OpenAI-compatible API. A sample that it will not answer gives no pairs."""
 
     def __init__(self, settings: Settings, signals: Signals) -> None:
-        self.endpoint = ChatEndpoint(settings.teacher, signals)
+        self.endpoint = ChatEndpoint(settings.teacher, signals.book_request, signals.beat)
         self._reasons_told: set[str] = set()
 
     def __call__(self, video: Footage, sample: Sample, types: Sequence[str], seed: str) -> Lesson:
+        request = _request(video.pictures(sample.frames), sample, types)
         control = _request([GREY_PICTURE], replace(sample, benchmark="image", context=None), ["true_false"])
         try:
-            choice = self.endpoint.answer(_request(video.pictures(sample.frames), sample, types), control)
+            choice = self.endpoint.answer(request, control)
         except Unanswered as trouble:
             if trouble.reason == FLAGGED:
                 return Lesson(blocked=True)
@@ -71,9 +77,7 @@ class RemoteTeacher:
 
 
 def _request(pictures: Iterable[Image.Image], sample: Sample, types: Sequence[str]) -> ChatRequest:
-    addresses = [jpeg_address(picture, LONGEST_SIDE, QUALITY) for picture in pictures]
-    content: list[dict[str, Any]] = [{"type": "image_url", "image_url": {"url": url}} for url in addresses]
-    return ChatRequest([*content, {"type": "text", "text": instructions(sample, types)}], reply_schema(types))
+    return ChatRequest(encoded(pictures), instructions(sample, types), reply_schema(types))
 
 
 def instructions(sample: Sample, types: Sequence[str]) -> str:
@@ -90,22 +94,20 @@ def instructions(sample: Sample, types: Sequence[str]) -> str:
 
 
 def reply_schema(types: Sequence[str]) -> dict[str, Any]:
-    """Return the JSON Schema of a reply with one pair of each type, as OpenAI's strict mode takes it."""
-
-    def with_all(**properties: Any) -> dict[str, Any]:
-        closed = {"required": list(properties), "additionalProperties": False}
-        return {"type": "object", "properties": properties, **closed}
+    """Return the JSON Schema of a reply with one pair of each type."""
 
     def pair(kind: str) -> dict[str, Any]:
         words = {"type": "string", "minLength": 1, "maxLength": LONGEST_SENTENCE}
         if kind not in FIXED_OPTIONS:
             options = {"type": "array", "items": words, "minItems": 2, "maxItems": MOST_OPTIONS}
-            return with_all(question=words, options=options, answer=words)
+            return closed_object(question=words, options=options, answer=words)
         fixed = list(FIXED_OPTIONS[kind])
         answer = {"type": "string", "enum": fixed} if fixed else words
-        return with_all(question=words, answer=answer, **({"reason": words} if kind == EXPLAINED else {}))
+        return closed_object(
+            question=words, answer=answer, **({"reason": words} if kind == EXPLAINED else {})
+        )
 
-    return with_all(pairs=with_all(**{kind: pair(kind) for kind in types}))
+    return closed_object(pairs=closed_object(**{kind: pair(kind) for kind in types}))
 
 
 def read_reply(choice: Any, types: Sequence[str], seed: str) -> Lesson:
@@ -113,7 +115,7 @@ def read_reply(choice: Any, types: Sequence[str], seed: str) -> Lesson:
     finish = ""
     try:
         finish = str(choice.get("finish_reason"))
-        if BLOCKED.search(finish) or choice["message"].get("refusal"):
+        if is_blocked(choice):
             return Lesson(blocked=True)
         text = choice["message"]["content"]
         start = min(at for at in map(text.find, "{[") if at >= 0)  # after any code fence

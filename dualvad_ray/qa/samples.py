@@ -1,5 +1,6 @@
 """Which frames the teacher is shown: segments are labelled, then sampled as DUAL-VAD does."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,6 +15,7 @@ from dualvad_ray.video.clips import spread
 
 STEAD_THRESHOLD, SCREEN_THRESHOLD = 0.5, 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
+INCIDENT_SHARE = 0.25  # of the segments of a video that has a class and no times
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,16 @@ class Labels:
     abnormal: np.ndarray
     known: bool  # from annotations, not from a scorer
     category: str | None = None
+    # A scorer has placed the known incident. The other segments may hold more of it, so they have no label.
+    is_placed_by_scorer: bool = False
+
+    def labelled(self) -> Iterator[tuple[int, int, float, bool]]:
+        """Yield the start, the end and the score of each segment that has a label, and that label."""
+        for (start, end), score, abnormal in zip(
+            self.segments.tolist(), self.scores.tolist(), self.abnormal.tolist(), strict=True
+        ):
+            if abnormal or not self.is_placed_by_scorer:
+                yield start, end, score, abnormal
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,12 @@ def from_annotations(segments: np.ndarray, events: Sequence[tuple[int, int]], ca
     parts = np.array(list(pairwise(edges)))
     abnormal = np.array([any(start <= first < end for start, end in events) for first, _ in parts])
     return Labels(parts, abnormal.astype(float), abnormal, True, category)
+
+
+def from_class(segments: np.ndarray, scores: np.ndarray, category: str | None) -> Labels:
+    """Take the highest-scoring segments for the incident of a video that has only a class."""
+    highest = np.argsort(-scores, kind="stable")[: math.ceil(INCIDENT_SHARE * len(scores))]
+    return Labels(segments, scores, np.isin(np.arange(len(scores)), highest), True, category, True)
 
 
 def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tuple[float | None, str]:
@@ -78,7 +96,7 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
         return Sample(benchmark, tuple(frames), abnormal, labels.known, category, context)
 
     if "image" in settings.qa.benchmarks:
-        for (start, end), abnormal in zip(labels.segments.tolist(), labels.abnormal.tolist(), strict=True):
+        for start, end, _, abnormal in labels.labelled():
             count = ABNORMAL_FRAMES if abnormal else NORMAL_FRAMES
             for frame in (start + spread(count, end - start)).tolist():
                 yield sample("image", [frame], abnormal)
@@ -90,7 +108,9 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
 
 def _context(flags: np.ndarray, labels: Labels) -> str:
     """Return the hint that tells the teacher which of a sample's frames are abnormal."""
-    source = "Annotations mark" if labels.known else "An anomaly scorer marks"
+    source = (
+        "Annotations mark" if labels.known and not labels.is_placed_by_scorer else "An anomaly scorer marks"
+    )
     if flags.any():
         places = ", ".join(map(str, np.flatnonzero(flags) + 1))
         return f"{source} these of the {len(flags)} frames as abnormal: {places}."

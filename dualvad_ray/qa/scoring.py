@@ -16,7 +16,7 @@ from dualvad_ray.qa.records import Record, by_input, read_qa, with_reasons
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.storage import Where
 from dualvad_ray.vlm.prompts import SCORES
-from dualvad_ray.vlm.weights import identify, with_absolute_paths
+from dualvad_ray.vlm.weights import identify, require_local_model, with_absolute_paths
 
 ASKED = ("id", "video", "frames", "benchmark", "type", "question", "answer")
 
@@ -30,6 +30,7 @@ def score_qa(qa: Where, split: Split = "test", settings: Settings | None = None)
     records = sorted((r for r in read_qa(qa).records if r.split == split), key=lambda record: record.uri)
     if not records:
         raise InputError(f"{qa} has no records in the {split} split: choose another with --split")
+    require_local_model(settings, "score-qa")
     identify(settings)
     from dualvad_ray.qa.answering import Answerer
     from dualvad_ray.vlm.prober import frames_of

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from dualvad_ray.choices import Split
@@ -10,6 +11,8 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.video.names import Names, stem
 
+Groups = dict[str, list[str]]  # videos that must share a split, each by the key that its copies have too
+
 
 def split_videos(
     videos: Sequence[CatalogEntry],
@@ -17,10 +20,12 @@ def split_videos(
     earlier: Mapping[str, Split],
     settings: QASettings,
     official: Collection[str] = (),
+    cameras: Mapping[str, str | None] | None = None,
 ) -> dict[str, Split]:
-    """Give each video, by its id, a split. Copies share one, and a video keeps its `earlier` one.
+    """Give each video, by its id, a split. A video keeps its `earlier` one, and copies share one.
 
-    The test list overrules an earlier split. A dataset's `official` test videos do not, as they are a guess.
+    So do the videos of one camera, which `cameras` gives by their ids. The test list overrules an earlier
+    split. A dataset's `official` test videos do not, as they are a guess.
     """
     # Copies hold the same, or have the same name and size. Cameras that all write video.mp4 differ in size.
     first_copy: dict[str, str] = {}
@@ -31,25 +36,65 @@ def split_videos(
         for video in videos
     }
     video_ids = {video.name: video.video_id for video in videos}
-
-    def draw(key: str) -> float:
-        return int.from_bytes(hashlib.sha256(f"{settings.seed} {key}".encode()).digest()[:6]) / 2**48
-
     splits = {key: earlier[name] for name, key in footage.items() if name in earlier}
     splits.update((footage[video_ids[name]], "test") for name in _listed(list(video_ids), test_list))
     for name in official:
         splits.setdefault(footage[video_ids[name]], "test")
-    free, limit = sorted(set(footage.values()) - splits.keys(), key=draw), 0.0
+
+    camera_of = {footage[name]: camera for name, camera in (cameras or {}).items() if camera}
+    groups = _free_groups(set(footage.values()), camera_of, splits)
     shares: dict[Split, float] = {"test": 0 if test_list or official else settings.test_share}
     shares["validation"] = settings.validation_share
+    _deal(groups, shares, settings.seed, splits)
+    return {name: splits.get(key, "train") for name, key in footage.items()}
+
+
+def cameras_in_several_splits(splits: Mapping[str, Split], cameras: Mapping[str, str | None]) -> set[str]:
+    pairs = {(camera, splits[name]) for name, camera in cameras.items() if camera}
+    return {camera for camera, count in Counter(camera for camera, _ in pairs).items() if count > 1}
+
+
+def _free_groups(keys: set[str], camera_of: Mapping[str, str], splits: dict[str, Split]) -> Groups:
+    """Give a new video the split of its camera's others, and return those that are left, by camera.
+
+    A video stands alone if its camera is not known, is the only one, or is in several splits already.
+    """
+    by_camera: Groups = defaultdict(list)
+    for key in sorted(keys):
+        by_camera[f"camera {camera_of[key]}" if key in camera_of else key].append(key)
+    taken = {name: {splits[key] for key in own if key in splits} for name, own in by_camera.items()}
+    # Where a test list has videos of every camera, keeping those together would leave nothing to train on.
+    can_keep_together = len(by_camera) > 1 and any(own - {"test"} or not own for own in taken.values())
+    free: Groups = {}
+    for name, own in by_camera.items():
+        if not can_keep_together or len(taken[name]) > 1:
+            free |= {key: [key] for key in own if key not in splits}
+        elif taken[name]:
+            splits |= dict.fromkeys(own, *taken[name])
+        else:
+            free[name] = own
+    return free
+
+
+def _deal(groups: Groups, shares: Mapping[Split, float], seed: int, splits: dict[str, Split]) -> None:
+    """Give each held-out split its share of the groups. A draw rests on the name, and not on the others."""
+
+    def draw(name: str) -> float:
+        return int.from_bytes(hashlib.sha256(f"{seed} {name}".encode()).digest()[:6]) / 2**48
+
+    free, limit = sorted(groups, key=draw), 0.0
     for split, share in shares.items():
         limit += share
-        # A small set still gets a video in each split, for as long as training keeps two.
-        needs_one = split not in splits.values() and len(free) > 2
-        count = max(sum(draw(key) < limit for key in free), needs_one) if share else 0
-        splits |= dict.fromkeys(free[:count], split)
-        free = free[count:]
-    return {name: splits.get(key, "train") for name, key in footage.items()}
+        drawn = [name for name in free if draw(name) < limit] if share else []
+        takes_all = len(drawn) == len(free) and limit < 1 and "train" not in splits.values()
+        if takes_all and any(len(groups[name]) > 1 for name in drawn):
+            drawn.pop()
+        # A small set still gets a group in each split, for as long as training keeps two videos.
+        if share and not drawn and split not in splits.values():
+            by_size = sorted(free, key=lambda name: len(groups[name]))
+            drawn = by_size[:1] if sum(len(groups[name]) for name in by_size[1:]) >= 2 else []
+        splits |= {key: split for name in drawn for key in groups[name]}
+        free = sorted(set(free).difference(drawn), key=draw)
 
 
 def _listed(videos: list[str], test_list: Sequence[str]) -> list[str]:

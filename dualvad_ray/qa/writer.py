@@ -67,11 +67,10 @@ class QASetWriter:
         answers: dict[str, dict[str, Any]] = {
             p["type"]: p | {"labelling": "model-labelled", "teacher": self.plan.teacher} for p in lesson.pairs
         }
+        is_placed = sample.benchmark == "image" and self.plan.labels[video].is_placed_by_scorer
+        labelling = "model-labelled" if is_placed else "from-annotations"
         for kind, pair in known_pairs(sample, request.seed, self.plan.classes).items():
-            taught, answers[kind] = (
-                answers.get(kind, {}),
-                pair.model_dump() | {"labelling": "from-annotations"},
-            )
+            taught, answers[kind] = answers.get(kind, {}), pair.model_dump() | {"labelling": labelling}
             if "reason" in taught and taught["answer"] == pair.answer:
                 answers[kind] |= {"reason": taught["reason"], "teacher": taught["teacher"]}
         for kind in filter(answers.__contains__, types_for(sample, self.settings)):
@@ -91,24 +90,25 @@ class QASetWriter:
 
     def _segments(self, video: CatalogEntry) -> Iterator[LabelledSegment]:
         labels = self.plan.labels[video]
-        for (start, end), score, abnormal in zip(
-            labels.segments, labels.scores, labels.abnormal, strict=True
-        ):
+        is_annotated = labels.known and not labels.is_placed_by_scorer
+        for start, end, score, abnormal in labels.labelled():
             yield LabelledSegment(
                 video=video.name,
                 uri=video.uri,
                 split=self.splits[video.video_id],
-                labelling="from-annotations" if labels.known else "model-labelled",
-                start_frame=int(start),
-                end_frame=int(end),
-                abnormal=bool(abnormal),
-                score=float(score),
+                labelling="from-annotations" if is_annotated else "model-labelled",
+                start_frame=start,
+                end_frame=end,
+                abnormal=abnormal,
+                score=score,
             )
 
 
 def _warn_of_one_sided_answers(records: list[Record]) -> None:
     """A teacher that is too weak says the same of normal and abnormal samples, which would teach nothing."""
-    taught = [r for r in records if r.type == "anomaly_detection" and r.labelling == "model-labelled"]
+    taught = [
+        r for r in records if r.type == "anomaly_detection" and r.labelling == "model-labelled" and r.teacher
+    ]
     if len({record.abnormal for record in taught}) > 1 and len({record.answer for record in taught}) == 1:
         log.warning(
             "The teacher answered all %d anomaly_detection questions with %r, for normal and abnormal "

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from dualvad_ray.errors import VideoError
 from dualvad_ray.probe.ordinal import clip_preferences, severity_profile
 from dualvad_ray.reporting.joined_rows import JoinedRows
-from dualvad_ray.reporting.pages import frame_caption, jpeg_address, with_region
+from dualvad_ray.reporting.pages import frame_caption
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles, TableRow
 from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.video.clips import nearest
+from dualvad_ray.video.stills import jpeg_address, with_region
 
 PICTURE_SIDE = 480  # The peak's picture has twice as many pixels a side.
 # A still stretch is probed at its middle and shown by its first frame, which may both be this far off.

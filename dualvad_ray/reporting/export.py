@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
+from dualvad_ray.evaluation.scores import EXPORT_NOTE, export_note
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.storage import Location
@@ -36,13 +37,14 @@ def export_probe_vad(selection: Selection, folder: Location) -> int:
         name: f"{short[name] if uses[short[name].casefold()] == 1 else _relative(name)}.json"
         for name in videos
     }
-    if folder.exists() and (not folder.is_folder() or folder.files().keys() - set(files.values())):
+    if folder.exists() and (not folder.is_folder() or folder.files().keys() - {*files.values(), EXPORT_NOTE}):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
     for name, steps in run.each_video(
         "timeline", ["frame", "raw"], None if selection.is_everything else videos
     ):
         scores = dict(zip(steps["frame"].to_pylist(), steps["raw"].to_pylist(), strict=True))
         (folder / files[name]).write(json.dumps(scores).encode())
+    (folder / EXPORT_NOTE).write(export_note(run, files))
     return len(videos)
 
 

@@ -1,21 +1,15 @@
-"""What all pages share: templates that escape everything, pictures inline, and times."""
+"""What all pages share: templates that escape everything, and times."""
 
-import base64
-import io
 import math
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
 import jinja2
-from PIL import Image, ImageDraw
 
 from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
 from dualvad_ray.wording import counted
-
-REGION_COLOUR = (255, 214, 0)
 
 
 def clock(seconds: float) -> str:
@@ -44,29 +38,6 @@ def local_time(moment: datetime, settings: Settings, date: bool = True) -> str:
 def iso_time(moment: datetime, settings: Settings) -> str:
     """Write a time of day for other programs: in the cameras' time zone, with its offset."""
     return moment.astimezone(zone_of(settings.cameras)).isoformat(timespec="milliseconds")
-
-
-def with_region(picture: Image.Image, region: Sequence[float] | None) -> Image.Image:
-    """Return a picture with a frame drawn around an event's region, if it has one."""
-    if not region:
-        return picture
-    marked, width = picture.copy(), max(round(max(picture.size) / 200), 2)
-    corners = [share * (side - 1) for share, side in zip(region, 2 * picture.size, strict=True)]
-    ImageDraw.Draw(marked).rectangle(corners, outline=REGION_COLOUR, width=width)
-    return marked
-
-
-def jpeg_bytes(picture: Image.Image, longest_side: int, quality: int = 70) -> bytes:
-    """Return a picture as JPEG, shrunk to fit if it is larger."""
-    image, buffer = picture.copy(), io.BytesIO()
-    image.thumbnail((longest_side, longest_side))
-    image.save(buffer, "JPEG", quality=quality)
-    return buffer.getvalue()
-
-
-def jpeg_address(picture: Image.Image, longest_side: int, quality: int = 70) -> str:
-    """Return a picture as a data: address."""
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg_bytes(picture, longest_side, quality)).decode()}"
 
 
 def frame_caption(moment: datetime | None, seconds: float, settings: Settings) -> str:

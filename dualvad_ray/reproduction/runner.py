@@ -31,10 +31,13 @@ def reproduce(
     overrides: Sequence[str] = (),
     rows: Sequence[str] = (),
     allow_missing: bool = False,
+    dry_run: bool = False,
+    trial: bool = False,
 ) -> dict[str, Any]:
     """Run a table's rows into `out`, or resume them, and return our figures beside the published ones.
 
     `configs` and `overrides` apply to every row, before its own settings. `rows` names the only ones to run.
+    A `dry_run` only lists the work that is left, and a `trial` also estimates its time.
     """
     table, datasets = read_recipe(recipe), read_datasets(data)
     columns = {at: column for at, column in enumerate(table.columns) if column.dataset in datasets}
@@ -55,6 +58,13 @@ def reproduce(
     }
     for (row, own), column in product(zip(chosen, settings, strict=True), columns.values()):
         work[column.dataset].check(row, column, own)
+    if dry_run or trial:
+        left = [
+            {"row": row.name, **planned._asdict()}
+            for (row, own), column in product(zip(chosen, settings, strict=True), columns.values())
+            for planned in work[column.dataset].forecast(row, column, own, trial)
+        ]
+        return {"title": table.title, "left": left}
     results = []
     for number, (row, own) in enumerate(zip(chosen, settings, strict=True), 1):
         log.info("Row %d of %d: %s", number, len(chosen), row.name)

@@ -1,9 +1,9 @@
 """One dataset's work for the tables. It lies under a hash of its settings, so that rows share it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
 
@@ -19,15 +19,24 @@ from dualvad_ray.distributed.train import train
 from dualvad_ray.errors import InputError, require_extra
 from dualvad_ray.evaluation.evaluate import evaluate
 from dualvad_ray.evaluation.readouts import Readout, read_as
+from dualvad_ray.qa.manifest import MANIFEST as QA_MANIFEST
+from dualvad_ray.qa.manifest import qa_manifest
+from dualvad_ray.qa.records import read_qa
 from dualvad_ray.reproduction.recipe import (
     RANKING_METRICS,
     Column,
     DatasetFiles,
     Row,
 )
+from dualvad_ray.runs.dry_run import dry_run
+from dualvad_ray.runs.trial import time_scoring
 from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.store.manifest import has_manifest
 from dualvad_ray.store.outputs import WORK
 from dualvad_ray.store.run import Run
+from dualvad_ray.training.dry_run import forecast_training
+from dualvad_ray.training.examples import for_training, lines_in_use
+from dualvad_ray.training.folder import TrainingFolder
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
@@ -37,13 +46,21 @@ SHAPES_NOTHING = (
     *("pools.", "serve.", "evaluation.", "timeline.", "model.batch_clips", "video.threads"),
     *("job.attempts", "job.stall_seconds", "job.wait_seconds", "train.checkpoint_steps"),
     *("teacher.api_key_env", "teacher.requests_per_minute", "teacher.max_requests", "teacher.retries"),
-    *("teacher.backoff_seconds", "teacher.timeout_seconds"),
+    *("teacher.backoff_seconds", "teacher.timeout_seconds", "model.max_requests"),
 )
 IGNORED = {
     "qa": (*SHAPES_NOTHING, "train."),
     "tuned": SHAPES_NOTHING,
     "run": (*SHAPES_NOTHING, "qa.", "teacher.", "train.", "events.", "probe.temperature"),
 }
+
+
+class Planned(NamedTuple):
+    """One piece of the work that a table still needs."""
+
+    dataset: str
+    work: str
+    seconds: float | None
 
 
 class SharedWork:
@@ -67,6 +84,7 @@ class SharedWork:
         self._training_videos = repr(sorted(training))
         self._runs: dict[str, Run] = {}
         self._adapters: dict[Location, str] = {}  # by the folder of their training
+        self._forecast: set[str] = set()  # the names of the folders that a dry run has covered
         self._evaluate = cache(self._evaluation)
 
     def _require_all(self, listed: int) -> None:
@@ -103,6 +121,38 @@ class SharedWork:
             "value": value and scale * value,
             "interval": interval and [scale * end for end in interval],
         }
+
+    def forecast(self, row: Row, column: Column, settings: Settings, with_trial: bool) -> Iterator[Planned]:
+        """Yield the work that a cell still needs, but for what an earlier cell has yielded."""
+        training = self._tuning_folders(_for_tuning(settings))[1] if row.tuned else None
+        if training and not TrainingFolder(training).finished and training.name not in self._forecast:
+            self._forecast.add(training.name)
+            yield self._forecast_tuning(_for_tuning(settings), with_trial)
+        runs = [(settings, training), *([(_screening(settings), None)] if "retrieval" in column.vera else [])]
+        for own, tuning in runs:
+            if (name := _folder_name("run", own, tuning.name if tuning else "")) not in self._forecast:
+                self._forecast.add(name)
+                own = own.model_copy(update={"timeline": self.timeline})
+                if tuning and TrainingFolder(tuning).finished:  # Until then, the base model is as fast.
+                    own = own.replace("model", adapter=str(TrainingFolder(tuning).adapter))
+                videos = Sources(self.files.videos, self.files.test_list)
+                job = dry_run(videos, self.folder / name, own, trial=time_scoring if with_trial else None)
+                if job.left.videos:
+                    yield Planned(self.dataset, job.left.in_words(own, is_forecast=True), job.seconds)
+
+    def _forecast_tuning(self, settings: Settings, with_trial: bool) -> Planned:
+        """The number of examples is known only once the QA set is built."""
+        qa, _ = self._tuning_folders(settings)
+        if not (has_manifest(qa / QA_MANIFEST) and qa_manifest(qa)["finished"]):
+            return Planned(self.dataset, "a QA set, and fine-tuning on it", None)
+        lines = lines_in_use(read_qa(qa), settings.train)
+        forecast = forecast_training(lines, for_training(settings), with_trial)
+        return Planned(self.dataset, f"fine-tuning for {counted(forecast.steps, 'step')}", forecast.seconds)
+
+    def _tuning_folders(self, settings: Settings) -> tuple[Location, Location]:
+        """Return the folders of the QA set and of the training."""
+        qa, training = _folder_name("qa", settings), _folder_name("tuned", settings, self._training_videos)
+        return self.folder / qa, self.folder / training
 
     def _evaluation(
         self,
@@ -150,8 +200,7 @@ class SharedWork:
 
     def _tune(self, settings: Settings) -> Location:
         """Return the folder of the training, once it is done."""
-        files, qa = self.files, self.folder / _folder_name("qa", settings)
-        folder = self.folder / _folder_name("tuned", settings, self._training_videos)
+        files, (qa, folder) = self.files, self._tuning_folders(settings)
         if folder not in self._adapters:
             summary = build_qa(
                 files.videos, qa, in_full(settings), only=files.train_list, test_list=files.test_list

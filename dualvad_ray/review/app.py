@@ -18,14 +18,7 @@ from dualvad_ray.config.schema import Mask
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line
 from dualvad_ray.reporting.mp4 import stream_clip
-from dualvad_ray.reporting.pages import (
-    frame_caption,
-    jpeg_address,
-    jpeg_bytes,
-    render,
-    with_region,
-    zone_in_words,
-)
+from dualvad_ray.reporting.pages import frame_caption, render, zone_in_words
 from dualvad_ray.review import plots
 from dualvad_ray.review.listing import HITS, Filters, Page, event_page, hit_page, items_of
 from dualvad_ray.review.state import Published, Review
@@ -35,6 +28,7 @@ from dualvad_ray.serving.access import API_KEY, guard, key_digest, listen_on
 from dualvad_ray.store.excerpts import MARGIN_SECONDS, Excerpt, moment_table
 from dualvad_ray.store.run import Run
 from dualvad_ray.verdicts.log import MAX_LABEL, MAX_NOTE, Remarks
+from dualvad_ray.video.stills import jpeg_address, jpeg_bytes, with_region
 from dualvad_ray.vlm.prompts import MAX_QUESTION
 
 log = logging.getLogger(__name__)

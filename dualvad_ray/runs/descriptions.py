@@ -58,9 +58,7 @@ def describe_events(job: Job, events: list[Event], published: Run, retry_failed:
 def _request(job: Job, files: RunFiles, event: Event, retry_failed: bool) -> _Request | None:
     """Store which frames show the event. Return None if its files are gone, or the model has failed on it."""
     excerpt = Excerpt.of(files, event["video"], event["start"], event["end"], LEAD_SECONDS)
-    piece = next(
-        (piece for piece in excerpt.pieces if event["peak_time"] < piece.end - 1e-6), excerpt.pieces[-1]
-    )
+    piece = excerpt.piece_at(event["peak_time"])
     (file,) = files.run.entries({piece.row["video"]}).values()
     peak = round(event["peak_time"] - piece.start + 1e-3, 3)  # just inside the peak's step
     if not retry_failed and (peak, "") in read_descriptions(job.run.work(file).outputs):

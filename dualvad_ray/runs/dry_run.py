@@ -1,6 +1,6 @@
 """A dry run: how much of a job is left, from the videos and the run alone. Nothing is written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -16,6 +16,7 @@ from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.reading_rules import check_patterns, read_differently
 from dualvad_ray.runs.registration import name_cameras, with_new_work
 from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
+from dualvad_ray.runs.trial import Speed, Videos
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location
@@ -26,6 +27,8 @@ from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.threads import for_each
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.vlm.weights import with_absolute_paths
+
+Trial = Callable[[Videos, Settings], Speed | None]
 
 
 @dataclass
@@ -52,7 +55,8 @@ class Forecast:
 
     left: Amount = field(default_factory=Amount)
     done: int = 0  # the job's videos that the run has scored, or failed, already
-    seconds: float | None = None  # for what is left, if the run has measured a rate
+    seconds: float | None = None  # for what is left, if the run or a trial has measured a rate
+    is_from_trial: bool = False
     unreadable: dict[str, str] = field(default_factory=dict)
     cameras: list[CameraFootage] = field(default_factory=list)  # of what is left
 
@@ -101,8 +105,14 @@ class _SimulatedRun:
 
 
 def dry_run(
-    sources: Sources, folder: Location, settings: Settings, retry_failed: bool = False, rescore: bool = False
+    sources: Sources,
+    folder: Location,
+    settings: Settings,
+    retry_failed: bool = False,
+    rescore: bool = False,
+    trial: Trial | None = None,
 ) -> Forecast:
+    """Say what is left of a job. `trial` times the models on some of that, in place of the run's own rate."""
     listing, settings = sources.list(), with_absolute_paths(settings)
     catalog, version = Catalog(folder, settings), scoring_version(settings)
     simulated = _SimulatedRun(catalog, pipeline_for(settings), retry_failed)
@@ -133,11 +143,13 @@ def dry_run(
         {},
     )
     catalog.add_pending(videos)
+    readable = []
     for video in Intake(catalog, settings, simulated.work, simulated.index).admit(videos):
         work = simulated.work(video)
         if (failure := failure_of(work)) or not work.outputs.has(INDEX):
             result.unreadable[video.name] = failure or "the file is changing"
             continue
+        readable.append((video, work.index))
         result.left.add_video(work.index.duration)
         camera, start = catalog.cameras.with_start(video.uri, video.stream, work.index)
         cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
@@ -146,6 +158,8 @@ def dry_run(
     check_patterns(catalog, settings)
     result.left.clips = sum(map(simulated.clips_left, joined_videos.values()))
     result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
-    if catalog.stored and (rate := catalog.stored.clips_per_second):
+    if trial and result.left.clips and (speed := trial(readable, settings)):
+        result.seconds, result.is_from_trial = speed.seconds_for(result.left.clips), True
+    elif catalog.stored and (rate := catalog.stored.clips_per_second):
         result.seconds = result.left.clips / rate
     return result

@@ -13,6 +13,7 @@ from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.judgements import read_judgements
 from dualvad_ray.scoring.results import Result, StoredScores, read_descriptions
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry
@@ -170,7 +171,8 @@ class Outcomes:
         )
         damage = self.run.work(joined).outputs.read(note) if note.name in finished.outputs else ""
         result = finished.scores.result(video.name, video.key, index, origin, first, damage)
-        return replace(result, descriptions=read_descriptions(work.outputs))
+        judgements = read_judgements(work.outputs) if self.settings.judge else ()
+        return replace(result, descriptions=read_descriptions(work.outputs), judgements=judgements)
 
     def _read_work(self, joined: CatalogEntry, camera: str | None) -> _Finished | None:
         work = self.run.work(joined._replace(name=joined.name or "joined files"))

@@ -15,6 +15,7 @@ from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.baselines import CameraBaselines
 from dualvad_ray.runs.descriptions import describe_events
 from dualvad_ray.runs.job import Job
+from dualvad_ray.runs.judging import judge_events
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import add_finished, commit_and_rebuild, publish_stored_work
 from dualvad_ray.scan.score import SCREENING
@@ -53,7 +54,9 @@ def score_videos(
         job = Job(run, executor)
         probe_job = ProbeJob(job)
         job.work_through(sources, listing, retry_failed, probe_job.work_on, rescore)
-        if count := run.settings.events.describe:
+        if run.settings.judge:  # Its reasons describe the events too.
+            judge_events(run, retry_failed)
+        elif count := run.settings.events.describe:
             describe(job, (published := Run(folder)).events[:count].to_pylist(), published, retry_failed)
         if unused := run.heads.keys() - set(run.catalog.all_rows()["camera"].fill_null("").to_pylist()):
             log.warning(

@@ -24,8 +24,10 @@ FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
     *("screen.model", "screen.video_model", *LOOKED_FOR),  # Each list's outputs are kept apart.
+    *("model.base_url", "model.max_requests"),  # The same model may move to another server.
     "allocation.predict",  # It only adds a stage.
 )
+CHOICE_OF_MODEL = ("model.name", "model.revision", "model.adapter", "model.max_pixels")
 # What turns outputs into published rows. A change costs no model time.
 PUBLISHED_SETTINGS = (
     "probe.temperature",
@@ -62,6 +64,8 @@ def stale_stages(
     changes |= changed_weights(run.settings, stored, pipeline.settings, identities if stored else None)
     for key in renewed_settings(run.info["settings"]):
         changes.pop(key, None)
+    if _may_change_model(run.settings, pipeline.settings):
+        changes = {key: words for key, words in changes.items() if not key.startswith(CHOICE_OF_MODEL)}
     kinds = dict.fromkeys((*method_for(run.settings).stages, *pipeline.kinds))
     both = (Pipeline(run.settings, kinds), pipeline)
     stale = [stage for each in both for stage in each.stale_stages(changes)]
@@ -69,6 +73,15 @@ def stale_stages(
         reasons = [words for key, words in changes.items() if any(each.stale_stages([key]) for each in both)]
         raise other_settings_error(catalog.folder, reasons)
     return stale
+
+
+def _may_change_model(before: Settings, now: Settings) -> bool:
+    """A scan can, unless that mixes two local models' answers. Each judge's answers are kept apart."""
+    if not (before.scans and now.scans):
+        return False
+    return bool(before.judge or now.judge) or not (
+        before.allocation.clips_per_minute or before.allocation.predict
+    )
 
 
 def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
@@ -92,7 +105,8 @@ def report_changes(catalog: Catalog, settings: Settings) -> None:
 
 def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
     """Say whether the settings call for new rows from the same stored work."""
-    return bool(_changes(catalog, settings, PUBLISHED_SETTINGS))
+    judge = catalog.stored.settings.judge if catalog.stored else None
+    return bool(_changes(catalog, settings, PUBLISHED_SETTINGS)) or judge not in (None, settings.judge)
 
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:

@@ -54,6 +54,10 @@ class Term(NamedTuple):
         return self.points.reshape(self.points.shape + (1,) * (3 - self.points.ndim))
 
 
+def _score_of(points: np.ndarray) -> np.ndarray:
+    return expit((points - MIDDLE_POINTS) / POINTS_A_LOGIT)
+
+
 @dataclass
 class Findings:
     """One video's steps, with the terms of the evidence that has been heard so far."""
@@ -89,7 +93,12 @@ class Findings:
 
     @property
     def scores(self) -> np.ndarray:
-        return expit((self.points - MIDDLE_POINTS) / POINTS_A_LOGIT)
+        return _score_of(self.points)
+
+    @property
+    def label_scores(self) -> np.ndarray:
+        """The (steps, incidents) scores, of which each step's own is the highest."""
+        return _score_of(self.likeness.astype(float))
 
     @cached_property
     def shown(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import Incident, ScreenSettings
 from dualvad_ray.errors import StoppedError
-from dualvad_ray.models.identity import ENCODER_TYPES, VIDEO_ENCODER_TYPES, model_revision
+from dualvad_ray.models.identity import IMAGE_ENCODER, VIDEO_ENCODER, Role, model_revision
 from dualvad_ray.storage import Location, cache_folder, short_hash
 from dualvad_ray.video.clips import spread
 
@@ -79,12 +79,12 @@ class Matcher:
 class SentenceEncoder:
     """Embeds sentences with one encoder. Its text tower is loaded once, if the cache lacks a sentence."""
 
-    def __init__(self, identify: Callable[[], str], load: Callable[[], Any]) -> None:
-        self._identify, self._load = identify, load
+    def __init__(self, name: str, revision: str | None, role: Role, settings: Settings) -> None:
+        self.name, self.revision, self.role, self.device = name, revision, role, settings.model.device
         self._tower: Any = None
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
-        folder = cache_folder() / "sentences" / self._identify()
+        folder = cache_folder() / "sentences" / model_revision(self.name, self.revision, self.role)
         files = {sentence: Location.of(folder / f"{short_hash(sentence)}.npy") for sentence in sentences}
         vectors = {}
         for sentence, file in files.items():
@@ -104,29 +104,22 @@ class SentenceEncoder:
         mean = self.embed([form.format(phrase) for form in PHRASE_FORMS]).mean(axis=0)
         return mean / np.linalg.norm(mean)
 
+    def _load(self) -> Any:
+        from dualvad_ray.models import encoder, video_encoder
+
+        tower = video_encoder.VideoTextTower if self.role == VIDEO_ENCODER else encoder.TextTower
+        return tower(self.name, self.revision, self.device)
+
 
 def image_encoder(settings: Settings) -> SentenceEncoder:
     """Return what embeds sentences in the space of `screen.model`."""
-    name, revision = settings.screen.model, settings.screen.revision
-
-    def load() -> Any:
-        from dualvad_ray.models.encoder import TextTower
-
-        return TextTower(name, revision, settings.model.device)
-
-    return SentenceEncoder(lambda: model_revision(name, revision, ENCODER_TYPES), load)
+    return SentenceEncoder(settings.screen.model, settings.screen.revision, IMAGE_ENCODER, settings)
 
 
 def video_encoder(settings: Settings) -> SentenceEncoder:
     """Return what embeds sentences in the space of `screen.video_model`."""
-    name, revision = settings.screen.video_model or "", settings.screen.video_revision
-
-    def load() -> Any:
-        from dualvad_ray.models.video_encoder import VideoTextTower
-
-        return VideoTextTower(name, revision, settings.model.device)
-
-    return SentenceEncoder(lambda: model_revision(name, revision, VIDEO_ENCODER_TYPES), load)
+    screen = settings.screen
+    return SentenceEncoder(screen.video_model or "", screen.video_revision, VIDEO_ENCODER, settings)
 
 
 def sentences_of(incident: Incident) -> Sequence[str]:

@@ -10,7 +10,7 @@ from dualvad_ray.config import Settings
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.outputs import Output, OutputStore
 
-LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head")
+LOOKED_FOR = ("screen.incidents", "screen.calm", "screen.head", "screen.evidence")
 
 
 def prompts_hash(settings: Settings) -> str:

@@ -16,6 +16,7 @@ from dualvad_ray.scan.crops import CropSizes
 from dualvad_ray.scan.decode import decode_unit, screen_units
 from dualvad_ray.scan.encoders import Encoders
 from dualvad_ray.scan.evidence import EVIDENCE
+from dualvad_ray.scan.evidence.own import OWN_POINTS, own_points
 from dualvad_ray.scan.prompt_cache import LOOKED_FOR
 from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps
 from dualvad_ray.segments.segmentation import Segmentation, segmentation_at
@@ -112,7 +113,7 @@ class EmbeddingStage(EvidenceStage, DecodingStage):
 class MatchingStage(EvidenceStage):
     """All of a video's embeddings in, how well each frame fits each incident out."""
 
-    reads = (EMBEDDINGS,)
+    reads = (EMBEDDINGS, OWN_POINTS)
     depends_on = LOOKED_FOR
     writes = SCREENING
     reads_footage = False
@@ -122,8 +123,9 @@ class MatchingStage(EvidenceStage):
 
     def run(self, work: VideoWork, unit: Unit) -> Arrays:
         matched = []
-        for arrays in read_embeddings(work, self.settings):
+        for number, arrays in enumerate(read_embeddings(work, self.settings)):
             del arrays["damage"]
+            arrays |= own_points(work, number, self.settings)
             for evidence in self.evidence:
                 arrays |= evidence.match(arrays)
             matched.append({name: values for name, values in arrays.items() if not name.endswith("vectors")})

@@ -87,9 +87,11 @@ class CandidateStage(AllocationStage):
         segmentation, findings = work.outputs.read(SEGMENTATION), score_steps(work, self.settings)
         scores = np.array(work.outputs.read(SEGMENT_SCORES.of(0)).scores)
         grid, segments = segmentation.grid(work.index, self.settings), segmentation.segments.tolist()
-        plan = plan_questions(
-            grid, segments, scores, findings, work.missing_frames(), self.settings.allocation
+        # A model behind an endpoint judges whole events instead, once they are published.
+        budget = (
+            self.settings.replace("allocation", clips_per_minute=0) if self.settings.judge else self.settings
         )
+        plan = plan_questions(grid, segments, scores, findings, work.missing_frames(), budget.allocation)
         return Allocation(scores.tolist(), plan)
 
 

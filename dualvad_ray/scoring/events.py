@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from dualvad_ray.scoring.judgements import judged, judgement_of
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.store.tables import time_of_day
@@ -87,6 +88,13 @@ def with_events(files: Sequence[Result]) -> list[Result]:
                     **(explain(peak_step) if explain else {}),
                 }
             )
+            judgement = judgement_of(
+                files[at_peak].judgements,
+                bounds[event.peak] - offsets[at_peak],
+                bounds[event.end] - bounds[event.start],
+                settings,
+            )
+            found[file][-1] = judged(found[file][-1], judgement, settings)
     lines = np.split(scores, np.flatnonzero(np.diff(file_of)) + 1)
     return [
         replace(

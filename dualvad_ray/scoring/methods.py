@@ -16,6 +16,7 @@ from dualvad_ray.probe.dense import DenseProbeStage, WholeVideoStage
 from dualvad_ray.probe.ordinal import clip_scores
 from dualvad_ray.probe.sampling import ClipAllocationStage
 from dualvad_ray.probe.segment_scores import SegmentScoreStage
+from dualvad_ray.scan.evidence.own import OwnEvidenceStage
 from dualvad_ray.scan.findings import Findings
 from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.prompt_cache import LOOKED_FOR, KeyedByPrompts, prompts_hash
@@ -46,6 +47,7 @@ SEGMENTING_STAGES: Stages = (
     IndexStage,
     CutDetectionStage,
     EmbeddingStage,
+    OwnEvidenceStage,
     MatchingStage,
     ScreenSegmentStage,
     SegmentStage,

@@ -19,6 +19,7 @@ from dualvad_ray.probe.ordinal import clip_scores
 from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.naming import describe_peak, families_at_steps
 from dualvad_ray.scoring.description import DESCRIBED_PEAKS
+from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.segments.prediction import PredictionStage
 from dualvad_ray.segments.stages import ALLOCATION, SEGMENTATION
@@ -54,6 +55,7 @@ class Result:
     model_seconds: float
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
     descriptions: Sequence[tuple[float, str]] = ()  # of the peaks at these seconds
+    judgements: Sequence[Judgement] = ()
     # In a scan, until the events are found: gives the label, the reason and the region of a peak at a step.
     explain: Callable[[int], dict[str, Any]] | None = None
     families: np.ndarray | None = None  # and likewise: a number for the family that fits each step best
@@ -230,6 +232,7 @@ class StoredScores:
                 source_clip == steps + frames.start,
                 pa.array(source_clip - frames.start, mask=source_clip < 0),
             ),
+            np.full(len(steps), index.frames),
         ]
         return pa.table(columns, schema=SCHEMAS["timeline"])
 

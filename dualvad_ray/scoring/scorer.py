@@ -1,7 +1,8 @@
 """Score a video in this process, with no Ray and no run folder."""
 
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,22 +13,22 @@ from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.text import typed_text
-from dualvad_ray.errors import InputError
-from dualvad_ray.pipeline.feature_cache import FeatureStore, MemoryFeatureStore
+from dualvad_ray.errors import DualVadError, InputError
 from dualvad_ray.pipeline.stage import OTHER_INPUTS, Signals, VideoWork
 from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, severity_profile
 from dualvad_ray.probe.questions import SeverityQuestions
-from dualvad_ray.scan.baseline import BASELINE
 from dualvad_ray.scoring.asking import Answer, span_frames
 from dualvad_ray.scoring.events import with_events
+from dualvad_ray.scoring.judgements import Judgement, judged, question_key
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.notes import FootageNotes
 from dualvad_ray.scoring.results import Result, StoredScores
+from dualvad_ray.scoring.work import work_in_memory
 from dualvad_ray.segments.allocation import frames_to_ask_about
 from dualvad_ray.segments.stages import ALLOCATION, scored_segments
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.joined import trimmed
-from dualvad_ray.store.outputs import INDEX, MemoryStore
+from dualvad_ray.store.outputs import INDEX
 from dualvad_ray.timeline.plots import plot_profile
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.footage import Footage, Pictures, rgb_pixels
@@ -36,9 +37,12 @@ from dualvad_ray.video.timing import NOMINAL_FPS
 from dualvad_ray.vlm.prober import ClipProber, Progress
 from dualvad_ray.vlm.prompts import MAX_QUESTION
 from dualvad_ray.vlm.weights import identify, with_absolute_paths
+from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
-    from dualvad_ray.models.families import Family
+    from dualvad_ray.models.chat import ChatModel
+
+log = logging.getLogger(__name__)
 
 Begin = Callable[[str, int], None]  # told what a stage does, and how many clips it will report
 
@@ -64,7 +68,7 @@ class ClipResult:
 class Scorer:
     """A loaded model that runs the job's own stages in this process. Threads may share one."""
 
-    def __init__(self, settings: Settings | None = None, family: "Family | None" = None) -> None:
+    def __init__(self, settings: Settings | None = None, family: "ChatModel | None" = None) -> None:
         self.settings = with_absolute_paths(settings or load_settings())
         self.identities = {} if family else identify(self.settings)
         warn_of_small_model(self.settings)
@@ -106,7 +110,27 @@ class Scorer:
         origin = CameraNames(self.settings.cameras).with_start(uri, video.reading.stream, video.index)
         (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
         self.frames_encoded += result.frames_encoded
-        return result
+        return self._judged(result, video, begin) if self.settings.judge else result
+
+    def _judged(self, result: Result, video: Footage, begin: Begin) -> Result:
+        """Have the model behind the endpoint judge the events. If it fails, they stand as they are."""
+        from dualvad_ray.scoring.judge import Judge
+
+        judge, events = Judge(self.settings, self.prober.endpoint), list(result.found)
+        for at, event in enumerate(result.found):
+            begin("asking the model", 0)
+            unanswered = Judgement(
+                event["peak_time"], event["end"] - event["start"], question_key(self.settings)
+            )
+            try:
+                judgement = judge.ask(judge.request(video, event), unanswered)
+            except DualVadError as error:
+                log.warning(
+                    "The model has not judged %s, since %s.", counted(len(events) - at, "event"), error
+                )
+                break
+            events[at] = judged(event, judgement, self.settings)
+        return replace(result, found=tuple(events))
 
     def score_clip(
         self, frames: Sequence[np.ndarray | Image.Image], times: Sequence[float] | None = None
@@ -165,6 +189,4 @@ class Scorer:
             if counter in ("frames", "clips", OTHER_INPUTS):
                 progress(amount)
 
-        feature_store = MemoryFeatureStore() if self.settings.segments.enabled else FeatureStore()
-        (outputs := MemoryStore()).write(BASELINE, {})  # A video by itself has no camera's past.
-        return VideoWork(name, outputs, lambda index: video, feature_store, Signals(count=count, begin=begin))
+        return work_in_memory(video, name, self.settings, Signals(count=count, begin=begin))

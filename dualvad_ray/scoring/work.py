@@ -13,15 +13,16 @@ from dualvad_ray.errors import (
     StoppedError,
 )
 from dualvad_ray.pipeline.failures import FileChangedError, recording_failures
-from dualvad_ray.pipeline.feature_cache import FeatureStore, FolderFeatureStore
+from dualvad_ray.pipeline.feature_cache import FeatureStore, FolderFeatureStore, MemoryFeatureStore
 from dualvad_ray.pipeline.stage import Signals, VideoWork
+from dualvad_ray.scan.baseline import BASELINE
 from dualvad_ray.scoring.methods import Method
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
 from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore, OutputStore
 from dualvad_ray.video.fingerprint import fingerprint, size_and_date
-from dualvad_ray.video.footage import Size, VideoIndex
+from dualvad_ray.video.footage import Footage, Size, VideoIndex
 
 
 def stored_work(
@@ -41,6 +42,14 @@ def stored_work(
         lambda: _check_source(video),
         lambda: [] if video.location.exists() else [range(sys.maxsize)],
     )
+
+
+def work_in_memory(video: Footage, name: str, settings: Settings, signals: Signals) -> VideoWork:
+    """Return the work of an open video that belongs to no run, and so has no camera's past."""
+    (outputs := MemoryStore()).write(BASELINE, {})
+    outputs.write(INDEX, video.index)
+    feature_store = MemoryFeatureStore() if settings.segments.enabled else FeatureStore()
+    return VideoWork(name, outputs, lambda index: video, feature_store, signals)
 
 
 def feature_store_for(run: Location, key: str, method: Method) -> FeatureStore:

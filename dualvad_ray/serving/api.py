@@ -113,7 +113,9 @@ def create_api(
     async def model() -> dict[str, Any]:
         """The model, the settings that shape its scores, and the limits."""
         shown = settings.model_dump(
-            mode="json", include={"model", "prompt", "probe", "clips", "timeline", "events", "screen"}
+            mode="json",
+            include={"model", "prompt", "probe", "clips", "timeline", "events", "screen"},
+            exclude={"model": {"base_url", "fields"}},  # They may name an inner host, or hold a key.
         )
         return shown | {
             "identities": identities,

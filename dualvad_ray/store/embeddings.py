@@ -67,13 +67,18 @@ class VideoEmbeddings:
 
     def for_heads(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding, followed by that of its region with most motion or else again."""
-        vectors, leading = self.at(frames).astype(np.float32), np.flatnonzero(self.regions.ranks == 0)
+        vectors, leading = self.at(frames).astype(np.float32), self.leading_regions(frames)
+        close_ups = vectors.copy()
+        close_ups[leading >= 0] = self.regions.vectors[leading[leading >= 0]]
+        return np.hstack([vectors, close_ups])
+
+    def leading_regions(self, frames: np.ndarray) -> np.ndarray:
+        """Return the number of each frame's region with most motion, or -1 if it has none."""
+        leading = np.flatnonzero(self.regions.ranks == 0)
         spans = self.regions.frames[leading]
         before = np.searchsorted(spans[:, 0], frames, side="right") - 1
         has_one = np.append(spans[:, 1], -np.inf)[before] >= frames
-        close_ups = vectors.copy()
-        close_ups[has_one] = self.regions.vectors[leading[before[has_one]]]
-        return np.hstack([vectors, close_ups])
+        return np.where(has_one, np.append(leading, -1)[before], -1)
 
     def at(self, frames: np.ndarray) -> np.ndarray:
         """Return each frame's embedding: that of the last one embedded, since nothing has changed since."""

@@ -93,6 +93,10 @@ class Excerpt:
     def camera(self) -> str | None:
         return self.pieces[0].row["camera"]
 
+    def piece_at(self, seconds: float) -> Piece:
+        """Return the file that is shown at a second."""
+        return next((piece for piece in self.pieces if seconds < piece.end - 1e-6), self.pieces[-1])
+
     def time_of_day(self, seconds: float) -> datetime | None:
         """Return when a second was recorded, by the clock of the file that it lies in."""
         piece = next((piece for piece in self.pieces if seconds <= piece.end), self.pieces[-1])

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.cameras.names import CameraNames, own_name
@@ -96,6 +97,9 @@ class TablesWithFewerColumns(PublishedTables):
     def upgraded(self, rows: pa.Table, file: TableFile) -> pa.Table:
         """Give some rows of a file today's columns, in today's order."""
         schema = schema_of(file.table)
+        if file.table == "timeline" and "video_frames" not in rows.column_names:
+            places = pc.index_in(rows["video"], self._lengths["video"])
+            rows = rows.append_column("video_frames", self._lengths["frames"].take(places))
         columns = [
             rows[name]
             if name in rows.column_names
@@ -103,6 +107,15 @@ class TablesWithFewerColumns(PublishedTables):
             for name, kind in zip(schema.names, schema.types, strict=True)
         ]
         return pa.table(columns, schema=schema)
+
+    @cached_property
+    def _lengths(self) -> pa.Table:
+        """The frames of each video. This is first read while the run's files are all still as they were."""
+        tables = [SCHEMAS["videos"].empty_table().select(["video", "frames"])]
+        for file in self.files("videos"):
+            with contextlib.suppress(DamagedFileError):  # A job makes those rows again.
+                tables.append(file.read(self.folder).select(["video", "frames"]))
+        return pa.concat_tables(tables).combine_chunks()
 
 
 class Version2Tables(TablesWithFewerColumns):

@@ -37,10 +37,7 @@ class Coverage(NamedTuple):
 
 
 class Run:
-    """A run folder, as it was published when this object was made. A job may be writing to it.
-
-    Each table is an Arrow table, read whole when it is first used. `each_video` reads a run of any size.
-    """
+    """The published tables of a run folder, as they were when this object was made."""
 
     def __init__(self, folder: Where, *, _stand_in: Settings | None = None) -> None:
         """Only a job gives `_stand_in`: the settings to read the run by if its own are lost."""

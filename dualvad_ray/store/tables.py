@@ -49,6 +49,7 @@ SCHEMAS = {
             "score": _REAL,
             "probed": pa.bool_(),
             "clip": _WHOLE,
+            "video_frames": _WHOLE,  # It says where the last step ends, for those who have only this table.
         }
     ),
     "events": pa.schema(
@@ -67,6 +68,8 @@ SCHEMAS = {
             "end_time": _TIME,
             **dict.fromkeys(("label", "description", "reason"), _TEXT),
             "region": pa.list_(_REAL),  # left, top, right and bottom, as shares of the picture
+            "judgement": _TEXT,
+            "judgement_score": _REAL,
         }
     ),
     "segments": pa.schema(
@@ -74,6 +77,7 @@ SCHEMAS = {
     ),
 }
 Event = dict[str, Any]  # a row of `events/`
+CONFIRMED, RENAMED, DISMISSED = "confirmed", "renamed", "dismissed"  # what its `judgement` can be
 
 IS_SCORED = pc.field("status") != "failed"  # of a row of `videos`
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]

@@ -9,12 +9,13 @@ import numpy as np
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import TrainSettings
-from dualvad_ray.errors import InputError
+from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.probe.questions import threshold_questions
 from dualvad_ray.qa.records import LabelledSegment, QASet, Record, by_input, with_reasons
 from dualvad_ray.video.clips import ClipGrid, spread
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.vlm.prompts import SYSTEM, prompt
+from dualvad_ray.vlm.weights import require_local_model, with_absolute_paths
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,14 @@ class Examples:
         """Identify the content, wherever the videos lie."""
         moved = [replace(e, uri=e.uri.rpartition("/")[2]) for e in (*self.train, *self.validation)]
         return hashlib.sha256(repr((len(self.train), moved)).encode()).hexdigest()[:40]
+
+
+def for_training(settings: Settings) -> Settings:
+    """Return the settings as training takes them, or refuse a model that it cannot start from."""
+    require_local_model(settings, "training")
+    if settings.model.adapter:
+        raise SettingsError("training starts from the base model: leave model.adapter unset")
+    return with_absolute_paths(settings).replace("segments", enabled=False)
 
 
 def lines_in_use(qa: QASet, settings: TrainSettings) -> list[Record | LabelledSegment]:

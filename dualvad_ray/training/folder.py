@@ -34,6 +34,7 @@ FREE_KEYS = (
     "model.name",
     "model.batch_clips",
     "model.max_pixels",
+    "model.max_requests",
     "train.checkpoint_steps",
     "train.gradient_checkpointing",
 )
@@ -81,7 +82,7 @@ class TrainingFolder:
             self._write_manifest(settings, identities=identities)
             self.cache.delete()
             self.checkpoints.delete()
-        examples = self._examples(lines, settings)
+        examples = self.examples_of(lines, settings)
         if stored is None:
             self._write_manifest(settings, identities=identities, examples=examples.digest())
         elif stored["examples"] != examples.digest():
@@ -105,13 +106,14 @@ class TrainingFolder:
         dumped = stored_form(settings)
         (self.root / MANIFEST).write_json({"format_version": FORMAT_VERSION, **details, "settings": dumped})
 
-    def _examples(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> Examples:
+    def examples_of(self, lines: Sequence[Record | LabelledSegment], settings: Settings) -> Examples:
+        """Index the videos into the cache, and turn their lines into examples."""
         by_split: dict[str, list[Example]] = defaultdict(list)
         by_video, last_frames = defaultdict(list), last_frame_of(lines)
         for line in lines:
             by_video[line.uri].append(line)
 
-        def examples_of(uri: str) -> list[Example]:
+        def of_video(uri: str) -> list[Example]:
             try:
                 cached = self.index(uri)
             except Exception:  # If it is absent or cut off, the video is indexed again.
@@ -121,6 +123,6 @@ class TrainingFolder:
             return list(make_examples(by_video[uri], index, settings))
 
         with ThreadPoolExecutor() as threads:
-            for uri, examples in zip(by_video, threads.map(examples_of, by_video), strict=True):
+            for uri, examples in zip(by_video, threads.map(of_video, by_video), strict=True):
                 by_split[str(by_video[uri][0].split)] += examples
         return gather(by_split)

@@ -22,7 +22,7 @@ from dualvad_ray.errors import ModelError
 from dualvad_ray.models.adapter import base_digest
 from dualvad_ray.training.examples import Example, Examples, schedule, steps_an_epoch
 from dualvad_ray.training.folder import TrainingFolder
-from dualvad_ray.training.learner import Learner, TowerOutputs
+from dualvad_ray.training.learner import Learner, learner_for
 from dualvad_ray.vlm import adapters
 from dualvad_ray.vlm.weights import load_model
 
@@ -43,9 +43,9 @@ class Trainer:
             "revision": settings.model.revision,
             "weights": base_digest(self.family),
         }
-        self.learner = Learner(self.family, settings)
+        self.learner = learner_for(self.family, settings)
         shown = examples.train * settings.train.epochs + examples.validation * 2
-        self.tower = TowerOutputs(self.family, folder, settings, shown)
+        self.frames_of = self.learner.frame_source(folder, shown)
         self.schedule = schedule(len(examples.train), settings.train)[:, self.rank]
         self.engine = _start_deepspeed(self.learner, len(self.schedule), settings)
         self.history: list[Point] = []
@@ -80,7 +80,7 @@ class Trainer:
         """Take one optimiser step on these examples, and return the mean loss over all workers."""
         total = torch.zeros((), device=self.engine.device)
         for example in (self.examples.train[number] for number in numbers):
-            loss = example.weight * self.engine(example, self.tower(example))
+            loss = example.weight * self.engine(example, self.frames_of(example))
             self.engine.backward(loss)
             self.engine.step()  # It updates only after the last example.
             total += loss.detach()
@@ -97,7 +97,7 @@ class Trainer:
         held_out: list[Example] = self.examples.validation
         total = torch.zeros((), device=self.engine.device)
         for example in held_out[self.rank :: self.workers]:
-            total += example.weight * self.learner(example, self.tower(example))
+            total += example.weight * self.learner(example, self.frames_of(example))
         torch.distributed.all_reduce(total)
         return total.item() / sum(example.weight for example in held_out)
 

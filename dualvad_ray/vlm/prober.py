@@ -12,14 +12,14 @@ import torch
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import VideoError
-from dualvad_ray.models.engine import Engine
-from dualvad_ray.models.families import Family, Frames
+from dualvad_ray.models.chat import ChatModel, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.threads import ahead
 from dualvad_ray.video.clips import Clip
 from dualvad_ray.video.footage import Footage
+from dualvad_ray.vlm.engines import AnyEngine, local_engine
 from dualvad_ray.vlm.likelihoods import answer_mass
 from dualvad_ray.vlm.prompts import SCORE_QUESTION, SCORES, SYSTEM, prompt
 from dualvad_ray.vlm.questions import Questions
@@ -44,15 +44,22 @@ def _finite(results: torch.Tensor) -> np.ndarray:
 
 
 class ClipProber:
-    """A loaded vision-language model, which answers questions about clips."""
+    """A vision-language model, here or behind an endpoint, which answers questions about clips."""
 
-    def __init__(self, settings: Settings, family: Family | None = None) -> None:
+    def __init__(self, settings: Settings, family: ChatModel | None = None) -> None:
         self.settings = settings
-        if family is None:  # One that the caller has loaded is left as it is.
-            family = load_model(settings.model)
-            if settings.model.int8:
-                family.use_int8()
-        self.engine = Engine(family, settings.model.batch_clips)
+        self.engine: AnyEngine
+        if settings.model.base_url:
+            from dualvad_ray.vlm.remote_engine import RemoteEngine
+
+            self.engine = remote = RemoteEngine(settings)
+            self.endpoint = remote.endpoint
+        else:
+            if family is None:  # One that the caller has loaded is left as it is.
+                family = load_model(settings.model)
+                if settings.model.int8:
+                    family.use_int8()
+            self.engine = local_engine(family, settings)
         # Callers on several threads queue here a batch at a time, so a long video holds up no short one.
         self._model_thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._warned = False
@@ -102,8 +109,7 @@ class ClipProber:
     ) -> str:
         """Return the model's answer about some frames. A last sentence that was cut off is left out."""
         asked = frames_of(video, numbers), SYSTEM, question, FeatureCache(), tokens
-        answer = self._model_thread.submit(self.engine.generate, *asked).result()
-        is_cut_off = len(self.engine.family.tokenise(answer)) >= tokens - 1
+        answer, is_cut_off = self._model_thread.submit(self.engine.generate, *asked).result()
         whole_sentences = re.match(r".*[.!?](?=\s|$)", answer, re.DOTALL)
         return (whole_sentences[0] if whole_sentences else f"{answer}…") if is_cut_off else answer
 
@@ -119,7 +125,7 @@ class ClipProber:
         """Return what `probe.evidence` has the model judge a clip by."""
         evidence, question = self.settings.probe.evidence, self.settings.prompt.caption_question
         if evidence == "caption":
-            caption = self.engine.generate(frames, SYSTEM, question, cache, CAPTION_TOKENS)
+            caption = self.engine.generate(frames, SYSTEM, question, cache, CAPTION_TOKENS).text
             return f"You cannot see the clip, and have this description of it: {caption}\n"
         if evidence == "shuffled":  # The times stay in order, or they would give the true order away.
             order = np.random.default_rng(frames.numbers).permutation(len(frames.numbers))
@@ -141,7 +147,7 @@ class ClipProber:
                 held.update([next(decoded)])
             held = {frame: pixels for frame, pixels in held.items() if frame >= first}
             batch.append(Frames(clip.frames, [held[frame] for frame in clip.frames], clip.times))
-            if len(batch) >= self.engine.batch["clips"] or clip is clips[-1]:
+            if len(batch) >= self.engine.batch_clips or clip is clips[-1]:
                 yield batch
                 batch = []
 

@@ -5,34 +5,40 @@ import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
 from dualvad_ray.config import Settings, local_gpus
 from dualvad_ray.config.schema import ModelSettings
 from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.datasets.segment_table import SegmentTable
-from dualvad_ray.errors import ModelError, require_extra
+from dualvad_ray.errors import ModelError, SettingsError, require_extra
 from dualvad_ray.models.identity import (
-    ENCODER_TYPES,
-    MODEL_TYPES,
-    VIDEO_ENCODER_TYPES,
+    ANSWERING,
+    FAMILY_TYPES,
+    IMAGE_ENCODER,
+    VIDEO_ENCODER,
     digest,
     model_revision,
+    type_of,
     weights_file,
 )
 from dualvad_ray.storage import Location
+from dualvad_ray.store.manifest import warn_once
 from dualvad_ray.store.run import Run
 from dualvad_ray.vlm.adapters import PEFT_FILES, adapter_manifest, adapter_on_disk
 
 if TYPE_CHECKING:
-    from dualvad_ray.models.families import Family
+    from dualvad_ray.models.chat import ChatModel
 
 log = logging.getLogger(__name__)
+
+REMOTE = "endpoint"  # It stands for the weights behind an endpoint, of which only the name is known.
 
 
 def with_absolute_paths(settings: Settings) -> Settings:
     """Make local paths absolute, since a worker has another working directory."""
     for section, names in (
-        ("model", ("name", "adapter")),
+        ("model", () if settings.model.base_url else ("name", "adapter")),
         ("screen", ("model", "video_model")),
         ("segments", ("transnet_weights", "stead_weights", "x3d_weights", "table")),
     ):
@@ -51,15 +57,27 @@ def identify(settings: Settings, pinned: Mapping[str, str] | None = None) -> dic
     model, segments = settings.model, settings.segments
     if settings.video.reader == "decord":
         require_extra("decord")
-    models = {"model.name": (model.name, _adapter_revision(settings) or model.revision, MODEL_TYPES)}
+    models = {"model.name": (model.name, _adapter_revision(settings) or model.revision, ANSWERING)}
+    if model.base_url:
+        require_extra("teacher")
+        host = urlsplit(model.base_url).netloc
+        warn_once(f"Frames are sent to {host}, so they leave this machine unless that server runs on it.")
+        del models["model.name"]
     if settings.screens:
-        models["screen.model"] = settings.screen.model, settings.screen.revision, ENCODER_TYPES
+        models["screen.model"] = settings.screen.model, settings.screen.revision, IMAGE_ENCODER
         if video_model := settings.screen.video_model:
-            models["screen.video_model"] = video_model, settings.screen.video_revision, VIDEO_ENCODER_TYPES
+            models["screen.video_model"] = video_model, settings.screen.video_revision, VIDEO_ENCODER
     found = {
-        key: (pinned and not Path(name).is_dir() and pinned.get(key)) or model_revision(name, revision, types)
-        for key, (name, revision, types) in models.items()
+        key: (pinned and not Path(name).is_dir() and pinned.get(key)) or model_revision(name, revision, role)
+        for key, (name, revision, role) in models.items()
     }
+    if model.base_url:
+        found["model.name"] = REMOTE
+    elif not (pinned and pinned.get("model.name")) and type_of(*models["model.name"][:2]) not in FAMILY_TYPES:
+        warn_once(
+            f"{model.name} is of no family that the engine knows, so it runs through its own forward pass. "
+            "That is several times slower, as each question about a clip takes a whole pass."
+        )
     if model.adapter:
         with adapter_on_disk(model.adapter) as folder:
             if missing := [name for name in PEFT_FILES if not (folder / name).exists()]:
@@ -124,7 +142,12 @@ def changed_weights(
     return other_content | changed
 
 
-def load_model(settings: ModelSettings) -> "Family":
+def require_local_model(settings: Settings, purpose: str) -> None:
+    if settings.model.base_url:
+        raise SettingsError(f"{purpose} needs the model's own weights, so it does not go with model.base_url")
+
+
+def load_model(settings: ModelSettings) -> "ChatModel":
     """Load the base model, with the adapter merged into it if there is one."""
     from dualvad_ray.models.loading import load_family
 
@@ -146,7 +169,7 @@ def _named_models(settings: Settings) -> dict[str, tuple[str, str | None]]:
     """Return the name and the revision behind each setting that names a model."""
     model, screen = settings.model, settings.screen
     return {
-        "model.name": (model.name, model.revision),
+        "model.name": (model.name, REMOTE if model.base_url else model.revision),
         "screen.model": (screen.model, screen.revision),
         "screen.video_model": (screen.video_model or "", screen.video_revision),
     }

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.reporting.pages import clock, iso_time, jpeg_bytes, local_time, with_region
+from dualvad_ray.reporting.pages import clock, iso_time, local_time
 from dualvad_ray.storage import Location
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import Event, time_of_day
+from dualvad_ray.video.stills import jpeg_bytes, with_region
 from dualvad_ray.watching.outbox import Alert, Outbox
 from dualvad_ray.watching.state import Alerted, WatchState
 

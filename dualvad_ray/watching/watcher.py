@@ -29,6 +29,7 @@ from dualvad_ray.video.names import stream_name
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
 from dualvad_ray.watching.checks import PendingChecks
+from dualvad_ray.watching.judging import BackgroundJudging
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.wording import counted
 
@@ -64,6 +65,7 @@ class Watcher:
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
         self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
         self.checks = PendingChecks(run)
+        self._judging = BackgroundJudging(run) if self.settings.judge else None
         self._with_other_heads = deque[str]()  # the videos that are yet to get what was last learnt
         self._paces = {"asking": Pace(), "heads": Pace(), "backlog": Pace()}
         self._tidied_at = self._told_at = 0.0
@@ -202,6 +204,8 @@ class Watcher:
         return is_behind
 
     def _side_work(self) -> bool:
+        if self._judging:  # It takes the place of the local model's answers and descriptions.
+            return self._judging.step() or self._apply_heads() or self._scan_backlog()
         return self._ask_the_model() or self._apply_heads() or self._scan_backlog() or self._describe()
 
     def _ask_the_model(self) -> bool:

@@ -10,9 +10,10 @@ import pytest
 import ray
 import scanning
 from support import Archive, flags, stamps, tables, write
+from teacher_replies import with_logprobs
 
 from benchmarks.stand_in import StandIn, score_with
-from dualvad_ray import Run, Scorer
+from dualvad_ray import Run, Scorer, load_settings, probe_dataset
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.store.tables import by_video
@@ -133,3 +134,29 @@ def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     assert (
         len(list(site.out.rglob("embeddings-*"))) == 4 and run.clips and run.events["label"].null_count == 0
     )
+
+
+def test_a_users_evidence_and_the_limit_on_requests_reach_the_workers(tmp_path, tiny, endpoint, monkeypatch):
+    """The workers cannot import the evidence's module."""
+    source = "class Pid(dualvad_ray.OwnEvidence):\n def points(self, frames, times):"
+    source += " return 0 * times + 30 * (os.getpid() != {})"
+    write(tmp_path / "code/mine.py", "import os, dualvad_ray\n" + source.format(os.getpid()))
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path / "code")
+        import mine
+    (tmp_path / "code/mine.py").unlink()
+    video = scanning.film(tmp_path / "videos/a.mp4", "...")
+    models = {"model.name": tiny(), "screen.model": tiny("siglip"), "screen.video_model": None}
+    settings = load_settings("cpu", "scan", overrides=models, look_for="fire", evidence=mine.Pid())
+    run = probe_dataset(video, tmp_path / "run", settings)
+    assert "Pid speaks for it (+30.0)" in run.events["reason"][0].as_py()
+
+    endpoint.reply = lambda body: with_logprobs({"Yes": 0.6, "No": 0.4})
+    remote = endpoint.as_model | {"model__max_requests": 3, "job__unit_clips": 1}
+    remote |= {"probe__thresholds": [1], "clips__stride": 1, "pools__probe__min_size": 2}
+    settings = load_settings(
+        "cpu", overrides={key.replace("__", "."): value for key, value in remote.items()}
+    )
+    with pytest.raises(StoppedError, match="3 requests were sent"):
+        probe_dataset(video, tmp_path / "probed", settings)
+    assert len(endpoint.requests) == 3

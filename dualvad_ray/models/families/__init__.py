@@ -1,6 +1,6 @@
 """What differs between vision-language models: how frames are encoded and how they enter the prompt."""
 
-from dualvad_ray.models.families.base import Family, Frames
+from dualvad_ray.models.families.base import Family
 from dualvad_ray.models.families.framewise import InternVL, SmolVLM
 from dualvad_ray.models.families.gridded import Qwen3VL, VideoLLaMA3
 
@@ -12,4 +12,4 @@ FAMILIES: dict[str, type[Family]] = {
     "video_llama_3": VideoLLaMA3,
 }
 
-__all__ = ["FAMILIES", "Family", "Frames"]
+__all__ = ["FAMILIES", "Family"]

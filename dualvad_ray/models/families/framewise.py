@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dualvad_ray.models.families.base import Family, Frames, Layout
+from dualvad_ray.models.chat import Frames
+from dualvad_ray.models.families.base import Family, Layout
 from dualvad_ray.models.int8 import use_int8
 from dualvad_ray.models.kernels import fast_linear
 

@@ -4,7 +4,6 @@ Their vision towers attend within one time step, so a step's features are reused
 same frames return at the same size. A step is one frame in VideoLLaMA3 and a pair in Qwen3-VL.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,9 +11,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from dualvad_ray.models.families.base import Family, Frames, Layout
+from dualvad_ray.models.chat import Frames
+from dualvad_ray.models.families.base import Family, Layout
 
 
 class Gridded(Family):
@@ -53,17 +52,6 @@ class Gridded(Family):
         missing = -len(clip.numbers) % self.processor.video_processor.temporal_patch_size
         filled = {name: [*items, *[items[-1]] * missing] for name, items in vars(clip).items()}
         return replace(clip, **filled)
-
-    def _video(self, clip: Frames) -> Tensor:
-        """Stack the frames at the first one's size, or at as much of that as `max_pixels` allows."""
-        height, width = clip.pixels[0].shape[:2]
-        scale = min(math.sqrt((self.max_pixels or math.inf) / (height * width)), 1)
-        size = max(int(height * scale), 1), max(int(width * scale), 1)
-        shrinking: dict[str, Any] = {"mode": "bicubic", "antialias": True} if scale < 1 else {}
-        frames = (torch.from_numpy(frame).permute(2, 0, 1)[None] for frame in clip.pixels)
-        return torch.cat(
-            [frame if frame.shape[2:] == size else interpolate(frame, size, **shrinking) for frame in frames]
-        )
 
     def _batch(self, pieces: Sequence[Any]) -> tuple[Tensor, Tensor]:
         patches, grids = zip(*pieces, strict=True)

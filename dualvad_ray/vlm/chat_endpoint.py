@@ -5,18 +5,26 @@ import logging
 import os
 import re
 import time
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import openai
+from PIL import Image
 
+from dualvad_ray.config import Settings
 from dualvad_ray.config.dotted_keys import nest
 from dualvad_ray.config.schema import TeacherSettings
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError
-from dualvad_ray.pipeline.stage import Signals
+from dualvad_ray.video.stills import jpeg_address
+from dualvad_ray.vlm.request_limit import DailyLimit
 
 log = logging.getLogger(__name__)
 
 MAX_WAIT_SECONDS = 120
+MODEL_KEY, MODEL_RETRIES = "DUALVAD_MODEL_KEY", 3
+# 64 frames of this size stay well under the 20 MB that a request may have.
+LONGEST_SIDE, QUALITY = 640, 85
+GREY_PICTURE = Image.new("RGB", (224, 224), "grey")
 DAILY_QUOTA = re.compile(r"per[ _-]?day|daily|insufficient_quota", re.IGNORECASE)
 BLOCKED = re.compile(r"content_filter|content_policy|safety|prohibited|blocklist", re.IGNORECASE)
 BLOCK = {"finish_reason": "content_filter"}  # the choice that stands for a block of any form
@@ -24,10 +32,44 @@ FLAGGED = "invalid_prompt"  # OpenAI's code for a prompt that its safety system 
 
 
 class ChatRequest(NamedTuple):
-    """One user message, and the JSON Schema that the reply should follow."""
+    """Some pictures, and the words that follow them."""
 
-    content: list[dict[str, Any]]
-    schema: dict[str, Any]
+    pictures: list[str]  # from `encoded`
+    text: str
+    schema: dict[str, Any] | None = None  # the JSON Schema that the reply should follow
+    system: str | None = None
+    max_tokens: int | None = None  # by default the endpoint's
+    optional: Mapping[str, Any] = {}  # fields that are left out for an endpoint that refuses them
+
+    @property
+    def messages(self) -> list[Any]:
+        """The words come last, so that a server can cache all that the questions about a clip share."""
+        pictures = [{"type": "image_url", "image_url": {"url": url}} for url in self.pictures]
+        user = {"role": "user", "content": [*pictures, {"type": "text", "text": self.text}]}
+        return [{"role": "system", "content": self.system}, user] if self.system else [user]
+
+
+def encoded(pictures: Iterable[Image.Image]) -> list[str]:
+    return [jpeg_address(picture, LONGEST_SIDE, QUALITY) for picture in pictures]
+
+
+def closed_object(**properties: Any) -> dict[str, Any]:
+    """Return the JSON Schema of an object with just these properties, as OpenAI's strict mode takes it."""
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}
+
+
+def is_blocked(choice: Any) -> bool:
+    """Say whether a reply's choice is a safety system's refusal."""
+    message = choice.get("message")
+    refuses = isinstance(message, dict) and message.get("refusal")
+    return bool(BLOCKED.search(str(choice.get("finish_reason"))) or refuses)
+
+
+def text_of(choice: Any) -> str:
+    """Return what the model has written, without the reasoning that some servers leave in front of it."""
+    content = message.get("content") if isinstance(message := choice.get("message"), dict) else None
+    return re.sub(r"(?s)^.*</think>|<think>.*", "", content).strip() if isinstance(content, str) else ""
 
 
 class Unanswered(Exception):
@@ -46,8 +88,20 @@ class Unanswered(Exception):
 class ChatEndpoint:
     """Endpoints differ in the fields that they take, and none says which. It learns that from refusals."""
 
-    def __init__(self, settings: TeacherSettings, signals: Signals) -> None:
-        self.settings, self.signals = settings, signals
+    def __init__(
+        self,
+        settings: TeacherSettings,
+        book: Callable[[], float | None],
+        beat: Callable[[], None] = lambda: None,
+        section: str = "teacher",
+    ) -> None:
+        """`book` returns the seconds to wait before a request, or None past the limit on requests.
+
+        `beat` shows that the caller is alive, and `section` names the settings for the user.
+        """
+        self.settings, self.book, self.beat, self.section = settings, book, beat, section
+        self._who = "the teacher" if section == "teacher" else "the model's endpoint"
+        self._refused: set[str] = set()  # the optional fields that it does not take
         self._key = os.environ.get(settings.api_key_env, "").strip()
         self._client = openai.OpenAI(
             base_url=settings.base_url,
@@ -60,16 +114,33 @@ class ChatEndpoint:
         self._length_field = newer if newer in self._own_fields else "max_tokens"
         self._takes_schema = None if "response_format" not in self._own_fields else False  # None: not known
 
-    def answer(self, request: ChatRequest, control: ChatRequest) -> Any:
+    @classmethod
+    def of_model(cls, settings: Settings) -> "ChatEndpoint":
+        """Return the endpoint that `model.base_url` names."""
+        model = settings.model
+        endpoint = TeacherSettings(
+            base_url=model.base_url,
+            model=model.name,
+            api_key_env=MODEL_KEY,
+            max_requests=model.max_requests,
+            retries=MODEL_RETRIES,
+            timeout_seconds=settings.job.stall_seconds / 2,
+            fields=model.fields,
+        )
+        return cls(endpoint, DailyLimit(model.max_requests).book, section="model")
+
+    def answer(self, request: ChatRequest, control: ChatRequest | None = None) -> Any:
         """Return the reply's first choice, or raise `Unanswered` if the trouble is with this request alone.
 
-        To tell, it sends the harmless `control`. Trouble that hits that one too stops the job.
+        To tell, it sends a harmless `control`, by default the same words about one grey picture. Trouble that
+        hits that one too stops the job.
         """
         try:
             return self._send_with_retries(request)
         except Unanswered as trouble:
             if trouble.status in (401, 404, 429):  # These are about the account or the address.
                 raise self._stop(trouble) from None
+            control = control or request._replace(pictures=encoded([GREY_PICTURE]))
             try:
                 (self._send if trouble.may_pass else self._send_with_retries)(control)
             except Unanswered as general:
@@ -81,11 +152,12 @@ class ChatEndpoint:
     def _stop(self, trouble: Unanswered) -> DualVadError:
         if trouble.may_pass:
             return StoppedError(
-                f"the teacher keeps failing ({trouble}): run the same command again to resume"
+                f"{self._who} keeps failing ({trouble}): run the same command again to resume"
             )
+        name = "teacher.model" if self.section == "teacher" else "model.name"
         return SettingsError(
-            f"the teacher refuses every request ({trouble}): check teacher.base_url, teacher.model, "
-            f"teacher.fields and the key in {self.settings.api_key_env}"
+            f"{self._who} refuses every request ({trouble}): check {self.section}.base_url, {name}, "
+            f"{self.section}.fields and the key in {self.settings.api_key_env}"
         )
 
     def _send_with_retries(self, request: ChatRequest) -> Any:
@@ -101,8 +173,9 @@ class ChatEndpoint:
 
     def _send(self, request: ChatRequest) -> Any:
         """Send a request, and send it again in another form if it is the form that may have been refused."""
+        has_schema = request.schema is not None
         try:
-            choice = self._post(request, with_schema=self._takes_schema is not False)
+            choice = self._post(request, with_schema=has_schema and self._takes_schema is not False)
         except Unanswered as trouble:
             is_refusal = trouble.status in (400, 422) and trouble.reason != FLAGGED
             if (
@@ -112,8 +185,13 @@ class ChatEndpoint:
             ):
                 self._length_field = "max_completion_tokens"
                 return self._send(request)
+            # Both of the fields for log-probabilities go if either is named.
+            named = {name for name in request.optional if name.removeprefix("top_") in trouble.details}
+            if trouble.status in (400, 403, 422) and named - self._refused:
+                self._refused |= named
+                return self._send(request)
             names_schema = re.search("response_format|schema", trouble.details)
-            if self._takes_schema is not None or not (is_refusal or names_schema):
+            if not has_schema or self._takes_schema is not None or not (is_refusal or names_schema):
                 raise
             try:
                 self._takes_schema = False
@@ -121,28 +199,29 @@ class ChatEndpoint:
             except Unanswered:
                 self._takes_schema = None
                 raise
-            log.info("The teacher takes no JSON Schema, so its replies are only checked here.")
-        if self._takes_schema is None:
+            log.info("%s takes no JSON Schema, so its replies are only checked here.", self._who.capitalize())
+        if has_schema and self._takes_schema is None:
             self._takes_schema = True
         return choice
 
     def _post(self, request: ChatRequest, with_schema: bool) -> Any:
         """Make one HTTP request when its turn has come, and return the reply's first choice."""
-        if (wait := self.signals.book_request()) is None:
+        if (wait := self.book()) is None:
             raise StoppedError(
-                f"{self.settings.max_requests} requests were sent, which is teacher.max_requests: "
+                f"{self.settings.max_requests} requests were sent, which is {self.section}.max_requests: "
                 "run the same command again to go on"
             )
         self._sleep(wait)
-        self.signals.beat()
-        fields: dict[str, Any] = {self._length_field: self.settings.max_tokens}
+        self.beat()
+        fields = {name: value for name, value in request.optional.items() if name not in self._refused}
+        fields[self._length_field] = request.max_tokens or self.settings.max_tokens
         if with_schema:
-            schema = {"name": "pairs", "strict": True, "schema": request.schema}
+            schema = {"name": "reply", "strict": True, "schema": request.schema}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         try:
             response = self._client.chat.completions.with_raw_response.create(
                 model=str(self.settings.model),
-                messages=[{"role": "user", "content": request.content}],  # type: ignore[list-item, misc]
+                messages=request.messages,
                 extra_body={k: v for k, v in (fields | self._own_fields).items() if v is not None},
             )
         except openai.APIConnectionError as error:
@@ -154,7 +233,7 @@ class ChatEndpoint:
     def _read_error(self, error: openai.APIStatusError) -> Any:
         status, body = error.status_code, self._without_key(error.response.text)
         if status == 429 and DAILY_QUOTA.search(body):
-            raise StoppedError("the teacher's daily quota is spent: run the same command later") from None
+            raise StoppedError(f"{self._who}'s daily quota is spent: run the same command later") from None
         if status == 400 and re.search("content_filter|content_policy", body):
             return BLOCK
         asked = error.response.headers.get("retry-after", "")
@@ -164,7 +243,7 @@ class ChatEndpoint:
     def _read_choice(self, body: str) -> Any:
         reply = _as_json(body)
         if isinstance(reply, dict) and isinstance(reply.get("choices"), list) and reply["choices"]:
-            return reply["choices"][0]
+            return choice if isinstance(choice := reply["choices"][0], dict) else {}
         if BLOCKED.search(body):
             return BLOCK
         # Gemini answers a blocked prompt with an empty reply. Some gateways send their errors as HTTP 200.
@@ -179,7 +258,7 @@ class ChatEndpoint:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, 1))
-            self.signals.beat()
+            self.beat()
 
 
 def _as_json(value: Any) -> Any:

@@ -1,0 +1,98 @@
+"""Have the model behind an endpoint judge a run's events. They are published first, and never wait for it."""
+
+import logging
+from typing import TYPE_CHECKING, NamedTuple
+
+from dualvad_ray.errors import DualVadError, InputError
+from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.publish import commit_and_rebuild
+from dualvad_ray.scoring.judgements import JUDGEMENTS, Judgement, judgement_of, question_key, read_judgements
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import Event
+from dualvad_ray.wording import counted
+
+if TYPE_CHECKING:
+    from dualvad_ray.vlm.chat_endpoint import ChatRequest
+
+log = logging.getLogger(__name__)
+
+
+class Hearing(NamedTuple):
+    """An event that is ready to be sent."""
+
+    file: CatalogEntry  # which holds its peak
+    request: "ChatRequest"
+    unanswered: Judgement
+
+
+class EventJudging:
+    """The steps of judging an event, so that `watch` can leave the slow one to another thread."""
+
+    def __init__(self, run: OpenRun) -> None:
+        from dualvad_ray.scoring.judge import Judge
+
+        self.run, self.judge = run, Judge(run.settings)
+
+    def prepare(self, files: RunFiles, event: Event, retry_failed: bool = False) -> Hearing | None:
+        """Return None if the model has seen the event already, or it cannot be shown."""
+        settings, length = self.run.settings, event["end"] - event["start"]
+        try:
+            excerpt = Excerpt.of(files, event["video"], event["start"], event["end"], self.judge.margin)
+            piece = excerpt.piece_at(event["peak_time"])
+            file = files.run.entries({piece.row["video"]}).get(piece.row["video"])
+            if file is None or self.run.has_older_scoring(file):
+                return None
+            peak = event["peak_time"] - piece.start
+            known = judgement_of(read_judgements(self.run.work(file).outputs), peak, length, settings)
+            if known and known.is_real is not None:  # The last job ended before it had published this.
+                self._renew(file)
+            if known and (known.is_real is not None or not retry_failed):
+                return None
+            opened = excerpt.open()
+            if opened.missing:  # The rest might look harmless.
+                return None
+            request = self.judge.request(opened.video, event, opened.start)
+        except (InputError, OSError):
+            return None
+        return Hearing(file, request, Judgement(peak, length, question_key(settings)))
+
+    def ask(self, hearing: Hearing) -> Judgement:
+        return self.judge.ask(hearing.request, hearing.unanswered)
+
+    def store(self, hearing: Hearing, judgement: Judgement) -> None:
+        """The event's row changes with the run's next commit."""
+        outputs = self.run.work(hearing.file).outputs
+        outputs.write(JUDGEMENTS, [judgement, *read_judgements(outputs)])
+        self._renew(hearing.file)
+
+    def _renew(self, file: CatalogEntry) -> None:
+        if file.video_id in self.run.catalog.published:
+            self.run.writer.renew([file.video_id])
+
+
+def unjudged(published: Run) -> list[Event]:
+    """Return the events that have no judgement, highest first."""
+    return published.events.filter(published.events["judgement"].is_null()).to_pylist()
+
+
+def judge_events(run: OpenRun, retry_failed: bool) -> None:
+    """Judge what is left of a run's events. If the endpoint fails, the rest wait for the next job."""
+    if not (events := unjudged(published := Run(run.folder))):
+        return
+    judging, files = EventJudging(run), RunFiles(published)
+    with ProgressBar("Judging", "events", len(events)) as bar:
+        for done, event in enumerate(events):
+            if hearing := judging.prepare(files, event, retry_failed):
+                try:
+                    judgement = judging.ask(hearing)
+                except DualVadError as error:
+                    left = counted(len(events) - done, "event")
+                    log.warning("The model has not judged %s, since %s.", left, error)
+                    break
+                judging.store(hearing, judgement)
+            bar.show(done + 1)
+    commit_and_rebuild(run)

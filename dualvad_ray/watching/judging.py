@@ -1,0 +1,82 @@
+"""Have the model behind an endpoint judge events beside `watch`, which never waits for its answer."""
+
+import logging
+import threading
+import time
+from concurrent.futures import Future
+
+from dualvad_ray.errors import first_line
+from dualvad_ray.runs.judging import EventJudging, Hearing, unjudged
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.runs.publish import commit_and_rebuild
+from dualvad_ray.scoring.judgements import Judgement
+from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import Event
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS, RETRY_SECONDS = 5.0, 60.0
+QUIET_SECONDS = 120.0  # An event that is still open when its camera has sent nothing for so long has ended.
+
+
+class BackgroundJudging:
+    """Has one request under way at a time, for the newest event that has ended."""
+
+    def __init__(self, run: OpenRun) -> None:
+        self.run, self.judging = run, EventJudging(run)
+        self._asking: tuple[Event, Hearing, Future[Judgement]] | None = None
+        self._passed: set[tuple[str, float, float]] = set()  # the events that need no more looking at
+        self._next_look, self._is_failing = 0.0, False
+
+    def step(self) -> bool:
+        """Publish an answer that has come, or send the next event. Say whether there was anything to do."""
+        if self._asking:
+            return self._asking[2].done() and self._finish(*self._asking)
+        if time.monotonic() < self._next_look:
+            return False
+        published = self.run.catalog.last_commit()
+        events = {_version(event): event for event in unjudged(published)}
+        self._passed &= events.keys()
+        waiting = [event for key, event in events.items() if key not in self._passed and _has_ended(event)]
+        if not waiting:
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            return False
+        event = max(waiting, key=lambda event: event["end_time"].timestamp() if event["end_time"] else 0)
+        self._passed.add(_version(event))
+        if hearing := self.judging.prepare(RunFiles(published), event):
+            self._asking = event, hearing, (answer := Future[Judgement]())
+            # A request that hangs must not keep the command from ending.
+            threading.Thread(target=self._ask, args=(hearing, answer), daemon=True).start()
+        return True
+
+    def _ask(self, hearing: Hearing, answer: Future[Judgement]) -> None:
+        try:
+            answer.set_result(self.judging.ask(hearing))
+        except Exception as error:  # Nothing that an endpoint does may stop the scan.
+            answer.set_exception(error)
+
+    def _finish(self, event: Event, hearing: Hearing, answer: Future[Judgement]) -> bool:
+        self._asking = None
+        if error := answer.exception():
+            if not self._is_failing:
+                reason = first_line(error).partition(": run the same command")[0]
+                log.warning("Events are not judged for now, since %s. Alerts go on as ever.", reason)
+            self._passed.discard(_version(event))
+            self._next_look, self._is_failing = time.monotonic() + RETRY_SECONDS, True
+            return False
+        if self._is_failing:
+            log.info("Events are judged again.")
+        self._is_failing = False
+        self.judging.store(hearing, answer.result())
+        commit_and_rebuild(self.run)
+        return True
+
+
+def _version(event: Event) -> tuple[str, float, float]:
+    return event["id"], event["peak_time"], event["end"]
+
+
+def _has_ended(event: Event) -> bool:
+    return not (
+        event["open"] and event["end_time"] and time.time() - event["end_time"].timestamp() < QUIET_SECONDS
+    )
