@@ -82,12 +82,12 @@ def variants(videos, settings):
             yield f"without {name}", row(videos, settings)
 
 
-def model_answers(videos, settings):
-    """Ask the vision-language model about each video whose alarm an answer could decide."""
+def model_answers(videos, settings, within=ASKED_WITHIN):
+    """Ask the vision-language model about each video that scores so near the level."""
     prober, answers = ClipProber(settings), {}
     for video in videos:
         scores = smoothed(findings := video.findings(settings))
-        if abs(scores.max() - settings.events.threshold) <= ASKED_WITHIN and not video.known.is_distant:
+        if abs(scores.max() - settings.events.threshold) <= within and not video.known.is_distant:
             step = int(scores.argmax())
             asked = [
                 candidate_at(

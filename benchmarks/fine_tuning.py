@@ -14,15 +14,17 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
+from benchmarks.accuracy import model_answers
 from benchmarks.alarm_figures import CLIP_FOLDERS, auc
 from benchmarks.development_set import development_videos
 from benchmarks.processes import PROGRAM
-from benchmarks.scanned_videos import ANNOTATIONS
+from benchmarks.scanned_videos import ANNOTATIONS, scanned
 from dualvad_ray.cli import output
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.video.names import stem
 
 CONFIGS = Path(__file__).parents[1] / "configs"
+RECIPE = CONFIGS / "smolvlm2_lora.yaml"
 RESAMPLES = 2000
 # The screen places the incidents of the longer videos that have no times.
 BUILDING = ["--set=segments.scorer=screen", "--set=screen.int8=true"]
@@ -73,6 +75,27 @@ def print_gains(title, clips, scores_by_name):
     )
 
 
+def print_as_verifier(videos, clips, folder, benchmarks):
+    """Scan the clips, and have each model answer the scan's own questions about each clip's best step."""
+    settings = dualvad_ray.load_settings("cpu", "scan")
+    scans = scanned(videos, {clip.name: clip for clip in clips}, folder / "scan", settings)
+    base = dualvad_ray.load_settings("cpu", RECIPE).model
+    answers = {"no answers": {}}
+    for name in ("before", *benchmarks):
+        adapter = None if name == "before" else str(folder / "tuned" / name / "adapter")
+        model = base.model_copy(update={"adapter": adapter})
+        answers[name] = model_answers(scans, settings.model_copy(update={"model": model}), within=1)
+    scores = {
+        name: {scan.known.name: scan.top(scan.findings(settings, own.get(scan))).score for scan in scans}
+        for name, own in answers.items()
+    }
+    print_gains("Clip AUC of `scan`, with each model as its verifier:", clips, scores)
+    for name, own in scores.items():
+        alarms = [clip for clip in clips if own[clip.name] >= settings.events.threshold]
+        true = sum(bool(clip.category) for clip in alarms)
+        output.stdout(f"{name}: {true} true alarms and {len(alarms) - true} false ones")
+
+
 def main(options, extra):
     folder, data = options.folder, options.data.resolve()
     videos = list(development_videos(data).values())
@@ -84,7 +107,7 @@ def main(options, extra):
         (folder / name).write_text("\n".join(video.name for video in listed))
 
     def dualvad(*arguments):
-        recipe = ["--config=cpu", f"--config={CONFIGS / 'smolvlm2_lora.yaml'}"]
+        recipe = ["--config=cpu", f"--config={RECIPE}"]
         subprocess.run([*PROGRAM, arguments[0], *recipe, *arguments[1:], *extra], cwd=folder, check=True)
 
     def probed(name, *flags):
@@ -98,7 +121,8 @@ def main(options, extra):
     for name in options.benchmarks:
         dualvad("train", "qa", f"--out=tuned/{name}", f"--config={CONFIGS / 'ablations' / name}.yaml")
         scores[name] = probed(name, f"--set=model.adapter=tuned/{name}/adapter")
-        print_gains("Clip AUC of `probe`, before and after training on each benchmark:", clips, scores)
+    print_gains("Clip AUC of `probe`, before and after training on each benchmark:", clips, scores)
+    print_as_verifier(data / "videos", clips, folder, options.benchmarks)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Learn from real footage: fine-tune the model, and train the screen's head, on the fall videos.
+"""Train the screen's head on the fall videos.
 
 Every third recording is held out. It runs the real commands, and each resumes when this is run again.
 """
@@ -15,15 +15,6 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from benchmarks.processes import PROGRAM
 
-# One frame a clip keeps this within reach of two cores, and tells the model nothing of a frame's position.
-TUNING = """
-model: {name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct}
-clips: {frames: 1}
-timeline: {sigma: 11}
-qa: {benchmarks: image, types: anomaly_detection, validation_share: 0}
-train: {image_weight: 0, video_weight: 0, ordinal_weight: 1, ordinal_clips: 3, epochs: 2}
-"""
-
 
 def write_splits(folder, videos):
     names = sorted(file.name for file in videos.glob("*.mp4"))
@@ -35,7 +26,7 @@ def write_splits(folder, videos):
     (folder / "labels.csv").write_text("\n".join(["video,label", *labels]))
 
 
-def main(options, extra):
+def main(options):
     folder, data = options.folder, options.data.resolve()
     videos, annotations = data / "videos/falls", f"--annotations={data / 'annotations/falls.csv'}"
 
@@ -56,29 +47,16 @@ def main(options, extra):
 
     folder.mkdir(parents=True, exist_ok=True)
     write_splits(folder, videos)
-    if "model" in options.learners:
-        (folder / "tuning.yaml").write_text(TUNING)
-        tuning, held_out = ["--config=cpu", "--config=tuning.yaml", *extra], [videos, "--list=test.txt"]
-        dualvad("build-qa", videos, "--out=qa", annotations, "--test-list=test.txt", *tuning)
-        dualvad("train", "qa", "--out=tuned", *tuning)
-        dualvad("probe", *held_out, "--out=after", *tuning, "--set=model.adapter=tuned/adapter")
-        dualvad("probe", *held_out, "--out=before", *tuning)
-        measure("after", "before")
-    if "head" in options.learners:
-        scan = ["--config=cpu"]
-        dualvad("scan", videos, "--out=screen", *scan)
-        for name, labels in (("from_times", annotations), ("from_labels", "--labels=labels.csv")):
-            dualvad("train-head", "screen", labels, "--list=train.txt", f"--out={name}.yaml")
-            shutil.copytree(folder / "screen", folder / name, dirs_exist_ok=True)
-            dualvad("scan", videos, f"--out={name}", *scan, f"--config={name}.yaml")
-            measure(name, "screen")
+    dualvad("scan", videos, "--out=screen", "--config=cpu")
+    for name, labels in (("from_times", annotations), ("from_labels", "--labels=labels.csv")):
+        dualvad("train-head", "screen", labels, "--list=train.txt", f"--out={name}.yaml")
+        shutil.copytree(folder / "screen", folder / name, dirs_exist_ok=True)
+        dualvad("scan", videos, f"--out={name}", "--config=cpu", f"--config={name}.yaml")
+        measure(name, "screen")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="Other arguments go to the model's commands."
-    )
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with videos/ and annotations/")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--learners", nargs="+", choices=("model", "head"), default=("model", "head"))
-    main(*parser.parse_known_args())
+    main(parser.parse_args())

@@ -12,6 +12,8 @@ import torch
 
 from benchmarks.processes import answers, free_port, wait_for
 
+CHAT = ["--no-jinja", "--chat-template", "smolvlm"]  # The converted files hold no template.
+
 
 @contextlib.contextmanager
 def llama_server(family, kind, extra):

@@ -12,10 +12,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import dualvad_ray
-from benchmarks.llama_cpp import llama_server
+from benchmarks.llama_cpp import CHAT, llama_server
 from dualvad_ray.models.loading import load_family
 
-CHAT = ["--no-jinja", "--chat-template", "smolvlm"]
 SMALL = {"qa.benchmarks": "image", "teacher.max_tokens": 1500, "teacher.timeout_seconds": 500}
 VARIANTS = {"with the schema": {}, "without it": {"teacher.fields.response_format": "null"}}
 
