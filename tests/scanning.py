@@ -36,6 +36,7 @@ def score_plainly(monkeypatch):
     monkeypatch.setattr("dualvad_ray.scan.evidence.regions.PASSED_SHARE", 0)
     monkeypatch.setattr("dualvad_ray.scan.evidence.prior.HEAD_START", 0)
     monkeypatch.setattr("dualvad_ray.scan.resemblance.BORROWED_SHARES", (0, 0))
+    monkeypatch.setattr("dualvad_ray.scan.encoders.put_on_siglips_scale", lambda *arguments: None)
 
 
 def film(file, seconds, still=False):

@@ -22,7 +22,9 @@ from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.video_encoder import VideoTextTower, VideoTower
 from dualvad_ray.qa.records import read_qa
 from dualvad_ray.scan.baseline import RunningMean
-from dualvad_ray.scan.matching import Matcher
+from dualvad_ray.scan.encoder_scale import SIGLIP_MARGINS, margins_of_nothing
+from dualvad_ray.scan.encoders import Encoders
+from dualvad_ray.scan.matching import Matcher, image_encoder
 from dualvad_ray.scan.verify import Candidate, IncidentQuestions
 from dualvad_ray.serving.service import Service
 from dualvad_ray.timeline.events import alarms, scan_alarms
@@ -255,6 +257,19 @@ def test_each_command_that_rests_on_the_small_models_severity_says_so_once(
         "probe", archive.videos, "--out", tmp_path / "other", *flags(model__name=tiny(), clips__frames=1)
     )
     assert "unreliable" not in other.err
+
+
+def test_other_encoders_are_put_on_the_scale_that_the_real_siglip_has(configure, tiny):
+    def loaded(settings):
+        (encoders := Encoders(settings.replace("screen", video_model=None))).load_matchers()
+        return encoders.image_matcher, margins_of_nothing(image_encoder(settings), encoders.image_matcher)
+
+    siglip, margins = loaded(load_settings("cpu", "scan"))
+    assert siglip.scale == 1 and not siglip.offsets.any()
+    assert margins == pytest.approx(list(SIGLIP_MARGINS.values()), abs=0.06)
+    other, theirs = loaded(configure("scan", screen__model=tiny("clip")))
+    assert other.scale == pytest.approx(1 / 0.07 / 117.3, rel=1e-3)  # An untrained CLIP has that temperature.
+    assert theirs - margins == pytest.approx(0.3 * (theirs - other.offsets - margins), abs=0.06)
 
 
 def test_the_demo_shows_its_staged_event_first_with_the_real_encoder(no_ray, cli, tmp_path):

@@ -115,6 +115,14 @@ class TextTower:
         return features(input_ids=tokens["input_ids"], attention_mask=mask).pooler_output
 
 
+def logit_scale(name: str, revision: str | None) -> float:
+    """Return the factor by which an encoder turns a cosine into a logit. ALIGN stores its inverse."""
+    model = load_weights(
+        transformers.AutoModelForZeroShotImageClassification, name, revision, "cpu", "float32"
+    )
+    return float(model.logit_scale.exp() if hasattr(model, "logit_scale") else 1 / model.temperature)
+
+
 def _one_tower(name: str, revision: str | None, device: str, dtype: str, without: str) -> Any:
     """Load a whole encoder, and let go of the tower that is not needed."""
     model = load_weights(transformers.AutoModelForZeroShotImageClassification, name, revision, device, dtype)

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, scaled_dot_product_attention
 
 from dualvad_ray.models.kernels import uses_onednn
+from dualvad_ray.models.sample_pictures import sample_picture
 
 SMOOTHING = 0.7  # the share of a channel's size that moves from the input to the weights
 HEADROOM = 1.5  # Real frames may go this far past the range of the sample pictures before they are clipped.
@@ -23,7 +24,6 @@ GELU_BYTE, GELU_MINIMUM = 20, -0.171  # GELU is hardly ever negative, so its 0 l
 # oneDNN's name for each activation, and the factor on its input. CLIP's GELU is swish(1.702 x) / 1.702.
 ACTIVATIONS = {"gelu_pytorch_tanh": ("gelu", 1.0), "quick_gelu": ("swish", 1.702)}
 SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
-SAMPLE_SHAPES = 400
 
 
 def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
@@ -36,7 +36,7 @@ def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
         norm.register_forward_hook(lambda norm, _, output: outputs.update({norm: output.flatten(0, 1)}))
     count = round(SAMPLE_PATCHES / (side // tower.config.patch_size) ** 2)
     with torch.inference_mode():
-        encode([_sample_picture(side, seed) for seed in range(min(max(count, 1), 2))])
+        encode([sample_picture(side, seed) for seed in range(min(max(count, 1), 2))])
         for depth, layer in enumerate(layers):
             kind = Int8VideoLayer if hasattr(layer, "message_fc") else Int8Layer
             layers[depth] = kind(layer, outputs, tower.config.hidden_act)
@@ -157,15 +157,3 @@ def _largest_weight() -> int:
     width = 64
     product = _Weights(torch.ones(width, width), limit=127).times(torch.full((width, width), 255.0), 0)
     return 127 if torch.allclose(product, torch.tensor(255.0 * width)) else 63
-
-
-def _sample_picture(side: int, seed: int) -> np.ndarray:
-    """Draw ever smaller boxes and discs over each other, which gives the statistics of a photograph."""
-    random, picture = np.random.default_rng(seed), np.zeros((side, side, 3), np.uint8)
-    rows, columns = np.ogrid[:side, :side]
-    for size in side / np.arange(1, SAMPLE_SHAPES) ** 0.7:
-        (row, column), (height, width) = random.uniform(0, side, 2), size * random.uniform(0.3, 1, 2)
-        down, across = ((rows - row) / height) ** 2, ((columns - column) / width) ** 2
-        inside = (down < 1) & (across < 1) if random.random() < 0.5 else down < 1 - across
-        picture[inside] = (random.uniform(0, 255) + random.normal(0, 30, 3)).clip(0, 255)
-    return picture

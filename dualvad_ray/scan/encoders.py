@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualvad_ray.config import Settings
+from dualvad_ray.scan.encoder_scale import put_on_siglips_scale
 from dualvad_ray.scan.matching import image_encoder, load_matcher, video_encoder
 from dualvad_ray.scan.resemblance import Resemblance
 
@@ -38,6 +39,7 @@ class Encoders:
         self.image_matcher = load_matcher(encoder, screen)
         self.resemblance = Resemblance(screen.incidents, encoder, self.image_matcher)
         self.resemblance.lend_sentences(encoder, self.image_matcher)
+        put_on_siglips_scale(encoder, self.image_matcher, self.resemblance)
         if screen.video_model:
             self.video_matcher = load_matcher(encoder := video_encoder(self.settings), screen)
             self.resemblance.lend_sentences(encoder, self.video_matcher)

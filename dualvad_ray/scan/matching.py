@@ -3,7 +3,7 @@
 import contextlib
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,6 +54,7 @@ class Matcher:
         _, lengths, self._directions = np.linalg.svd(scenes - scenes.mean(axis=0), full_matrices=False)
         variances = lengths**2 / len(scenes)
         self._played_down = variances / (variances + SCENE_VARIANCE)
+        self.scale, self.offsets = 1.0, np.zeros(len(incidents), np.float32)  # which suit SigLIP
 
     def match(self, vectors: np.ndarray) -> Matches:
         vectors = vectors.astype(np.float32).reshape(-1, self.calm.shape[1])
@@ -62,7 +63,8 @@ class Matcher:
         best_calm = np.sort(without_scene @ self.calm.T)[:, -math.ceil(BEST_CALM_SHARE * len(self.calm)) :]
         margin = without_scene @ self.means.T - best_calm.mean(axis=1, keepdims=True)
         return Matches(
-            POINTS * margin, np.column_stack([fit.argmax(axis=1) for fit in fits]).astype(np.uint8)
+            self.scale * POINTS * margin + self.offsets,
+            np.column_stack([fit.argmax(axis=1) for fit in fits]).astype(np.uint8),
         )
 
     def similarities(self, others: Sequence[np.ndarray]) -> np.ndarray:
@@ -84,25 +86,48 @@ class SentenceEncoder:
         self._tower: Any = None
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
-        folder = cache_folder() / "sentences" / model_revision(self.name, self.revision, self.role)
-        files = {sentence: Location.of(folder / f"{short_hash(sentence)}.npy") for sentence in sentences}
-        vectors = {}
-        for sentence, file in files.items():
-            with contextlib.suppress(OSError, ValueError, EOFError):  # It is absent or damaged.
-                vectors[sentence] = np.load(io.BytesIO(file.read()))
-        if missing := [sentence for sentence in files if sentence not in vectors]:
+        def embed_missing(missing: list[str]) -> np.ndarray:
             self._tower = self._tower or self._load()
-            vectors |= zip(missing, self._tower.embed(missing), strict=True)
-        for sentence in missing:
-            np.save(buffer := io.BytesIO(), vectors[sentence])
-            with contextlib.suppress(OSError, StoppedError):  # A home that cannot be written only costs time.
-                files[sentence].write(buffer.getvalue())
-        return np.stack([vectors[sentence] for sentence in sentences])
+            return self._tower.embed(missing)
+
+        return self._cached("sentences", sentences, embed_missing)
+
+    def embed_pictures(self, name: str, draw: Callable[[], list[np.ndarray]]) -> np.ndarray:
+        """Return the image tower's embeddings of some pictures that never change, and so have a name."""
+
+        def embed_missing(missing: list[str]) -> np.ndarray:
+            from dualvad_ray.models.encoder import ImageTower
+
+            return ImageTower.load(self.name, self.revision, self.device, "float32").embed(draw())[None]
+
+        return self._cached("pictures", [name], embed_missing)[0]
+
+    def logit_scale(self) -> float:
+        def read(missing: list[str]) -> np.ndarray:
+            from dualvad_ray.models.encoder import logit_scale
+
+            return np.array([logit_scale(self.name, self.revision)])
+
+        return float(self._cached("constants", ["logit scale"], read)[0])
 
     def embed_phrase(self, phrase: str) -> np.ndarray:
         """Return one vector of length 1 for a phrase to search for."""
         mean = self.embed([form.format(phrase) for form in PHRASE_FORMS]).mean(axis=0)
         return mean / np.linalg.norm(mean)
+
+    def _cached(self, kind: str, keys: Sequence[str], embed: Callable[[list[str]], np.ndarray]) -> np.ndarray:
+        folder = cache_folder() / kind / model_revision(self.name, self.revision, self.role)
+        files, vectors = {key: Location.of(folder / f"{short_hash(key)}.npy") for key in keys}, {}
+        for key, file in files.items():
+            with contextlib.suppress(OSError, ValueError, EOFError):  # It is absent or damaged.
+                vectors[key] = np.load(io.BytesIO(file.read()))
+        if missing := [key for key in files if key not in vectors]:
+            vectors |= zip(missing, embed(missing), strict=True)
+        for key in missing:
+            np.save(buffer := io.BytesIO(), vectors[key])
+            with contextlib.suppress(OSError, StoppedError):  # A home that cannot be written only costs time.
+                files[key].write(buffer.getvalue())
+        return np.stack([vectors[key] for key in keys])
 
     def _load(self) -> Any:
         from dualvad_ray.models import encoder, video_encoder
