@@ -127,6 +127,7 @@ def _tables(entries, random):
             open=False,
             **dict.fromkeys(("camera", "start_time", "end_time"), pa.nulls(peak.size)),
             **dict.fromkeys(("label", "description", "reason", "region"), pa.nulls(peak.size)),
+            **dict.fromkeys(("judgement", "judgement_score"), pa.nulls(peak.size)),
         ).sort_by(HIGHEST_FIRST),
         "clips": table(
             "clips",
@@ -146,6 +147,7 @@ def _tables(entries, random):
             score=scores,
             probed=probed,
             clip=pa.array(np.tile(frames, count), mask=~np.tile(probed, count)),
+            video_frames=FRAMES,
         ),
         "segments": table(
             "segments",

@@ -114,6 +114,7 @@ def _tables(entry, camera, start, index, steps, settings, random):
         scores,
         scores < 0,
         pa.nulls(len(steps), "int64"),
+        np.full(len(steps), index.frames),
     ]
     return {
         CATALOG: pa.Table.from_pylist([row], ROW_SCHEMA),

@@ -260,9 +260,7 @@ def siglip2() -> tuple[Any, Any]:
     tokenizer = hf.Siglip2Tokenizer(vocab={letter: at for at, letter in enumerate(letters)}, merges=[])
     text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
     config = hf.Siglip2Config(text_config=text, vision_config={**TINY_VISION, "num_patches": 16})
-    return hf.Siglip2Model(config), hf.Siglip2Processor(
-        hf.Siglip2ImageProcessor(max_num_patches=16), tokenizer
-    )
+    return hf.Siglip2Model(config), hf.Siglip2Processor(hf.Siglip2ImageProcessor(), tokenizer)
 
 
 def siglip() -> tuple[Any, Any]:

@@ -20,7 +20,7 @@ from dualvad_ray.evaluation.evaluate import DATASET_FPS, Options
 from dualvad_ray.evaluation.matching import match
 from dualvad_ray.evaluation.measures import Measure, Pooled
 from dualvad_ray.evaluation.metrics import resample_weights
-from dualvad_ray.evaluation.scores import read_scores
+from dualvad_ray.evaluation.score_files import read_scores
 from dualvad_ray.probe.sampling import make_plan
 from dualvad_ray.segments.segmentation import coarse_centres, segments_of
 from dualvad_ray.video.clips import ClipGrid

@@ -180,9 +180,9 @@ def test_the_screen_can_guide_the_severity_probe(configure, tmp_path):
 
 
 def test_another_kind_of_encoder_is_refused_by_name(configure, tiny):
-    with pytest.raises(ModelError, match="supported are siglip"):
+    with pytest.raises(ModelError, match="needs an image-text encoder"):
         Scorer(configure("scan", screen__model=tiny()))
-    with pytest.raises(ModelError, match="supported are xclip"):
+    with pytest.raises(ModelError, match="needs X-CLIP"):
         Scorer(configure("scan", screen__video_model=tiny("siglip")))
 
 

@@ -35,7 +35,7 @@ def clock(monkeypatch):
 def test_a_short_trial_gives_a_first_estimate_and_writes_nothing(archive, cli, tiny, clock):
     archive.add("a.mp4", "1234567" * 9)
     command = ("probe", archive.videos, "--out", archive.out, *flags(model__name=tiny()))
-    assert "add --trial" in cli(*command, "--dry-run").out and not clock.seconds
+    assert "add --trial" in cli(*command, "--dry-run").err and not clock.seconds
     forecast = json.loads(cli(*command, "--trial", "--json").out)
     assert forecast["seconds"] == pytest.approx(630) and clock.seconds < 100 and not archive.out.exists()
 

@@ -54,7 +54,7 @@ def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> 
 def print_time(seconds: float | None, is_from_trial: bool) -> None:
     """Say how long a job will take, or how to find out."""
     if seconds is None:
-        output.stdout("For an estimate of the time, add --trial, which runs the models briefly.")
+        output.stderr("For an estimate of the time, add --trial, which runs the models briefly.")
         return
     rate = (
         "By a short trial with one worker on this machine" if is_from_trial else "At the run's measured rate"

@@ -198,7 +198,7 @@ def _are_seconds(file: Where, rows: Sequence[TextRow]) -> bool:
     # 1.000 could be a thousand frames, and pandas writes frame 90 as 90.0 in a column with empty cells.
     if any(re.fullmatch(r"\d+(:.+|[.,](?!0+$|\d{3}$)\d+)", cell) for cell in cells):
         why = "it has fractions or times of a clock"
-    elif cells and all(re.fullmatch(r"\d+[.,]00?", cell) for cell in cells):
+    elif cells and len(timed) == len(rows) and all(re.fullmatch(r"\d+[.,]00?", cell) for cell in cells):
         if (longest := max(row.seconds("end") - row.seconds("start") + 1 for row in timed)) >= FEWEST_FRAMES:
             return False
         why = f"it has decimals, and its longest event would have only {longest:g} frames"

@@ -22,7 +22,8 @@ from dualvad_ray.evaluation.matching import Case, Matched, in_common, match
 from dualvad_ray.evaluation.measures import NO_TIMES, Measure, Pooled, ScoredFrames, mean_scores
 from dualvad_ray.evaluation.metrics import resample_weights
 from dualvad_ray.evaluation.outcomes import Incidents, Outcomes
-from dualvad_ray.evaluation.scores import Scores, ScoresLike, read_scores
+from dualvad_ray.evaluation.score_files import ScoresLike, read_scores
+from dualvad_ray.evaluation.scores import Scores
 from dualvad_ray.storage import Where
 from dualvad_ray.store.embeddings import embeddings_of
 from dualvad_ray.store.run import Run

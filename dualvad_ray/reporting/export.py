@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
-from dualvad_ray.evaluation.scores import EXPORT_NOTE, export_note
+from dualvad_ray.evaluation.export_note import EXPORT_NOTE, write_export_note
+from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.storage import Location
@@ -27,9 +28,8 @@ log = logging.getLogger(__name__)
 
 def export_probe_vad(selection: Selection, folder: Location) -> int:
     """Write one `<video>.json` each, from centre frame to unsmoothed score. Return how many."""
-    run = selection.run
-    run.warn_if_unfinished()
-    videos = selection.videos.filter(IS_SCORED)["video"].to_pylist()
+    run, scored = selection.run, selection.videos.filter(IS_SCORED)
+    videos = scored["video"].to_pylist()
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}
     uses = Counter(name.casefold() for name in short.values())
@@ -39,12 +39,12 @@ def export_probe_vad(selection: Selection, folder: Location) -> int:
     }
     if folder.exists() and (not folder.is_folder() or folder.files().keys() - {*files.values(), EXPORT_NOTE}):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
+    write_export_note(folder, run_scores(run), scored, files)
     for name, steps in run.each_video(
         "timeline", ["frame", "raw"], None if selection.is_everything else videos
     ):
         scores = dict(zip(steps["frame"].to_pylist(), steps["raw"].to_pylist(), strict=True))
         (folder / files[name]).write(json.dumps(scores).encode())
-    (folder / EXPORT_NOTE).write(export_note(run, files))
     return len(videos)
 
 

@@ -26,28 +26,32 @@ class BackgroundJudging:
         self.run, self.judging = run, EventJudging(run)
         self._asking: tuple[Event, Hearing, Future[Judgement]] | None = None
         self._passed: set[tuple[str, float, float]] = set()  # the events that need no more looking at
+        self._waiting: list[Event] = []  # with the newest last
         self._next_look, self._is_failing = 0.0, False
 
     def step(self) -> bool:
         """Publish an answer that has come, or send the next event. Say whether there was anything to do."""
         if self._asking:
             return self._asking[2].done() and self._finish(*self._asking)
-        if time.monotonic() < self._next_look:
+        if time.monotonic() >= self._next_look:
+            self._look()
+        if not self._waiting:
             return False
-        published = self.run.catalog.last_commit()
-        events = {_version(event): event for event in unjudged(published)}
-        self._passed &= events.keys()
-        waiting = [event for key, event in events.items() if key not in self._passed and _has_ended(event)]
-        if not waiting:
-            self._next_look = time.monotonic() + LOOK_SECONDS
-            return False
-        event = max(waiting, key=lambda event: event["end_time"].timestamp() if event["end_time"] else 0)
-        self._passed.add(_version(event))
-        if hearing := self.judging.prepare(RunFiles(published), event):
+        self._passed.add(_version(event := self._waiting.pop()))
+        if hearing := self.judging.prepare(RunFiles(self.run.catalog.last_commit([event["video"]])), event):
             self._asking = event, hearing, (answer := Future[Judgement]())
             # A request that hangs must not keep the command from ending.
             threading.Thread(target=self._ask, args=(hearing, answer), daemon=True).start()
         return True
+
+    def _look(self) -> None:
+        events = {_version(event): event for event in unjudged(self.run.catalog.last_commit())}
+        self._passed &= events.keys()
+        self._waiting = sorted(
+            (event for key, event in events.items() if key not in self._passed and _has_ended(event)),
+            key=lambda event: event["end_time"].timestamp() if event["end_time"] else 0,
+        )
+        self._next_look = time.monotonic() + LOOK_SECONDS
 
     def _ask(self, hearing: Hearing, answer: Future[Judgement]) -> None:
         try:
@@ -62,6 +66,7 @@ class BackgroundJudging:
                 reason = first_line(error).partition(": run the same command")[0]
                 log.warning("Events are not judged for now, since %s. Alerts go on as ever.", reason)
             self._passed.discard(_version(event))
+            self._waiting.clear()
             self._next_look, self._is_failing = time.monotonic() + RETRY_SECONDS, True
             return False
         if self._is_failing:
