@@ -17,9 +17,9 @@ from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line, require_extra
+from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.storage import Location
 from dualvad_ray.video.footage import Pictures
-from dualvad_ray.vlm.prompts import DESCRIPTION_QUESTION
 from dualvad_ray.wording import counted
 
 P = ParamSpec("P")
@@ -108,7 +108,11 @@ def check_model(settings: Settings) -> str:
     started = time.monotonic()
     scorer, grey = Scorer(settings), [np.full((64, 64, 3), 128, np.uint8)]
     if settings.judge:  # It would be asked only about an event.
-        scorer.prober.answer(Pictures(grey, 1), [0], DESCRIPTION_QUESTION)
+        from dualvad_ray.scoring.judge import Judge
+
+        judge, event = Judge(settings), {"start": 1, "peak_time": 2, "end": 3, "region": [0, 0, 0.5, 0.5]}
+        if judge.ask(judge.request(Pictures(grey * 20, 0.25), event), Judgement(0, 0, "")).is_real is None:
+            raise InputError(f"{settings.model.name} gives no usable judgement of an event")
     if not np.isfinite(scorer.score_clip(grey).score):
         raise InputError(f"{settings.model.name} gives scores that are no numbers")
     encoders = [settings.screen.model, settings.screen.video_model] if settings.screens else []

@@ -11,19 +11,23 @@ from types import SimpleNamespace
 import jsonschema
 import numpy as np
 import pytest
+import requests
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scanning import found
-from support import flags, write
-from teacher_replies import BLOCK, KEY, judges, says, with_logprobs
+from serving import api_of, served
+from support import flags, lit, write
+from teacher_replies import BLOCK, KEY, NO_MAX_TOKENS, judges, says, with_logprobs
 from watching import Guard
 
 from benchmarks.processes import wait_for
 from dualvad_ray import Run, Scorer, evaluate, load_settings, probe_dataset, score_qa, train, write_report
 from dualvad_ray.errors import SettingsError, StoppedError, VideoError
+from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.judge import Judge
 from dualvad_ray.scoring.judgements import Judgement, judged
+from dualvad_ray.serving.service import Service
 from dualvad_ray.store.manifest import warn_once
 from dualvad_ray.video.footage import Pictures
 from dualvad_ray.vlm.logprobs import Position, answer_logprobs
@@ -91,6 +95,29 @@ def test_a_job_stops_at_its_limit_and_resumes(archive, endpoint, no_ray):
     assert len(endpoint.requests) == 40
 
 
+def test_a_key_goes_only_to_the_address_that_it_was_given_for(archive, endpoint, no_ray, cli, monkeypatch):
+    endpoint.reply, sent = by_threshold, []
+    for number, (key, names_it) in enumerate([("a", True), ("a", False), ("b", False), ("b", True)]):
+        monkeypatch.setenv("DUALVAD_MODEL_KEY", key)
+        archive.add(f"{number}.mp4", str(number))
+        assert (
+            cli("probe", archive.videos, "--out", archive.out, *flags(**endpoint.as_model) * names_it).code
+            == 0
+        )
+        sent.append(endpoint.requests[-1].key.removeprefix("Bearer "))
+    assert sent == ["a", "a", "none", "b"]
+
+
+def test_clips_that_are_under_way_together_all_learn_the_endpoints_form(archive, endpoint, no_ray):
+    archive.add("a.mp4", "1234")
+    together = threading.Barrier(4, timeout=30)
+    endpoint.reply = lambda body: (
+        (together.wait(), NO_MAX_TOKENS)[1] if "max_tokens" in body else by_threshold(body)
+    )
+    settings = archive.settings(**endpoint.as_model, model__batch_clips=4, job__unit_clips=4)
+    assert not probe_dataset(archive.videos, archive.out, settings).failed
+
+
 def test_the_limit_holds_for_any_day(monkeypatch):
     limit, hours = DailyLimit(2), iter([0, 10, 23, 25, 26, 35])
     monkeypatch.setattr(
@@ -122,6 +149,8 @@ def test_what_needs_local_weights_is_refused(configure, endpoint, qa, tmp_path):
     with pytest.raises(SettingsError) as refused:
         load_settings(overrides={"model.base_url": "https://me:secret@host/v1"})
     assert "secret" not in str(refused.value)
+    with pytest.raises(SettingsError, match="Port"):
+        load_settings(overrides={"model.base_url": "http://host:PORT/v1"})
 
 
 @given(
@@ -182,6 +211,8 @@ def test_each_event_is_seen_once_and_a_dismissed_one_stays_visible(
     assert Run(site.out).events == run.events and len(endpoint.requests) == 2
     scan("--set=model.name=larger")
     assert len(endpoint.requests) == 4
+    local = settings_for(run.folder, load_settings("cpu", overrides={"model.base_url": None}))
+    assert local.model.name == load_settings("cpu").model.name
 
 
 def test_the_request_shows_the_region_and_a_scorer_judges_like_a_job(two_events, endpoint):
@@ -223,6 +254,7 @@ def test_the_request_shows_the_region_and_a_scorer_judges_like_a_job(two_events,
             (True, None, pytest.approx(0.6), None),
         ),
         ([says('{"answer": "Yes", "incident": "aliens"}')], (True, None, None, None)),
+        ([with_logprobs({"NO": 0.9, "Yes": 0.1})], (False, None, 0.1, None)),
         ([says("No frames came through.")], (None,) * 4),
         ([says(None)], (None,) * 4),
         ([BLOCK], (None,) * 4),
@@ -255,7 +287,13 @@ def test_a_dismissal_does_not_cover_what_the_model_has_not_seen():
 
 
 @pytest.mark.parametrize(
-    "trouble", [{"reply": lambda body: DOWN}, {"reply": lambda body: (401, {})}, {"limit": 0}]
+    "trouble",
+    [
+        {"reply": lambda body: DOWN},
+        {"reply": lambda body: (401, {})},
+        {"limit": 0},
+        {"reply": lambda body: (400, "one image at most") if len(pictures_in(body)) > 1 else says("No")},
+    ],
 )
 def test_events_stand_while_the_endpoint_fails_and_are_judged_later(two_events, endpoint, caplog, trouble):
     endpoint.reply = trouble.get("reply")
@@ -296,3 +334,25 @@ def test_watch_alerts_while_the_endpoint_hangs_or_fails_and_judges_afterwards(si
         wait_for(lambda: guard.settle().events["judgement"].null_count == 0, 30)
     assert judgements(Run(site.out)) == [("a fight", "renamed"), ("flood", "dismissed")]
     assert guard.labels == ["fire", "flood"]
+
+
+def test_watch_judges_what_waits_in_the_older_part_of_a_run(site, endpoint, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.watching.judging.LOOK_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.store.writer.SHARD_STEPS", 8)
+    site.record(0, "....fff....")
+    site.scan()
+    guard, endpoint.reply = Guard(site), by_colour
+    with guard.job(**endpoint.as_model) as watcher:
+        watcher.run.writer.evict_large_shards()
+        assert not watcher.catalog.last_commit().events
+        wait_for(lambda: guard.settle().events["judgement"].null_count == 0, 30)
+    assert len(endpoint.requests) == 1
+
+
+def test_a_server_hides_its_endpoint_and_says_to_try_again(configure, endpoint, tmp_path):
+    endpoint.reply, video = lambda body: (401, {"error": "inner words"}), lit(tmp_path / "a.mp4", "1")
+    with served(api_of(Service(configure(**endpoint.as_model, model__fields={"user": KEY})))) as url:
+        reply = requests.post(f"{url}/v1/score", files={"video": video.read_bytes()}, timeout=30)
+        info = requests.get(f"{url}/v1/info", timeout=30)
+    assert (reply.status_code, info.status_code) == (503, 200) and "inner" not in reply.text
+    assert KEY not in info.text and "127.0.0.1" not in info.text

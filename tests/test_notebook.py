@@ -62,7 +62,7 @@ def test_many_sets_of_scores_are_compared_in_pairs_with_the_first(cli, tmp_path)
     assert "1 missing: d" in cli("compare", *files, labels).err
     printed = cli("compare", *files, labels, "--allow-missing", "--dataset=Custom").out
     assert "On the 3 videos" in printed
-    assert printed.count("2.csv") == 4
+    assert printed.count("2.csv") == 5
     assert "two or more" in cli("compare", files[0], labels).err
     assert "must be one of" in cli("evaluate", files[0], labels, "--dataset=kinetics").err
 

@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 from scanning import LIST, ColourTower, found
 from support import write
 
@@ -64,6 +65,18 @@ def test_it_joins_an_existing_scan_whose_other_jobs_never_need_its_code(site, se
     assert cli("scan", site.videos, "--out", site.out, "--reset=screen.evidence").code == 0
 
 
+def test_footage_whose_file_is_gone_keeps_its_events(site, settings_with, no_ray, cli):
+    gone = [site.record(0, "..fff..."), site.add("alone.mp4", "...www...")]
+    site.record(8, "....eee.")
+    before = found(probe_dataset(site.videos, site.out, settings_with()))
+    for file in gone:
+        file.unlink()
+    probe_dataset(site.videos, site.out, settings_with(Embers()))
+    cli("scan", site.videos, "--out", site.out, "--set=events.threshold=0.56")
+    run = Run(site.out)
+    assert set(before) < set(found(run)) and run.coverage == (3, 3) and run.label_scores
+
+
 @pytest.mark.parametrize("name", ["trap", "trap.Evidence", "trap:Evidence", "trap-0123456789"])
 def test_a_name_in_a_run_is_never_imported(site, scan, tmp_path, monkeypatch, name):
     write(tmp_path / "trap.py", "")
@@ -100,13 +113,13 @@ def test_a_fault_in_it_stops_the_job_and_fails_no_video(site, settings_with, no_
 
 def test_its_key_follows_its_code_and_values():
     def key(body, limit=1):
-        names = {"OwnEvidence": OwnEvidence, "LIMIT": limit}
-        exec(f"class Mine(OwnEvidence):\n def points(self, frames, times): return {body}", names)
+        names = {"OwnEvidence": OwnEvidence, "LIMIT": limit, "wrapped": torch.no_grad()}
+        exec(f"class Mine(OwnEvidence):\n @wrapped\n def points(self, frames, times): return {body}", names)
         return key_of(names["Mine"]())
 
-    bodies = ["[1 for _ in frames]", "[2 for _ in frames]", "times > LIMIT", "times < LIMIT"]
+    bodies = ["[1 for _ in frames]", "[2 for _ in frames]", "times > LIMIT", "[t < LIMIT for t in times]"]
     assert key(bodies[0]) == key(bodies[0]) and key_of(Broken(object())) == key_of(Broken(object()))
-    assert len({*map(key, bodies), key(bodies[-1], limit=2)}) == 5
+    assert len({*map(key, bodies), *(key(bodies[-1], limit) for limit in (2, (1, 2), (1, 3)))}) == 7
 
 
 def test_embeddings_and_label_scores_have_the_timelines_steps(site, cli, tmp_path):

@@ -13,7 +13,9 @@ from teacher_replies import says
 
 from dualvad_ray import build_qa, score_qa
 from dualvad_ray.config.schema import QASettings, QuestionType
+from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.errors import InputError, SettingsError
+from dualvad_ray.qa.public_test_sets import OfficialTestVideos
 from dualvad_ray.qa.questions import class_question
 from dualvad_ray.qa.records import Record, by_input, read_qa
 from dualvad_ray.qa.samples import abnormal_threshold, from_annotations
@@ -273,6 +275,22 @@ def test_a_camera_stays_on_one_side_as_the_set_grows(sizes, seed, has_list):
     splits = split_by_camera(cameras, listed, earlier, seed=seed)
     assert earlier.items() <= splits.items() and not cameras_in_several_splits(splits, cameras)
     assert "train" in splits.values() and len(set(splits.values())) > 1
+
+
+@pytest.mark.parametrize("sizes", [(100, 1, 1, 1), (100, 5, 5), (100, 1), (50, 50, 1)])
+def test_a_large_camera_does_not_empty_the_training_split(sizes):
+    cameras = {
+        f"{at}-{n}.mp4": str(at) if size > 1 else None for at, size in enumerate(sizes) for n in range(size)
+    }
+    for seed, listed in itertools.product(range(40), ([], ["0-0.mp4", "1-0.mp4"])):
+        assert Counter(split_by_camera(cameras, listed, seed=seed).values())["train"] >= 0.45 * sum(sizes)
+
+
+def test_a_table_of_classes_is_no_official_test_set(tmp_path):
+    names = [f"Abuse00{n}_x264.mp4" for n in range(3)]
+    truth = read_annotations(write(tmp_path / "a.csv", f"video,class\n{names[0]},Abuse"), need_times=False)
+    videos = [CatalogEntry(name, name, 1, 0, "", name, name) for name in names]
+    assert not OfficialTestVideos(videos, truth, has_list=False).to_hold_out
 
 
 def test_too_few_cameras_are_split_by_video():

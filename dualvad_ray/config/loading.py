@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dualvad_ray.config.dotted_keys import flatten, nest
+from dualvad_ray.config.model_key import key_check
 from dualvad_ray.config.own_evidence import GivenEvidence, OwnEvidence
 from dualvad_ray.config.schema import MAPPINGS, Request, Settings
 from dualvad_ray.config.yaml_files import parse_yaml, unset_if_null
@@ -120,7 +121,10 @@ def _layers(
     for config in (os.fspath(each) for each in configs):
         layers += [(config, read_config(each)) for each in (*INCLUDED.get(config, ()), config)]
     pairs = overrides if isinstance(overrides, Mapping) else dict(map(_parse_override, overrides))
-    return [*layers, ("", flatten(pairs))]
+    layers.append(("", last := flatten(pairs)))
+    if (base_url := applied({}, layers).get("model.base_url")) is not None:
+        last["model.key_check"] = key_check(base_url)
+    return layers
 
 
 def _name_to_reset(written: str) -> str:

@@ -1,11 +1,14 @@
 """The interface of a user's own kind of evidence. Settings store its name, and never where its code lies."""
 
 import hashlib
+import inspect
+import itertools
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -63,12 +66,14 @@ def name_in(key: str) -> str:
 
 def _described(value: Any) -> Any:
     """Describe what JSON cannot hold in the same way in every process, and so without its address."""
-    if isinstance(value, staticmethod | classmethod):
-        return value.__func__
+    if isinstance(value, staticmethod | classmethod | property):
+        return value.fget if isinstance(value, property) else value.__func__
     if isinstance(value, FunctionType):
-        names, known = value.__code__.co_names, value.__globals__
-        constants = {name: known[name] for name in names if isinstance(known.get(name), int | float | str)}
-        return [value.__code__, value.__defaults__, constants]
+        function = inspect.unwrap(value)
+        named = {name: function.__globals__.get(name) for name in _names_in(function.__code__)}
+        known = [*named.items(), *inspect.getclosurevars(function).nonlocals.items()]
+        constants = [(name, own) for name, own in known if _is_constant(own)]
+        return [function.__code__, function.__defaults__, function.__kwdefaults__, constants]
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_consts, value.co_names]
     if isinstance(value, set | frozenset):
@@ -76,3 +81,14 @@ def _described(value: Any) -> Any:
     if hasattr(value, "tolist"):  # An array's text would leave most of it out.
         return value.tolist()
     return re.sub(r" at 0x\w+", "", repr(value))
+
+
+def _names_in(code: CodeType) -> list[str]:
+    """A comprehension or a lambda is code of its own, inside that of its function."""
+    inner = (_names_in(each) for each in code.co_consts if isinstance(each, CodeType))
+    return [*code.co_names, *itertools.chain.from_iterable(inner)]
+
+
+def _is_constant(value: object) -> bool:
+    is_array = hasattr(value, "tolist") and not isinstance(value, type)
+    return is_array or isinstance(value, int | float | str | tuple | list | dict | set | frozenset | PurePath)

@@ -46,6 +46,12 @@ def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Set
     # A caller may also have changed the settings after loading them.
     named.append(("", {key: value for key, value in now.items() if value != request.loaded[key]}))
     values = applied(values, named) | {key: now[key] for key in now if key.startswith(CHOSEN_FOR_EACH_JOB)}
+    if (
+        own.get("model.base_url")
+        and not values.get("model.base_url")
+        and "model.name" not in applied({}, named)
+    ):
+        values["model.name"] = now["model.name"]  # The served model's name goes with its endpoint.
     try:
         settings = validated(with_built_in_list(values))
     except SettingsError:

@@ -116,7 +116,14 @@ def _fit_a_request(fields: Any) -> Any:
     return fields
 
 
-BaseUrl = Annotated[str, Field(pattern=r"^https?://[^@?]+$")]
+def _has_host_and_port(address: str) -> str:
+    parts = urlsplit(address)
+    if not parts.hostname or parts.port == 0:  # A port that is no number raises a ValueError too.
+        raise ValueError("the address needs a host, as in http://127.0.0.1:8000/v1")
+    return address
+
+
+BaseUrl = Annotated[str, Field(pattern=r"^https?://[^@?\s]+$"), AfterValidator(_has_host_and_port)]
 RequestFields = Annotated[dict[Text, JsonValue], BeforeValidator(_fit_a_request)]
 HostName = Annotated[str, AfterValidator(_host_name)]
 Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
@@ -151,6 +158,7 @@ class ModelSettings(Section):
     max_pixels: Annotated[int, Field(ge=32 * 32)] | None = 1280 * 720
     batch_clips: Annotated[int, Field(ge=1, le=256)] | None = None
     base_url: BaseUrl | None = None
+    key_check: Text | None = None
     max_requests: NonNegativeInt = 10_000
     fields: RequestFields = {}
 

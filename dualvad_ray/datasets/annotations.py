@@ -37,7 +37,6 @@ SECOND_HEADERS = tuple(("video", f"start {unit}", f"end {unit}") for unit in ("s
 HEADERS = (MSAD_COLUMNS, UNITLESS_COLUMNS, ("video", "start frame", "end frame"), *SECOND_HEADERS)
 NAME_THE_UNIT = "Name the columns start_seconds,end_seconds or start_frame,end_frame to settle it."
 FEWEST_FRAMES = 10  # No real event is shorter.
-SLOWEST_FPS = 20  # Seconds that are taken for frames put all events into the first 1/20 of their videos.
 # A line that has both is no title, but the header of numbers that may not be first and last frames.
 NAMES_A_BOUND = re.compile(r"start|begin|onset|\b(from|end)")
 NAMES_ANOTHER_MEASURE = re.compile(r"time|second|minute|duration|length|total|(?<!')\b(m?s|secs?)\b")
@@ -131,10 +130,10 @@ class Annotations:
         )
         return [incident for incident in clipped if incident.start < incident.end]
 
-    def warn_if_seconds(self, lengths: Iterable[tuple[Label, int]]) -> None:
-        """Warn if whole numbers with no unit fit the videos, of so many frames each, better as seconds."""
-        shares = [end / frames for label, frames in lengths for _, end in label.intervals]
-        if shares and not (self.has_unit or self.in_seconds) and max(shares) <= 1 / SLOWEST_FPS:
+    def warn_if_seconds(self, lengths: Iterable[tuple[Label, float]]) -> None:
+        """Warn if numbers with no unit could all be seconds of their videos, which last so many each."""
+        would_fit = [end <= seconds + 1 for label, seconds in lengths for _, end in label.intervals]
+        if would_fit and all(would_fit) and not (self.has_unit or self.in_seconds):
             log.warning(
                 "The events in %s are read as frames, but all lie at the very start of their videos, "
                 "so they may be seconds. %s",
@@ -187,8 +186,9 @@ def read_annotations(
     for name, label in labels.items():
         if label.intervals and (in_name := _category_in_name(name, dataset)):
             label.category, label.categories = in_name, {}
+    is_table = bool(columns) or not has_times
     has_unit = columns != UNITLESS_COLUMNS if columns else dataset != "custom"
-    return Annotations(file, dataset, labels, in_seconds, bool(columns), has_times, has_unit=has_unit)
+    return Annotations(file, dataset, labels, in_seconds, is_table, has_times, has_unit=has_unit)
 
 
 def _are_seconds(file: Where, rows: Sequence[TextRow]) -> bool:

@@ -169,6 +169,9 @@ class Paired:
                 ),
             )
 
+        if len({each.counts_own_alarms for each in self.evaluations}) > 1:
+            log.info("A run's alarms are its events. Those of the other scores are found anew in each file.")
+
     def difference(self, this: int, other: int) -> dict[str, Any]:
         ours, theirs = self.evaluations[this].measures, self.evaluations[other].measures
         return _plain({name: measure.minus(theirs[name]) for name, measure in ours.items()})

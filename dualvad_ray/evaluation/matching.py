@@ -14,6 +14,8 @@ from dualvad_ray.store.embeddings import VideoEmbeddings
 from dualvad_ray.video.names import Names
 from dualvad_ray.wording import some
 
+SLOW_FPS = 15  # Scores with no times may be of footage as slow as this.
+
 
 @dataclass(frozen=True)
 class Case:
@@ -103,7 +105,10 @@ def match(
         reasons = "; ".join(f"{len(videos)} {kind}: {some(videos)}" for kind, videos in by_reason.items())
         advice = ". Use --allow-missing to go on without them" if cases else ""
         raise InputError(f"{len(left_out)} of {len(wanted)} videos cannot be evaluated. {reasons}{advice}")
-    annotations.warn_if_seconds((wanted[case.annotated_as][0], case.frames) for case in cases)
+    annotations.warn_if_seconds(
+        (wanted[case.annotated_as][0], case.scores.seconds or case.frames / (fps or SLOW_FPS))
+        for case in cases
+    )
     check_frames(sum(case.frames for case in cases))
     # In one order whatever the files', so that resampling gives the same intervals.
     cases.sort(key=lambda case: case.annotated_as.casefold().rpartition("/")[2])

@@ -94,9 +94,11 @@ class LessonPlan:
 
         self.labels = self._read_all(label, self.videos)
         if self.annotations:
-            annotated = (video for video in self.labels if video.name in self.known)
+            durations = self._read_all(lambda _, work: work.index.duration, self.labels)
             self.annotations.warn_if_seconds(
-                (self.known[video.name], self.labels[video].segments[-1, 1]) for video in annotated
+                (self.known[video.name], seconds)
+                for video, seconds in durations.items()
+                if video.name in self.known
             )
         self.requests = {video: list(self._requests(video)) for video in self.labels}
         by_key: dict[str, dict[str, TeacherRequest]] = defaultdict(dict)  # Identical files share a folder.

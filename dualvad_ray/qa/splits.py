@@ -12,6 +12,7 @@ from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.video.names import Names, stem
 
 Groups = dict[str, list[str]]  # videos that must share a split, each by the key that its copies have too
+MOST_HELD_OUT = 0.5  # Cameras are kept whole only as far as that holds out no more than this share.
 
 
 def split_videos(
@@ -42,7 +43,7 @@ def split_videos(
         splits.setdefault(footage[video_ids[name]], "test")
 
     camera_of = {footage[name]: camera for name, camera in (cameras or {}).items() if camera}
-    groups = _free_groups(set(footage.values()), camera_of, splits)
+    groups = _free_groups(set(footage.values()), camera_of, splits, is_new=not earlier)
     shares: dict[Split, float] = {"test": 0 if test_list or official else settings.test_share}
     shares["validation"] = settings.validation_share
     _deal(groups, shares, settings.seed, splits)
@@ -54,7 +55,9 @@ def cameras_in_several_splits(splits: Mapping[str, Split], cameras: Mapping[str,
     return {camera for camera, count in Counter(camera for camera, _ in pairs).items() if count > 1}
 
 
-def _free_groups(keys: set[str], camera_of: Mapping[str, str], splits: dict[str, Split]) -> Groups:
+def _free_groups(
+    keys: set[str], camera_of: Mapping[str, str], splits: dict[str, Split], is_new: bool
+) -> Groups:
     """Give a new video the split of its camera's others, and return those that are left, by camera.
 
     A video stands alone if its camera is not known, is the only one, or is in several splits already.
@@ -63,8 +66,9 @@ def _free_groups(keys: set[str], camera_of: Mapping[str, str], splits: dict[str,
     for key in sorted(keys):
         by_camera[f"camera {camera_of[key]}" if key in camera_of else key].append(key)
     taken = {name: {splits[key] for key in own if key in splits} for name, own in by_camera.items()}
-    # Where a test list has videos of every camera, keeping those together would leave nothing to train on.
-    can_keep_together = len(by_camera) > 1 and any(own - {"test"} or not own for own in taken.values())
+    # A test list with videos of most cameras would otherwise leave too little to train on.
+    in_test = sum(len(by_camera[name]) for name, own in taken.items() if "test" in own)
+    can_keep_together = len(by_camera) > 1 and not (is_new and in_test > MOST_HELD_OUT * len(keys))
     free: Groups = {}
     for name, own in by_camera.items():
         if not can_keep_together or len(taken[name]) > 1:
@@ -83,16 +87,20 @@ def _deal(groups: Groups, shares: Mapping[Split, float], seed: int, splits: dict
         return int.from_bytes(hashlib.sha256(f"{seed} {name}".encode()).digest()[:6]) / 2**48
 
     free, limit = sorted(groups, key=draw), 0.0
+    total = len(splits) + sum(map(len, groups.values()))
     for split, share in shares.items():
         limit += share
-        drawn = [name for name in free if draw(name) < limit] if share else []
-        takes_all = len(drawn) == len(free) and limit < 1 and "train" not in splits.values()
-        if takes_all and any(len(groups[name]) > 1 for name in drawn):
-            drawn.pop()
+        held_out = sum(own != "train" for own in splits.values())
+        room, drawn = max(MOST_HELD_OUT, limit) * total - held_out, []
+        for name in (name for name in free if share and draw(name) < limit):
+            if len(groups[name]) <= max(room, 1):  # A camera with most of the footage is trained on.
+                drawn.append(name)
+                room -= len(groups[name])
         # A small set still gets a group in each split, for as long as training keeps two videos.
         if share and not drawn and split not in splits.values():
-            by_size = sorted(free, key=lambda name: len(groups[name]))
-            drawn = by_size[:1] if sum(len(groups[name]) for name in by_size[1:]) >= 2 else []
+            sizes = sorted((len(groups[name]), draw(name), name) for name in free)
+            left = sum(size for size, _, _ in sizes[1:])
+            drawn = [sizes[0][2]] if left >= 2 else []
         splits |= {key: split for name in drawn for key in groups[name]}
         free = sorted(set(free).difference(drawn), key=draw)
 

@@ -46,7 +46,7 @@ SHAPES_NOTHING = (
     *("pools.", "serve.", "evaluation.", "timeline.", "model.batch_clips", "video.threads"),
     *("job.attempts", "job.stall_seconds", "job.wait_seconds", "train.checkpoint_steps"),
     *("teacher.api_key_env", "teacher.requests_per_minute", "teacher.max_requests", "teacher.retries"),
-    *("teacher.backoff_seconds", "teacher.timeout_seconds", "model.max_requests"),
+    *("teacher.backoff_seconds", "teacher.timeout_seconds", "model.max_requests", "model.key_check"),
 )
 IGNORED = {
     "qa": (*SHAPES_NOTHING, "train."),

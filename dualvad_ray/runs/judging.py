@@ -84,15 +84,17 @@ def judge_events(run: OpenRun, retry_failed: bool) -> None:
     if not (events := unjudged(published := Run(run.folder))):
         return
     judging, files = EventJudging(run), RunFiles(published)
+    advice = "The model gave no usable answer, or could not be shown the footage. --retry-failed asks again."
     with ProgressBar("Judging", "events", len(events)) as bar:
-        for done, event in enumerate(events):
+        for done, event in enumerate(events, 1):
             if hearing := judging.prepare(files, event, retry_failed):
                 try:
                     judgement = judging.ask(hearing)
                 except DualVadError as error:
-                    left = counted(len(events) - done, "event")
-                    log.warning("The model has not judged %s, since %s.", left, error)
+                    advice = f"That is because {error}."
                     break
                 judging.store(hearing, judgement)
-            bar.show(done + 1)
+            bar.show(done)
     commit_and_rebuild(run)
+    if left := unjudged(Run(run.folder)):
+        log.warning("The model has not judged %s. %s", counted(len(left), "event"), advice)

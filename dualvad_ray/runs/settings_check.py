@@ -24,7 +24,11 @@ FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
     *("screen.model", "screen.video_model", *LOOKED_FOR),  # Each list's outputs are kept apart.
-    *("model.base_url", "model.max_requests"),  # The same model may move to another server.
+    *(
+        "model.base_url",
+        "model.key_check",
+        "model.max_requests",
+    ),  # The same model may move to another server.
     "allocation.predict",  # It only adds a stage.
 )
 CHOICE_OF_MODEL = ("model.name", "model.revision", "model.adapter", "model.max_pixels")
@@ -97,6 +101,7 @@ def report_changes(catalog: Catalog, settings: Settings) -> None:
     if (run := catalog.stored) is None:
         return
     changes = changed_settings(run.info["settings"], settings)
+    changes.pop("model.key_check", None)
     if words := [words for key, words in changes.items() if not key.startswith(CHOSEN_FOR_EACH_JOB)]:
         log.info("This changes the run's settings: %s.", "; ".join(words))
     if run.info["scoring_version"] != scoring_version(settings) and catalog.published:

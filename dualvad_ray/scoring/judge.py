@@ -32,7 +32,7 @@ from dualvad_ray.vlm.logprobs import ASKING_FOR_LOGPROBS, answer_logprobs, posit
 
 AROUND_THE_PEAK = (-0.6, 0.0, 0.6, 1.2)  # seconds
 LEAST_CLOSE_UP, LONGEST_REASON = 336, 240  # pixels, and characters
-YES, NO = ("Yes", "yes"), ("No", "no")
+YES, NO = ("Yes", "yes", "YES"), ("No", "no", "NO")
 NOTHING = "none"
 # The model is not told what the screen found, so its opinion is its own, and every request begins alike.
 SYSTEM = (
@@ -95,12 +95,12 @@ class Judge:
         try:
             choice = self.endpoint.answer(request)
         except Unanswered as trouble:
-            problem = f"did not answer ({trouble.reason})"
+            problem = f"did not answer ({trouble})"
         else:
             if not is_blocked(choice) and (judgement := self.read(choice, unanswered)).is_real is not None:
                 return judgement
             problem = "refused the frames" if is_blocked(choice) else "answered neither Yes nor No"
-        warn_once(f"The model {problem} about an event, which stands as the screen found it.")
+        warn_once(f"Asked about an event, the model {problem}. The event stands as the screen found it.")
         return unanswered
 
     def read(self, choice: Any, unanswered: Judgement) -> Judgement:

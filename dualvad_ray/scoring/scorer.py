@@ -103,6 +103,10 @@ class Scorer:
         begin: Begin = lambda activity, clips: None,
     ) -> Result:
         """Score a video that is open already. Nothing is written to a disk."""
+        result = self._score(video, name, progress, begin)
+        return self._judged(result, video, begin) if self.settings.judge else result
+
+    def _score(self, video: Footage, name: str, progress: Progress, begin: Begin) -> Result:
         self._pipeline.run(work := self._work(video, name, progress, begin))
         uri, key = (
             (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
@@ -110,7 +114,7 @@ class Scorer:
         origin = CameraNames(self.settings.cameras).with_start(uri, video.reading.stream, video.index)
         (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
         self.frames_encoded += result.frames_encoded
-        return self._judged(result, video, begin) if self.settings.judge else result
+        return result
 
     def _judged(self, result: Result, video: Footage, begin: Begin) -> Result:
         """Have the model behind the endpoint judge the events. If it fails, they stand as they are."""
@@ -141,7 +145,9 @@ class Scorer:
             raise InputError("a clip needs at least one frame, and a time for each if any are given")
         if self.settings.scans:  # Each picture is one step of a short video.
             steps = Pictures(pixels, self.settings.clips.stride / NOMINAL_FPS)
-            return ClipResult(self.score_video(steps, "clip").score, (), [])
+            return ClipResult(
+                self._score(steps, "clip", lambda clips: None, lambda activity, clips: None).score, (), []
+            )
         times = [at / self.settings.clips.fps for at in range(len(pixels))] if times is None else times
         row, probe = (
             self.prober.probe_frames(pixels, times, SeverityQuestions(self.settings)),

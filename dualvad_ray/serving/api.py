@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from functools import partial
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from dualvad_ray import __version__
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DualVadError
+from dualvad_ray.errors import DualVadError, SettingsError, StoppedError
 from dualvad_ray.scoring.asking import span_frames
 from dualvad_ray.serving.access import guard
 from dualvad_ray.serving.progress import Unavailable, in_a_thread
@@ -28,6 +29,8 @@ from dualvad_ray.serving.uploads import (
     read_form,
     take_video,
 )
+
+log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 5
 FILE, SECONDS = {"type": "string", "format": "binary"}, {"type": "number"}
@@ -115,7 +118,9 @@ def create_api(
         shown = settings.model_dump(
             mode="json",
             include={"model", "prompt", "probe", "clips", "timeline", "events", "screen"},
-            exclude={"model": {"base_url", "fields"}},  # They may name an inner host, or hold a key.
+            exclude={
+                "model": {"base_url", "key_check", "fields"}
+            },  # They may name an inner host, or hold a key.
         )
         return shown | {
             "identities": identities,
@@ -146,6 +151,9 @@ def create_api(
 
 def _problem(error: Exception) -> tuple[int, str]:
     """Return the status and the words with which an error is answered."""
+    if isinstance(error, StoppedError | SettingsError):  # Its words are for whoever runs the server.
+        log.warning("A request failed: %s", error)
+        return 503, "the model cannot answer for now: try again"
     return (503, f"{error}: try again") if isinstance(error, Unavailable) else (422, str(error))
 
 

@@ -13,18 +13,20 @@ from PIL import Image
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.dotted_keys import nest
+from dualvad_ray.config.model_key import MODEL_KEY, key_check
 from dualvad_ray.config.schema import TeacherSettings
 from dualvad_ray.errors import DualVadError, SettingsError, StoppedError
+from dualvad_ray.store.manifest import warn_once
 from dualvad_ray.video.stills import jpeg_address
 from dualvad_ray.vlm.request_limit import DailyLimit
 
 log = logging.getLogger(__name__)
 
 MAX_WAIT_SECONDS = 120
-MODEL_KEY, MODEL_RETRIES = "DUALVAD_MODEL_KEY", 3
+MODEL_RETRIES = 3
 # 64 frames of this size stay well under the 20 MB that a request may have.
 LONGEST_SIDE, QUALITY = 640, 85
-GREY_PICTURE = Image.new("RGB", (224, 224), "grey")
+GREY_PICTURE = Image.new("RGB", (LONGEST_SIDE, 360), "grey")
 DAILY_QUOTA = re.compile(r"per[ _-]?day|daily|insufficient_quota", re.IGNORECASE)
 BLOCKED = re.compile(r"content_filter|content_policy|safety|prohibited|blocklist", re.IGNORECASE)
 BLOCK = {"finish_reason": "content_filter"}  # the choice that stands for a block of any form
@@ -94,6 +96,7 @@ class ChatEndpoint:
         book: Callable[[], float | None],
         beat: Callable[[], None] = lambda: None,
         section: str = "teacher",
+        sends_key: bool = True,
     ) -> None:
         """`book` returns the seconds to wait before a request, or None past the limit on requests.
 
@@ -102,7 +105,7 @@ class ChatEndpoint:
         self.settings, self.book, self.beat, self.section = settings, book, beat, section
         self._who = "the teacher" if section == "teacher" else "the model's endpoint"
         self._refused: set[str] = set()  # the optional fields that it does not take
-        self._key = os.environ.get(settings.api_key_env, "").strip()
+        self._key = os.environ.get(settings.api_key_env, "").strip() if sends_key else ""
         self._client = openai.OpenAI(
             base_url=settings.base_url,
             api_key=self._key or "none",  # Left out, the client would send the key in OPENAI_API_KEY.
@@ -127,12 +130,17 @@ class ChatEndpoint:
             timeout_seconds=settings.job.stall_seconds / 2,
             fields=model.fields,
         )
-        return cls(endpoint, DailyLimit(model.max_requests).book, section="model")
+        if not (sends_key := key_check(str(model.base_url)) in (None, model.key_check)):
+            warn_once(
+                f"The key in {MODEL_KEY} is not sent, as it was not given for this address. "
+                "To send it, set model.base_url again."
+            )
+        return cls(endpoint, DailyLimit(model.max_requests).book, section="model", sends_key=sends_key)
 
     def answer(self, request: ChatRequest, control: ChatRequest | None = None) -> Any:
         """Return the reply's first choice, or raise `Unanswered` if the trouble is with this request alone.
 
-        To tell, it sends a harmless `control`, by default the same words about one grey picture. Trouble that
+        To tell, it sends a harmless `control`, by default the same words about grey pictures. Trouble that
         hits that one too stops the job.
         """
         try:
@@ -140,7 +148,7 @@ class ChatEndpoint:
         except Unanswered as trouble:
             if trouble.status in (401, 404, 429):  # These are about the account or the address.
                 raise self._stop(trouble) from None
-            control = control or request._replace(pictures=encoded([GREY_PICTURE]))
+            control = control or request._replace(pictures=encoded([GREY_PICTURE]) * len(request.pictures))
             try:
                 (self._send if trouble.may_pass else self._send_with_retries)(control)
             except Unanswered as general:
@@ -148,6 +156,10 @@ class ChatEndpoint:
             if not trouble.may_pass:
                 raise
         return self._send(request)  # An outage may have ended just before the control.
+
+    @property
+    def _form(self) -> tuple[object, ...]:
+        return self._length_field, len(self._refused), self._takes_schema is False
 
     def _stop(self, trouble: Unanswered) -> DualVadError:
         if trouble.may_pass:
@@ -173,10 +185,12 @@ class ChatEndpoint:
 
     def _send(self, request: ChatRequest) -> Any:
         """Send a request, and send it again in another form if it is the form that may have been refused."""
-        has_schema = request.schema is not None
+        has_schema, form = request.schema is not None, self._form
         try:
             choice = self._post(request, with_schema=has_schema and self._takes_schema is not False)
         except Unanswered as trouble:
+            if form != self._form:  # Another thread has learnt from the same refusal.
+                return self._send(request)
             is_refusal = trouble.status in (400, 422) and trouble.reason != FLAGGED
             if (
                 is_refusal

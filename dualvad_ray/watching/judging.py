@@ -10,6 +10,7 @@ from dualvad_ray.runs.judging import EventJudging, Hearing, unjudged
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.scoring.judgements import Judgement
+from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import Event
 
@@ -26,8 +27,8 @@ class BackgroundJudging:
         self.run, self.judging = run, EventJudging(run)
         self._asking: tuple[Event, Hearing, Future[Judgement]] | None = None
         self._passed: set[tuple[str, float, float]] = set()  # the events that need no more looking at
-        self._waiting: list[Event] = []  # with the newest last
-        self._next_look, self._is_failing = 0.0, False
+        self._waiting = unjudged(Run(run.folder))  # with the newest last
+        self._next_look, self._next_try, self._is_failing = 0.0, 0.0, False
 
     def step(self) -> bool:
         """Publish an answer that has come, or send the next event. Say whether there was anything to do."""
@@ -35,9 +36,11 @@ class BackgroundJudging:
             return self._asking[2].done() and self._finish(*self._asking)
         if time.monotonic() >= self._next_look:
             self._look()
-        if not self._waiting:
+        event = next(filter(_has_ended, reversed(self._waiting)), None)
+        if event is None or time.monotonic() < self._next_try:
             return False
-        self._passed.add(_version(event := self._waiting.pop()))
+        self._waiting.remove(event)
+        self._passed.add(_version(event))
         if hearing := self.judging.prepare(RunFiles(self.run.catalog.last_commit([event["video"]])), event):
             self._asking = event, hearing, (answer := Future[Judgement]())
             # A request that hangs must not keep the command from ending.
@@ -45,10 +48,14 @@ class BackgroundJudging:
         return True
 
     def _look(self) -> None:
-        events = {_version(event): event for event in unjudged(self.run.catalog.last_commit())}
+        """Only the newer part of the run is read, so the waiting events of its older part are kept."""
+        newer = self.run.catalog.last_commit()
+        listed = set(newer.table("videos")["video"].to_pylist())
+        events = {_version(event): event for event in unjudged(newer)}
         self._passed &= events.keys()
+        older = (event for event in self._waiting if event["video"] not in listed)
         self._waiting = sorted(
-            (event for key, event in events.items() if key not in self._passed and _has_ended(event)),
+            [*older, *(event for key, event in events.items() if key not in self._passed)],
             key=lambda event: event["end_time"].timestamp() if event["end_time"] else 0,
         )
         self._next_look = time.monotonic() + LOOK_SECONDS
@@ -66,8 +73,8 @@ class BackgroundJudging:
                 reason = first_line(error).partition(": run the same command")[0]
                 log.warning("Events are not judged for now, since %s. Alerts go on as ever.", reason)
             self._passed.discard(_version(event))
-            self._waiting.clear()
-            self._next_look, self._is_failing = time.monotonic() + RETRY_SECONDS, True
+            self._waiting.append(event)
+            self._next_try, self._is_failing = time.monotonic() + RETRY_SECONDS, True
             return False
         if self._is_failing:
             log.info("Events are judged again.")

@@ -41,6 +41,7 @@ class OwnEvidenceStage(Stage):
     reads = (INDEX,)
     depends_on = ("clips.stride", "clips.by_time", "cameras.join")
     writes = OWN_POINTS
+    reads_footage = False  # Footage whose file is gone gets no points, and so keeps its events.
 
     @property
     def applies(self) -> bool:
@@ -68,9 +69,12 @@ class OwnEvidenceStage(Stage):
 
     def run(self, work: VideoWork, unit: Unit) -> Arrays:
         key, _, number = unit.rpartition("-")
-        frames = step_frames(work.index, self.settings.clips)[
-            screen_units(work.index, self.settings)[int(number)]
-        ]
+        numbers = screen_units(work.index, self.settings)[int(number)]
+        steps, is_there = step_frames(work.index, self.settings.clips)[numbers], np.ones(len(numbers), bool)
+        for gone in work.missing_frames():
+            is_there &= (steps < gone.start) | (steps >= gone.stop)
+        if not len(frames := steps[is_there]):
+            return {"labels": np.empty(0, str), "points": np.empty((len(steps), 0), np.float32)}
 
         def pictures() -> Iterator[np.ndarray]:
             for pixels in work.video().read(frames.tolist()):
@@ -80,14 +84,16 @@ class OwnEvidenceStage(Stage):
         def measure() -> Arrays:
             given = self._loaded[key].points(pictures(), work.index.times[frames])
             by_label = given if isinstance(given, Mapping) else {"": given}
-            points = np.zeros((len(frames), len(by_label)), np.float32)
+            points = np.zeros((len(steps), len(by_label)), np.float32)
             for column, values in enumerate(np.asarray(each, np.float32) for each in by_label.values()):
                 if values.shape != frames.shape or not np.isfinite(values).all():
                     raise ValueError(f"it must give a finite number for each of the {len(frames)} frames")
-                points[:, column] = values
+                points[is_there, column] = values
             return {"labels": np.array(list(by_label), str), "points": points}
 
-        return _blaming(key, f"on {work.name}", measure)
+        arrays = _blaming(key, f"on {work.name}", measure)
+        work.check_source()
+        return arrays
 
 
 def own_points(work: VideoWork, number: int, settings: Settings) -> Arrays:
