@@ -353,6 +353,6 @@ def test_a_server_hides_its_endpoint_and_says_to_try_again(configure, endpoint, 
     endpoint.reply, video = lambda body: (401, {"error": "inner words"}), lit(tmp_path / "a.mp4", "1")
     with served(api_of(Service(configure(**endpoint.as_model, model__fields={"user": KEY})))) as url:
         reply = requests.post(f"{url}/v1/score", files={"video": video.read_bytes()}, timeout=30)
-        info = requests.get(f"{url}/v1/info", timeout=30)
+        info = requests.get(f"{url}/v1/model", timeout=30)
     assert (reply.status_code, info.status_code) == (503, 200) and "inner" not in reply.text
     assert KEY not in info.text and "127.0.0.1" not in info.text

@@ -51,6 +51,7 @@ def lay_out_the_readers_files(tiny):
         "HuggingFaceTB/SmolVLM2-256M-Video-Instruct": "smolvlm",
         "DAMO-NLP-SG/VideoLLaMA3-7B": "video_llama_3",
         "google/siglip-base-patch16-224": "siglip",
+        "google/siglip2-base-patch16-224": "siglip",
         "microsoft/xclip-base-patch32": "xclip",
     }.items():  # A folder of that name takes the place of the hub's model.
         Path(name).parent.mkdir(exist_ok=True)

@@ -115,12 +115,11 @@ def create_api(
     @v1.get("/model")
     async def model() -> dict[str, Any]:
         """The model, the settings that shape its scores, and the limits."""
+        private = {"base_url", "key_check", "fields"}  # They may name an inner host, or hold a key.
         shown = settings.model_dump(
             mode="json",
             include={"model", "prompt", "probe", "clips", "timeline", "events", "screen"},
-            exclude={
-                "model": {"base_url", "key_check", "fields"}
-            },  # They may name an inner host, or hold a key.
+            exclude={"model": private},
         )
         return shown | {
             "identities": identities,
