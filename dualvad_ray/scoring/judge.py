@@ -62,13 +62,14 @@ class Judge:
         )
 
     def request(self, video: Footage, event: Event, first_second: float = 0) -> ChatRequest:
-        """Show the whole picture before, at and after the peak, and then the region close up.
+        """Show the whole picture before the event, at its start, at its peak and after it, then the region.
 
         `first_second` is where the video starts, in the event's seconds.
         """
         times = video.index.times + first_second
         start, peak, end, region = (event[name] for name in ("start", "peak_time", "end", "region"))
-        overview = np.unique(nearest(times, np.array([start - self.margin, peak, end + self.margin])))
+        moments = [start - self.margin, min(start + self.margin, peak), peak, end + self.margin]
+        overview = np.unique(nearest(times, np.array(moments)))
         near_peak = np.unique(nearest(times, peak + np.array(AROUND_THE_PEAK)))
         frames = np.union1d(overview, near_peak).tolist()
         pictures = dict(zip(frames, video.pictures(frames), strict=True))
