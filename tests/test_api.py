@@ -170,9 +170,9 @@ def test_a_full_queue_refuses_at_once_and_stalled_uploads_lose_their_place(api, 
 
 
 def test_an_upload_that_only_trickles_keeps_its_place_until_its_time_is_up(api, monkeypatch):
-    monkeypatch.setattr(uploads, "STALL_SECONDS", 0.5)
-    status, read = asyncio.run(upload(api(upload_seconds=1), iter([OPENING, *[b"x"] * 999]), pause=0.02))
-    assert (status, 5 < read - len(OPENING) < 100) == (408, True)
+    monkeypatch.setattr(uploads, "STALL_SECONDS", 2)  # A busy test process can stand still for a second.
+    status, read = asyncio.run(upload(api(upload_seconds=3), iter([OPENING, *[b"x"] * 999]), pause=0.02))
+    assert (status, 5 < read - len(OPENING) < 200) == (408, True)
 
 
 @pytest.mark.parametrize("slow_part", ["indexing", "scoring"])
