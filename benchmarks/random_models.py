@@ -125,13 +125,19 @@ def smolvlm() -> tuple[Any, Any]:
     return hf.SmolVLMForConditionalGeneration(config), processor
 
 
-def qwen3_vl() -> tuple[Any, Any]:
+def qwen_vl_chat() -> tuple[Any, str]:
+    """Return the tokenizer and the chat template that the Qwen-VL models share."""
     tokenizer = make_tokenizer(
         image_token="<|image_pad|>",
         video_token="<|video_pad|>",
         vision_start_token="<|vision_start|>",
         vision_end_token="<|vision_end|>",
     )
+    return tokenizer, chat_template("<|vision_start|><|video_pad|><|vision_end|>")
+
+
+def qwen3_vl() -> tuple[Any, Any]:
+    tokenizer, template = qwen_vl_chat()
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1], "mrope_interleaved": True}
     config = hf.Qwen3VLConfig(
         text_config={"vocab_size": len(tokenizer), "head_dim": 8, "rope_parameters": rope, **TINY_TEXT},
@@ -150,7 +156,6 @@ def qwen3_vl() -> tuple[Any, Any]:
         vision_end_token_id=tokenizer.vision_end_token_id,
     )
     videos = hf.Qwen3VLVideoProcessor(size={"shortest_edge": 32 * 32, "longest_edge": 32 * 32 * 40})
-    template = chat_template("<|vision_start|><|video_pad|><|vision_end|>")
     processor = hf.Qwen3VLProcessor(hf.Qwen2VLImageProcessor(), tokenizer, videos, template)
     return hf.Qwen3VLForConditionalGeneration(config), processor
 
@@ -170,12 +175,7 @@ def video_llama_3() -> tuple[Any, Any]:
 
 
 def qwen2_5_vl() -> tuple[Any, Any]:
-    tokenizer = make_tokenizer(
-        image_token="<|image_pad|>",
-        video_token="<|video_pad|>",
-        vision_start_token="<|vision_start|>",
-        vision_end_token="<|vision_end|>",
-    )
+    tokenizer, template = qwen_vl_chat()
     rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}
     vision = {"hidden_size": 16, "intermediate_size": 32, "depth": 2, "num_heads": 2, "out_hidden_size": 32}
     config = hf.Qwen2_5_VLConfig(
@@ -187,7 +187,6 @@ def qwen2_5_vl() -> tuple[Any, Any]:
         },
     )
     videos = hf.Qwen2VLVideoProcessor(size={"shortest_edge": 28 * 28, "longest_edge": 28 * 28 * 8})
-    template = chat_template("<|vision_start|><|video_pad|><|vision_end|>")
     processor = hf.Qwen2_5_VLProcessor(hf.Qwen2VLImageProcessor(), tokenizer, videos, template)
     return hf.Qwen2_5_VLForConditionalGeneration(config), processor
 

@@ -141,18 +141,10 @@ def _dry_run(
     from dualvad_ray.datasets import sources as listed
     from dualvad_ray.runs.dry_run import dry_run
     from dualvad_ray.runs.settings_check import settings_for
-    from dualvad_ray.runs.trial import time_scoring
     from dualvad_ray.storage import Location
 
     folder = Location.of(out)
     # The job may be run on another machine, so only a trial looks for a GPU.
     settings = settings_for(folder, load(local_gpus if trial else None))
-    forecast = dry_run(
-        listed.Sources(sources, only),
-        folder,
-        settings,
-        retry_failed,
-        rescore,
-        time_scoring if trial else None,
-    )
+    forecast = dry_run(listed.Sources(sources, only), folder, settings, retry_failed, rescore, trial)
     summaries.print_dry_run(forecast, settings, as_json)

@@ -146,10 +146,11 @@ def _csv_columns(file: Location) -> dict[str, Columns]:
 
 def _from_columns(where: str, columns: Columns) -> VideoScores:
     """A run's timeline knows its videos' lengths and times, and its steps need not be evenly spaced."""
-    if "time" not in columns:
-        return _on_a_grid(where, columns["frame"], columns["score"])
     order = _in_order(where, columns["frame"], columns["score"])
-    steps, scores, times = (columns[name][order] for name in ("frame", "score", "time"))
+    steps, scores = columns["frame"][order], columns["score"][order]
+    if "time" not in columns:
+        return _on_a_grid(where, steps, scores)
+    times = columns["time"][order]
     if not 0 <= steps[0] <= steps[-1] < (frames := int(columns["video frames"].max())):
         raise InputError(f"{where}: frames must lie from 0 to below video_frames, which is {frames}")
     a_frame = np.median(np.diff(times) / np.diff(steps)) if len(steps) > 1 else 1 / NOMINAL_FPS
@@ -169,9 +170,8 @@ def _in_order(where: str, frames: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _on_a_grid(where: str, frames: np.ndarray, scores: np.ndarray) -> VideoScores:
-    """Check that the frames are 0, stride, 2 strides and so on, in any order."""
-    order = _in_order(where, frames, scores)
-    frames, gaps = frames[order], np.diff(frames[order])
+    """Check that the sorted frames are 0, stride, 2 strides and so on."""
+    gaps = np.diff(frames)
     if frames[0] != 0:
         raise InputError(f"{where}: frames are 0-based, but the first is {frames[0]}")
     stride = int(gaps.min()) if len(gaps) else 1
@@ -179,4 +179,4 @@ def _on_a_grid(where: str, frames: np.ndarray, scores: np.ndarray) -> VideoScore
         raise InputError(
             f"{where}: frames are not evenly spaced after frame {frames[:-1][gaps != stride][0]}"
         )
-    return VideoScores(scores[order], stride, len(frames) if stride == 1 else None)
+    return VideoScores(scores, stride, len(frames) if stride == 1 else None)

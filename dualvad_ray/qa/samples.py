@@ -1,6 +1,5 @@
 """Which frames the teacher is shown: segments are labelled, then sampled as DUAL-VAD does."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,12 +9,12 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import Benchmark
 from dualvad_ray.errors import SettingsError
+from dualvad_ray.scan.head import likeliest_incident
 from dualvad_ray.segments.allocation import video_level_frames
 from dualvad_ray.video.clips import spread
 
 STEAD_THRESHOLD, SCREEN_THRESHOLD = 0.5, 0.5
 ABNORMAL_FRAMES, NORMAL_FRAMES = 3, 1
-INCIDENT_SHARE = 0.25  # of the segments of a video that has a class and no times
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,11 @@ class Labels:
     category: str | None = None
     # A scorer has placed the known incident. The other segments may hold more of it, so they have no label.
     is_placed_by_scorer: bool = False
+
+    @property
+    def is_annotated(self) -> bool:
+        """Whether annotations, and no scorer, say which segments are abnormal."""
+        return self.known and not self.is_placed_by_scorer
 
     def labelled(self) -> Iterator[tuple[int, int, float, bool]]:
         """Yield the start, the end and the score of each segment that has a label, and that label."""
@@ -61,8 +65,8 @@ def from_annotations(segments: np.ndarray, events: Sequence[tuple[int, int]], ca
 
 def from_class(segments: np.ndarray, scores: np.ndarray, category: str | None) -> Labels:
     """Take the highest-scoring segments for the incident of a video that has only a class."""
-    highest = np.argsort(-scores, kind="stable")[: math.ceil(INCIDENT_SHARE * len(scores))]
-    return Labels(segments, scores, np.isin(np.arange(len(scores)), highest), True, category, True)
+    abnormal = np.isin(np.arange(len(scores)), likeliest_incident(scores))
+    return Labels(segments, scores, abnormal, True, category, is_placed_by_scorer=True)
 
 
 def abnormal_threshold(scores: Sequence[np.ndarray], settings: Settings) -> tuple[float | None, str]:
@@ -108,9 +112,7 @@ def samples_of(labels: Labels, settings: Settings) -> Iterator[Sample]:
 
 def _context(flags: np.ndarray, labels: Labels) -> str:
     """Return the hint that tells the teacher which of a sample's frames are abnormal."""
-    source = (
-        "Annotations mark" if labels.known and not labels.is_placed_by_scorer else "An anomaly scorer marks"
-    )
+    source = "Annotations mark" if labels.is_annotated else "An anomaly scorer marks"
     if flags.any():
         places = ", ".join(map(str, np.flatnonzero(flags) + 1))
         return f"{source} these of the {len(flags)} frames as abnormal: {places}."

@@ -90,13 +90,12 @@ class QASetWriter:
 
     def _segments(self, video: CatalogEntry) -> Iterator[LabelledSegment]:
         labels = self.plan.labels[video]
-        is_annotated = labels.known and not labels.is_placed_by_scorer
         for start, end, score, abnormal in labels.labelled():
             yield LabelledSegment(
                 video=video.name,
                 uri=video.uri,
                 split=self.splits[video.video_id],
-                labelling="from-annotations" if is_annotated else "model-labelled",
+                labelling="from-annotations" if labels.is_annotated else "model-labelled",
                 start_frame=start,
                 end_frame=end,
                 abnormal=abnormal,

@@ -29,7 +29,6 @@ from dualvad_ray.reproduction.recipe import (
     Row,
 )
 from dualvad_ray.runs.dry_run import dry_run
-from dualvad_ray.runs.trial import time_scoring
 from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.manifest import has_manifest
 from dualvad_ray.store.outputs import WORK
@@ -136,7 +135,7 @@ class SharedWork:
                 if tuning and TrainingFolder(tuning).finished:  # Until then, the base model is as fast.
                     own = own.replace("model", adapter=str(TrainingFolder(tuning).adapter))
                 videos = Sources(self.files.videos, self.files.test_list)
-                job = dry_run(videos, self.folder / name, own, trial=time_scoring if with_trial else None)
+                job = dry_run(videos, self.folder / name, own, trial=with_trial)
                 if job.left.videos:
                     yield Planned(self.dataset, job.left.in_words(own, is_forecast=True), job.seconds)
 

@@ -1,6 +1,6 @@
 """A dry run: how much of a job is left, from the videos and the run alone. Nothing is written."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -16,7 +16,7 @@ from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.reading_rules import check_patterns, read_differently
 from dualvad_ray.runs.registration import name_cameras, with_new_work
 from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
-from dualvad_ray.runs.trial import Speed, Videos
+from dualvad_ray.runs.trial import time_scoring
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location
@@ -27,8 +27,6 @@ from dualvad_ray.store.tables import time_of_day
 from dualvad_ray.threads import for_each
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.vlm.weights import with_absolute_paths
-
-Trial = Callable[[Videos, Settings], Speed | None]
 
 
 @dataclass
@@ -110,7 +108,7 @@ def dry_run(
     settings: Settings,
     retry_failed: bool = False,
     rescore: bool = False,
-    trial: Trial | None = None,
+    trial: bool = False,
 ) -> Forecast:
     """Say what is left of a job. `trial` times the models on some of that, in place of the run's own rate."""
     listing, settings = sources.list(), with_absolute_paths(settings)
@@ -158,7 +156,7 @@ def dry_run(
     check_patterns(catalog, settings)
     result.left.clips = sum(map(simulated.clips_left, joined_videos.values()))
     result.cameras = sorted(cameras.values(), key=lambda each: (each.camera is None, each.camera))
-    if trial and result.left.clips and (speed := trial(readable, settings)):
+    if trial and result.left.clips and (speed := time_scoring(readable, settings)):
         result.seconds, result.is_from_trial = speed.seconds_for(result.left.clips), True
     elif catalog.stored and (rate := catalog.stored.clips_per_second):
         result.seconds = result.left.clips / rate

@@ -24,11 +24,7 @@ FREE_SETTINGS = (
     *("model.name", "model.adapter", "model.batch_clips", "model.device", "probe.temperature"),
     *("segments.table", "segments.transnet_weights", "segments.stead_weights", "segments.x3d_weights"),
     *("screen.model", "screen.video_model", *LOOKED_FOR),  # Each list's outputs are kept apart.
-    *(
-        "model.base_url",
-        "model.key_check",
-        "model.max_requests",
-    ),  # The same model may move to another server.
+    *("model.base_url", "model.key_check", "model.max_requests"),  # A model may move to another server.
     "allocation.predict",  # It only adds a stage.
 )
 CHOICE_OF_MODEL = ("model.name", "model.revision", "model.adapter", "model.max_pixels")

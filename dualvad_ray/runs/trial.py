@@ -34,7 +34,7 @@ class Speed(NamedTuple):
     a_clip: float  # or a frame of a scan
 
     def seconds_for(self, clips: int) -> float:
-        return self.loading + clips * self.a_clip if clips else 0
+        return self.loading + clips * self.a_clip
 
 
 class _TimeIsUp(Exception):

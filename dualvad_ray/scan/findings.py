@@ -95,7 +95,7 @@ class Findings:
     def scores(self) -> np.ndarray:
         return _score_of(self.points)
 
-    @property
+    @cached_property
     def label_scores(self) -> np.ndarray:
         """The (steps, incidents) scores, of which each step's own is the highest."""
         return _score_of(self.likeness.astype(float))

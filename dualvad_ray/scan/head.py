@@ -58,10 +58,14 @@ def fit_head(videos: Sequence[LabelledFrames]) -> np.ndarray:
     return head
 
 
+def likeliest_incident(scores: np.ndarray) -> np.ndarray:
+    """Return which frames or segments are taken for the incident of a video that has a label and no times."""
+    return np.argsort(-scores, kind="stable")[: math.ceil(INCIDENT_SHARE * len(scores))]
+
+
 def _likeliest_frames(video: LabelledFrames, head: np.ndarray) -> LabelledFrames:
     """Keep the frames that score highest, as abnormal. Nothing is assumed of the others."""
-    points = video.points + head_points(head, video.vectors)
-    kept = np.argsort(-points, kind="stable")[: math.ceil(INCIDENT_SHARE * len(points))]
+    kept = likeliest_incident(video.points + head_points(head, video.vectors))
     return replace(
         video, vectors=video.vectors[kept], points=video.points[kept], abnormal=np.ones(len(kept), bool)
     )
