@@ -113,6 +113,7 @@ def _tables(entries, random):
             gaps=pa.nulls(count),
             predicted_score=pa.nulls(count),
             scoring_version=1,
+            blank=pa.nulls(count),
         ),
         PEAKS: table(
             "events",

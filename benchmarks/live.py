@@ -1,26 +1,34 @@
 """A real RTSP server with cameras, and a webhook, all on loopback. They need `mediamtx` and `ffmpeg`."""
 
+import base64
 import contextlib
+import hashlib
 import json
 import socket
 import subprocess
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote
+
+from PIL import Image
 
 from benchmarks.processes import free_port, wait_for
+from dualvad_ray.video.stills import jpeg_bytes
 
 PASSWORD = "s3cret-Pass"
 SERVER_CONFIG = """
 rtspAddress: 127.0.0.1:{port}
-rtspTransports: [tcp]
-rtmp: false
+rtspTransports: [{transport}]
+rtpAddress: 127.0.0.1:{rtp}
+rtcpAddress: 127.0.0.1:{rtcp}
+rtmpAddress: 127.0.0.1:{rtmp}
 hls: false
 webrtc: false
 srt: false
 logLevel: error
 authInternalUsers:
-  - {{user: viewer, pass: {password}, permissions: [{{action: read}}, {{action: publish}}]}}
+  - {{user: viewer, pass: "{password}", permissions: [{{action: read}}, {{action: publish}}]}}
 paths:
   all_others:
 """
@@ -35,23 +43,43 @@ def listens(port):
 class StreamServer(contextlib.AbstractContextManager):
     """It can be killed and started again on the same port. Its cameras end with it."""
 
-    def __init__(self, folder):
-        self.port, self.config, self.processes = free_port(), folder / "mediamtx.yml", []
-        self.config.write_text(SERVER_CONFIG.format(port=self.port, password=PASSWORD))
+    def __init__(self, folder, transport="tcp", password=PASSWORD):
+        self.port, self.rtmp, self.config, self.processes = (
+            free_port(),
+            free_port(),
+            folder / "mediamtx.yml",
+            [],
+        )
+        self.transport, self.password, rtp = transport, password, free_port() // 2 * 2
+        hashed = "sha256:" + base64.b64encode(hashlib.sha256(password.encode()).digest()).decode()
+        ports = {"port": self.port, "rtmp": self.rtmp, "rtp": rtp, "rtcp": rtp + 1}
+        self.config.write_text(
+            SERVER_CONFIG.format(
+                **ports, transport=transport, password=hashed if password != PASSWORD else password
+            )
+        )
 
     def address(self, camera):
-        return f"rtsp://viewer:{PASSWORD}@127.0.0.1:{self.port}/{camera}"
+        return f"rtsp://viewer:{quote(self.password, safe='')}@127.0.0.1:{self.port}/{camera}"
+
+    def rtmp_address(self, camera):
+        return f"rtmp://127.0.0.1:{self.rtmp}/{camera}?user=viewer&pass={self.password}"
 
     def start(self):
         self.processes.append(subprocess.Popen(["mediamtx", self.config], cwd=self.config.parent))
         wait_for(lambda: listens(self.port), 30)
         return self
 
-    def play(self, camera, file):
-        """Send a file at its own speed, over and over."""
-        source = ["-re", "-stream_loop", "-1", "-i", file]
-        output = ["-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp", self.address(camera)]
-        self.processes.append(subprocess.Popen(["ffmpeg", "-nostdin", "-v", "fatal", *source, *output]))
+    def play(self, camera, file, rate=1):
+        """Send a file over and over, by default at its own speed."""
+        self.publish(
+            camera, ["-nostdin", "-readrate", str(rate), "-stream_loop", "-1", "-i", file, "-c", "copy"]
+        )
+
+    def publish(self, camera, arguments, **options):
+        output = ["-f", "rtsp", "-rtsp_transport", self.transport, self.address(camera)]
+        self.processes.append(subprocess.Popen(["ffmpeg", "-v", "fatal", *arguments, *output], **options))
+        return self.processes[-1]
 
     def kill(self):
         while self.processes:
@@ -64,22 +92,27 @@ class StreamServer(contextlib.AbstractContextManager):
         self.kill()
 
 
-class Webhook(contextlib.AbstractContextManager):
-    """Keeps what Apprise posts to it, with the time. While it is killed, its port is closed."""
+class HttpServer(contextlib.AbstractContextManager):
+    """Has `answer` deal with each request. While it is killed, its port is closed."""
 
-    def __init__(self):
-        self.port, self.received, self._server = free_port(), [], None
-        self.address = f"json://me:{PASSWORD}@127.0.0.1:{self.port}/alerts"
+    def __init__(self, answer):
+        self.port, self.answer, self._server = free_port(), answer, None
 
     def start(self):
-        received = self.received
+        answer = self.answer
 
         class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                with contextlib.suppress(ConnectionError):
+                    answer(self)
+
             def do_POST(self):
-                received.append(
-                    json.loads(self.rfile.read(int(self.headers["Content-Length"]))) | {"at": time.time()}
-                )
-                self.send_response(200)
+                self.do_GET()
+
+            def reply(self, status, **headers):
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name.replace("_", "-"), value)
                 self.end_headers()
 
             def log_message(self, *arguments):
@@ -99,3 +132,30 @@ class Webhook(contextlib.AbstractContextManager):
 
     def __exit__(self, *exception):
         self.kill()
+
+
+class Webhook(HttpServer):
+    """Keeps what Apprise posts to it, with the time. It can be made slow, or to refuse pictures or all."""
+
+    def __init__(self):
+        super().__init__(self._take)
+        self.address = f"json://me:{PASSWORD}@127.0.0.1:{self.port}/alerts"
+        self.received, self.seconds, self.takes_pictures, self.status = [], 0, True, 200
+
+    def _take(self, request):
+        posted = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
+        status = self.status if request.path == "/alerts" else 404
+        status = status if self.takes_pictures or not posted["attachments"] else 400
+        if status == 200:
+            self.received.append(posted | {"at": time.time()})
+        time.sleep(self.seconds)
+        request.reply(status)
+
+
+def send_mjpeg(request, pictures):
+    """Answer a request as a camera does that sends one JPEG after another."""
+    request.reply(200, Content_Type="multipart/x-mixed-replace; boundary=frame")
+    for pixels in pictures:
+        data = jpeg_bytes(Image.fromarray(pixels), 4096)
+        head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(data)}\r\n\r\n"
+        request.wfile.write(head.encode() + data + b"\r\n")

@@ -99,6 +99,9 @@ class PlainExecutor:
     def check(self, pipeline: Pipeline) -> None:
         pass
 
+    def in_the_background(self, is_wanted):
+        return self
+
     def run(
         self,
         pipeline: Pipeline,

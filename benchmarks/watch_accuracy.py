@@ -26,7 +26,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.timeline.scores import at_frames
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.video.names import stem
-from dualvad_ray.watching.recorder import FILE_SECONDS
+from dualvad_ray.watching.streams.cutter import FILE_SECONDS
 
 SETS = {"ucf_crime/test": "Temporal_Anomaly_Annotation*.txt", "falls": "falls.csv"}
 

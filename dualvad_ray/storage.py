@@ -9,7 +9,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 from pathlib import Path
@@ -63,6 +63,9 @@ class Location:
 
     scheme: str  # empty for the local disk
     path: str
+    # A file without which nothing is written here. It goes when its disk is unmounted, whereas folders would
+    # simply be made again under the mount point.
+    guard: str = field(default="", compare=False, repr=False)
 
     @classmethod
     def of(cls, where: "str | os.PathLike[str] | Location") -> "Location":
@@ -94,7 +97,7 @@ class Location:
         return str(self)
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(self.scheme, posixpath.join(self.path, name))
+        return Location(self.scheme, posixpath.join(self.path, name), self.guard)
 
     @property
     def name(self) -> str:
@@ -102,7 +105,7 @@ class Location:
 
     @property
     def parent(self) -> "Location":
-        return Location(self.scheme, posixpath.dirname(self.path))
+        return Location(self.scheme, posixpath.dirname(self.path), self.guard)
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -150,6 +153,12 @@ class Location:
         except (ValueError, RecursionError) as error:
             raise InputError(f"{self} is not valid JSON: {error}") from error
 
+    def make_folder(self) -> None:
+        """Make this local folder, and those above it."""
+        if self.guard and not os.path.exists(self.guard):
+            raise FileNotFoundError(f"{posixpath.dirname(self.guard)} is gone, as if its disk were unmounted")
+        os.makedirs(self.path, exist_ok=True)
+
     @contextlib.contextmanager
     def writing(self) -> Iterator[pa.NativeFile]:
         """Give a stream whose content appears under this name whole, or not at all."""
@@ -160,7 +169,7 @@ class Location:
                 with self.filesystem.open_output_stream(self.path, compression=None) as stream:
                     stream.write(buffer.getvalue())
                 return
-            os.makedirs(self.parent.path, exist_ok=True)
+            self.parent.make_folder()
             draft = self.parent / f".{uuid.uuid4().hex}.tmp"  # Parquet readers skip hidden files.
             try:
                 with pa.OSFile(draft.path, "wb") as stream:
@@ -189,7 +198,7 @@ class Location:
         """Move this file within its disk or bucket. Its date becomes the time of the move."""
         try:
             if not self.scheme:
-                os.makedirs(target.parent.path, exist_ok=True)
+                target.parent.make_folder()
                 os.utime(self.path)
             self.filesystem.move(self.path, target.path)
         except OSError as error:

@@ -1,9 +1,10 @@
 """Read in threads, so that waiting for a disk or a decoder overlaps with other work."""
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,6 +21,20 @@ def for_each(read: Callable[[T], R], items: Iterable[T], parallel: bool) -> Iter
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
         while batch := list(itertools.islice(items, 8 * REQUESTS_AT_ONCE)):
             yield from threads.map(read, batch)
+
+
+def in_background(action: Callable[[], R]) -> Future[R]:
+    """Start an action that may hang. Unlike an executor's thread, this one lets the program end."""
+    future = Future[R]()
+
+    def run() -> None:
+        try:
+            future.set_result(action())
+        except BaseException as error:  # Whoever asks for the result gets it.
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 def ahead(items: Iterator[T], depth: int) -> Generator[T]:

@@ -13,10 +13,11 @@ from unittest import mock
 
 import hypothesis
 import pytest
-from scanning import ColourTower, Site, UnitTower, WideWords, WordTower, score_plainly
+from scanning import Site, UnitTower, WideWords
 from support import ROOT, Archive, NoRay, flags, write
 from teacher_replies import KEY, teacher_server
 
+from benchmarks.colours import ColourTower, WordTower, score_plainly
 from benchmarks.footage import shots
 from dualvad_ray.distributed.startup import loading_libraries
 
@@ -239,3 +240,23 @@ def scan(site, cli, no_ray, tiny):
         return cli("scan", site.videos, "--out", site.out, *([] if site.out.exists() else models), *arguments)
 
     return run
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    """Have `watch` take files and try receivers at once."""
+    for name, value in {
+        "finishing.WHOLE": 0,
+        "folders.LISTING_SHARE": 1e9,
+        "outbox.FIRST_WAIT": 0.02,
+        "outbox.LONGEST_WAIT": 0.1,
+        "watcher.BEHIND_SECONDS": 1e9,
+    }.items():
+        monkeypatch.setattr(f"dualvad_ray.watching.{name}", value)
+
+
+@pytest.fixture
+def guard(site, no_waiting):
+    from watching import Guard
+
+    return Guard(site)

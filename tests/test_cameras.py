@@ -15,6 +15,7 @@ from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import SettingsError
 
 HALF_PAST_TWO = datetime(2026, 1, 5, 14, 30, tzinfo=UTC).timestamp()
+AXIS_RECORDING = "20260105_143000_1A2B_ACCC8E000001/20260105_14"
 
 
 def read(path, **settings):
@@ -66,6 +67,25 @@ def read(path, **settings):
         ("2026-01-05/1/143000.mp4", "1", 0),
         ("gate/2026/01/05/14/30/00.mp4", "gate", 0),
         ("gate/2026-01-05/14/30.00.mp4", "gate", 0),
+        ("recordings/2026-01-05/14/gate@sub/30.10.mp4", "gate", 10),
+        ("NVR_ch1_sub_20260105143000_20260105150000.dav", "NVR_ch1", 0),
+        ("events/3/2026-01-05/812/incomplete.mp4", "3", None),
+        ("events/3/26/01/05/14/30/07/incomplete.h264.mp4", "3", 7),
+        ("hall/01-20260105143000.mkv", "hall", 0),  # Motion
+        ("pool/0-102-20260105143000.mkv", "pool", 0),
+        ("cameras/2-01-20260105143000.mkv", "cameras_2", 0),
+        ("CAM1_1-07-20260105143000.mkv", "CAM1", 0),
+        ("cam-01-20260105143000.mkv", "cam-01", 0),
+        (f"axis-AC/20260105/14/{AXIS_RECORDING}/20260105_143004_BEAD.mkv", "axis-AC", 4),
+        ("Front Door/2026-01-05/2026-01-05T14-30-00 ring.mp4", "Front Door", 0),  # UniFi's backup
+        ("Drive/2026-01-05/2026-01-05T14-30-00 smartDetectZone (person).mp4", "Drive", 0),
+        ("cam1/00_20260105143000_20260105143004.mp4", "cam1", 0),  # Xiaomi
+        ("cam1/10_20260105143000_20260105143004.mp4", "cam1_10", 0),
+        ("cam1/2026010514/30M00S_1767623400.mp4", "cam1", 0),
+        ("wyze/record/20260105/14/31.mp4", "wyze", 60),
+        ("tapo/videos/1767623400-1767623404.mp4", "tapo", 0),
+        ("yi/record/2026Y01M05D14H/30M00S60.mp4", "yi", 0),
+        ("Garage/20260105PM/Garage-20260105-143000-1767623400.mp4", "Garage", 0),  # Synology
         ("Abuse/Abuse001_x264.mp4", None, None),
         ("A.Film.2001__#01-12-25_01-13-00_label_A.mp4", None, None),
         ("v=12345678901234__#1_label_B2-0-0.mp4", None, None),
@@ -87,7 +107,7 @@ def test_recorders_paths_give_camera_and_time(path, camera, seconds):
 )
 def test_a_date_that_can_be_read_in_two_ways_is_not_used(path):
     assert read(path) == ("gate", None)
-    assert origin_of(path, CameraSettings()).doubt == "cameras.pattern"
+    assert origin_of(path, CameraSettings()).is_date_in_doubt
 
 
 @pytest.mark.parametrize(
@@ -107,10 +127,9 @@ def test_the_time_zone_applies_to_names_that_do_not_have_their_own():
     berlin = {"timezone": "europe/berlin"}
     assert read("gate_20260105_143000.mp4", **berlin) == ("gate", -3600)
     assert read("2026-01-05/14/gate/30.00.mp4", **berlin) == ("gate", 0)  # Frigate writes UTC.
-    assert origin_of("gate_20261025_023000.mp4", CameraSettings(**berlin))[1:4:2] == (
-        None,
-        "cameras.timezone",
-    )
+    repeated = origin_of("gate_20261025_023000.mp4", CameraSettings(**berlin))
+    assert (repeated.start, repeated.readings[1] - repeated.readings[0]) == (None, 3600)
+    assert read(f"axis-AC/20260105/14/{AXIS_RECORDING}/20260105_143000_C3D4.mkv", **berlin) == ("axis-AC", 0)
 
 
 @given(

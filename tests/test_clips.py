@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from recorder_files import ffmpeg
 from reviewing import judged, mark
-from scanning import FPS
 
+from benchmarks.colours import FPS
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.storage import Location

@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 from reviewing import judged
-from scanning import ColourTower
 from support import FIXTURES, names, stamps, tables, write
 
+from benchmarks.colours import ColourTower
 from benchmarks.stand_in import score_with
 from dualvad_ray import (
     Run,
@@ -174,7 +174,12 @@ def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path,
     settings = load_settings("scan", "cpu", overrides={"screen.incidents": ["fall"], "screen.calm": ["calm"]})
     assert read_heads(run.folder, settings)["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
     memory = WatchState.read(run.folder, CameraNames(run.settings.cameras))
-    assert (memory.has_noted("0a"), memory.has_noted("0b"), list(memory.recent)) == (True, True, ["gate.mp4"])
+    assert (memory.last_alert, len(memory.alerted), len(memory.outages), list(memory.recent)) == (
+        "0b",
+        1,
+        1,
+        ["gate.mp4"],
+    )
 
 
 def stored_sites(site, version):
@@ -239,10 +244,11 @@ def test_version_1_of_the_watchs_state_gets_the_cameras_sites(tmp_path):
     stored = {"format_version": 1, "alerted": [incident], "cameras": {"/a": ["gate"]}, "silent": {"": "0b"}}
     write(tmp_path / "watch.json", json.dumps(stored))
     state = WatchState.read(Location.of(tmp_path), cameras)
-    assert (state.alerted[0].track, state.cameras, state.silent) == (
+    assert (state.alerted[0].track, state.cameras, state.outages[""].type, state.last_alert) == (
         "north/gate",
         {"/a": ["north/gate", "south/gate"]},
-        {"": "0b"},
+        "stop",
+        "0b",
     )
 
 

@@ -12,11 +12,12 @@ import pytest
 import typer
 from PIL import Image
 from reviewing import mark
-from scanning import UnitTower, WideWords, film, score_plainly
+from scanning import UnitTower, WideWords
 from serving import api_of, served
 from support import ROOT, write
 
 import dualvad_ray
+from benchmarks.colours import film, score_plainly
 from dualvad_ray import Settings, load_settings
 from dualvad_ray.cli import app
 from dualvad_ray.cli.commands import GROUPS, name_of

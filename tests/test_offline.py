@@ -8,9 +8,9 @@ import sys
 import threading
 
 import pytest
-from scanning import film
 from support import ROOT, write
 
+from benchmarks.colours import film
 from dualvad_ray.models.identity import PROCESSOR_FILES, is_downloaded
 
 SCRIPT = """

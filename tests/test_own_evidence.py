@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
-from scanning import LIST, ColourTower, found
+from scanning import found
 from support import write
 
+from benchmarks.colours import LIST, ColourTower
 from dualvad_ray import OwnEvidence, Run, Scorer, load_settings, probe_dataset
 from dualvad_ray.config.own_evidence import key_of
 from dualvad_ray.errors import InputError, SettingsError

@@ -12,10 +12,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scanning import ColourTower, WordTower, found
+from scanning import found
 from scipy.ndimage import gaussian_filter
 from support import write
 
+from benchmarks.colours import ColourTower, WordTower
 from dualvad_ray import search, write_report
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.errors import SettingsError

@@ -4,9 +4,9 @@ import json
 import shutil
 
 import pytest
-from scanning import ColourTower
 from support import FIXTURES, flags, names, tables, write
 
+from benchmarks.colours import ColourTower
 from dualvad_ray import DualVadError, Run, drop_videos
 
 DAMAGE = {

@@ -8,9 +8,9 @@ import requests
 from playwright.sync_api import expect
 from recorder_files import with_a_gap
 from reviewing import judged, reviewing, verdicts
-from scanning import film
 from support import FIXTURES, write
 
+from benchmarks.colours import film
 from dualvad_ray import Run
 
 HOSTILE = "<img src=x onerror=throw(1)>"

@@ -6,9 +6,10 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from scanning import ColourTower, Site, WordTower, found
+from scanning import Site, found
 from support import tables
 
+from benchmarks.colours import ColourTower, WordTower
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, drop_videos, write_report
 from dualvad_ray.datasets.sources import Sources

@@ -5,9 +5,10 @@ import json
 import pyarrow.parquet as pq
 import pytest
 from reviewing import judged, mark, verdicts
-from scanning import LIST, ColourTower, found
+from scanning import found
 from support import flags, tables, write
 
+from benchmarks.colours import LIST, ColourTower
 from dualvad_ray import DualVadError, Run, learn_from_verdicts
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.store.tables import SCHEMAS

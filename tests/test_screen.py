@@ -11,10 +11,10 @@ from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scanning import film
 from serving import api_of
 from support import SAVED_AS, flags, write
 
+from benchmarks.colours import film
 from dualvad_ray import Run, Scorer, load_settings
 from dualvad_ray.errors import ModelError, SettingsError
 from dualvad_ray.models.encoder import ImageTower, TextTower

@@ -4,9 +4,9 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from scanning import ColourTower
 from support import flags
 
+from benchmarks.colours import ColourTower
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.training.learner import Learner
 

@@ -11,8 +11,9 @@ import requests
 from hypothesis import given
 from hypothesis import strategies as st
 from reviewing import judged, mark, reviewing, verdicts
-from scanning import ColourTower, found
+from scanning import found
 
+from benchmarks.colours import ColourTower
 from dualvad_ray import DualVadError, Run, build_qa, drop_videos, evaluate, learn_from_verdicts, write_report
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.qa.records import read_qa

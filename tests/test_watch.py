@@ -4,16 +4,16 @@ import base64
 import itertools
 import json
 import os
-import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from recorder_files import ffmpeg
 from reviewing import judged, mark
-from scanning import ColourTower, Site, film, found
+from scanning import Site, found
 from support import names
 from watching import Guard
 
+from benchmarks.colours import ColourTower, film
 from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
@@ -24,22 +24,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.shards import TableFile
 from dualvad_ray.watching import watcher as loop
 
-
-@pytest.fixture(autouse=True)
-def no_waiting(monkeypatch):
-    for name, value in {
-        "finishing.WHOLE": 0,
-        "folders.LISTING_SHARE": 1e9,
-        "outbox.FIRST_WAIT": 0.02,
-        "outbox.LONGEST_WAIT": 0.1,
-        "watcher.BEHIND_SECONDS": 1e9,
-    }.items():
-        monkeypatch.setattr(f"dualvad_ray.watching.{name}", value)
-
-
-@pytest.fixture
-def guard(site):
-    return Guard(site)
+pytestmark = pytest.mark.usefixtures("no_waiting")
 
 
 def test_one_incident_gives_one_alert_while_it_goes_on_and_older_footage_gives_none(site, guard, tmp_path):
@@ -132,33 +117,6 @@ def test_a_receiver_that_is_down_delays_its_alerts_and_nothing_else(site, guard,
     assert base64.b64decode(fire["attachments"][0]["base64"]).startswith(b"\xff\xd8")
 
 
-def test_a_silent_camera_is_one_alert_until_it_has_sent_again(site, guard, monkeypatch):
-    now = time.time
-
-    def wait(minutes):
-        later = time.time() - now() + 60 * minutes
-        monkeypatch.setattr("time.time", lambda: now() + later)
-        guard.settle()
-
-    with guard.job():
-        site.record(-4, "....")
-        site.record(0, "....")
-        site.add("07-20260105120000.mp4", "...")  # A counter is no camera.
-        guard.settle()
-        wait(9)
-        assert guard.labels == []
-        wait(2)
-        wait(30)
-    with guard.job():
-        wait(30)
-        assert [(alert["type"], alert["camera"]) for alert in guard.alerts] == [("silence", "gate")]
-        site.record(4, ".....")
-        site.record(9, "......")
-        guard.settle()
-        wait(11)
-    assert guard.labels == ["silence", "silence"]
-
-
 def test_when_it_is_behind_it_says_so_and_the_model_waits(site, guard, caplog, monkeypatch):
     caplog.set_level("INFO")
     with guard.job() as watcher:
@@ -195,7 +153,7 @@ def test_a_new_file_reads_nothing_of_the_shards_that_are_evicted(site, guard, mo
     monkeypatch.setattr(
         TableFile, "_source", lambda file, *rest, **more: opened.append(file) or source(file, *rest, **more)
     )
-    with guard.job() as watcher:
+    with guard.job(watch__keep_days=None) as watcher:
         guard.settle()
         assert watcher.catalog.loaded_shards == []
         opened.clear()
@@ -214,28 +172,91 @@ def test_a_new_file_reads_nothing_of_the_shards_that_are_evicted(site, guard, mo
     assert (len(names), "first.mp4" in names, guard.labels) == (14, True, ["flood"])
 
 
-def test_a_long_live_video_gets_its_turns_before_the_model_does(site, guard, monkeypatch):
-    class Impatient(PlainExecutor):
-        """Like the resident executor when a turn is over, it does one unit and leaves the rest."""
+class Impatient(PlainExecutor):
+    """Like the resident executor in the background, it does one unit and leaves the rest."""
 
-        def run(self, pipeline, folder, videos, report):
-            for video, step in videos:
-                if len(step.units) == 1:
-                    super().run(pipeline, folder, [(video, step)], report)
-                else:
-                    pipeline.prepare(stage := pipeline.stages[step.stage])
-                    pipeline.run_unit(
-                        work_of(folder, video, method_for(pipeline.settings)), stage, step.units[0]
-                    )
+    def run(self, pipeline, folder, videos, report):
+        for video, step in videos:
+            if len(step.units) == 1:
+                super().run(pipeline, folder, [(video, step)], report)
+            else:
+                pipeline.prepare(stage := pipeline.stages[step.stage])
+                pipeline.run_unit(work_of(folder, video, method_for(pipeline.settings)), stage, step.units[0])
 
+
+def test_a_long_file_holds_up_no_other_camera_and_gets_its_turns(site, guard, monkeypatch):
     monkeypatch.setattr("dualvad_ray.scan.decode.UNIT_STEPS", 16)
+    monkeypatch.setattr(loop, "SHORT_SECONDS", 10)
+    guard.executor.in_the_background = lambda is_wanted: Impatient()
     with guard.job() as watcher:
-        watcher.job.executor = Impatient()
         site.record(0, "." * 20 + "fff.", camera="yard")
-        for at in range(3):
+        for at, expected in enumerate([["flood"], ["flood"], ["flood", "fire"]]):
             site.record(6 * at, "..ww.."[: 6 - at])
             watcher.step()
-    assert sorted(set(guard.labels)) == ["fire", "flood"]
+            assert guard.labels == expected
+
+
+def test_a_pile_of_old_files_stands_back_for_every_cameras_present_and_still_alerts(site, guard):
+    with guard.job() as watcher:
+        for at in range(30):
+            site.record(-9000 + 100 * at, ".ff." if at == 20 else "..")
+        site.record(0, "..www...", camera="yard")
+        watcher.step()
+        assert (guard.labels, len(Run(site.out).videos) <= 3) == (["flood"], True)
+        site.record(0, "..www....")
+        watcher.step()
+        assert [alert["camera"] for alert in guard.alerts] == ["yard", "gate"]
+        assert len(guard.settle().videos) == 32
+    assert guard.labels == ["flood", "flood", "fire"]
+
+
+@pytest.mark.parametrize(
+    ("files", "labels"),
+    [
+        (["..ffffff", "fffffffw", "wwww...."], ["fire", "flood"]),
+        (["..ffffff", "ffffffff", "ffbbbbff", "ff......"], ["fire", "flood"]),
+        (["..bbbbbb", "bbbbbb.."], ["fire"]),
+        (["..eeeeee", "eeeeeeee", "eeeeffff", "ffff...."], ["fire", "fire"]),
+    ],
+    ids=["straight after", "at the same time", "one that looks like both", "a leap"],
+)
+def test_a_second_incident_during_an_alarm_gets_its_own_alert(site, guard, files, labels):
+    with guard.job(events__threshold=0.33):
+        for at, seconds in enumerate(files):
+            site.record(8 * at, seconds)
+            run = guard.settle()
+    assert guard.labels == labels
+    assert {alert["id"] for alert in guard.alerts} == set(run.events["id"].to_pylist())
+
+
+def test_a_video_keeps_its_event_when_the_model_fails_on_it(site, guard, caplog):
+    site.odds = lambda label: 1 / 0
+    with guard.job():
+        site.record(0, "..fff...")
+        site.record(8, "fff.....")
+        run = guard.settle()
+    assert (guard.labels, run.failed, len(run.events), run.info["finished"]) == (["fire"], {}, 1, True)
+    assert "keeps the screen's scores" in caplog.text
+    site.record(100, "..www...")
+    assert len(site.scan().events) == 2
+
+
+def test_the_rows_of_deleted_files_age_out_but_for_events_and_a_disk_that_is_away(site, guard, monkeypatch):
+    monkeypatch.setattr(loop, "TIDYING_SECONDS", 0)
+    old = [site.record(100 * at, "..ff" if at == 1 else "." * (2 + at)) for at in range(4)]
+    young = site.add(f"gate_{datetime.now(UTC):%Y%m%d_%H%M%S}.mp4", "......")
+    with guard.job():
+        guard.settle()
+        work = len(list((site.out / "_work").iterdir()))
+        site.videos.rename(away := site.videos.with_name("away"))
+        assert [len(guard.settle().videos) for _ in range(2)] == [5, 5]
+        away.rename(site.videos)
+        for file in (*old[:3], young):
+            file.unlink()
+        guard.settle()
+        run = guard.settle()
+    assert (names(run), len(run.events)) == ([old[1].name, old[3].name, young.name], 1)
+    assert len(list((site.out / "_work").iterdir())) == work - 2
 
 
 def test_old_footage_under_a_new_name_raises_no_alert(site, guard):
@@ -343,23 +364,6 @@ def test_what_is_learnt_and_then_forgotten_during_one_watch_comes_back(wide_site
         assert found(guard.settle()) == []
         learn_from_verdicts(run, forget=True)
         assert [label for label, *_ in found(guard.settle())] == ["flood"] * 2
-
-
-def test_each_sites_camera_has_its_own_alerts_and_its_own_silence(site, guard):
-    def record(place, start, seconds):
-        site.add(f"{place}/gate_20260105_12{start:02}00.mp4", seconds)
-
-    with guard.job(watch__silence_seconds=3600) as watcher:
-        for number, place in enumerate(("north", "south")):
-            record(place, 0, "..fff..." + "." * number)
-            record(place, 1, "....." + "." * number)
-        guard.settle()
-        assert sorted(alert["camera"] for alert in guard.alerts) == ["north/gate", "south/gate"]
-        (folder,) = watcher.arrivals._watches
-        folder.last_seen[f"{site.videos}/south/gate"] -= 7200
-        watcher.alerts._started -= 7200
-        guard.settle()
-    assert [(alert["type"], alert["camera"]) for alert in guard.alerts[2:]] == [("silence", "south/gate")]
 
 
 def test_a_watched_folder_that_has_moved_keeps_its_cameras_names(site, guard):

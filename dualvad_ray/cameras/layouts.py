@@ -25,14 +25,25 @@ _FOLDERS_THEN_TIME = rf"/(?:(?!\d\d/)(?P<camera>[^/]+)/)?(?:\d\d/)?{_BEFORE}(?<!
 
 LAYOUTS = {
     "Frigate, and `watch` with milliseconds": _DATE
-    + r"/(?P<H>\d\d)/(?P<camera>[^/]+)/(?P<M>\d\d)\.(?P<S>\d\d)(?:\.(?P<f>\d{3}))?(?P<utc>)",
+    + r"/(?P<H>\d\d)/(?P<camera>[^/]+?)(?:@sub)?/(?P<M>\d\d)\.(?P<S>\d\d)(?:\.(?P<f>\d{3}))?(?P<utc>)",
     "ZoneMinder, deep": r"(?P<camera>[^/]+)/(?P<y>\d\d)/(?P<m>\d\d)/(?P<d>\d\d)"
-    r"/(?P<H>\d\d)/(?P<M>\d\d)/(?P<S>\d\d)/\d+-video[^/]*",
+    r"/(?P<H>\d\d)/(?P<M>\d\d)/(?P<S>\d\d)/(?:\d+-video|incomplete)[^/]*",
     "ZoneMinder, medium and shallow": r"(?P<camera>[^/]+)/(?:\d{4}-\d\d-\d\d/)?"
-    r"(?P<id>\d+)/(?P=id)-video[^/]*",
+    r"(?P<id>\d+)/(?:(?P=id)-video|incomplete)[^/]*",
     "Dahua's card or FTP": rf"(?P<camera>[^/]+)/{_DATE}/(?P<channel>\d{{3}})/dav/\d\d/{_TIME}[^/]*",
     "UniFi's export": _BEFORE + r"(?<!\d)(?P<m>\d\d?)-(?P<d>\d\d?)-(?P<Y>20\d\d), "
     r"(?P<I>\d\d?)\.(?P<M>\d\d)\.(?P<S>\d\d) ?(?P<p>[ap]m)(?: GMT(?P<z>[+-]\d\d?(?:[:.]\d\d)?))?[^/]*",
+    "UniFi's backup": r"(?P<camera>[^/]+)/\d{4}-\d\d-\d\d/"
+    rf"{_DATE}T{_TIME} (?:motion|ring|line|smart|person|vehicle|animal|package|face|license|finger|nfc)[^/]*",
+    "Axis's card": r"(?P<camera>[^/]+)/\d{8}/\d\d/\d{8}_\d{6}_[^/]+/\d{8}_\d\d/"
+    rf"{_DATE}_{_TIME}_[0-9a-f]{{4}}(?P<utc>)",
+    # The name, if any, the camera's number, if any, and the event's.
+    "Motion": r"(?:(?P<before>[^/]+)_\d+-|0-|(?P<number>\d+)-)?\d{2,}-(?=\d{14}$)" + _DATE + _TIME,
+    "Xiaomi": r"(?:00|(?P<number>10))_(?=\d{14}_\d{14}$)" + _DATE + _TIME + r"_\d{14}",
+    "Xiaomi, older": r"\d{10}/\d\dM\d\dS_(?P<s>\d{10})",
+    "Tapo": r"(?:videos/)?(?P<s>1\d{9})-1\d{9}",
+    "Wyze": r"(?=\d{8}/)" + _DATE + r"/(?P<H>[0-2]\d)/(?P<M>[0-5]\d)",
+    "Yi": _YEAR + r"Y(?P<m>\d\d)M(?P<d>\d\d)D(?P<H>\d\d)H/(?:E\d)?(?P<M>\d\d)M(?P<S>\d\d)S\d*",
     "Nextbase": r"(?P<y>\d\d)(?P<m>\d\d)(?P<d>\d\d)_" + _TIME + r"_\d{3}_(?P<lens>[FRB])[HL]",
     "BlackVue, Viofo, 70mai and Thinkware": rf"(?:REC_|NO|EV|PA)?{_DATE}[-_]{_TIME}"
     r"[-_]\d*[NEPM]?(?P<lens>[FRBI])[SL]?",
@@ -55,14 +66,16 @@ LAYOUTS = {
     "a year of two digits": _BEFORE + _UNSURE_DATE + r"(?P<short>\d\d)[T_ -]" + _TIME + _AFTER,
 }
 _COMPILED = [re.compile(rf"(?:^|(?<=/))(?:{layout})$", re.IGNORECASE) for layout in LAYOUTS.values()]
-_HAS_A_CHANCE = re.compile(r"\d\d[-_./:hm]?\d\d[^/]*$|-video")
+_HAS_A_CHANCE = re.compile(r"(?i)\d\d[-_./:hm]?\d\d[^/]*$|-video|/incomplete")
+# Frigate, Reolink and Dahua can each record a camera's second, smaller stream beside its main one.
+_SUB_STREAM = re.compile(r"(?i)@sub/[^/]+$|/(?:RecS\w\w_|[^/]*_ch\d+_(?:sub|extra\d?)_)[^/]+$")
 
 LENSES = {"F": "front", "R": "rear", "B": "rear", "I": "interior"}
 NO_CAMERA = re.compile(
     r"(?i)rec([ms]\w\w)?(_dst)?|record(ing)?s?|vid(eo)?|mov|no|ev|pa|mp4record"
     r"|alarm|motion|event|clip|export|manual|normal|main|sub"
 )
-_STREAM_KIND = re.compile(r"(?i)_(main|0_rotating)$")
+_STREAM_KIND = re.compile(r"(?i)(?:_main|_0_rotating|(_ch\d+)_(?:sub|extra\d?))$")
 _DATE_FOLDERS = re.compile(r"/(19|20)\d\d([-_. /T]?\d\d){0,5}(?=/|$)")
 _CODES = {
     **{code: rf"(?P<{code}>\d\d?)" for code in "mdHIMS"},
@@ -82,9 +95,10 @@ class Origin(NamedTuple):
     camera: str | None = None
     start: float | None = None  # Unix time
     site: str = ""  # the folders above, without dates
-    doubt: str = ""  # the setting that would settle a time that can be read in two ways
+    is_date_in_doubt: bool = False  # as `05-01-2026` is
     folder: str = ""  # the folders above, as they are
     year: int | None = None
+    readings: tuple[float, ...] = ()  # in the hour in which the clocks change, the two that the start may be
 
 
 def origin_of(uri: str, settings: CameraSettings) -> Origin:
@@ -96,13 +110,20 @@ def origin_of(uri: str, settings: CameraSettings) -> Origin:
             continue
         fields = {name: text for name, text in found.groupdict().items() if text is not None}
         try:
-            start, doubt = _start(fields, zone_of(settings))
+            readings = _readings(fields, zone_of(settings))
         except ValueError:  # The digits only looked like a date.
             continue
         site = _DATE_FOLDERS.sub("", folder := path[: found.start()].rstrip("/"))
-        year = None if start is None else datetime.fromtimestamp(start, UTC).year
-        return Origin(_camera(fields, site), start, site, doubt, folder, year)
+        origin = Origin(_camera(fields, site), site=site, folder=folder)
+        if not readings:
+            return origin._replace(is_date_in_doubt="M" in fields)
+        origin = origin._replace(year=datetime.fromtimestamp(readings[0], UTC).year)
+        return origin._replace(readings=readings) if len(readings) > 1 else origin._replace(start=readings[0])
     return Origin()
+
+
+def is_sub_stream(uri: str) -> bool:
+    return bool(_SUB_STREAM.search(uri))
 
 
 def zone_of(settings: CameraSettings) -> tzinfo:
@@ -131,16 +152,17 @@ def _camera(fields: Mapping[str, str], site: str) -> str | None:
         return "_".join(fields[name] for name in ("camera", "channel") if name in fields)
     before, after = (fields.get(side, "").strip(" _.,-") for side in ("before", "after"))
     after = after if re.fullmatch(r"[^\W\d][^\W\d_]*([ _-][^\W\d_]+)*[ _-]?\d{0,2}", after) else ""
-    names = (_STREAM_KIND.sub("", before), after, *reversed(site.split("/")))
-    return next((name for name in names if name and not NO_CAMERA.fullmatch(name)), None)
+    names = (_STREAM_KIND.sub(r"\1", before), after, *reversed(site.split("/")))
+    name = next((name for name in names if name and not NO_CAMERA.fullmatch(name)), None)
+    return "_".join(filter(None, (name, fields.get("number")))) or None
 
 
-def _start(fields: Mapping[str, str], zone: tzinfo) -> tuple[float | None, str]:
-    """Return the Unix time that the fields give, or else the setting that would settle a doubt about it."""
+def _readings(fields: Mapping[str, str], zone: tzinfo) -> tuple[float, ...]:
+    """Return the fields' Unix time: none if the date is in doubt, and two where the clocks change."""
     if "s" in fields:
-        return float(f"{fields['s']}.{fields.get('f', 0)}"), ""
+        return (float(f"{fields['s']}.{fields.get('f', 0)}"),)
     if "M" not in fields:
-        return None, ""
+        return ()
     if "z" in fields or "utc" in fields:
         zone = _offset(fields.get("z", "Z"))
     hour = int(fields.get("H") or fields["I"])
@@ -156,14 +178,9 @@ def _start(fields: Mapping[str, str], zone: tzinfo) -> tuple[float | None, str]:
     if not readings:
         raise ValueError
     if len(readings) > 1 or "short" in fields:
-        return None, "cameras.pattern"
+        return ()
     (start,) = readings
-    # When the clocks go back, an hour comes twice.
-    return (
-        (start.timestamp(), "")
-        if start.timestamp() == start.replace(fold=1).timestamp()
-        else (None, "cameras.timezone")
-    )
+    return tuple(dict.fromkeys(start.replace(fold=fold).timestamp() for fold in (0, 1)))
 
 
 def _dates(fields: Mapping[str, str]) -> list[tuple[int, int, int]]:

@@ -9,6 +9,8 @@ from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.video.names import stream_name
 
+UNKNOWN_FOLD = -1
+
 
 class CameraNames:
     """Names cameras as their paths do, with parent folders added where two would have the same name.
@@ -58,10 +60,17 @@ class CameraNames:
         """Return the name of a video's camera, if its path shows one."""
         return self._name_from(origin_of(uri, self.settings), stream)
 
-    def with_start(self, uri: str, stream: int, index: VideoIndex | None) -> tuple[str | None, float | None]:
-        """Return a video's camera and start. The path's time goes first: the file's may be an export's."""
+    def with_start(
+        self, uri: str, stream: int, index: VideoIndex | None, fold: int = UNKNOWN_FOLD
+    ) -> tuple[str | None, float | None]:
+        """Return a video's camera and start. The path's time goes first: the file's may be an export's.
+
+        In an hour that comes twice, `fold` says whether the video is from the first (0) or the second (1).
+        """
         origin = origin_of(uri, self.settings)
-        created = index.created if index and not origin.doubt else None
+        if origin.readings:
+            return self._name_from(origin, stream), None if fold == UNKNOWN_FOLD else origin.readings[fold]
+        created = index.created if index and not origin.is_date_in_doubt else None
         return self._name_from(origin, stream), origin.start or created or None
 
     def ending_in(self, written: str) -> set[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dualvad_ray.cameras.layouts import Origin, origin_of
 from dualvad_ray.config.schema import CameraSettings
 
+FEWEST_INVENTED = 4  # So many cameras with one file each may be a counter that was taken for a camera.
 MONTHS = "january february march april may june july august september october november december"
 DAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _YEAR = r"(?:19|20)\d\d"

@@ -11,7 +11,8 @@ from dualvad_ray.cli.options import Configs, LookFor, Out, Overrides, Reset, clu
 
 def watch(
     sources: Annotated[
-        list[str], Argument(metavar="SOURCE", help="Folders, and streams as rtsp://… or NAME=rtsp://….")
+        list[str],
+        Argument(metavar="SOURCE", help="Folders, and streams as NAME=rtsp://…, rtmp://… or http://…."),
     ],
     out: Out,
     notify: Annotated[

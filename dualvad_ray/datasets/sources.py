@@ -14,12 +14,17 @@ from dualvad_ray.errors import InputError, first_line
 from dualvad_ray.storage import Location, Where, is_usable
 from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.frame_folders import IMAGE_SUFFIXES, frames_among, frames_in
-from dualvad_ray.video.names import VIDEO_SUFFIXES, Names, names_another_file, without_suffix
+from dualvad_ray.video.names import CLOSED_FORMATS, VIDEO_SUFFIXES, Names, names_another_file, without_suffix
 from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
 MAX_DEPTH = 32
+VIDEO_BYTES = 1 << 20  # A skipped file of this size may be footage, so its ending is named.
+# Besides what is hidden: the previews, recycle bins and snapshots of Synology, QNAP, Windows and others.
+_LEFT_OUT = re.compile(
+    r"(?i)(?:^|/)(?:\.|(?:@eaDir|[#@$]recycle(?:\.bin)?|#snapshot|@Recently-Snapshot|lost\+found)(?:/|$))"
+)
 
 
 class VideoFile(NamedTuple):
@@ -60,14 +65,32 @@ class Sources:
                 raise InputError(f"cannot list {source}: {first_line(error)}") from error
         if self.only is not None:
             _keep_listed(listing, self.only)
+        for suffix in sorted(CLOSED_FORMATS.keys() & listing.skipped.keys()):
+            warn_of_closed_format(suffix)
         if not listing.videos:
+            others = [reason for reason in listing.skipped if reason.startswith(".")]
+            found = f", only files that end in {some(others)}" if others else ""
             raise InputError(
-                f"no videos found; a folder is searched for numbered frames and {' '.join(VIDEO_SUFFIXES)}"
+                f"no videos found{found}; "
+                f"a folder is searched for numbered frames and {' '.join(VIDEO_SUFFIXES)}"
             )
         if listing.skipped:
             reasons = ", ".join(f"{count} {reason}" for reason, count in listing.skipped.items())
             log.info("Skipped %d files or folders: %s.", listing.skipped.total(), reasons)
         return listing
+
+
+def is_left_out(name: str) -> bool:
+    """Say whether a path below a source leads through a hidden name, or a disk's own housekeeping."""
+    return bool(_LEFT_OUT.search(name))
+
+
+def warn_of_closed_format(suffix: str) -> None:
+    log.warning(
+        "Files that end in %s are not scanned, since only %s can read them. Have it record or export MP4.",
+        suffix,
+        CLOSED_FORMATS[suffix],
+    )
 
 
 def holds_videos(folder: Location) -> bool:
@@ -96,12 +119,16 @@ def _list_source(source: Location, skipped: Counter[str]) -> Iterator[tuple[Vide
     folder, videos = str(source).rstrip("/"), list[str]()
     images: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)  # sizes and dates, by folder and name
     for name, size, modified, real_path in files:
-        if name.startswith(".") or "/." in name:
+        if is_left_out(name):
             skipped["hidden"] += 1
         elif name.lower().endswith(IMAGE_SUFFIXES) and is_usable(name):
             images[posixpath.dirname(name)][posixpath.basename(name)] = size, modified
         elif not name.lower().endswith(VIDEO_SUFFIXES):
-            skipped["not video"] += 1
+            suffix = posixpath.splitext(name)[1].lower()
+            is_named = suffix in CLOSED_FORMATS or (
+                size >= VIDEO_BYTES and re.fullmatch(r"\.\w{1,5}", suffix, re.A)
+            )
+            skipped[suffix if is_named else "not video"] += 1
         elif not is_usable(name):
             skipped["with a name that is not UTF-8"] += 1
         else:
@@ -149,7 +176,7 @@ def _walk(
     for entry in sorted(os.scandir(real_folder), key=lambda entry: (entry.is_symlink(), entry.name)):
         try:
             real = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
-            if entry.name.startswith("."):
+            if is_left_out(entry.name):
                 skipped["hidden"] += 1
             elif entry.is_file():
                 status = os.stat(real)  # `entry.stat` would keep each result until the folder is done.

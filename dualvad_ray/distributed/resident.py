@@ -3,12 +3,17 @@
 Ray Data starts a pool's actors anew for each dataset, and with them the models.
 """
 
+import contextlib
+import copy
+import itertools
+import math
 import pickle
+import threading
 import time
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import ray
 
@@ -21,41 +26,138 @@ from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, pool_of
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.pipeline.stage import IndexStage, Stage
+from dualvad_ray.pipeline.pipeline import Executor, Pipeline
+from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit
 from dualvad_ray.storage import Location
 
 MOST_WORKERS = 4  # of a pool on one machine, unless its settings ask for more
-# After this long, no more units of a long video are begun. The video waits, and new footage has its turn.
+# After this long, work in the background lets the job look at what else there is to do.
 TURN_SECONDS = 10.0
+HEAD_START_SECONDS = 2.0
+_LOADING = threading.Lock()
 
 
-class ResidentWorker(Worker):
+class _Lane(Worker):
     """A worker that serves any pipeline made of its own one's stages, or of others with the same settings."""
-
-    def load(self) -> DualVadError | None:
-        """Load the weights before the first incident has to wait for them."""
-        try:
-            with loading_libraries(), self.coordinator.busy():
-                for stage in self.pipeline.stages:
-                    if stage.pool in self.pool.serves:
-                        self.pipeline.prepare(stage, self.signals)
-        except DualVadError as error:
-            return error
-        return None
 
     def do(self, kinds: Sequence[type[Stage]], task: bytes) -> list[bytes]:
         self.pipeline, self._last = self.pipeline.with_stages(kinds), None
         return [row["task"] for row in self({"task": task})]
 
+    def _prepare(self, stage: Stage, task: Task) -> None:
+        """After a restart, both lanes may want the same weights."""
+        with _LOADING if stage not in self.pipeline.prepared else contextlib.nullcontext():
+            super()._prepare(stage, task)
+
+
+class ResidentWorker:
+    """Runs an urgent unit and one in the background, in two threads that share the models.
+
+    The one in the background stands still at its next heartbeat until the urgent one is done.
+    """
+
+    def __init__(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> None:
+        self.urgent, self.background = (_Lane(pipeline, pool, folder, coordinator, ()) for _ in range(2))
+        self.background.signals = replace(self.background.signals, beat=self._give_way)
+        self._is_free, self._started = threading.Event(), time.monotonic()
+        self._is_free.set()
+
+    def load(self) -> DualVadError | None:
+        """Load the weights before the first incident has to wait for them."""
+        lane = self.urgent
+        try:
+            with loading_libraries(), lane.coordinator.busy():
+                for stage in lane.pipeline.stages:
+                    if stage.pool in lane.pool.serves:
+                        lane.pipeline.prepare(stage, lane.signals)
+        except DualVadError as error:
+            return error
+        return None
+
+    def do(self, kinds: Sequence[type[Stage]], task: bytes, is_urgent: bool) -> list[bytes]:
+        if not is_urgent:
+            # Ray gives a restarted worker both units again. The urgent one is to pass by itself.
+            time.sleep(max(self._started + HEAD_START_SECONDS - time.monotonic(), 0))
+            self._give_way()
+            return self.background.do(kinds, task)
+        self._is_free.clear()
+        try:
+            return self.urgent.do(kinds, task)
+        finally:
+            self._is_free.set()
+
+    def _give_way(self) -> None:
+        self.background.watchdog.beat()
+        while not self._is_free.wait(0.25):
+            self.background.watchdog.beat()
+
+
+class _Call(NamedTuple):
+    """A task, with the pipeline whose stages it counts by."""
+
+    pipeline: Pipeline
+    task: Task
+
+    @property
+    def unit(self) -> tuple[str, type[Stage], Unit]:
+        return self.task.video.key, type(self.pipeline.stages[self.task.stage]), self.task.unit
+
 
 @dataclass
 class _ActorPool:
-    """The workers of one pool, and the tasks that wait for them."""
+    """The workers of one pool."""
 
     pool: Pool
     actors: list[Any]
-    queue: deque[Task] = field(default_factory=deque)
+
+
+class _Dispatcher:
+    """Gives each task to an idle worker of its pool, and likewise those that come of it."""
+
+    def __init__(self, pools: Sequence[_ActorPool], is_urgent: bool) -> None:
+        self.pools, self.is_urgent = pools, is_urgent
+        self.running: dict[Any, tuple[Any, _Call]] = {}  # by Ray's reference, with its actor
+        self._queues = [deque[_Call]() for _ in pools]
+
+    def replace_waiting(self, calls: Iterable[_Call]) -> None:
+        """Of what an earlier turn has left waiting, only the units that are decoded already go on."""
+        self._queues = [deque(c for c in queue if c.task.decoded is not None) for queue in self._queues]
+        self.add(calls)
+
+    def add(self, calls: Iterable[_Call]) -> None:
+        known = {call.unit for call in self._calls()}
+        for call in calls:
+            if call.unit not in known:
+                name = pool_of(call.task, call.pipeline)
+                next(
+                    q for q, p in zip(self._queues, self.pools, strict=True) if name in p.pool.serves
+                ).append(call)
+
+    def has_work_for(self, keys: Container[str]) -> bool:
+        return any(call.task.video.key in keys for call in self._calls())
+
+    def advance(self, seconds: float) -> None:
+        """Hand out what can start, and wait so long for a call to end."""
+        self._hand_out()
+        for reference in ray.wait(list(self.running), timeout=seconds)[0]:
+            _, call = self.running.pop(reference)
+            self.add(_Call(call.pipeline, pickle.loads(task)) for task in ray.get(reference))
+            self._hand_out()
+
+    def _calls(self) -> Iterator[_Call]:
+        return itertools.chain((call for _, call in self.running.values()), *self._queues)
+
+    def _hand_out(self) -> None:
+        """Start from the last pool. Decoded pictures wait in memory, so few are decoded ahead of it."""
+        for workers, queue in zip(self.pools[::-1], self._queues[::-1], strict=True):
+            busy = [actor for actor, _ in self.running.values()]
+            idle = [actor for actor in workers.actors if actor not in busy]
+            while queue and idle:
+                actor, call = idle.pop(), queue.popleft()
+                reference = actor.do.remote(call.pipeline.kinds, pickle.dumps(call.task), self.is_urgent)
+                self.running[reference] = actor, call
+            if len(queue) > len(workers.actors) * self.is_urgent:
+                return
 
 
 class ResidentExecutor(RayExecutor):
@@ -67,17 +169,22 @@ class ResidentExecutor(RayExecutor):
         first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
         self._pools = [replace(first, serves=(IndexStage.pool, *first.serves)), *others]
         self._actor_pools = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools]
-        self._running: dict[Any, Any] = {}  # the actor of each call that is under way
+        self._loading: list[Any] = []
+        self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
+        self._dispatcher, self._is_wanted = self._urgent, lambda: False
         self.callback(self._dismiss)
         wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         with coordinator.watched(lambda counts, ended: wait.hear(counts)), stopping_on_rays_errors():
-            self._running = {
-                actor.load.remote(): actor for workers in self._actor_pools for actor in workers.actors
-            }
-            for loading in self._running:
+            self._loading = [actor.load.remote() for workers in self._actor_pools for actor in workers.actors]
+            for loading in self._loading:
                 if error := wait.until_ready(loading):
                     raise error
-        self._running = {}
+        self._loading = []
+
+    def in_the_background(self, is_wanted: Callable[[], bool]) -> Executor:
+        other = copy.copy(self)
+        other._dispatcher, other._is_wanted = self._background, is_wanted
+        return other
 
     def _adapt_ray_data(self) -> None:
         """It is not used, and takes seconds to import."""
@@ -87,12 +194,18 @@ class ResidentExecutor(RayExecutor):
     ) -> _ActorPool:
         size = max(min(pool.max_size or 1, MOST_WORKERS) if self.capacity.fixed else 1, pool.min_size)
         # As in Ray Data, a worker that dies comes back and tries again, until the `CrashRecord` says no.
-        options = {"max_restarts": -1, "max_task_retries": -1, "enable_task_events": False}
+        options = {
+            "max_restarts": -1,
+            "max_task_retries": -1,
+            "enable_task_events": False,
+            "max_concurrency": 2,
+        }
         remote = ray.remote(ResidentWorker).options(num_cpus=pool.cpus, num_gpus=pool.gpus, **options)
-        return _ActorPool(pool, [remote.remote(pipeline, pool, folder, coordinator, ()) for _ in range(size)])
+        return _ActorPool(pool, [remote.remote(pipeline, pool, folder, coordinator) for _ in range(size)])
 
     def _dismiss(self) -> None:
-        for call in self._running:  # Or Ray would announce that it tries them again.
+        # Otherwise Ray would announce that it tries them again.
+        for call in (*self._loading, *self._urgent.running, *self._background.running):
             ray.cancel(call)
         for actor in (actor for workers in self._actor_pools for actor in workers.actors):
             ray.kill(actor)
@@ -100,32 +213,16 @@ class ResidentExecutor(RayExecutor):
     def _stream(
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
     ) -> list[Task]:
-        """Give each task to an idle worker of its pool, and likewise those that come of it."""
+        """In the background, a turn may end while its units go on. The next one then finds them."""
         coordinator.ask(FinishedUnits.clear)
         self._wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
-        turn_ends = time.monotonic() + TURN_SECONDS
-        while True:
-            for task in tasks:
-                next(
-                    workers for workers in self._actor_pools if pool_of(task, pipeline) in workers.pool.serves
-                ).queue.append(task)
-            self._hand_out(pipeline, is_late=time.monotonic() > turn_ends)
-            if not self._running:
-                return []
-            with stopping_on_rays_errors():
-                while not (ready := ray.wait(list(self._running), timeout=0.25)[0]):
-                    self._wait.check()
-                del self._running[ready[0]]
-                tasks = [pickle.loads(task) for task in ray.get(ready[0])]
-
-    def _hand_out(self, pipeline: Pipeline, is_late: bool) -> None:
-        """Start from the last pool. Decoded pictures wait in memory, so few are decoded ahead of it."""
-        for workers in reversed(self._actor_pools):
-            idle = [actor for actor in workers.actors if actor not in self._running.values()]
-            while workers.queue and idle:
-                task = workers.queue.popleft()
-                if task.units == 1 or task.decoded is not None or not is_late:
-                    actor = idle.pop()
-                    self._running[actor.do.remote(pipeline.kinds, pickle.dumps(task))] = actor
-            if len(workers.queue) > len(workers.actors):
-                return
+        dispatcher, keys = self._dispatcher, {task.video.key for task in tasks}
+        turn_ends = math.inf if dispatcher.is_urgent else time.monotonic() + TURN_SECONDS
+        dispatcher.replace_waiting(_Call(pipeline, task) for task in tasks)
+        with stopping_on_rays_errors():
+            while dispatcher.has_work_for(keys):
+                dispatcher.advance(0.25)
+                self._wait.check()
+                if time.monotonic() > turn_ends or self._is_wanted():
+                    break
+        return []

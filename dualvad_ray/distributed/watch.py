@@ -16,7 +16,7 @@ from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.watching.outbox import printing_to, receivers_for
+from dualvad_ray.watching.receivers import printing_to, receivers_for
 from dualvad_ray.watching.session import keep_watch
 from dualvad_ray.watching.sources import parse_sources
 

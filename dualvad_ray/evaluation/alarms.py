@@ -11,7 +11,7 @@ from dualvad_ray.cameras.recordings import recordings
 from dualvad_ray.evaluation.measures import ScoredFrames
 from dualvad_ray.evaluation.scores import Scores
 from dualvad_ray.store.run_files import RunFiles, TableRow
-from dualvad_ray.store.tables import DISMISSED
+from dualvad_ray.store.tables import DISMISSED, TAMPERING
 from dualvad_ray.timeline.events import PAUSE_SECONDS, alarms, scan_alarms
 from dualvad_ray.video.timing import unbroken
 
@@ -55,10 +55,12 @@ class EvaluatedFootage:
         return Alarms(frames[starts], frames[ends], frames[peaks], scores[peaks])
 
     def own_alarms(self) -> Alarms:
-        """Return the run's events that are not dismissed, each cut down to the videos that are evaluated."""
+        """Return the run's incidents that are not dismissed, each cut down to the evaluated videos."""
         assert self.run and self._files
         files = self._files
-        events = [event for event in self.run.events.to_pylist() if event["judgement"] != DISMISSED]
+        events = [
+            e for e in self.run.events.to_pylist() if e["judgement"] != DISMISSED and e["kind"] != TAMPERING
+        ]
         rows, placed = files.rows({event["video"] for event in events}), []
         for event in events:
             if pieces := list(self._pieces(event, rows[event["video"]], files)):

@@ -53,7 +53,7 @@ class Outcomes:
     def __init__(self, incidents: Incidents, alarms: Alarms) -> None:
         self.incidents, self.alarms, self.footage = incidents, alarms, incidents.footage
         # The alarms that overlap an incident are those from its first to before its stop.
-        self._first = np.searchsorted(alarms.ends, incidents.starts, "right")
+        self._first = np.searchsorted(np.maximum.accumulate(alarms.ends), incidents.starts, "right")
         self._stop = np.searchsorted(alarms.starts, incidents.ends, "left")
         self.is_found = self._first < self._stop
         opened, closed = (
@@ -168,7 +168,10 @@ class Outcomes:
         """Return the label of the highest of the alarms that overlap an incident."""
         assert self.alarms.events
         first, stop = self._first[incident], self._stop[incident]
-        return self.alarms.events[first + self.alarms.scores[first:stop].argmax()]["label"] or ""
+        overlaps = (
+            self.alarms.ends[first:stop] > self.incidents.starts[incident]
+        )  # One may lie within another.
+        return self.alarms.events[first + (self.alarms.scores[first:stop] * overlaps).argmax()]["label"] or ""
 
     def _describe_incident(self, at: int) -> dict[str, Any]:
         (start, end, category), (peak, score) = self.incidents.each[at], self.incidents.peaks[at]

@@ -160,3 +160,10 @@ class Executor(Protocol):
         report: Report,
     ) -> None:
         """Take each video on from its pending units, as far as it can go."""
+
+
+class StandingExecutor(Executor, Protocol):
+    """An executor whose workers stay, and on which some work can stand back for the rest."""
+
+    def in_the_background(self, is_wanted: Callable[[], bool]) -> Executor:
+        """Return an executor whose units pause for this one's. Its `run` ends early once `is_wanted()`."""

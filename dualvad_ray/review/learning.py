@@ -74,7 +74,8 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
 
 def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
     """Yield each camera that has verdicts, the frames of each verdict, and some of its other frames."""
-    spans, scored = Verdicts(RunFiles(run)).by_video(), run.scored_by_this_release()
+    verdicts, scored = Verdicts(RunFiles(run)), run.scored_by_this_release()
+    spans = verdicts.by_video(verdicts.pieces_on_incidents())
     cameras = scored["camera"].fill_null("")
     for camera in sorted(
         cameras.filter(pc.is_in(scored["video"], pa.array(spans, pa.string()))).unique().to_pylist()

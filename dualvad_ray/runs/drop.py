@@ -1,29 +1,22 @@
 """Take videos out of a run. Their files are never touched."""
 
-import functools
 import logging
 import os
-import re
-from collections import defaultdict
 from collections.abc import Iterable
 
 from dualvad_ray.datasets.lists import read_list
 from dualvad_ray.errors import InputError
+from dualvad_ray.runs.missing_files import missing_among
 from dualvad_ray.runs.publish import republishing
-from dualvad_ray.storage import Location, Where
+from dualvad_ray.storage import Where
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.threads import for_each
 from dualvad_ray.verdicts.verdicts import Verdicts
-from dualvad_ray.video.names import Names, looks_like_a_file, names_another_file, split_stream
+from dualvad_ray.video.names import Names, names_another_file
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
-# A folder that is named by a date, or by the number of the one event in it, as ZoneMinder's are.
-PASSING_FOLDER = re.compile(
-    r"(?i)/(?:(?:19|20)\d\d[-_./]?[01]\d[-_. \dT]*(?:[ap]m)?/|\d\d/[01]\d/[0-3]\d/|(\d+)/\1-video)"
-)
 
 
 def drop_videos(
@@ -89,25 +82,10 @@ def _listed(listed: list[str], known: dict[str, CatalogEntry]) -> set[str]:
 
 
 def _deleted(videos: list[CatalogEntry]) -> set[str]:
-    """Return the videos whose files are gone from a folder that is still in use.
-
-    Where the whole folder is gone or holds no video, its disk may only be unmounted, so its videos stay.
-    """
-    there = list(for_each(lambda video: video.location.exists(), videos, parallel=True))
-    if videos and not any(there):
+    """Return the videos whose files are gone from a folder that is still in use."""
+    deleted, away = missing_among(videos)
+    if videos and len(deleted) + sum(map(len, away.values())) == len(videos):
         raise InputError("every file of the run is missing, so nothing was dropped: is its disk mounted?")
-    gone, in_use, away = defaultdict(set), set(), defaultdict(set)
-    absent_disk_above = functools.cache(_absent_disk_above)
-    for video, exists in zip(videos, there, strict=True):
-        if exists:
-            in_use.add(_lasting_folder(video))
-        elif disk := _link_to_nowhere(video.location) or absent_disk_above(video.location.parent):
-            away[disk].add(video.name)
-        else:
-            gone[_lasting_folder(video)].add(video.name)
-    for folder in gone.keys() - in_use:
-        if not any(map(looks_like_a_file, Location.of(folder).files())):
-            away[folder] |= gone.pop(folder)
     for folder, names in sorted(away.items()):
         log.warning(
             "%s is gone or holds no video, as if its disk were not mounted, so the run keeps its %s. "
@@ -115,26 +93,4 @@ def _deleted(videos: list[CatalogEntry]) -> set[str]:
             folder,
             counted(len(names), "video"),
         )
-    return set().union(*gone.values())
-
-
-def _absent_disk_above(folder: Location) -> str | None:
-    """If a folder is gone, return the link to nowhere or the empty mount point that it may lie behind."""
-    while not folder.scheme and not folder.exists():
-        if link := _link_to_nowhere(folder):
-            return link
-        if (folder := folder.parent).is_folder() and not os.listdir(folder):
-            return str(folder)
-    return None
-
-
-def _link_to_nowhere(missing: Location) -> str | None:
-    return str(missing) if not missing.scheme and os.path.islink(missing) else None
-
-
-def _lasting_folder(video: CatalogEntry) -> str:
-    """Return a file's folder, or the one above those that a recorder makes and deletes by date or event."""
-    source = video.uri.removesuffix(split_stream(video.name)[0]).rstrip("/")
-    folder = str(video.location.parent)
-    found = PASSING_FOLDER.search(video.uri, len(source) if source != video.uri else 0)
-    return video.uri[: found.start()] if found and found.start() < len(folder) else folder
+    return deleted

@@ -142,14 +142,14 @@ def dry_run(
     )
     catalog.add_pending(videos)
     readable = []
-    for video in Intake(catalog, settings, simulated.work, simulated.index).admit(videos):
+    for video in Intake(catalog, settings, simulated.work).admit(videos, simulated.index):
         work = simulated.work(video)
         if (failure := failure_of(work)) or not work.outputs.has(INDEX):
             result.unreadable[video.name] = failure or "the file is changing"
             continue
         readable.append((video, work.index))
         result.left.add_video(work.index.duration)
-        camera, start = catalog.cameras.with_start(video.uri, video.stream, work.index)
+        camera, start = video.origin(catalog.cameras, work.index)
         cameras.setdefault(camera, CameraFootage(camera)).add(start, work.index)
         joined = joined_entry(video, settings)
         joined_videos[joined.key] = joined  # Identical and joined files share their work.

@@ -3,11 +3,13 @@
 import itertools
 from collections.abc import Callable, Sequence
 
+from dualvad_ray.cameras.names import UNKNOWN_FOLD
 from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.pipeline.stage import VideoWork
+from dualvad_ray.runs.clock_change import with_folds
 from dualvad_ray.runs.joining import Joiner
 from dualvad_ray.runs.registration import other_stream
 from dualvad_ray.scoring.notes import FootageNotes
@@ -27,34 +29,45 @@ class Intake:
         catalog: Catalog,
         settings: Settings,
         work: Callable[[CatalogEntry], VideoWork],
-        index: Callable[[Sequence[CatalogEntry]], None],
     ) -> None:
-        self.catalog, self.settings, self.work, self.index = catalog, settings, work, index
+        self.catalog, self.settings, self.work = catalog, settings, work
         self.vanished_streams: list[CatalogEntry] = []  # of files that were replaced by ones with fewer
-        self._told: set[str] = set()
+        self._notes = FootageNotes(settings, catalog.cameras.by_path)
 
-    def admit(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
+    def admit(
+        self,
+        videos: Sequence[CatalogEntry],
+        make_indexes: Callable[[Sequence[CatalogEntry]], None],
+        every_stream: bool = True,
+    ) -> list[CatalogEntry]:
         """Index the videos, and return their entries as they then are, with those of their other streams."""
-        notes, indexed = FootageNotes(self.settings, every_stream), dict[str, TimedFile | None]()
+        indexed = dict[str, TimedFile | None]()
         names, self.vanished_streams = list[str](), []
         while videos:
-            self.index(videos)
+            make_indexes(videos)
             names += [video.video_id for video in videos]
             streams = []
-            indexes = for_each(self._index_of, videos, parallel=bool(self.catalog.folder.scheme))
+            repeated: dict[CatalogEntry, float] = {}  # the spans of those that may lie in a repeated hour
+            indexes = for_each(self.index_of, videos, parallel=bool(self.catalog.folder.scheme))
             for video, index in zip(videos, indexes, strict=True):
                 if index is not None:
-                    notes.add(video.name, video.uri, index)
+                    self._notes.add(video.name, video.uri, index, every_stream, video.stream)
                     indexed[video.video_id] = timed_file(video, index, self.catalog.cameras)
                     streams += self._new_streams(video, index) if every_stream and not video.stream else []
+                    if video.fold != UNKNOWN_FOLD or not indexed[video.video_id]:
+                        repeated[video] = index.end
+            for video in with_folds(self.catalog, repeated):
+                self.catalog.add_pending([video])
+                indexed[video.video_id] = timed_file(video, self.work(video).index, self.catalog.cameras)
             videos = streams
-        self._told = notes.log(self._told)
+        self._notes.log()
         if self.settings.cameras.join:
             Joiner(self.catalog, self.settings, self.work).join(indexed)
         vanished = {video.video_id for video in self.vanished_streams}
         return [self.catalog.pending[name] for name in names if name not in vanished]
 
-    def _index_of(self, video: CatalogEntry) -> VideoIndex | None:
+    def index_of(self, video: CatalogEntry) -> VideoIndex | None:
+        """Return a video's stored index, or None if it has none yet or has failed."""
         work = self.work(video)
         try:
             return None if failure_of(work) or not work.outputs.has(INDEX) else work.index

@@ -16,11 +16,12 @@ from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.reading_rules import check_patterns
 from dualvad_ray.runs.registration import Registration, register
+from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
-from dualvad_ray.wording import some
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +34,16 @@ Unfinished = list[tuple[CatalogEntry, PendingUnits]]
 class Job:
     """One command's work on a run."""
 
-    def __init__(self, run: OpenRun, executor: Executor, bar: type[ProgressBar] = ProgressBar) -> None:
+    def __init__(
+        self,
+        run: OpenRun,
+        executor: Executor,
+        bar: type[ProgressBar] = ProgressBar,
+        intake: Intake | None = None,
+    ) -> None:
+        """Jobs on one run may share their `intake`, so that its notes are given once."""
         self.run, self.executor, self.bar = run, executor, bar
-        self._intake = Intake(run.catalog, run.settings, run.work, self._index)
+        self.intake = intake or Intake(run.catalog, run.settings, run.work)
 
     def work_through(
         self,
@@ -82,8 +90,8 @@ class Job:
     def take_in(self, videos: Sequence[CatalogEntry], every_stream: bool = True) -> list[CatalogEntry]:
         """Index and join the videos, and return their entries as they then are, with their other streams'."""
         self.run.rescore(videos)  # What an older scoring has left unfinished cannot be gone on with.
-        admitted = self._intake.admit(self._pending(videos), every_stream)
-        self.run.remove(self._intake.vanished_streams)
+        admitted = self.intake.admit(self._pending(videos), self.index, every_stream)
+        self.run.remove(self.intake.vanished_streams)
         if admitted != list(videos):
             self.run.release(videos)
             self.run.commit()
@@ -108,7 +116,7 @@ class Job:
         """Like `unfinished`, but a video that could not be indexed just now waits for the next round."""
         return [(video, pending) for video, pending in self.unfinished(pipeline, videos) if pending.stage]
 
-    def _index(self, videos: Sequence[CatalogEntry]) -> None:
+    def index(self, videos: Sequence[CatalogEntry]) -> None:
         """Index the videos first and by themselves, so that the amount of other work is known."""
         pipeline = self.run.pipeline.with_stages([IndexStage])
         unindexed = self.unfinished(pipeline, videos)
@@ -163,7 +171,10 @@ def register_job(
 
     They go in that order, so that a copy of a pending video takes its place and is not added beside it.
     """
-    yield (listed := register(catalog, listing.videos, settings))
+    files = listing.videos if sources.only else without_sub_streams(catalog, listing.videos)
+    if doubles := len(listing.videos) - len(files):
+        log.info("Skipped %s of sub-streams, since the main stream shows the same.", counted(doubles, "file"))
+    yield (listed := register(catalog, files, settings))
     if catalog.pending and not sources.only:
         settled = {video.video_id for video in (*listed.found, *listed.overwritten)}
         # A file is registered by its first video stream, which brings the others with it.

@@ -3,6 +3,8 @@
 import logging
 from typing import TYPE_CHECKING, NamedTuple
 
+import pyarrow.compute as pc
+
 from dualvad_ray.errors import DualVadError, InputError
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.open_run import OpenRun
@@ -12,7 +14,7 @@ from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import Event
+from dualvad_ray.store.tables import TAMPERING, Event
 from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
@@ -75,8 +77,10 @@ class EventJudging:
 
 
 def unjudged(published: Run) -> list[Event]:
-    """Return the events that have no judgement, highest first."""
-    return published.events.filter(published.events["judgement"].is_null()).to_pylist()
+    """Return the incidents that have no judgement, highest first."""
+    return published.events.filter(
+        pc.field("judgement").is_null() & (pc.field("kind") != TAMPERING)
+    ).to_pylist()
 
 
 def judge_events(run: OpenRun, retry_failed: bool) -> None:

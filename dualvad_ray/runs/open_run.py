@@ -19,6 +19,7 @@ from dualvad_ray.pipeline.failures import FAILURE, Failure
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.runs import settings_check
+from dualvad_ray.runs.clock_change import published_with_folds
 from dualvad_ray.runs.reading_rules import read_differently
 from dualvad_ray.runs.registration import Registration, name_cameras, with_new_work
 from dualvad_ray.scan.camera_heads import Heads, read_heads
@@ -53,6 +54,7 @@ class OpenRun:
 
     def __init__(self, folder: Location, pipeline: Pipeline, claim: Claim, as_stored: bool = False) -> None:
         """With `as_stored`, the pipeline has the run's own settings, and its weights need not be at hand."""
+        folder = claim.guarding(folder)
         self.folder, self._opened = folder, time.monotonic()
         self.settings, self.method = pipeline.settings, method_for(pipeline.settings)
         self.catalog = Catalog(folder, self.settings)
@@ -78,6 +80,7 @@ class OpenRun:
         if self.catalog.stored and self.catalog.stored.tables.is_outdated:
             self.writer.upgrade(self.catalog.stored.tables)
         self.apply(Registration(changed=read_again))
+        self.apply(Registration(changed=published_with_folds(self.catalog)))
 
     def work(self, video: CatalogEntry) -> VideoWork:
         return work_of(self.folder, video, self.method)
@@ -104,11 +107,10 @@ class OpenRun:
             if published and (published.name, published.uri) != (entry.name, entry.uri):
                 relabelled[entry.video_id] = published._replace(name=entry.name, uri=entry.uri)
 
-        def origin(video: CatalogEntry) -> tuple[str | None, float | None]:
-            return catalog.cameras.with_start(video.uri, video.stream, None)
-
         retimed = [
-            video for name, video in relabelled.items() if origin(video) != origin(catalog.published[name])
+            video
+            for name, video in relabelled.items()
+            if video.origin(catalog.cameras) != catalog.published[name].origin(catalog.cameras)
         ]
         self.renew_neighbours([video.video_id for video in retimed])
         renewed = [name for name in relabelled if catalog.pending.get(name) == catalog.published[name]]

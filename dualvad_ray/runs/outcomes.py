@@ -127,7 +127,9 @@ class Outcomes:
     def _may_go_on(self, file: Result, side: int) -> bool:
         """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
         threshold, scores = self.settings.events.threshold, file.timeline["score"].to_numpy()
-        return threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
+        return file.has_a_young_fault or (
+            threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
+        )
 
     def _readable_around(
         self,
@@ -164,7 +166,7 @@ class Outcomes:
         except DamagedFileError as error:
             work.outputs.discard_damaged(error.name, video.name)
             return None
-        origin = self.run.catalog.cameras.with_start(video.uri, video.stream, index)
+        origin = video.origin(self.run.catalog.cameras, index)
         note, first = (
             DAMAGED_MEMBER.of(video.place),
             0 if joined is video else int(finished.first_frames[video.place]),

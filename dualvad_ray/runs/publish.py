@@ -3,8 +3,10 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator
+from functools import partial
 
-from dualvad_ray.errors import SettingsError
+from dualvad_ray.errors import DamagedFileError, SettingsError
+from dualvad_ray.pipeline.failures import FAILURE, failure_of
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
@@ -12,6 +14,7 @@ from dualvad_ray.runs.rows import rows_of
 from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things, predicts_anew
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.results import Result
+from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
@@ -82,7 +85,20 @@ def _keeps_old_rows(run: OpenRun) -> bool:
 def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | None = None) -> None:
     """Put in the rows of those of the videos that still wait, and are done or have failed."""
     pending = [video for video in dict.fromkeys(videos) if run.catalog.pending.get(video.video_id) == video]
+    joined = {each.key: each for each in (joined_entry(video, run.settings) for video in pending)}
+    list(run.each(partial(_forgive_the_model, run), joined.values() if run.settings.scans else ()))
     _add(run, pending, added)
+
+
+def _forgive_the_model(run: OpenRun, video: CatalogEntry) -> None:
+    """A scanned video that fails only while the model is asked about it keeps its scores and events."""
+    work = run.work(video)
+    with contextlib.suppress(DamagedFileError):
+        if (failure := failure_of(work)) and run.method.drop_questions(work):
+            work.outputs.delete(FAILURE.name)
+            log.warning(
+                "%s keeps the screen's scores, since asking the model failed: %s", video.name, failure
+            )
 
 
 def commit_and_rebuild(run: OpenRun) -> None:

@@ -10,7 +10,7 @@ from dualvad_ray.scoring.events import offsets_of
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.event_ids import inherit_ids
-from dualvad_ray.store.tables import Event, time_of_day
+from dualvad_ray.store.tables import TAMPERING_LABELS, Event, time_of_day
 from dualvad_ray.store.writer import VideoRows
 from dualvad_ray.vlm.likelihoods import answer_mass
 
@@ -30,7 +30,7 @@ def rows_of(run: OpenRun, group: Sequence[Outcome]) -> list[VideoRows]:
 
 
 def _failed(run: OpenRun, video: CatalogEntry, reason: str) -> VideoRows:
-    camera, start = run.catalog.cameras.with_start(video.uri, video.stream, None)
+    camera, start = video.origin(run.catalog.cameras)
     earlier = run.writer.take_earlier_events(video)
     summary = {"status": "failed", "error": reason, "camera": camera, "start_time": time_of_day(start)}
     return VideoRows(
@@ -65,7 +65,7 @@ def _with_present_origin(run: OpenRun, rows: VideoRows) -> VideoRows:
         index = run.work(video).index
     except DamagedFileError:
         index = None
-    camera, start = run.catalog.cameras.with_start(video.uri, video.stream, index)
+    camera, start = video.origin(run.catalog.cameras, index)
     events: list[Event] = [event | {"camera": camera} for event in rows.events]
     if start != rows.outcome["start"]:
         events = [
@@ -92,7 +92,7 @@ def _events_with_ids(run: OpenRun, scored: dict[CatalogEntry, Result]) -> list[l
         for events, in_recording in ((applying, old), (own, new)):
             in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
     if old:
-        inherit_ids(new, old, {None, *run.settings.screen.labels})
+        inherit_ids(new, old, {None, *TAMPERING_LABELS, *run.settings.screen.labels})
     run.writer.new_ids |= {event["id"] for event in new} - {event["id"] for event in old}
     ids = (event["id"] for event in new)
     return [[event | {"id": next(ids)} for event in own] for own in rows]

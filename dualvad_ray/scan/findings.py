@@ -4,6 +4,7 @@ A step has several *views*: the whole picture, and each of its regions. Terms gi
 each view, and the step gets the highest sum.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from scipy.special import expit, softmax
 from dualvad_ray.config import Settings
 from dualvad_ray.scan.baseline import Baseline, RunningMean
 from dualvad_ray.scan.regions import MOST_REGIONS
+from dualvad_ray.scan.tampering import Faults
 from dualvad_ray.scan.weights import WEIGHTS
 from dualvad_ray.store.outputs import Arrays
 
@@ -30,6 +32,7 @@ NEXT_FRAME_SECONDS = 3  # A frame that comes later, as after a gap or in a time-
 NAMING_SECONDS = 3  # A step is named by the footage this far to either side.
 VIEWS = MOST_REGIONS + 2  # the whole picture, the regions that move, and one that has come to rest
 NO_REGION = -1
+UNWANTED_POINTS = -100.0
 
 
 class Spot(NamedTuple):
@@ -54,7 +57,7 @@ class Term(NamedTuple):
         return self.points.reshape(self.points.shape + (1,) * (3 - self.points.ndim))
 
 
-def _score_of(points: np.ndarray) -> np.ndarray:
+def score_of(points: np.ndarray) -> np.ndarray:
     return expit((points - MIDDLE_POINTS) / POINTS_A_LOGIT)
 
 
@@ -73,6 +76,7 @@ class Findings:
     head: "CameraHead | None" = None  # what the verdicts on this camera have taught
     terms: dict[str, Term] = field(default_factory=dict)
     baseline_after: Baseline = field(default_factory=dict)
+    faults: Faults = field(init=False)  # of the camera itself
 
     def __post_init__(self) -> None:
         is_there = (self.regions != NO_REGION) | (np.arange(VIEWS) == 0)
@@ -91,14 +95,22 @@ class Findings:
         self.likeness = self.fits.max(axis=1)  # the (steps, incidents) points of the best views
         self.points = self.likeness.max(axis=1).astype(float)
 
+    def narrowed(self, is_wanted: np.ndarray) -> "Findings":
+        """Return the findings as if only some of the (steps, views, incidents) were looked at."""
+        other = copy.copy(self)
+        other.fits = np.where(is_wanted, self.fits, np.float32(UNWANTED_POINTS))
+        other._total()
+        vars(other).pop("label_scores", None)
+        return other
+
     @property
     def scores(self) -> np.ndarray:
-        return _score_of(self.points)
+        return score_of(self.points)
 
     @cached_property
     def label_scores(self) -> np.ndarray:
         """The (steps, incidents) scores, of which each step's own is the highest."""
-        return _score_of(self.likeness.astype(float))
+        return score_of(self.likeness.astype(float))
 
     @cached_property
     def shown(self) -> np.ndarray:

@@ -29,9 +29,3 @@ def describe_peak(findings: Findings, step: int) -> dict[str, Any]:
         if abs(own) >= LEAST_POINTS or term.is_always_told:
             sentences.append(f"{term.explain(spot, own)} ({own:+.1f}).")
     return {"label": label, "reason": " ".join(sentences), "region": findings.box_at(step)}
-
-
-def families_at_steps(findings: Findings) -> np.ndarray:
-    """Return a number for the family that fits each step best. An incident without one is its own."""
-    names = [incident.family or incident.label for incident in findings.settings.screen.incidents]
-    return np.array([names.index(name) for name in names])[findings.likeness.argmax(axis=1)]

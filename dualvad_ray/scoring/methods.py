@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from dualvad_ray.config import Settings
+from dualvad_ray.pipeline.clip_stage import CLIPS
 from dualvad_ray.pipeline.pipeline import Pipeline, load_prober
 from dualvad_ray.pipeline.stage import IndexStage, Stage, VideoWork
 from dualvad_ray.probe.coarse import CoarseProbeStage
@@ -31,7 +32,7 @@ from dualvad_ray.scan.screen import (
 from dualvad_ray.scan.verify import CandidateStage, NoCandidatesStage, VerificationStage
 from dualvad_ray.segments.cuts import CutDetectionStage, SegmentStage
 from dualvad_ray.segments.prediction import PredictionStage
-from dualvad_ray.segments.stages import SEGMENTATION
+from dualvad_ray.segments.stages import ALLOCATION, SEGMENTATION
 from dualvad_ray.store.outputs import Output, OutputStore
 from dualvad_ray.timeline.events import LASTING_SHARE, PAUSE_SECONDS, EventSpan, alarms, scan_alarms
 from dualvad_ray.timeline.scores import fill
@@ -94,6 +95,10 @@ class Method(ABC):
     def alarm_may_go_on(self, scores: np.ndarray, seconds: float, side: int, threshold: float) -> bool:
         """Say whether an alarm may reach beyond the first step (`side` 0) or the last (-1) of a file."""
 
+    def drop_questions(self, work: VideoWork) -> bool:
+        """Have a video stand as it is without the model's answers, if it can. Say whether it now does."""
+        return False
+
     def own_outputs(self, store: OutputStore) -> OutputStore:
         """Return a video's outputs as they are for these settings' list of things to look for."""
         return KeyedByPrompts(store, *self._keyed) if self.settings.screens else store
@@ -138,6 +143,15 @@ class Scan(Method):
         findings = score_steps(work, self.settings, clips, head)
         was_asked = np.isin(findings.frames, clips["frame"].to_numpy())
         return StepScores(findings.scores, np.where(was_asked, findings.frames, -1), findings)
+
+    def drop_questions(self, work: VideoWork) -> bool:
+        pending = (pipeline := Pipeline(self.settings, self.stages)).pending_units(work)
+        if pending is None or not isinstance(pipeline.stages[pending.stage], VerificationStage):
+            return False
+        for name in filter(CLIPS.matches, work.outputs.names()):
+            work.outputs.delete(name)
+        work.outputs.write(ALLOCATION, NoCandidatesStage(self.settings).run(work, 0))
+        return True
 
     def alarms(self, scores: np.ndarray, times: np.ndarray, threshold: float) -> list[EventSpan]:
         return scan_alarms(scores, times, threshold)

@@ -1,10 +1,15 @@
 """What a user should know about the footage that is being scored, with the setting that deals with it."""
 
 import logging
-from collections import defaultdict
+import posixpath
+from collections import Counter, defaultdict
 from collections.abc import Collection
+from itertools import pairwise
 
 from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.names import own_name
+from dualvad_ray.cameras.recordings import TimedFile
+from dualvad_ray.cameras.sites import FEWEST_INVENTED, path_of
 from dualvad_ray.config import Settings
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.video.names import looks_like_a_file
@@ -13,42 +18,75 @@ from dualvad_ray.wording import some
 log = logging.getLogger(__name__)
 
 USUAL_FPS = (20, 32)  # the rates that settings which count frames are made for
+SAMPLED_FILES, NEARLY_ALL = 500, 0.8
 NOTES = {
     "raw": "A raw stream's frame rate is unreliable, and times and lengths rest on it: %s. "
     "If it is wrong, give the right one in video.fps.",
     "frames": "Folders of frames are taken to be at 30 frames a second, unless video.fps says otherwise: %s.",
     "rate": "Clips and smoothing count frames, which suits 20 to 32 a second, and these videos have "
     "other rates: %s. The recorder preset (--config recorder) goes by time instead.",
-    "cameras.pattern": "These paths hold a date that can be read in two ways, so it is not used: %s. "
+    "date": "These paths hold a date that can be read in two ways, so it is not used: %s. "
     "Say how it is written in cameras.pattern, such as '{camera}_%%d-%%m-%%Y_%%H%%M%%S'.",
-    "cameras.timezone": "These paths hold a time at which the clocks of cameras.timezone changed, so it can "
-    "be read in two ways and is not used: %s.",
+    "invented": "Nearly every file gets a camera of its own, so a counter in their names may be taken for "
+    "one: %s. If so, show where the camera stands in cameras.pattern, "
+    "such as '{camera}/*_%%Y%%m%%d_%%H%%M%%S'.",
+    "merged": "These files are taken for one camera's, but start at the same moment: %s. "
+    "If they show different cameras, show where the camera stands in cameras.pattern.",
     "streams": "Only the first of several video streams is used here: %s. `dualvad probe` scores them all.",
 }
 
 
 class FootageNotes:
-    """Gathers the videos that each note is about, so that it is given once."""
+    """Gathers the videos that each note is about, so that a job gives it once."""
 
-    def __init__(self, settings: Settings, every_stream: bool) -> None:
-        self.settings, self.every_stream = settings, every_stream
+    def __init__(self, settings: Settings, known_cameras: Collection[str] = ()) -> None:
+        """`known_cameras` has the paths of those that the run had before the job."""
+        self.settings, self._known = settings, set(known_cameras)
         self._videos: dict[str, list[str]] = defaultdict(list)
+        self._told: set[str] = set()
+        self._by_start: dict[tuple[str, float, str], str] = {}  # the files since the last `log`
+        self._sample: dict[str, TimedFile] = {}  # the job's first files, by name
 
-    def add(self, name: str, uri: str, index: VideoIndex) -> None:
+    def add(self, name: str, uri: str, index: VideoIndex, every_stream: bool, stream: int = 0) -> None:
         with_rate = f"{name} ({index.fps:.3g} fps)"
         if index.rate_is_guessed:
             is_folder = not len(index.tags) and not looks_like_a_file(uri)
             self._videos["frames" if is_folder else "raw"].append(name if is_folder else with_rate)
         if not self.settings.clips.by_time and not USUAL_FPS[0] <= round(index.fps, 2) <= USUAL_FPS[1]:
             self._videos["rate"].append(with_rate)
-        if doubt := origin_of(uri, self.settings.cameras).doubt:
-            self._videos[doubt].append(name)
-        if index.streams > 1 and not self.every_stream:
+        if (origin := origin_of(uri, self.settings.cameras)).is_date_in_doubt:
+            self._videos["date"].append(name)
+        if index.streams > 1 and not every_stream:
             self._videos["streams"].append(name)
+        if (camera := path_of(origin)) and origin.start and not stream:
+            other = self._by_start.setdefault((camera, origin.start, posixpath.splitext(uri)[1]), name)
+            if other != name:
+                self._videos["merged"] += [other, name]
+            if len(self._sample) < SAMPLED_FILES:
+                self._sample[name] = TimedFile(name, uri, camera, origin.start, index.end)
 
-    def log(self, told: Collection[str] = ()) -> set[str]:
-        """Give the notes of all kinds but those that were `told` before, and return all that are told now."""
+    def log(self) -> None:
+        """Give the notes that have not been given yet."""
+        if invented := self._invented_cameras():
+            self._videos["invented"] = invented
         for kind, videos in self._videos.items():
-            if kind not in told:
-                log.warning(NOTES[kind], some(videos, 3))
-        return {*told, *self._videos}
+            if kind not in self._told:
+                log.warning(NOTES[kind], some(set(videos), 3))
+        self._told.update(self._videos)
+        self._videos.clear()
+        self._by_start.clear()
+
+    def _invented_cameras(self) -> list[str]:
+        """Real cameras record at the same time, while the files of one follow each other."""
+        uses = Counter(file.camera for file in self._sample.values())
+        alone = sorted(
+            (
+                file
+                for file in self._sample.values()
+                if uses[file.camera] == 1 and file.camera not in self._known
+            ),
+            key=lambda file: file.start,
+        )
+        overlaps = sum(after.start < before.end - before.span / 2 for before, after in pairwise(alone))
+        is_likely = len(alone) >= max(FEWEST_INVENTED, NEARLY_ALL * len(self._sample), 4 * overlaps + 1)
+        return [own_name(file.camera) for file in alone] if is_likely else []

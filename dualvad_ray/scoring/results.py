@@ -1,6 +1,6 @@
 """From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -16,15 +16,15 @@ from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.probe.dense import WHOLE_VIDEO
 from dualvad_ray.probe.ordinal import clip_scores
+from dualvad_ray.scan.file_findings import FileFindings
 from dualvad_ray.scan.head import CameraHead
-from dualvad_ray.scan.naming import describe_peak, families_at_steps
 from dualvad_ray.scoring.description import DESCRIBED_PEAKS
 from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.segments.prediction import PredictionStage
 from dualvad_ray.segments.stages import ALLOCATION, SEGMENTATION
 from dualvad_ray.store.outputs import OutputStore
-from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, Event, event_id, time_of_day
+from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, TAMPERING, Event, event_id, time_of_day
 from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.footage import VideoIndex
@@ -56,9 +56,9 @@ class Result:
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
     descriptions: Sequence[tuple[float, str]] = ()  # of the peaks at these seconds
     judgements: Sequence[Judgement] = ()
-    # In a scan, until the events are found: gives the label, the reason and the region of a peak at a step.
-    explain: Callable[[int], dict[str, Any]] | None = None
-    families: np.ndarray | None = None  # and likewise: a number for the family that fits each step best
+    findings: FileFindings | None = None  # in a scan, until the events are found
+    blank: Sequence[dict[str, float]] = ()  # the seconds in which the camera shows nothing
+    has_a_young_fault: bool = False  # whether a tampering event may reach into it
 
     def __repr__(self) -> str:
         events = self.events.to_pylist()
@@ -98,7 +98,7 @@ class Result:
             event
             | {
                 "video": self.video,
-                "id": event_id(name_in_ids, self.key, event["start"]),
+                "id": event_id(name_in_ids + _track_of(event), self.key, event["start"]),
                 "camera": self.camera,
             }
             for event in self.found
@@ -111,6 +111,11 @@ class Result:
             for name in SCHEMAS["videos"].names
             if name not in ("uri", "scoring_version")
         }
+
+
+def _track_of(event: Event) -> str:
+    """Return what keeps the id of an event apart from that of another which starts at the same step."""
+    return TAMPERING if event["kind"] == TAMPERING else ""
 
 
 def read_descriptions(outputs: OutputStore) -> list[tuple[float, str]]:
@@ -159,7 +164,6 @@ class StoredScores:
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
         self.raw, self.source_clip, self.findings = method_for(self.settings).score(work, self.clips, head)
-        self.families = families_at_steps(self.findings) if self.findings else None
 
     def result(
         self,
@@ -177,7 +181,10 @@ class StoredScores:
         frames, error = range(first, first + index.frames), index.damage or damage or self.damage or None
         whole_video = self.probed.get(WHOLE_VIDEO.name)
         costs = self.probed.values() if first == self.index.frames_before else ()  # They are counted once.
-        findings, first_step = self.findings, self._steps_of(frames).start
+        findings = FileFindings(self.findings, self._steps_of(frames)) if self.findings else None
+        timeline = self._timeline(name, frames, index)
+        bounds = np.append(timeline["time"].to_numpy(), index.end).tolist()
+        blank_steps = findings.faults.blank_steps() if findings else []
         return Result(
             video=name,
             frames=index.frames,
@@ -193,14 +200,15 @@ class StoredScores:
             else None,
             predicted_score=self.predicted_score,
             clips=self._clips(name, frames),
-            timeline=self._timeline(name, frames, index),
+            timeline=timeline,
             segments=self._segments(name, frames),
             settings=self.settings,
             key=key,
             frames_encoded=sum(output.frames_encoded for output in costs),
             model_seconds=sum(output.seconds for output in costs),
-            explain=(lambda step: describe_peak(findings, first_step + step)) if findings else None,
-            families=None if self.families is None else self.families[self._steps_of(frames)],
+            findings=findings,
+            blank=[{"start": bounds[start], "end": bounds[stop]} for start, stop in blank_steps],
+            has_a_young_fault=bool(findings and findings.faults.has_a_young_fault),
         )
 
     def _steps_of(self, frames: range) -> slice:

@@ -89,9 +89,11 @@ class Scorer:
 
         `stream` counts a file's video streams from 0. Without it, the first is scored, with a note.
         """
-        location, notes = Location.of(path), FootageNotes(self.settings, every_stream=stream is not None)
+        location, notes = Location.of(path), FootageNotes(self.settings)
         video = open_video(location, self.settings, stream=stream or 0)
-        notes.add(name := stream_name(location.name, stream or 0), str(location), video.index)
+        notes.add(
+            name := stream_name(location.name, stream or 0), str(location), video.index, stream is not None
+        )
         notes.log()
         return self.score_video(video, name, progress)
 

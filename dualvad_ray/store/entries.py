@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from dualvad_ray.cameras.names import CameraNames
+from dualvad_ray.cameras.names import UNKNOWN_FOLD, CameraNames
 from dualvad_ray.cameras.recordings import TimedFile
 from dualvad_ray.storage import Location
 from dualvad_ray.video.footage import VideoIndex
@@ -26,6 +26,7 @@ class CatalogEntry(NamedTuple):
     joined: str = ""
     place: int = 0  # among that video's files; -1 once it has dropped out of it
     scoring_version: int = 1  # that of the scoring which its work is for
+    fold: int = UNKNOWN_FOLD  # If its path's time came twice as the clocks went back: 0 for the first, or 1.
 
     @classmethod
     def for_joined(cls, name: str, key: str) -> "CatalogEntry":
@@ -40,6 +41,12 @@ class CatalogEntry(NamedTuple):
     def location(self) -> Location:
         return Location.of(self.uri)
 
+    def origin(
+        self, cameras: CameraNames, index: VideoIndex | None = None
+    ) -> tuple[str | None, float | None]:
+        """Return its camera and its start in Unix time, as far as they are known."""
+        return cameras.with_start(self.uri, self.stream, index, self.fold)
+
     @property
     def work_key(self) -> str:
         """The key of the work that holds its scores: that of the joined video which it is in, or its own."""
@@ -49,7 +56,7 @@ class CatalogEntry(NamedTuple):
 ENTRY_SCHEMA = pa.schema(
     {
         name: pa.int64()
-        if name in ("size", "modified", "stream", "place", "scoring_version")
+        if name in ("size", "modified", "stream", "place", "scoring_version", "fold")
         else pa.string()
         for name in CatalogEntry._fields
     }
@@ -68,7 +75,7 @@ def table_of(entries: Iterable[CatalogEntry]) -> pa.Table:
 
 def timed_file(video: CatalogEntry, index: VideoIndex, cameras: CameraNames) -> TimedFile | None:
     """Return a video of a run under its id, if its camera and its time are known."""
-    camera, start = cameras.with_start(video.uri, video.stream, index)
+    camera, start = video.origin(cameras, index)
     return TimedFile(video.video_id, video.uri, camera, start, index.end) if camera and start else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from dualvad_ray.storage import Location
 from dualvad_ray.store.growth import has_grown, opening_of
-from dualvad_ray.store.tables import Event, event_id
+from dualvad_ray.store.tables import TAMPERING_LABELS, Event, event_id
 from dualvad_ray.timeline.events import PEAK_REACH_SECONDS
 
 KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
@@ -38,21 +38,26 @@ class EarlierEvents(NamedTuple):
 
 
 def inherit_ids(events: Sequence[Event], earlier: Sequence[Event], labels: Container[str | None]) -> None:
-    """Pass each earlier event's id to the event that it overlaps most, the highest event first.
+    """Pass each earlier event's id to the event that it overlaps most, or to one of its label among several.
 
-    `events` are one recording's, in order of time. An open event that overlaps none was the foot of a higher
-    peak, so it passes its id to the event that soon follows. An event whose label is no longer among `labels`
-    was a finding of another list, and passes on nothing.
+    `events` are one recording's. The highest of the earlier ones chooses first. An open event that overlaps
+    none was the foot of a higher peak, so it passes its id to the event that soon follows. An event whose
+    label is no longer among `labels` was a finding of another list, and passes on nothing.
     """
     starts, ends = (np.array([event[side] for event in events]) for side in ("start", "end"))
+    is_tampering = np.array([event.get("label") in TAMPERING_LABELS for event in events], bool)
     heirs: dict[int, str] = {}
     for old in sorted(earlier, key=lambda event: -event["peak_score"]):
         reach = old["end"] + (PEAK_REACH_SECONDS if old["open"] else 0)
-        near = range(np.searchsorted(ends, old["start"], "right"), np.searchsorted(starts, reach))
+        is_alike = is_tampering == (old.get("label") in TAMPERING_LABELS)
+        near = np.flatnonzero(is_alike & (ends > old["start"]) & (starts < reach)).tolist()
         # For an event that starts later, this is minus the gap.
         overlap = {at: min(ends[at], old["end"]) - max(starts[at], old["start"]) for at in near}
+        fit = {
+            at: (overlap[at] > 0 and events[at].get("label") == old.get("label"), overlap[at]) for at in near
+        }
         if old.get("label") in labels and (free := [at for at in near if at not in heirs]):
-            heirs[max(free, key=overlap.__getitem__)] = old["id"]
+            heirs[max(free, key=fit.__getitem__)] = old["id"]
     used = {old["id"] for old in earlier}
     for at, event in enumerate(events):
         while at not in heirs and event["id"] in used:  # The event that first had this id has since moved.

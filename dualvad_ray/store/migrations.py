@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.names import CameraNames, own_name
+from dualvad_ray.cameras.names import UNKNOWN_FOLD, CameraNames, own_name
 from dualvad_ray.cameras.sites import camera_path, path_at
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DamagedFileError
@@ -40,7 +40,7 @@ from dualvad_ray.threads import for_each
 
 RUN_VERSION = 3
 # Old rows are null in a column that came later, and old work had a later setting's default, but for these.
-COLUMNS_BEFORE_THEY_EXISTED = {"scoring_version": 1}
+COLUMNS_BEFORE_THEY_EXISTED = {"scoring_version": 1, "fold": UNKNOWN_FOLD}
 SETTINGS_BEFORE_THEY_EXISTED = {"model": {"max_pixels": None}}
 UNKNOWN_HEAD = "unknown"
 VERSION_1_TABLE = "part-0.parquet"
@@ -304,6 +304,7 @@ def upgrade_watch_state(state: dict[str, Any], cameras: CameraNames) -> dict[str
     def names_now(camera: str) -> list[str]:
         return sorted(cameras.ending_in(camera)) or [camera]
 
+    silent = state.get("silent", {})  # The scan's own key was empty, as it still is.
     for incident in state.get("alerted", ()):
         site, _, camera = incident["track"].rpartition("/")
         incident["track"] = cameras.by_path.get(path_at(site, camera), incident["track"])
@@ -315,9 +316,16 @@ def upgrade_watch_state(state: dict[str, Any], cameras: CameraNames) -> dict[str
             ]
             for folder, known in state.get("cameras", {}).items()
         },
-        "silent": {
-            name: alert for camera, alert in state.get("silent", {}).items() for name in names_now(camera)
+        "outages": {
+            name: {"type": "silence", "subject": name, "camera": name}
+            if name
+            else {"type": "stop", "subject": "the scan"}
+            for camera in silent
+            for name in (names_now(camera) if camera else [""])
         },
+        "last_alert": max(
+            [*silent.values(), *(each["alert"] for each in state.get("alerted", ()))], default=""
+        ),
     }
 
 

@@ -12,6 +12,7 @@ from dualvad_ray.storage import short_hash
 
 _TEXT, _WHOLE, _REAL = pa.string(), pa.int64(), pa.float64()
 _TIME = pa.timestamp("ms", "UTC")
+_SPANS = pa.list_(pa.struct({"start": _REAL, "end": _REAL}))
 
 SCHEMAS = {
     "videos": pa.schema(
@@ -27,9 +28,10 @@ SCHEMAS = {
             "allocated_score": _REAL,
             "camera": _TEXT,
             "start_time": _TIME,
-            "gaps": pa.list_(pa.struct({"start": _REAL, "end": _REAL})),
+            "gaps": _SPANS,
             "predicted_score": _REAL,
             "scoring_version": _WHOLE,
+            "blank": _SPANS,
         }
     ),
     "clips": pa.schema(
@@ -78,6 +80,8 @@ SCHEMAS = {
 }
 Event = dict[str, Any]  # a row of `events/`
 CONFIRMED, RENAMED, DISMISSED = "confirmed", "renamed", "dismissed"  # what its `judgement` can be
+TAMPERING = "tampering"  # the `kind` of an event that is about the camera itself, with one of these labels
+TAMPERING_LABELS = SHOWS_NOTHING, TURNED_AWAY = "camera shows nothing", "camera turned away"
 
 IS_SCORED = pc.field("status") != "failed"  # of a row of `videos`
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]

@@ -1,11 +1,12 @@
 """Events: stretches of a timeline, found by a threshold or as its peaks."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
 # Calibration never lets alarms cover more of normal footage than this. Without the bound, one alarm
 # that never ends would meet any rate.
@@ -14,6 +15,7 @@ PEAK_REACH_SECONDS = 300  # Footage further than this from a peak has no say in 
 # An incident lasts while its score is at least this share of the threshold, and across shorter pauses.
 LASTING_SHARE, PAUSE_SECONDS = 0.85, 3
 OTHER_KIND_SECONDS = 1.5  # Another kind of incident that alarms for this long is an event of its own.
+LEAP_LOG_ODDS = 1.5  # A score that leaps so far during an alarm, as from 0.55 to 0.85, shows something new.
 LEAST_RISE = 1e-9  # Anything less is rounding.
 
 
@@ -71,6 +73,38 @@ def split_by_kind(
         EventSpan(int(start), int(end), int(start + scores[start:end].argmax()), event.rests_on)
         for start, end in pairwise([*bounds, event.end])
     ]
+
+
+def second_incidents(
+    events: Sequence[EventSpan], by_kind: np.ndarray, times: np.ndarray, threshold: float
+) -> list[tuple[EventSpan, int]]:
+    """Return each alarm that begins within one of the events and stays below it, with its kind.
+
+    `by_kind` has a column of scores for each kind. One incident lifts many kinds' scores, so a second shows
+    only by leaping up later, and by far more than the first does.
+    """
+    found: list[tuple[EventSpan, int]] = []
+    odds, taken = logit(by_kind.clip(1e-6, 1 - 1e-6)), [(e, by_kind[e.peak].argmax()) for e in events]
+    for event, leader in taken:
+        inside, own = slice(event.start, event.end), []
+        for kind in np.flatnonzero(by_kind[inside].max(axis=0) >= threshold).tolist():
+            for span in scan_alarms(by_kind[inside, kind], times[inside], threshold):
+                start, end, peak, _ = (event.start + step for step in span)
+                alarming = start + np.flatnonzero(by_kind[start:end, kind] >= threshold)
+                if (
+                    times[start] - times[event.start] < PAUSE_SECONDS
+                    or np.ptp(times[alarming]) < OTHER_KIND_SECONDS
+                ):
+                    continue
+                before = slice(max(event.start, times.searchsorted(times[start] - 2 * PAUSE_SECONDS)), start)
+                rise = np.median(odds[alarming], axis=0) - np.median(odds[before], axis=0)
+                goes_on = any(other == kind and start <= e.end and e.start <= end for e, other in taken)
+                if rise[kind] - max(rise[leader], 0) >= LEAP_LOG_ODDS and not goes_on:
+                    own.append((EventSpan(start, end, peak, event.rests_on), kind))
+        for span, kind in sorted(own, key=lambda each: -by_kind[each[0].peak, each[1]]):
+            if not any(span.start < other.end and other.start < span.end for other, _ in found):
+                found.append((span, kind))
+    return found
 
 
 def peaks(scores: np.ndarray, times: np.ndarray) -> list[EventSpan]:

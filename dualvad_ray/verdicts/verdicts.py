@@ -18,6 +18,7 @@ from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.migrations import camera_of_verdict
 from dualvad_ray.store.run_files import RunFiles, TableRow, span_of
+from dualvad_ray.store.tables import TAMPERING_LABELS
 from dualvad_ray.verdicts.log import REAL, Change, Remarks, VerdictLog
 from dualvad_ray.verdicts.overlay import Overlay
 from dualvad_ray.video.names import split_stream, stream_name
@@ -106,6 +107,11 @@ class Verdicts:
         middle = np.array([(overlays["verdict"].starts[piece] + overlays["verdict"].ends[piece]) // 2])
         found = ((overlays[field], overlays[field].at(middle)[0]) for field in ("corrected_label", "label"))
         return next((overlay.values[at] for overlay, at in found if at >= 0), None)
+
+    def pieces_on_incidents(self) -> list[int]:
+        """Return the pieces that have a verdict, but for those about a camera that was tampered with."""
+        pieces = range(len(self._overlays()[1]["verdict"].values))
+        return [piece for piece in pieces if self.label_of(piece) not in TAMPERING_LABELS]
 
     def real_without(self, events: pa.Table) -> list[int]:
         """Return the pieces that are marked real, and that none of the real ones among some events reach."""

@@ -13,7 +13,7 @@ import numpy as np
 from dualvad_ray.errors import LimitError, VideoError
 from dualvad_ray.video.container import Container, numbered, video_streams
 from dualvad_ray.video.footage import VideoIndex
-from dualvad_ray.video.timing import find_gaps
+from dualvad_ray.video.timing import find_gaps, mended_times
 
 CHECKED_FRAMES = 16  # decoded at a file's start, to see whether its timestamps can be believed
 RAW_FORMATS = ("h264", "hevc", "m4v", "mjpeg", "mpegvideo")  # They hold no time for any frame.
@@ -84,8 +84,11 @@ class Indexer:
         tags, keyframes, errors = array("q"), array("q"), list[Exception]()
         packets = array("q")  # the byte position, the size, the decoding time and the content's size of each
 
+        stamps = array("d")
+
         def noted(stream: Any) -> Iterator[Any]:
             for packet in self.container.packets(stream):
+                stamps.append(np.nan if packet.pts is None else packet.pts)
                 packets.extend((packet.pos or 0, packet.size, packet.dts or 0, _content_bytes(packet)))
                 yield packet
 
@@ -115,6 +118,8 @@ class Indexer:
         times = (chunks - chunks[0]) * tick
         if not (is_avi and (np.diff(chunks) > 0).all()) or np.allclose(times, np.arange(len(tags)) / rate, 0):
             times = np.arange(len(tags)) / rate
+        if not (is_avi or facts["rate_is_guessed"]):
+            times = mended if (mended := mended_times(np.array(stamps)[tags] * tick)) is not None else times
         return VideoIndex(
             times=times,
             end=float(times[-1] + (times[-1] - times[-2] if len(times) > 1 else 1 / rate)),

@@ -20,6 +20,11 @@ VIDEO_SUFFIXES = (
     *(".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".vob"),
     *(".webm", ".wmv"),
 )
+# The formats that only a recorder's own software reads, each with that software.
+CLOSED_FORMATS = {
+    ".bvr": "Blue Iris", ".ubv": "UniFi Protect", ".media": "Tuya", ".g64": "Genetec", ".g64x": "Genetec",
+    ".ave": "Avigilon", ".blk": "Milestone", ".n3r": "Panasonic", ".sec": "Hanwha", ".psx": "ExacqVision",
+}  # fmt: skip
 
 # Only known endings are removed: XD-Violence's names are full of dots and mostly have no extension.
 _ENDING = re.compile("(" + "|".join(map(re.escape, VIDEO_SUFFIXES)) + r"|(_i3d)?\.npy)$", re.IGNORECASE)

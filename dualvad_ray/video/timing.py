@@ -10,6 +10,8 @@ import numpy as np
 NOMINAL_FPS = 30  # With `clips.by_time`, settings that count frames count those of a video of this rate.
 # A leap in the timestamps is a gap if it is longer than both of these.
 GAP_SECONDS, GAP_FRAMES = 10, 10
+RESET_SECONDS = 1.0  # Timestamps that go back further have started afresh.
+BELIEVED_SHARE = 0.3  # With fewer different timestamps a frame, a file's own rate is the better guess.
 
 
 def find_gaps(times: np.ndarray) -> np.ndarray:
@@ -20,6 +22,25 @@ def find_gaps(times: np.ndarray) -> np.ndarray:
     usual = np.median(intervals)
     leaps = np.flatnonzero(intervals > max(GAP_SECONDS, GAP_FRAMES * usual))
     return np.column_stack([times[leaps] + usual, times[leaps + 1]])
+
+
+def mended_times(stamps: np.ndarray) -> np.ndarray | None:
+    """Return rising times, from 0, for frames whose timestamps in seconds are in places missing or wrong.
+
+    A timestamp that is missing (NaN) or repeated gets a time between its neighbours'. Where the timestamps
+    start afresh, the frames go on at their usual pace. The result is None if too few can be believed.
+    """
+    places = np.flatnonzero(~np.isnan(stamps))
+    steps = np.diff(stamps[places])
+    if (steps > 0).sum() < max(len(stamps) * BELIEVED_SHARE, 1):
+        return None
+    usual = np.quantile(steps[steps > 0], 0.25)
+    # Smaller steps back come from a muxer that wrote the order of decoding, and sorting puts those right.
+    times = np.sort(np.cumsum(np.append(0, np.where(steps < -RESET_SECONDS, usual, steps))))
+    is_new = np.diff(times, prepend=-np.inf) > 1e-6
+    places, times, frames = places[is_new], times[is_new], np.arange(len(stamps))
+    mended = np.interp(frames, places, times) + usual * (frames - frames.clip(places[0], places[-1]))
+    return mended - mended[0]
 
 
 def unbroken(times: np.ndarray, gaps: np.ndarray) -> list[range]:

@@ -1,7 +1,6 @@
 """Have the model behind an endpoint judge events beside `watch`, which never waits for its answer."""
 
 import logging
-import threading
 import time
 from concurrent.futures import Future
 
@@ -13,6 +12,7 @@ from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import Event
+from dualvad_ray.threads import in_background
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +42,7 @@ class BackgroundJudging:
         self._waiting.remove(event)
         self._passed.add(_version(event))
         if hearing := self.judging.prepare(RunFiles(self.run.catalog.last_commit([event["video"]])), event):
-            self._asking = event, hearing, (answer := Future[Judgement]())
-            # A request that hangs must not keep the command from ending.
-            threading.Thread(target=self._ask, args=(hearing, answer), daemon=True).start()
+            self._asking = event, hearing, in_background(lambda: self.judging.ask(hearing))
         return True
 
     def _look(self) -> None:
@@ -59,12 +57,6 @@ class BackgroundJudging:
             key=lambda event: event["end_time"].timestamp() if event["end_time"] else 0,
         )
         self._next_look = time.monotonic() + LOOK_SECONDS
-
-    def _ask(self, hearing: Hearing, answer: Future[Judgement]) -> None:
-        try:
-            answer.set_result(self.judging.ask(hearing))
-        except Exception as error:  # Nothing that an endpoint does may stop the scan.
-            answer.set_exception(error)
 
     def _finish(self, event: Event, hearing: Hearing, answer: Future[Judgement]) -> bool:
         self._asking = None

@@ -1,201 +1,192 @@
 """Alerts on their way: stored first, and then sent to each receiver by a thread of its own.
 
 An alert is a file in `RUN/alerts` for each receiver that has yet to get it. So none is lost, and one is sent
-twice only if the job dies between sending it and deleting that file.
+twice only if the job dies between sending it and deleting that file. One that cannot be stored is sent from
+memory.
 """
 
-import base64
+import contextlib
 import json
 import logging
-import os
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Iterable, Mapping
 
-import apprise
-from apprise.attachment.memory import AttachMemory
-
-from dualvad_ray.errors import InputError
-from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.errors import DualVadError, InputError
+from dualvad_ray.storage import Location
+from dualvad_ray.watching.receivers import STANDARD_OUTPUT, Alert, Receiver
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 
-CLOSING_SECONDS = 5.0
+CLOSING_SECONDS = 15.0
 ALERTS = "alerts"
+WAITING, DRAFT = ".json", ".draft"
 FIRST_WAIT, LONGEST_WAIT = 1.0, 30.0
-# After so many failures in a row, an alert is also tried without its picture, and so is the one after it.
-PLAIN_TRIES = 5
-
-
-class Alert(NamedTuple):
-    """What is sent."""
-
-    title: str
-    body: str
-    fields: dict[str, Any]  # the line of JSON
-    picture: str = ""  # a JPEG in base 64
-
-
-class Receiver(NamedTuple):
-    """Where alerts go."""
-
-    key: str  # names its folder, and gives no password away
-    name: str
-    send: Callable[[Alert], bool]
-
-
-def printing_to(stream: TextIO) -> Receiver:
-    def send(alert: Alert) -> bool:
-        print(json.dumps(alert.fields), file=stream, flush=True)
-        return True
-
-    return Receiver("stdout", "standard output", send)
-
-
-def receivers_for(addresses: Sequence[str]) -> list[Receiver]:
-    """Check Apprise's addresses. Its log, and that of its HTTP client, would show them, so both are off."""
-    for library in ("apprise", "urllib3.connectionpool"):
-        logging.getLogger(library).disabled = True
-    receivers: list[Receiver] = []
-    for number, address in enumerate(dict.fromkeys(addresses), 1):
-        if (service := _service(address)) is None:
-            raise InputError(
-                f"--notify number {number} is no address that Apprise can use. "
-                "A webhook is written json://HOST/PATH, or jsons://HOST/PATH for HTTPS"
-            )
-        if (
-            len(service) > 1
-        ):  # Apprise does not say which have got an alert, so the others would get it again.
-            raise InputError(
-                f"--notify number {number} has several recipients: give each a --notify of its own"
-            )
-        key = short_hash(service.url(privacy=True).partition("?")[0])[:12]
-        key += "+" * sum(other.key.startswith(key) for other in receivers)
-        receivers.append(
-            Receiver(key, f"--notify number {number} ({service.service_name})", partial(_notify, address))
-        )
-    return receivers
-
-
-def _service(address: str) -> Any:
-    service = apprise.Apprise.instantiate(address)
-    if hasattr(service, "qos") and "qos=" not in address:  # At MQTT's default, no broker confirms a message.
-        service.qos = 1
-    return service if service and service.enabled else None
-
-
-def _notify(address: str, alert: Alert) -> bool:
-    """Each try has a connection of its own, so that none that has failed goes on sending by itself."""
-    service, picture = _service(address), None
-    if alert.picture and service.attachment_support:
-        picture = AttachMemory(
-            content=base64.b64decode(alert.picture), name="event.jpg", mimetype="image/jpeg"
-        )
-    try:
-        return bool(
-            apprise.Apprise(service).notify(alert.body, alert.title, "warning", "text", attach=picture)
-        )
-    finally:
-        if hasattr(service, "qos"):
-            service.client.disconnect()
-            service.client.loop_stop()
+REFUSALS = 3  # An alert is put aside if it is refused so often just after a later one was taken.
 
 
 class Outbox:
     """Takes alerts, and sends them until it is closed."""
 
     def __init__(self, run: Location, receivers: Iterable[Receiver]) -> None:
-        self._closing = threading.Event()
-        self._senders = [_Sender(run / ALERTS / each.key, each, self._closing) for each in receivers]
+        self.folder, self._closing = run / ALERTS, threading.Event()
+        self.senders = [Sender(self.folder / each.key, each, self._closing) for each in receivers]
 
     def prepare(self, name: str, alert: Alert) -> None:
         """Store an alert as a draft. `release` sends it, once the caller has noted that it exists."""
-        for sender in self._senders:
-            (sender.folder / f"{name}.draft").write(json.dumps(alert).encode())
+        for sender in self.senders:
+            (sender.folder / (name + DRAFT)).write(json.dumps(alert).encode())
 
-    def release(self, noted: Callable[[str], bool]) -> None:
-        """Send the drafts that have been noted, and delete any others: those are made again."""
-        for sender in self._senders:
-            sender.release(noted)
+    def release(self, last_noted: str) -> None:
+        """Send the drafts up to the name that has been noted, and delete any others: those are made again."""
+        for sender in self.senders:
+            sender.release(last_noted)
+
+    def send_unstored(self, alerts: Mapping[str, Alert]) -> None:
+        for sender in self.senders:
+            sender.add_unstored(alerts)
 
     def start(self) -> None:
-        for sender in self._senders:
+        with contextlib.suppress(DualVadError, OSError):  # The next job tries again.
+            self._see_to_strays()
+        for sender in self.senders:
             sender.start()
 
     def close(self) -> None:
         """Give what is being sent some time to arrive."""
         self._closing.set()
         end = time.monotonic() + CLOSING_SECONDS
-        for sender in self._senders:
+        for sender in self.senders:
             sender.news.set()
-        for sender in filter(threading.Thread.is_alive, self._senders):
+        for sender in filter(threading.Thread.is_alive, self.senders):
             sender.join(max(end - time.monotonic(), 0))
 
+    def _see_to_strays(self) -> None:
+        """Alerts for an address that is no longer given go to the one new address, which has corrected it."""
+        known = set(self.folder.folders())
+        new = [s for s in self.senders if s.receiver.key not in known and s.receiver.key != STANDARD_OUTPUT]
+        for key in sorted(known - {sender.receiver.key for sender in self.senders}):
+            strays = [self.folder / key / (name + WAITING) for name in _names_in(self.folder / key, WAITING)]
+            if strays and len(new) == 1:
+                for file in strays:
+                    file.move_to(new[0].folder / file.name)
+                log.info(
+                    "%s for an earlier address now go to %s.",
+                    counted(len(strays), "alert"),
+                    new[0].receiver.name,
+                )
+            elif strays:
+                log.warning(
+                    "%s for an address that is no longer given, in %s: %s. Give that address again, or move "
+                    "the files to another receiver's folder, or delete them.",
+                    f"{counted(len(strays), 'alert')} {'waits' if len(strays) == 1 else 'wait'}",
+                    self.folder / key,
+                    some(alert.title for alert in map(_read, strays) if alert),
+                )
+        for sender in new:  # By its folder, the next job knows that it is not new.
+            (sender.folder / ".known").write(b"")
 
-class _Sender(threading.Thread):
+
+class Sender(threading.Thread):
     """Sends one receiver's alerts in order, and waits ever longer while it is down."""
 
     def __init__(self, folder: Location, receiver: Receiver, closing: threading.Event) -> None:
         super().__init__(name="alerts", daemon=True)
         self.folder, self.receiver, self.closing, self.news = folder, receiver, closing, threading.Event()
-        self._failures = 0
+        self.problem, self.failing_since, self.delivered_at = "", 0.0, 0.0
+        self._unstored: dict[str, Alert] = {}
+        self._sent: set[str] = set()  # the alerts that have gone, and may yet have or get a file
 
-    def release(self, noted: Callable[[str], bool]) -> None:
-        for name in self.folder.files(recursive=False):
-            stem, kind = os.path.splitext(name)
-            if kind == ".draft" and noted(stem):
-                (self.folder / name).move_to(self.folder / f"{stem}.json")
-            elif kind == ".draft":
-                (self.folder / name).delete()
+    def release(self, last_noted: str) -> None:
+        for name in _names_in(self.folder, DRAFT):
+            if name <= last_noted and name not in self._unstored and name not in self._sent:
+                (self.folder / (name + DRAFT)).move_to(self.folder / (name + WAITING))
+            else:
+                (self.folder / (name + DRAFT)).delete()
         self.news.set()
 
+    def add_unstored(self, alerts: Mapping[str, Alert]) -> None:
+        self._unstored |= alerts
+        self.news.set()
+
+    def waiting(self) -> list[str]:
+        """Return the names of the alerts that it has yet to send, in order."""
+        stored = []
+        with contextlib.suppress(OSError):
+            stored = _names_in(self.folder, WAITING)
+        return sorted({*stored, *self._unstored} - self._sent)
+
     def run(self) -> None:
+        wait = FIRST_WAIT
         while True:
             self.news.clear()
-            try:
-                is_done = self._send_all()
-            except (
-                Exception
-            ):  # Its words may hold the address. The disk, a closed pipe or Apprise may be at fault.
-                is_done = False
-            if self.closing.is_set():
+            is_last = self.closing.is_set()
+            problem = self._send_all()
+            if is_last or (problem and self.closing.is_set()):
                 return
-            if is_done:
-                self.news.wait()
-                continue
-            self._failures += 1
-            if self._failures == 1:
+            if problem and problem != self.problem:
                 log.warning(
-                    "%s takes no alerts just now. They are kept, and tried again.", self.receiver.name
+                    "%s takes no alerts just now: %s. They are kept, and tried again.",
+                    self.receiver.name,
+                    problem,
                 )
-            self.closing.wait(min(FIRST_WAIT * 2 ** min(self._failures - 1, 10), LONGEST_WAIT))
-
-    def _send_all(self) -> bool:
-        """Say whether all have gone. One that is still refused when the next is taken is put aside."""
-        names = deque(name for name in self.folder.files(recursive=False) if name.endswith(".json"))
-        while names:
-            if not self._deliver(name := names.popleft()):
-                if self._failures < PLAIN_TRIES or not (names and self._deliver(names.popleft())):
-                    return False
-                if not self._deliver(name):
-                    (self.folder / name).move_to(refused := self.folder / f"{name}.refused")
-                    log.warning("%s refuses one alert, which is kept in %s.", self.receiver.name, refused)
-            if self._failures:
+            elif self.problem and not problem:
                 log.info("%s takes alerts again.", self.receiver.name)
-            self._failures = 0
-        return True
+            self.failing_since = (self.failing_since or time.time()) if problem else 0.0
+            self.problem = problem
+            self.news.wait(wait if problem else None)
+            wait = min(2 * wait, LONGEST_WAIT) if problem else FIRST_WAIT
 
-    def _deliver(self, name: str) -> bool:
+    def _send_all(self) -> str:
+        """Return why some are left, if any are. The newest shows whether a refusal is for one alert alone."""
+        names = self.waiting()
+        while names:
+            if not (reason := self._deliver(name := names.pop(0))):
+                continue
+            if not names or self._deliver(names.pop()):
+                return reason
+            if all(self._deliver(name) == reason for _ in range(REFUSALS)):
+                self._put_aside(name, reason)
+            else:
+                return self._send_all()
+        return ""
+
+    def _deliver(self, name: str) -> str | None:
+        file = self.folder / (name + WAITING)
         try:
-            alert = Alert(*(self.folder / name).read_json())
-        except (InputError, TypeError):
-            log.warning("The alert %s is damaged, so it is not sent.", self.folder / name)
-        else:
-            plain = [alert._replace(picture="")] if alert.picture and self._failures >= PLAIN_TRIES else []
-            if not any(map(self.receiver.send, [alert, *plain])):
-                return False
-        (self.folder / name).delete()
-        return True
+            alert = self._unstored.get(name) or _read(file)
+            reason = self.receiver.send(alert) if alert else None
+        except (
+            Exception
+        ) as error:  # Its words may hold the address. A disk, a pipe or Apprise may be at fault.
+            reason = f"sending fails with {type(error).__name__}"
+        with contextlib.suppress(DualVadError, OSError):
+            if reason:
+                if name in self._unstored:  # There may be room for it by now.
+                    file.write(json.dumps(self._unstored[name]).encode())
+                    del self._unstored[name]
+            else:
+                self.delivered_at = time.time()
+                self._sent.add(name)
+                was_stored = self._unstored.pop(name, None) is None
+                file.delete()
+                self._sent -= {name} if was_stored else set()
+        return reason
+
+    def _put_aside(self, name: str, reason: str) -> None:
+        with contextlib.suppress(DualVadError, OSError):
+            (self.folder / (name + WAITING)).move_to(refused := self.folder / f"{name}{WAITING}.refused")
+            log.warning("%s refuses one alert, which is kept in %s: %s.", self.receiver.name, refused, reason)
+
+
+def _names_in(folder: Location, suffix: str) -> list[str]:
+    return [name.removesuffix(suffix) for name in folder.files(recursive=False) if name.endswith(suffix)]
+
+
+def _read(file: Location) -> Alert | None:
+    try:
+        return Alert(*file.read_json())
+    except (InputError, TypeError):
+        log.warning("The alert %s is damaged, so it is not sent.", file)
+        return None

@@ -15,21 +15,16 @@ from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.shards import Shard
-from dualvad_ray.store.tables import Event
-from dualvad_ray.verdicts.log import VerdictLog
-from dualvad_ray.verdicts.verdicts import Verdicts
-from dualvad_ray.watching.recorder import StreamFolder
+from dualvad_ray.watching.sparing import Sparing
+from dualvad_ray.watching.streams.folder import StreamFolder
 
 log = logging.getLogger(__name__)
 
 # A file's stored work takes at most about this much: for its outputs, and for embeddings at every step.
 WORK_BYTES, WORK_BYTES_A_SECOND = 50_000, 3000
-SPARED_SECONDS = 10.0  # before and after an event
 NEWEST_SECONDS = 30.0  # An event may yet come to reach back into footage that is younger.
 FILES_AT_ONCE = 2000
-NEIGHBOURHOOD_SECONDS = 3600.0  # The events so near to the files in question are read.
 RETRACING_SECONDS = 86_400  # So often it starts again from the oldest, for files that were scanned late.
 
 
@@ -46,9 +41,8 @@ class Retention:
     def __init__(self, run: OpenRun, recordings: StreamFolder) -> None:
         self.run, self.recordings, self.limits = run, recordings, run.settings.watch
         self._held: dict[Shard, _Held] = {}
-        self._events: dict[str, Event] = {}
         self._began = time.time()
-        self._passed, self._warned, self._verdicts = -math.inf, False, VerdictLog(run.folder)
+        self._passed, self._warned, self._sparing = -math.inf, False, Sparing(run)
 
     def enforce(self, in_use: Container[str]) -> bool:
         """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left."""
@@ -74,11 +68,11 @@ class Retention:
         )
         if not len(starts := np.sort(np.concatenate([[], *due]))[:FILES_AT_ONCE]):
             return [], False
-        period = starts[0] - NEIGHBOURHOOD_SECONDS, starts[-1] + NEIGHBOURHOOD_SECONDS
+        period = starts[0] - 1, starts[-1] + 1
         rows = self._own(catalog.rows_around(*period)).filter(
             (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
         )
-        spared, doomed, passed = self._spared(period), [], self._passed
+        spared, doomed, passed = self._sparing.spared(*period), [], self._passed
         for row in rows.sort_by("start").to_pylist():
             if (excess <= 0 and row["start"] >= too_old) or row["video_id"] in in_use:
                 passed = min(passed, math.nextafter(row["start"], 0))
@@ -97,27 +91,6 @@ class Retention:
         for video in doomed:
             self.recordings.delete(video.uri)
         return doomed, passed == starts[-1] and len(starts) == FILES_AT_ONCE
-
-    def _spared(self, period: tuple[float, float]) -> set[str]:
-        """Return the videos of a period that lie near an event, or under a verdict."""
-        files = RunFiles(self.run.catalog.last_commit(period=period))
-        self._verdicts.refresh()
-        spared = set(Verdicts(files, self._verdicts).by_video())
-        # An event's row lies with its first file, whose shard may be evicted before its last is reached.
-        events = files.run.events.select(["id", "camera", "start_time", "end_time"]).drop_null().to_pylist()
-        earlier = {
-            key: e
-            for key, e in self._events.items()
-            if e["end_time"].timestamp() + SPARED_SECONDS > self._passed
-        }
-        self._events = earlier | {event["id"]: event for event in events}
-        for event in self._events.values():
-            start, end = (
-                event["start_time"].timestamp() - SPARED_SECONDS,
-                event["end_time"].timestamp() + SPARED_SECONDS,
-            )
-            spared.update(file.name for file in files.timetable.between(event["camera"], start, end))
-        return spared
 
     def _look_into(self, shard: Shard) -> _Held:
         own = self._own(self.run.catalog.rows_of(shard))

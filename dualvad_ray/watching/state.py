@@ -1,5 +1,6 @@
 """What `watch` remembers across a restart, in `RUN/watch.json`."""
 
+import time
 from typing import Literal
 
 from pydantic import BaseModel, ValidationError
@@ -15,12 +16,22 @@ FILE = "watch.json"
 class Alerted(BaseModel):
     """An incident that has had its alert, as far as it has gone on since."""
 
-    alert: str
     track: str  # its camera, or else its event's id
     label: str | None
     start: float
     end: float
     last_seen: float
+    peak: float | None = None  # when it last peaked
+    score: float = 1  # at that peak
+
+
+class Outage(BaseModel):
+    """Something that keeps `watch` from seeing or telling, and has had its alert."""
+
+    type: str  # of that alert
+    subject: str
+    camera: str | None = None
+    since: float | None = None
 
 
 class WatchState(BaseModel):
@@ -31,7 +42,9 @@ class WatchState(BaseModel):
     recent: dict[str, float] = {}  # the ids of the live videos whose events may still change, and since when
     alerted: list[Alerted] = []
     cameras: dict[str, list[str]] = {}  # those that each folder has had files from
-    silent: dict[str, str] = {}  # the alert of each camera from which nothing has arrived since
+    outages: dict[str, Outage] = {}  # by the name of a camera, or by a sentence that names something else
+    last_alert: str = ""  # Alerts are named in rising order, and this state accounts for those up to here.
+    written: float | None = None
 
     @classmethod
     def read(cls, run: Location, cameras: CameraNames) -> "WatchState":
@@ -46,7 +59,5 @@ class WatchState(BaseModel):
             ) from error
 
     def write(self, run: Location) -> None:
+        self.written = time.time()
         (run / FILE).write(self.model_dump_json().encode())
-
-    def has_noted(self, alert: str) -> bool:
-        return alert in self.silent.values() or any(each.alert == alert for each in self.alerted)

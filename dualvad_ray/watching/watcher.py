@@ -6,11 +6,13 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
 
+import pyarrow.compute as pc
+
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.cameras.names import own_name
 from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.datasets.sources import VideoFile
-from dualvad_ray.pipeline.pipeline import Executor
+from dualvad_ray.pipeline.pipeline import Pipeline, StandingExecutor
 from dualvad_ray.reporting.progress import NoBar
 from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
@@ -19,8 +21,10 @@ from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.runs.reading_rules import refuse_misleading_keys
 from dualvad_ray.runs.registration import name_cameras, register
+from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.scan.camera_heads import HEADS
 from dualvad_ray.scoring.methods import SCREEN_ONLY
+from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
@@ -29,8 +33,12 @@ from dualvad_ray.video.names import stream_name
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
 from dualvad_ray.watching.checks import PendingChecks
+from dualvad_ray.watching.deleted_files import DeletedFiles
+from dualvad_ray.watching.health import ScanHealth
+from dualvad_ray.watching.incidents import Incidents
 from dualvad_ray.watching.judging import BackgroundJudging
 from dualvad_ray.watching.retention import Retention
+from dualvad_ray.watching.turns import Turns
 from dualvad_ray.wording import counted
 
 log = logging.getLogger(__name__)
@@ -39,6 +47,7 @@ BEHIND_SECONDS = 15.0  # When a file has waited this long to be screened, all ot
 SIDE_WORK_SECONDS = 3.0  # So long, about, may other work keep new footage waiting.
 REFINING_SECONDS = 600.0  # The model is asked about footage within this time, or never.
 FILES_A_ROUND = 200
+SHORT_BYTES, SHORT_SECONDS = 64 << 20, 75.0  # A larger or longer file is scanned in the background.
 TIDYING_SECONDS, TELLING_SECONDS = 30.0, 60.0
 
 
@@ -55,47 +64,54 @@ class Pace:
 
 
 class Watcher:
-    """Does the next piece of work on each call of `step`."""
+    """Does the next piece of work on each call of `step`.
 
-    def __init__(self, run: OpenRun, executor: Executor, arrivals: Arrivals, alerts: Alerts) -> None:
+    Each camera's present goes first. All else runs in the background, and pauses when more of that comes.
+    """
+
+    def __init__(
+        self, run: OpenRun, executor: StandingExecutor, arrivals: Arrivals, alerts: Alerts, health: ScanHealth
+    ) -> None:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
-        self.arrivals, self.alerts, self.state = arrivals, alerts, alerts.state
-        self.job = Job(run, executor, NoBar)
-        self.probe_job, self.retention = ProbeJob(self.job), Retention(run, arrivals.recordings)
+        self.arrivals, self.alerts, self.state, self.health = arrivals, alerts, alerts.state, health
+        self.incidents, self.turns = Incidents(alerts, self.settings), Turns(self.settings.cameras)
+        self.urgent = ProbeJob(job := Job(run, executor, NoBar))
+        self.background = ProbeJob(Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake))
+        self.retention = Retention(run, arrivals.recordings)
+        self.deleted_files = DeletedFiles(run, arrivals.folders)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
-        self.live, self.backlog = deque[Arrival](), deque[VideoFile]()
-        self.checks = PendingChecks(run)
+        self.backlog, self.checks = deque[VideoFile](), PendingChecks(run)
         self._judging = BackgroundJudging(run) if self.settings.judge else None
+        self._long: set[str] = set()  # the ids of the videos that are a camera's present, but take long
         self._with_other_heads = deque[str]()  # the videos that are yet to get what was last learnt
-        self._paces = {"asking": Pace(), "heads": Pace(), "backlog": Pace()}
+        self._paces = defaultdict[str, Pace](Pace)
         self._tidied_at = self._told_at = 0.0
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
         self._is_behind = self._may_describe = False
-        self._sort(self._unknown(arrivals.everything(self.settings.cameras)))
+        arrivals.names = self.catalog.cameras.by_path
+        self._sort(self._unknown(arrivals.everything()))
         refuse_misleading_keys(self.catalog.cameras, self.settings)
         if self.backlog:
             log.info(
                 "%s from before will be scanned as time allows, without alerts.",
                 counted(len(self.backlog), "file"),
             )
-        self._resume()
+        self._resume(asks_again=not health.has_run)
 
     def step(self) -> bool:
         """Screen what has arrived and, if there is time, do some other work. Say whether there was any."""
         if time.monotonic() - self._tidied_at >= TIDYING_SECONDS:
             self._tidy()
         self._sort(self.arrivals.new())
-        self.alerts.of_silence(self.arrivals.last_heard(self.catalog.cameras))
-        self._take_in([self.live.popleft() for _ in range(min(len(self.live), FILES_A_ROUND))])
-        # A long video may need several turns.
-        if not (unscreened := self._workable(self._unscreened())):
-            return self._side_work()
-        waited_since = min(self.state.recent[video.video_id] for video in unscreened)
-        self._work_on(unscreened, screen_only=True)
-        self._screened([video.video_id for video in unscreened])
-        if not self._note_lag(time.time() - waited_since):
-            self._side_work()
-        return True
+        present = self._short_ones(self._take_in(self.turns.take_present(FILES_A_ROUND)))
+        waited_since = min((self.state.recent[video.video_id] for video in present), default=time.time())
+        self._screen(self.urgent, present)
+        is_behind = bool(present) and self._note_lag(time.time() - waited_since)
+        was_busy = is_behind or self._side_work() or bool(present)
+        waiting = [self.turns.waiting_since, *(self.state.recent[v.video_id] for v in self._unscreened())]
+        self.health.waiting_since = min(filter(None, waiting), default=None)
+        self.health.stepped(has_scanned=bool(present))
+        return was_busy
 
     def _unknown(self, arrivals: Iterable[Arrival]) -> list[Arrival]:
         """Leave out the files that the run has as they are. This is done before any shard is evicted."""
@@ -125,22 +141,42 @@ class Watcher:
             origin = origin_of(file.uri, self.settings.cameras)
             return origin.camera or "", origin.start or 0, file.name
 
+        kept = set(without_sub_streams(self.catalog, [arrival.file for arrival in arrivals]))
+        arrivals = [arrival for arrival in arrivals if arrival.file in kept]
         self._name_cameras(arrival.file for arrival in arrivals)
-        self.live += sorted((arrival for arrival in arrivals if arrival.is_live), key=lambda each: each.time)
+        self.turns.add(arrival for arrival in arrivals if arrival.is_live)
         self.backlog += sorted((arrival.file for arrival in arrivals if not arrival.is_live), key=in_order)
 
-    def _resume(self) -> None:
-        """Go on with the live footage of the last job."""
+    def _resume(self, asks_again: bool) -> None:
+        """Go on with the live footage of the last job. The model's questions may be what has stopped that."""
         self.state.recent = dict.fromkeys(self.state.recent, time.time())
-        published = (name for name in self.state.recent if name in self.catalog.published)
-        self._screened([name for name in published if not self.catalog.row(name)["clips"]])
+        if not asks_again:
+            for video in (refining := self._refining()):
+                self.run.method.drop_questions(self.run.work(joined_entry(video, self.settings)))
+            self._work_on(self.background, refining)
+        self._raise_alerts()
+        published = (name for name in self.state.recent if asks_again and name in self.catalog.published)
+        self._plan_questions([name for name in published if not self.catalog.row(name)["clips"]])
 
-    def _take_in(self, arrivals: list[Arrival]) -> None:
+    def _take_in(self, arrivals: list[Arrival]) -> list[CatalogEntry]:
         """Register live files, and remember those with new footage before any of it is published."""
         times = {arrival.file.uri: arrival.time for arrival in arrivals}
         if videos := [v for v in self._register([arrival.file for arrival in arrivals]) if self._is_new(v)]:
             self.state.recent |= {video.video_id: times[video.uri] for video in videos}
-            self.state.write(self.run.folder)
+            self.alerts.save_or_stop()
+        return videos
+
+    def _short_ones(self, videos: list[CatalogEntry]) -> list[CatalogEntry]:
+        """Return those that hold up no other camera for long. The rest go first in the background."""
+        self.urgent.job.index(small := [video for video in videos if video.size <= SHORT_BYTES])
+        short = [video for video in small if self._seconds_of(video) <= SHORT_SECONDS]
+        self._long.update(video.video_id for video in videos if video not in short)
+        return short
+
+    def _seconds_of(self, video: CatalogEntry) -> float:
+        """It is 0 until the video has been indexed."""
+        index = self.urgent.job.intake.index_of(video)
+        return index.duration if index else 0
 
     def _is_new(self, video: CatalogEntry) -> bool:
         published = self.catalog.published.get(video.video_id)
@@ -149,12 +185,24 @@ class Watcher:
     def _unscreened(self) -> list[CatalogEntry]:
         return list(filter(self._is_new, filter(None, map(self.catalog.pending.get, self.state.recent))))
 
-    def _workable(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
-        """Leave out the videos whose files have changed again. Those come back when they are finished."""
-        return [video for video in videos if as_listed(video) in (None, VideoFile(*video[:4]))]
+    def _refining(self) -> list[CatalogEntry]:
+        """Return the live videos that are published, and wait for the model's answers."""
+        pending = filter(None, map(self.catalog.pending.get, self.state.recent))
+        return self._workable(video for video in pending if not self._is_new(video))
 
-    def _screened(self, video_ids: list[str]) -> None:
+    def _workable(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
+        """Leave out the videos whose files have changed again, or whose disk is away. Those come back."""
+        if not (videos := list(videos)):
+            return []
+        is_away = self.arrivals.on_absent_disks()
+        return [v for v in videos if not is_away(v.uri) and as_listed(v) in (None, VideoFile(*v[:4]))]
+
+    def _screen(self, job: ProbeJob, videos: list[CatalogEntry]) -> None:
         """Raise the alerts of live videos, and of their files' other streams, and plan their questions."""
+        if not videos:
+            return
+        self._work_on(job, videos, self._screen_only)
+        video_ids = [video.video_id for video in videos]
         for name in list(video_ids):
             others = itertools.takewhile(
                 self.catalog.entry, (stream_name(name, n) for n in itertools.count(1))
@@ -162,33 +210,49 @@ class Watcher:
             video_ids += (streams := list(others))
             self.state.recent |= dict.fromkeys(streams, self.state.recent[name])
         self._raise_alerts()
-        self.checks.add(video_ids)
-        # The model's time for them counts from now.
-        self.state.recent |= {name: time.time() for name in video_ids if name not in self.catalog.pending}
+        done = [name for name in video_ids if name not in self.catalog.pending]
+        if newest := [name for name in done if job is self.urgent or name in self._long]:
+            names = self.catalog.rows_for(newest)["name"].combine_chunks()
+            self.health.scanned(self.catalog.last_commit(newest).videos.filter(pc.field("video").isin(names)))
+        self._long.difference_update(done)
+        self._plan_questions(done)
+
+    def _plan_questions(self, video_ids: list[str]) -> None:
+        """The model's time for them counts from now."""
+        if self.settings.allocation.clips_per_minute and not self._judging:
+            self.checks.add(video_ids)
+        self.state.recent |= dict.fromkeys(video_ids, time.time())
 
     def _register(self, files: Sequence[VideoFile]) -> list[CatalogEntry]:
         """Add files to the run, and return those of its videos that then wait."""
+        if not files:
+            return []
+        is_away = self.arrivals.on_absent_disks()
         changed = [
-            file for file in files if not has_size_and_date(Location.of(file.uri), file.size, file.modified)
+            f
+            for f in files
+            if is_away(f.uri) or not has_size_and_date(Location.of(f.uri), f.size, f.modified)
         ]
         self.arrivals.look_again(changed)
-        if not (files := [file for file in dict.fromkeys(files) if file not in changed]):
+        if not (
+            files := without_sub_streams(self.catalog, [f for f in dict.fromkeys(files) if f not in changed])
+        ):
             return []
         self.run.apply(registration := register(self.catalog, files, self.settings))
         return [
             self.catalog.pending[v.video_id] for v in registration.found if v.video_id in self.catalog.pending
         ]
 
-    def _work_on(self, videos: list[CatalogEntry], screen_only: bool = False) -> None:
+    def _work_on(self, job: ProbeJob, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> None:
         """Any video that is not done afterwards stays waiting."""
         there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
         if videos:
-            self.probe_job.work_on(there, self._screen_only if screen_only else None)
+            job.work_on(there, pipeline)
             self._may_describe = True
 
     def _raise_alerts(self) -> None:
         if live := self.catalog.rows_for(self.state.recent):
-            self.alerts.of_events(RunFiles(self.catalog.last_commit(self.state.recent)), live)
+            self.incidents.tell_of(RunFiles(self.catalog.last_commit(self.state.recent)), live)
 
     def _note_lag(self, seconds: float) -> bool:
         """Say whether the job is behind, and tell the user when that begins, goes on and ends."""
@@ -204,18 +268,47 @@ class Watcher:
         return is_behind
 
     def _side_work(self) -> bool:
-        if self._judging:  # It takes the place of the local model's answers and descriptions.
-            return self._judging.step() or self._apply_heads() or self._scan_backlog()
-        return self._ask_the_model() or self._apply_heads() or self._scan_backlog() or self._describe()
+        """A judge takes the place of the local model's answers and descriptions."""
+        if self._judging and self._judging.step():
+            return True
+        kinds = (
+            self._scan_long_file,
+            self._scan_late_files,
+            self._ask_the_model,
+            self._apply_heads,
+            self._scan_backlog,
+        )
+        return any(work() for work in kinds) or (not self._judging and self._describe())
+
+    def _scan_long_file(self) -> bool:
+        """The shortest goes first, so that a recorder's five-minute files pass a day's export."""
+        if not (
+            videos := self._workable(video for video in self._unscreened() if video.video_id in self._long)
+        ):
+            return False
+        self._screen(self.background, [min(videos, key=self._seconds_of)])
+        return True
+
+    def _scan_late_files(self) -> bool:
+        """Go on with the live footage that was old when it came, or that the last turn has left."""
+        pace, started = self._paces["late"], time.monotonic()
+        if not (videos := self._workable(self._unscreened())):
+            if not (arrivals := self.turns.take_late(pace.count)):
+                return False
+            videos = self._take_in(arrivals)
+        self._screen(self.background, videos)
+        pace.took(len(videos), time.monotonic() - started)
+        return True
 
     def _ask_the_model(self) -> bool:
-        if not self.checks:
+        if not ((videos := self._refining()) or self.checks):
             return False
         pace, started = self._paces["asking"], time.monotonic()
         count = min(pace.count, len(self.checks))
-        self._work_on(self.checks.take(count))
+        self._work_on(self.background, videos or self.checks.take(count))
         self._raise_alerts()
-        pace.took(count, time.monotonic() - started)
+        if not (videos or self._refining()):
+            pace.took(count, time.monotonic() - started)
         return True
 
     def _apply_heads(self) -> bool:
@@ -233,12 +326,9 @@ class Watcher:
     def _scan_backlog(self) -> bool:
         """Go on with what waits in the run, or else with the next files from before the first start."""
         pace, started = self._paces["backlog"], time.monotonic()
-        unscreened = set(self._unscreened())
-        others = (video for video in self.catalog.pending.values() if video not in unscreened)
+        others = (video for name, video in self.catalog.pending.items() if name not in self.state.recent)
         if pending := self._workable(itertools.islice(others, JOINED_FILES)):
-            keys = {
-                video.work_key for video in pending[: pace.count]
-            }  # Files that were joined go on together.
+            keys = {video.work_key for video in pending[: pace.count]}  # Joined files go on together.
             videos = [video for video in pending if video.work_key in keys]
         elif self.backlog:
             videos = self._register(
@@ -248,9 +338,7 @@ class Watcher:
                 log.info("The last of the files from before is being scanned.")
         else:
             return False
-        self._work_on(videos)
-        if any(video.video_id in self.state.recent for video in videos):
-            self._raise_alerts()
+        self._work_on(self.background, videos)
         pace.took(len(videos), time.monotonic() - started)
         return True
 
@@ -259,7 +347,7 @@ class Watcher:
             return False
         published, self._may_describe = self.catalog.last_commit(), False
         describe(
-            self.job,
+            self.urgent.job,
             [event for event in published.events[:count].to_pylist() if not event["open"]],
             published,
         )
@@ -267,6 +355,7 @@ class Watcher:
 
     def _tidy(self) -> None:
         now, pending = time.time(), self.catalog.pending
+        self._long.intersection_update(pending)
         self.state.recent = {
             n: at for n, at in self.state.recent.items() if now - at < REFINING_SECONDS or n in pending
         }
@@ -275,5 +364,6 @@ class Watcher:
             self._heads_stamp = stamp
             self._with_other_heads = deque(self.run.load_heads())
         more = self.retention.enforce({*pending, *self.checks.video_ids})
+        self.deleted_files.forget_some(self.arrivals.on_absent_disks())
         self.run.writer.evict_large_shards()
         self._tidied_at = 0 if more else time.monotonic()

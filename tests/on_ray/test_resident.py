@@ -5,9 +5,9 @@ import os
 import subprocess
 
 import requests
-from scanning import film
 from support import flags
 
+from benchmarks.colours import film
 from benchmarks.live import PASSWORD, StreamServer, Webhook
 from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Run

@@ -1,0 +1,90 @@
+"""How the scan itself is doing: whether it runs, keeps up, and gets anything out of each camera's footage."""
+
+import time
+
+import pyarrow as pa
+
+from dualvad_ray.store.run_files import TableRow, span_of
+from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.outages import (
+    BEHIND,
+    FAULT_SECONDS,
+    SILENCE,
+    STOP,
+    THE_SCAN,
+    Patience,
+    Reports,
+    Trouble,
+    picture_of,
+)
+
+STARTING_SECONDS = 600.0  # A first start downloads the models, and lists the archive.
+SCAN, BACKLOG = "the scan", "the footage that waits"
+
+
+class ScanHealth:
+    """The loop tells it what happens, and the thread of `Outages` asks for its reports."""
+
+    def __init__(self, alerts: Alerts, patience: Patience) -> None:
+        self.alerts, self.patience = alerts, patience
+        self.waiting_since: float | None = None  # of the oldest live file that has not been scanned
+        self.has_run = False
+        self._stepped_at = time.time()
+        self._running_since: float | None = None
+        self._stopped: Trouble | None = None  # It stands until the scan has proved itself again.
+        self._unwritable_since = 0.0
+        self._footage: dict[str, Trouble | None] = {}  # by camera
+
+    def stepped(self, has_scanned: bool = False) -> None:
+        now = self._stepped_at = time.time()
+        self.has_run, self._running_since = True, self._running_since or now
+        # On a full disk it runs well until the next file comes.
+        if has_scanned or now - self._running_since >= self.patience.fault:
+            self._stopped = None
+
+    def stopped(self, reason: str) -> Trouble:
+        self._stopped = Trouble(STOP, SCAN, self._stopped.since if self._stopped else time.time(), reason)
+        self._stepped_at, self._running_since = time.time(), None
+        return self._stopped
+
+    def scanned(self, videos: pa.Table) -> None:
+        """Take the rows of the newest footage of some cameras."""
+        for row in videos.sort_by("start_time").to_pylist():
+            if camera := row["camera"]:
+                before, reason = self._footage.get(camera), _what_is_wrong(row)
+                since = before.since if before else time.time()
+                self._footage[camera] = Trouble(SILENCE, camera, since, reason) if reason else None
+
+    def reports(self) -> Reports:
+        now, patience = time.time(), self.patience
+        self._unwritable_since = (self._unwritable_since or now) if self.alerts.storage_problem else 0
+        longest_step = max(patience.silence, FAULT_SECONDS if self._running_since else STARTING_SECONDS)
+        if self._stopped and not self._running_since and now - self._stopped.since >= patience.fault:
+            yield THE_SCAN, self._stopped
+        elif self._unwritable_since and now - self._unwritable_since >= patience.fault:
+            yield THE_SCAN, Trouble(STOP, SCAN, self._unwritable_since, self.alerts.storage_problem)
+        elif now - self._stepped_at >= longest_step:
+            yield (
+                THE_SCAN,
+                Trouble(STOP, SCAN, self._stepped_at, "it hangs, perhaps on a disk that does not answer"),
+            )
+        elif self._running_since and not (self._stopped or self._unwritable_since):
+            yield THE_SCAN, None
+            yield from self._lag(now)
+        for camera, trouble in list(self._footage.items()):
+            if not trouble or now - trouble.since >= patience.fault:
+                yield picture_of(camera), trouble
+
+    def _lag(self, now: float) -> Reports:
+        since = max(self.waiting_since or now, self._running_since or now)  # A stop has had its own alert.
+        if now - since >= max(self.patience.silence, FAULT_SECONDS):
+            yield BACKLOG, Trouble(BEHIND, SCAN, since)
+        elif now - since < FAULT_SECONDS / 2:
+            yield BACKLOG, None
+
+
+def _what_is_wrong(row: TableRow) -> str:
+    if row["status"] == "failed":
+        return f"its files cannot be scanned ({row['error']})"
+    is_blank = row["blank"] and row["blank"][-1]["end"] >= span_of(row) - 1e-3
+    return "the camera shows nothing" if is_blank else ""

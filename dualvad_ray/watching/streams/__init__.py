@@ -1,0 +1,1 @@
+"""Record cameras' live streams as short files."""

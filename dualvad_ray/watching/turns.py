@@ -1,0 +1,55 @@
+"""Decide which of the waiting files are a camera's present, and in which order the others get their turns."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+from dualvad_ray.cameras.layouts import origin_of
+from dualvad_ray.cameras.sites import path_of
+from dualvad_ray.config.schema import CameraSettings
+from dualvad_ray.watching.arrivals import Arrival
+
+# A camera's present is so many of its newest waiting files, if they start within this time.
+PRESENT_FILES, PRESENT_SECONDS = 8, 60.0
+
+
+class Turns:
+    """Cameras' clocks may be wrong, so a file is old only beside a newer one of its own camera."""
+
+    def __init__(self, settings: CameraSettings) -> None:
+        self.settings = settings
+        self._present: dict[str | None, list[tuple[float, Arrival]]] = defaultdict(list)
+        self._late: dict[str | None, deque[Arrival]] = defaultdict(deque)  # The next camera comes first.
+
+    @property
+    def waiting_since(self) -> float | None:
+        return min((own[0].time for own in self._late.values()), default=None)
+
+    def add(self, arrivals: Iterable[Arrival]) -> None:
+        for arrival in arrivals:
+            origin = origin_of(arrival.file.uri, self.settings)
+            self._present[path_of(origin)].append((origin.start or arrival.file.modified / 1e9, arrival))
+
+    def take_present(self, most: int) -> list[Arrival]:
+        """Return the newest files of each camera, and keep the rest for `take_late`."""
+        present: list[Arrival] = []
+        for camera, own in sorted(
+            self._present.items(), key=lambda each: -max(start for start, _ in each[1])
+        ):
+            own.sort()
+            count = sum(start >= own[-1][0] - PRESENT_SECONDS for start, _ in own[-PRESENT_FILES:])
+            first = len(own) - (count if len(present) < most else 0)
+            present += (arrival for _, arrival in own[first:])
+            if first:
+                self._late[camera] += (arrival for _, arrival in own[:first])
+        self._present.clear()
+        return present
+
+    def take_late(self, count: int) -> list[Arrival]:
+        """Return the oldest files of the camera whose turn it is."""
+        if not self._late:
+            return []
+        own = self._late.pop(camera := next(iter(self._late)))
+        taken = [own.popleft() for _ in range(min(count, len(own)))]
+        if own:
+            self._late[camera] = own
+        return taken

@@ -1,0 +1,117 @@
+"""Alerts on their way to webhooks and a real MQTT broker."""
+
+import contextlib
+import json
+import subprocess
+
+from paho.mqtt import client as mqtt
+from support import write
+
+from benchmarks.live import PASSWORD, HttpServer, Webhook, listens
+from benchmarks.processes import free_port, wait_for
+from dualvad_ray.storage import Location
+from dualvad_ray.watching.outbox import Outbox
+from dualvad_ray.watching.receivers import Alert, Receiver, receivers_for
+
+FIRE = Alert("gate: fire", "fire on gate", {}, picture="AAAA")
+
+
+@contextlib.contextmanager
+def sending(folder, receivers, *alerts):
+    outbox = Outbox(Location.of(folder), receivers)
+    for number, alert in enumerate(alerts):
+        outbox.prepare(str(number), alert)
+    outbox.release("9")
+    outbox.start()
+    try:
+        yield outbox
+    finally:
+        outbox.close()
+
+
+def test_an_alert_that_is_always_refused_does_not_hold_up_the_next(tmp_path):
+    taken = []
+    receiver = Receiver("r", "it", lambda alert: "no" if alert.title == "bad" else taken.append(alert.title))
+    with sending(tmp_path, [receiver], *(Alert(title, "", {}) for title in ("bad", "bad", "one", "two"))):
+        wait_for(lambda: len(taken) == 2, 30)
+    assert sorted(taken) == ["one", "two"]
+    assert sorted(file.name for file in tmp_path.glob("alerts/r/[0-9]*")) == [
+        "0.json.refused",
+        "1.json.refused",
+    ]
+
+
+def test_a_webhook_that_answers_late_gets_one_copy(tmp_path):
+    with Webhook() as webhook:
+        webhook.seconds = 4.5
+        with sending(tmp_path, receivers_for([webhook.address]), FIRE) as outbox:
+            wait_for(lambda: not outbox.senders[0].waiting(), 30)
+    assert [len(post["attachments"]) for post in webhook.received] == [1]
+
+
+def test_a_receiver_that_refuses_pictures_gets_the_alert_at_the_first_try_without():
+    with Webhook() as webhook:
+        webhook.takes_pictures = False
+        assert receivers_for([webhook.address])[0].send(FIRE) is None
+    assert [post["attachments"] for post in webhook.received] == [[]]
+
+
+def test_discord_gets_the_text_once_when_it_refuses_the_picture(monkeypatch):
+    texts = []
+
+    def answer(request):
+        body = request.rfile.read(int(request.headers["Content-Length"]))
+        is_text = request.headers["Content-Type"].startswith("application/json")
+        texts.extend([json.loads(body)["content"]] if is_text else [])
+        request.reply(204 if is_text else 413)
+
+    with HttpServer(answer) as server:
+        monkeypatch.setattr(
+            "apprise.plugins.discord.NotifyDiscord.notify_url", f"http://127.0.0.1:{server.port}"
+        )
+        assert receivers_for([f"discord://{'1' * 24}/{'t' * 64}"])[0].send(FIRE) is None
+    assert texts == ["gate: fire\r\nfire on gate"]
+
+
+def test_a_mistyped_address_gives_its_reason_and_its_alerts_go_to_the_corrected_one(tmp_path, caplog):
+    with Webhook() as webhook:
+        with sending(tmp_path, receivers_for([webhook.address + "z"]), FIRE):
+            wait_for(lambda: "it answers 404 Not Found" in caplog.text, 30)
+        with sending(tmp_path, []):
+            assert "1 alert waits for an address that is no longer given" in caplog.text
+        with sending(tmp_path, receivers_for([webhook.address])):
+            wait_for(lambda: webhook.received, 30)
+    assert ([post["title"] for post in webhook.received], PASSWORD in caplog.text) == (["gate: fire"], False)
+
+
+def test_alerts_for_an_address_that_was_removed_go_to_no_receiver_that_had_its_own(tmp_path):
+    taken = []
+    stays = Receiver("stays", "it", lambda alert: taken.append(alert.title))
+    with sending(tmp_path, [stays, Receiver("goes", "it", lambda alert: "it is down")], FIRE):
+        wait_for(lambda: taken, 30)
+    with sending(tmp_path, [stays]):
+        pass
+    assert (taken, len(list(tmp_path.glob("alerts/goes/*.json")))) == (["gate: fire"], 1)
+
+
+def test_an_alert_waits_for_an_mqtt_broker_and_arrives_once(tmp_path, program, monkeypatch, caplog):
+    monkeypatch.setattr("dualvad_ray.watching.outbox.FIRST_WAIT", 0.1)
+    port, messages = free_port(), []
+    config = write(tmp_path / "broker.conf", f"listener {port} 127.0.0.1\nallow_anonymous true\n")
+    outbox = Outbox(Location.of(tmp_path), receivers_for([f"mqtt://127.0.0.1:{port}/alarms?retain=yes"]))
+    outbox.prepare("1", Alert("gate: fire", "fire on gate", {}, picture="AAAA"))
+    outbox.release("1")
+    outbox.start()
+    wait_for(lambda: "takes no alerts" in caplog.text, 30)
+    with subprocess.Popen([program("mosquitto"), "-c", config], stderr=subprocess.DEVNULL) as broker:
+        try:
+            wait_for(lambda: listens(port) and not list(tmp_path.glob("alerts/*/*.json")), 30)
+            client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
+            client.on_message = lambda client, data, message: messages.append(message.payload.decode())
+            client.connect("127.0.0.1", port)
+            client.subscribe("alarms")
+            wait_for(lambda: client.loop(0.1) or messages, 30)
+        finally:
+            outbox.close()
+            broker.terminate()
+    assert [message.split() for message in messages] == [["gate:", "fire", "fire", "on", "gate"]]
