@@ -55,10 +55,10 @@ def picture(letter, number):
     return pixels
 
 
-def film(file, seconds, still=False):
+def film(file, seconds, still=False, **options):
     """Write a second for each letter."""
     frames = (picture(seconds[n // FPS], 0 if still else n) for n in range(FPS * len(seconds)))
-    return write_video(file, frames, FPS, qp="0")
+    return write_video(file, frames, FPS, qp="0", **options)
 
 
 class ColourTower:

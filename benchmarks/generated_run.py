@@ -128,7 +128,7 @@ def _tables(entries, random):
             open=False,
             **dict.fromkeys(("camera", "start_time", "end_time"), pa.nulls(peak.size)),
             **dict.fromkeys(("label", "description", "reason", "region"), pa.nulls(peak.size)),
-            **dict.fromkeys(("judgement", "judgement_score"), pa.nulls(peak.size)),
+            **dict.fromkeys(("judgement", "judgement_score", "rule"), pa.nulls(peak.size)),
         ).sort_by(HIGHEST_FIRST),
         "clips": table(
             "clips",

@@ -1,4 +1,7 @@
-"""A real RTSP server with cameras, and a webhook, all on loopback. They need `mediamtx` and `ffmpeg`."""
+"""A real RTSP server with cameras, an MQTT broker and a webhook, all on loopback.
+
+They need `mediamtx`, `ffmpeg` and `mosquitto`.
+"""
 
 import base64
 import contextlib
@@ -11,6 +14,7 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote
 
+from paho.mqtt import client as mqtt
 from PIL import Image
 
 from benchmarks.processes import free_port, wait_for
@@ -92,6 +96,47 @@ class StreamServer(contextlib.AbstractContextManager):
         self.kill()
 
 
+class MqttBroker(contextlib.AbstractContextManager):
+    """Mosquitto, with a client that keeps every message."""
+
+    def __init__(self, folder):
+        self.port, self.config, self.messages = free_port(), folder / "mosquitto.conf", []
+        self.config.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\n")
+        self.address = f"mqtt://127.0.0.1:{self.port}/dualvad"
+
+    def __enter__(self):
+        self._process = subprocess.Popen(["mosquitto", "-c", self.config], stderr=subprocess.DEVNULL)
+        wait_for(lambda: listens(self.port), 30)
+        self._client = self._subscribed(self.messages)
+        return self
+
+    def __exit__(self, *exception):
+        self._client.disconnect()
+        self._process.kill()
+        self._process.wait()
+
+    def on(self, topic):
+        return [payload for each, payload in self.messages if each == topic]
+
+    def retained(self):
+        """Return what a client that comes now is sent, by topic."""
+        client = self._subscribed(messages := [])
+        client.publish("the end", "")
+        wait_for(lambda: ("the end", b"") in messages, 30)
+        client.disconnect()
+        return dict(messages[:-1])
+
+    def _subscribed(self, messages):
+        client, subscribed = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2), threading.Event()
+        client.on_message = lambda client, data, message: messages.append((message.topic, message.payload))
+        client.on_subscribe = lambda *arguments: subscribed.set()
+        client.connect("127.0.0.1", self.port)
+        client.subscribe("#")
+        client.loop_start()
+        subscribed.wait(30)
+        return client
+
+
 class HttpServer(contextlib.AbstractContextManager):
     """Has `answer` deal with each request. While it is killed, its port is closed."""
 
@@ -141,6 +186,11 @@ class Webhook(HttpServer):
         super().__init__(self._take)
         self.address = f"json://me:{PASSWORD}@127.0.0.1:{self.port}/alerts"
         self.received, self.seconds, self.takes_pictures, self.status = [], 0, True, 200
+
+    @property
+    def alerts(self):
+        """What it has received, but for the updates to earlier alerts."""
+        return [post for post in self.received if post.get("alert_type") != "update"]
 
     def _take(self, request):
         posted = json.loads(request.rfile.read(int(request.headers["Content-Length"])))

@@ -250,7 +250,7 @@ class Soak:
     def results(self):
         lines = [json.loads(line) for line in (self.folder / "lines.jsonl").read_text().splitlines()]
         events = [line | {"start": unix(line["start_time"])} for line in lines if line["type"] == "event"]
-        posts = self.webhook.received
+        posts = [post for post in self.webhook.received if post["alert_type"] != "update"]
 
         def shows(event, incident):
             is_alike = (event["label"], event["camera"]) == incident[:2]

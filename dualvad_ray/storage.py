@@ -6,6 +6,7 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -190,6 +191,10 @@ class Location:
     def write(self, data: bytes) -> None:
         with self.writing() as stream:
             stream.write(data)
+
+    def copy_to(self, target: "Location") -> None:
+        with self.open() as source, target.writing() as stream:
+            shutil.copyfileobj(source, stream, 1 << 20)
 
     def write_json(self, value: Any) -> None:
         self.write(json.dumps(value, indent=2).encode() + b"\n")

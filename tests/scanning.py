@@ -41,8 +41,8 @@ class Site:
             f"{camera}_{datetime(2026, 1, 5, 12) + timedelta(seconds=start):%Y%m%d_%H%M%S}.mp4", seconds
         )
 
-    def settings(self, **overrides):
-        return self.configure("scan", **LIST | {"allocation__clips_per_minute": 4} | overrides)
+    def settings(self, *configs, **overrides):
+        return self.configure("scan", *configs, **LIST | {"allocation__clips_per_minute": 4} | overrides)
 
     def scan(self, executor=None, **overrides):
         self.asked, self.described, ColourTower.embedded, WordTower.embedded = [], [], 0, 0

@@ -148,7 +148,7 @@ def test_any_moment_is_read_back(moment, form):
         ("cameras.pattern={camera}_%H%M", "needs a whole date"),
         ("cameras.timezone=../etc", "such as Europe/Berlin"),
         ("cameras.masks.gate=0,0,640,120", "cameras.masks.gate: Input should be less than or equal to 1"),
-        ("cameras.masks.gate=0.5,0,0.1,1", "a mask is left,top,right,bottom"),
+        ("cameras.masks.gate=0.5,0,0.1,1", "a mask or a zone is left,top,right,bottom"),
         ("video.fps=0", "video.fps: Input should be greater"),
         ("video.fps.*.264=fast", r"video.fps.\*.264: Input should be a valid number"),
         ("cameras.join=true", "needs clips.by_time"),

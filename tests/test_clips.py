@@ -1,6 +1,7 @@
 """Excerpts of a run, and the clips that are made of them."""
 
 import io
+import subprocess
 
 import av
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from recorder_files import ffmpeg
 from reviewing import judged, mark
 
-from benchmarks.colours import FPS
+from benchmarks.colours import FPS, film
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.storage import Location
@@ -101,3 +102,39 @@ def test_a_margin_ends_at_a_gap_and_a_span_outside_the_footage_is_refused(site, 
     for span in (("a.mp4", 80, 90), ("a.mp4", 3, 3), ("a.mp4", 0, np.nan), ("../whole.mp4", 0, 1)):
         with pytest.raises(InputError):
             Excerpt.of(files, *span)
+
+
+def test_any_span_of_a_camera_is_exported_with_its_sound_and_its_originals(site, cli, program, tmp_path):
+    site.videos.mkdir()
+    silent, names = (
+        film(tmp_path / "silent.mp4", "..ff...."),
+        [f"gate_20260105_1200{s}.mp4" for s in ("00", "08")],
+    )
+    beep = "sine=duration=8,volume=0:enable='not(between(t,6,7))'"
+    ffmpeg(program, "-i", silent, "-f", "lavfi", "-i", beep, "-c:v", "copy", site.videos / names[0])
+    site.record(8, "ff......")
+    site.record(60, "........")
+    site.scan()
+    period = "--from=2026-01-05 12:00:03", "--to=12:00:11"
+    result = cli(
+        "export",
+        site.out,
+        "--format=footage",
+        "--camera=gate",
+        *period,
+        "--originals",
+        f"--out={tmp_path}/out",
+    )
+    assert result.code == 0, result.err
+    clip = str(tmp_path / "out/gate_2026-01-05_12-00-03.mp4")
+    assert watched(clip) == "f....ff."
+    with av.open(clip) as opened:
+        samples = np.concatenate([frame.to_ndarray()[0] for frame in opened.decode(audio=0)])
+    loud = np.flatnonzero(np.abs(samples) > 0.05) / 48_000
+    assert (loud[0], loud[-1], len(samples) / 48_000) == pytest.approx((3, 4, 8), abs=0.1)
+    checked = subprocess.run(
+        ["sha256sum", "--check", "SHA256SUMS"], cwd=tmp_path / "out", capture_output=True, text=True
+    )
+    assert checked.stdout.splitlines() == [f"originals/{name}: OK" for name in names]
+    assert (tmp_path / "out/originals" / names[0]).read_bytes() == (site.videos / names[0]).read_bytes()
+    assert "needs --from and --to" in cli("export", site.out, "--format=footage", f"--out={tmp_path}/out").err

@@ -156,7 +156,7 @@ class Reader:
     def serve(self, settings, host, port):
         self.address = self.servers.enter_context(served(api_of(Service(settings))))
 
-    def review(self, run, settings, host, port):
+    def review(self, run, settings):
         """Mark the events as a person would: the lowest as a false alarm, and the others as real."""
         *real, false_alarm = run.events.to_pylist()
         mark(run, false_alarm, verdict="false_alarm")
@@ -177,7 +177,8 @@ def reader(tmp_path_factory, cli, tiny, no_ray, training_in_this_process):
             "models.video_encoder.VideoTower": ClipTower,
             "models.video_encoder.VideoTextTower": FireWords,
             "distributed.serve.serve_forever": reader.serve,
-            "review.app.serve_review": reader.review,
+            "review.server.ReviewServer.serve": reader.review,
+            "review.server.listen_on": mock.Mock(),
             "distributed.watch.keep_watch": mock.Mock(),
             "distributed.interrupts.interrupt_on_sigterm": mock.Mock(),
         }.items():

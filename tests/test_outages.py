@@ -1,24 +1,19 @@
 """Whatever keeps `watch` from seeing or telling is an alert, and so is its end."""
 
 import contextlib
-import io
-import json
 import os
 import threading
 import time
 
 import pytest
+from watching import Job
 
 from benchmarks.live import Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray.errors import InputError, StoppedError
-from dualvad_ray.scoring.methods import pipeline_for
-from dualvad_ray.storage import Location
 from dualvad_ray.store import lock
 from dualvad_ray.watching.folders import FolderWatch
-from dualvad_ray.watching.receivers import printing_to
-from dualvad_ray.watching.session import keep_watch
 
 
 @pytest.fixture
@@ -163,49 +158,9 @@ def test_a_receiver_that_stays_down_is_an_alert_for_the_others(site, guard, wait
         wait_for(lambda: guard.session.alerts.outbox.senders[1].problem, 30)
         wait(2)
         with webhook:
-            wait_for(lambda: guard.settle() and len(webhook.received) == 3, 30)
+            wait_for(lambda: guard.settle() and len(webhook.alerts) == 3, 30)
     assert guard.labels == ["fire", "undelivered", "recovery"]
     assert guard.alerts[1]["reason"] == "it refuses the connection"
-
-
-class Job(threading.Thread):
-    """The whole of `keep_watch`, with quick retries."""
-
-    def __init__(
-        self, site, monkeypatch, start_workers=lambda pipeline: contextlib.nullcontext(PlainExecutor())
-    ):
-        super().__init__()
-        monkeypatch.setattr("dualvad_ray.watching.session.RETRY_SECONDS", 0.05)
-        monkeypatch.setattr("dualvad_ray.watching.outages.LOOK_SECONDS", 0.05)
-        monkeypatch.setattr("dualvad_ray.watching.outages.FAULT_SECONDS", 0.3)
-        site.videos.mkdir(exist_ok=True)
-        self.lines, self.stop, self.error = io.StringIO(), threading.Event(), None
-        places, pipeline = (
-            ([Location.of(site.videos)], [], Location.of(site.out)),
-            pipeline_for(site.settings(), site.prober),
-        )
-        self.arguments = (*places, pipeline, [printing_to(self.lines)], start_workers, self.stop)
-
-    def run(self):
-        try:
-            keep_watch(*self.arguments)
-        except StoppedError as error:
-            self.error = error
-
-    @contextlib.contextmanager
-    def running(self, caplog):
-        caplog.set_level("INFO")
-        self.start()
-        try:
-            wait_for(lambda: "Watching." in caplog.text, 60)
-            yield self
-        finally:
-            self.stop.set()
-            self.join()
-
-    def has_told(self, count):
-        wait_for(lambda: self.lines.getvalue().count("\n") >= count, 60)
-        return [json.loads(line) for line in self.lines.getvalue().splitlines()]
 
 
 def test_after_any_fault_the_scan_starts_again_by_itself(site, monkeypatch, caplog, no_waiting):

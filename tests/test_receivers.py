@@ -2,16 +2,16 @@
 
 import contextlib
 import json
-import subprocess
+import socket
 
-from paho.mqtt import client as mqtt
 from support import write
 
-from benchmarks.live import PASSWORD, HttpServer, Webhook, listens
-from benchmarks.processes import free_port, wait_for
+from benchmarks.live import PASSWORD, HttpServer, MqttBroker, Webhook
+from benchmarks.processes import wait_for
 from dualvad_ray.storage import Location
+from dualvad_ray.watching.alert import Alert
 from dualvad_ray.watching.outbox import Outbox
-from dualvad_ray.watching.receivers import Alert, Receiver, receivers_for
+from dualvad_ray.watching.receivers import Receiver, receivers_for
 
 FIRE = Alert("gate: fire", "fire on gate", {}, picture="AAAA")
 
@@ -95,23 +95,65 @@ def test_alerts_for_an_address_that_was_removed_go_to_no_receiver_that_had_its_o
 
 
 def test_an_alert_waits_for_an_mqtt_broker_and_arrives_once(tmp_path, program, monkeypatch, caplog):
+    program("mosquitto")
     monkeypatch.setattr("dualvad_ray.watching.outbox.FIRST_WAIT", 0.1)
-    port, messages = free_port(), []
-    config = write(tmp_path / "broker.conf", f"listener {port} 127.0.0.1\nallow_anonymous true\n")
-    outbox = Outbox(Location.of(tmp_path), receivers_for([f"mqtt://127.0.0.1:{port}/alarms?retain=yes"]))
-    outbox.prepare("1", Alert("gate: fire", "fire on gate", {}, picture="AAAA"))
-    outbox.release("1")
-    outbox.start()
-    wait_for(lambda: "takes no alerts" in caplog.text, 30)
-    with subprocess.Popen([program("mosquitto"), "-c", config], stderr=subprocess.DEVNULL) as broker:
-        try:
-            wait_for(lambda: listens(port) and not list(tmp_path.glob("alerts/*/*.json")), 30)
-            client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-            client.on_message = lambda client, data, message: messages.append(message.payload.decode())
-            client.connect("127.0.0.1", port)
-            client.subscribe("alarms")
-            wait_for(lambda: client.loop(0.1) or messages, 30)
-        finally:
-            outbox.close()
-            broker.terminate()
-    assert [message.split() for message in messages] == [["gate:", "fire", "fire", "on", "gate"]]
+    broker = MqttBroker(tmp_path)
+    with sending(tmp_path, receivers_for([f"{broker.address}?retain=yes"]), FIRE) as outbox:
+        wait_for(lambda: "takes no alerts" in caplog.text, 30)
+        with broker:
+            wait_for(lambda: not outbox.senders[0].waiting() and broker.on("dualvad"), 30)
+    assert broker.on("dualvad") == [b"gate: fire\r\nfire on gate"]
+
+
+def test_a_broker_says_that_watch_is_offline_when_its_connection_dies(tmp_path, program):
+    program("mosquitto")
+    with MqttBroker(tmp_path) as broker:
+        (receiver,) = receivers_for([broker.address])
+        client = receiver.broker.open(with_a_will=True)
+        wait_for(client.is_connected, 30)
+        client.socket().shutdown(socket.SHUT_RDWR)
+        wait_for(lambda: broker.on("dualvad/status"), 30)
+        assert broker.retained() == {"dualvad/status": b"offline"}
+        receiver.broker.close()
+
+
+def test_a_webhook_gets_the_events_fields_beside_apprises_own():
+    fields = {
+        "type": "event",
+        "id": "1f",
+        "camera": "gate",
+        "region": [0, 0, 0.5, 1],
+        "link": "http://nvr/#x",
+    }
+    with Webhook() as webhook:
+        assert receivers_for([webhook.address])[0].send(FIRE._replace(fields=fields)) is None
+    (post,) = webhook.received
+    assert {name: post[name] for name in fields} == fields | {"type": "warning"}
+    assert (post["alert_type"], post["title"], post["message"]) == ("event", "gate: fire", "fire on gate")
+
+
+def test_ntfy_gets_the_picture_and_opens_the_link_at_a_tap():
+    posts = []
+
+    def answer(request):
+        posts.append((request.headers, request.rfile.read(int(request.headers["Content-Length"]))))
+        request.reply(200)
+        request.wfile.write(b"{}")
+
+    with HttpServer(answer) as server:
+        (receiver,) = receivers_for([f"ntfy://127.0.0.1:{server.port}/mine"])
+        assert receiver.send(FIRE._replace(fields={"link": "http://nvr/#event=1f"})) is None
+    assert [(headers["X-Click"], body) for headers, body in posts] == [("http://nvr/#event=1f", bytes(3))]
+    assert not receiver.takes(FIRE._replace(fields={"type": "update"}))
+
+
+def test_test_alert_names_each_receiver_that_did_not_take_it(cli, tmp_path, monkeypatch):
+    with Webhook() as webhook:
+        monkeypatch.setenv("PHONE_URL", webhook.address)
+        file = write(tmp_path / "site.yaml", "watch:\n  notify:\n    phone: ${PHONE_URL}")
+        taken = cli("test-alert", "--config", file)
+        refused = cli("test-alert", "--config", file, "--notify", webhook.address + "z")
+    assert (taken.code, taken.out) == (0, "phone (JSON) took it.\n")
+    assert (refused.code, "did not take it: it answers 404" in refused.out) == (1, True)
+    assert [(post["alert_type"], len(post["attachments"])) for post in webhook.received] == [("test", 1)] * 2
+    assert (cli("test-alert").code, PASSWORD in refused.out + refused.err) == (2, False)

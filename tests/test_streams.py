@@ -25,7 +25,7 @@ from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.storage import Location
 from dualvad_ray.video.decoding import Video
 from dualvad_ray.video.synthetic import write_video
-from dualvad_ray.watching.sources import parse_sources
+from dualvad_ray.watching.site import parse_sources
 from dualvad_ray.watching.streams import cutter, recorder
 from dualvad_ray.watching.streams.clock import ArrivalClock, Timestamps
 from dualvad_ray.watching.streams.folder import StreamFolder

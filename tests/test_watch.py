@@ -13,7 +13,7 @@ from scanning import Site, found
 from support import names
 from watching import Guard
 
-from benchmarks.colours import ColourTower, film
+from benchmarks.colours import ColourTower, film, picture
 from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
@@ -22,6 +22,7 @@ from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.shards import TableFile
+from dualvad_ray.video.synthetic import write_video
 from dualvad_ray.watching import watcher as loop
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
@@ -110,8 +111,8 @@ def test_a_receiver_that_is_down_delays_its_alerts_and_nothing_else(site, guard,
     stored = [file.read_bytes() for file in site.out.rglob("*") if file.is_file()]
     assert not any(PASSWORD.encode() in each for each in [*stored, caplog.text.encode()])
     with webhook, guard.job([webhook.address]):
-        wait_for(lambda: len(webhook.received) == 2, 30)
-    fire, flood = webhook.received
+        wait_for(lambda: len(webhook.alerts) == 2, 30)
+    fire, flood = webhook.alerts
     assert (fire["title"], flood["title"], len(guard.alerts)) == ("gate: fire", "yard: flood", 2)
     assert fire["message"].startswith("fire on gate at Mon 2026-01-05 12:00:01, with a score of 0.89")
     assert base64.b64decode(fire["attachments"][0]["base64"]).startswith(b"\xff\xd8")
@@ -227,6 +228,21 @@ def test_a_second_incident_during_an_alarm_gets_its_own_alert(site, guard, files
             run = guard.settle()
     assert guard.labels == labels
     assert {alert["id"] for alert in guard.alerts} == set(run.events["id"].to_pylist())
+
+
+@pytest.mark.parametrize("start", range(8))
+@pytest.mark.parametrize("letters", ["fw", "wf"])
+def test_two_incidents_in_a_row_both_alert_wherever_the_files_are_cut(site, guard, start, letters):
+    seconds = ("." * start + letters[0] * 6 + letters[1] * 6).ljust(24, ".")
+    with guard.job(allocation__clips_per_minute=0):
+        for at in range(0, 24, 8):
+            write_video(
+                site.videos / f"gate_20260105_1200{at:02}.mp4",
+                (picture(seconds[at + n // 5], n) for n in range(40)),
+                5,
+            )
+            run = guard.settle()
+    assert sorted(guard.labels) == sorted(run.events["label"].to_pylist()) == ["fire", "flood"]
 
 
 def test_a_video_keeps_its_event_when_the_model_fails_on_it(site, guard, caplog):

@@ -18,9 +18,10 @@ def open_video(
     index: VideoIndex | None = None,
     beat: Beat = lambda: None,
     stream: int = 0,
+    uri: str = "",
 ) -> Footage:
-    """Open a file or a folder of frames, as the settings have it read."""
-    reading = reading_of(str(source) if isinstance(source, Location) else "", settings, stream)
+    """Open a file or a folder of frames, as the settings have it read. A copy gives its original's `uri`."""
+    reading = reading_of(uri or (str(source) if isinstance(source, Location) else ""), settings, stream)
     if isinstance(source, Location) and not looks_like_a_file(source.name) and source.is_folder():
         return FrameFolder(source, settings.video, index, beat, reading)
     reader = DecordVideo if settings.video.reader == "decord" else Video

@@ -26,9 +26,13 @@ GROUPS: dict[str, dict[Callable[..., None], str]] = {
     "Find incidents": {
         scan.demo: "",
         scan.scan: "videos --out runs/first",
-        watch.watch: "recordings --out runs/live --notify mqtt://127.0.0.1/dualvad",
         scan.incidents: "> mine.yaml",
         calibrate.calibrate: "runs/normal --false-alarms-per-hour 20 --out alarm.yaml",
+    },
+    "Watch a site": {
+        watch.watch: "--config site.yaml --out runs/site --port 8080",
+        watch.status: "runs/site",
+        watch.test_alert: "--config site.yaml",
     },
     "Work with what was found": {
         review.review: "runs/first",

@@ -39,7 +39,10 @@ Cameras = Annotated[
     list[str] | None, Option("--camera", metavar="NAME", help="Only this camera. Repeatable.")
 ]
 Since = Annotated[
-    str | None, Option("--from", metavar="TIME", help="Only from this time on, like '2026-01-05 22:00'.")
+    str | None,
+    Option(
+        "--from", metavar="TIME", help="Only from this time on: '2026-01-05 22:00', yesterday, 22:00 or 12h."
+    ),
 ]
 Until = Annotated[
     str | None, Option("--to", metavar="TIME", help="Only until this time, or to the end of this date.")

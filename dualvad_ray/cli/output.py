@@ -4,6 +4,8 @@ import contextlib
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 
+LEFT_FOR_THE_JOB = "A job holds the run. If it is `watch`, it applies this soon. Otherwise the next job does."
+
 
 def _printable(text: str) -> str:
     """Keep a file name from sending control codes to the terminal."""

@@ -40,10 +40,11 @@ def report(
 def export(
     run: RunFolder,
     form: Annotated[
-        Literal["probe-vad", "csv", "clips", "annotations", "embeddings", "label-scores"],
+        Literal["probe-vad", "csv", "clips", "footage", "annotations", "embeddings", "label-scores"],
         Option(
             "--format",
-            help="csv lists the events, clips writes an MP4 for each, annotations lists the verdicts, "
+            help="csv lists the events, clips writes an MP4 for each, footage writes the period as MP4, "
+            "annotations lists the verdicts, "
             "probe-vad writes each video's scores as JSON, "
             "and embeddings and label-scores write a scan's as Parquet.",
             case_sensitive=False,
@@ -57,6 +58,9 @@ def export(
         Literal["real", "false-alarm", "none"] | None,
         Option(help="For csv and clips: only the events with this verdict.", case_sensitive=False),
     ] = None,
+    originals: Annotated[
+        bool, Option("--originals", help="For clips and footage: add the untouched files, with checksums.")
+    ] = False,
 ) -> None:
     """Write events, clips, verdicts, scores or embeddings to files."""
     from dualvad_ray.reporting.export import (
@@ -70,13 +74,16 @@ def export(
 
     if verdict and form not in ("csv", "clips"):
         raise InputError("--verdict goes with the formats csv and clips")
+    if originals and form not in ("clips", "footage"):
+        raise InputError("--originals goes with the formats clips and footage")
     selection = Selection.of(
         open_run(run), cameras or (), since, until, "false_alarm" if verdict == "false-alarm" else verdict
     )
-    if form == "clips":
-        from dualvad_ray.reporting.mp4 import export_clips
+    if form in ("clips", "footage"):
+        from dualvad_ray.reporting.clips import clips_of_events, clips_of_the_period, export_clips
 
-        written, problems = export_clips(selection, Location.of(out))
+        clips = clips_of_events(selection) if form == "clips" else clips_of_the_period(selection)
+        written, problems = export_clips(selection.files, clips, Location.of(out), originals)
         output.stdout(f"Wrote {counted(written, 'clip')} to {out}")
         output.reasons("Clips that are missing or incomplete", problems)
         raise Exit(1 if problems else 0)

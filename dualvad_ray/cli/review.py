@@ -23,11 +23,13 @@ def review(
 ) -> None:
     """Play, mark and search a run's events in a browser."""
     from dualvad_ray.config.loading import amended
-    from dualvad_ray.review.app import serve_review
+    from dualvad_ray.review.server import ReviewServer
     from dualvad_ray.store.run import Run
 
     opened = Run(run)
-    serve_review(opened, amended(opened.settings, configs or (), overrides or ()), host, port)
+    settings = amended(opened.settings, configs or (), overrides or ())
+    with ReviewServer(host, port) as server:
+        server.serve(opened, settings)
 
 
 def learn(
@@ -47,9 +49,7 @@ def learn(
         output.table(("camera", "real", "false alarms"), rows)
         output.stdout()
     if learnt["events_after"] is None:
-        output.stdout(
-            "A job holds the run. If it is `watch`, it applies this soon. Otherwise the next job does."
-        )
+        output.stdout(output.LEFT_FOR_THE_JOB)
     else:
         output.stdout(
             f"The run had {counted(learnt['events_before'], 'event')}, and now has {learnt['events_after']}."

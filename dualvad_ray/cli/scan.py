@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Exit, Option
+from typer import Argument, Exit, Option
 
 from dualvad_ray.cli import output, summaries
 from dualvad_ray.cli.options import (
     AsJson,
+    Cameras,
     Configs,
     DryRun,
     LookFor,
@@ -18,22 +19,40 @@ from dualvad_ray.cli.options import (
     Rescore,
     Reset,
     RetryFailed,
+    Since,
     Sources,
+    Until,
     WithTrial,
     cluster_gpus,
     scan_unless_other,
     settings_from,
 )
+from dualvad_ray.errors import InputError
 
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
+    from dualvad_ray.runs.narrowing import Narrowing
 
 
 def scan(
-    sources: Sources,
     out: Out,
+    sources: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="SOURCE", help="Video files, folders, or s3:// or gs:// addresses. --preview needs none."
+        ),
+    ] = None,
     look_for: LookFor = None,
     only: Only = None,
+    cameras: Cameras = None,
+    since: Since = None,
+    until: Until = None,
+    preview: Annotated[
+        bool,
+        Option(
+            "--preview", help="Show the events that these settings would add and remove, and change nothing."
+        ),
+    ] = False,
     configs: Configs = None,
     overrides: Overrides = None,
     reset: Reset = None,
@@ -44,11 +63,19 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Find and name the incidents in videos, and write a report."""
+    from dualvad_ray.config import local_gpus
+    from dualvad_ray.runs.narrowing import Narrowing
+
     settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for, reset=reset)
-    if dry_run or trial:
-        _dry_run(sources, out, only, settings, trial, retry_failed, rescore, as_json)
+    narrowing = Narrowing(cameras or (), since, until)
+    if preview:
+        _preview(out, settings(local_gpus), narrowing, as_json)
+    elif not sources:
+        raise InputError("give at least one video or folder to scan")
+    elif dry_run or trial:
+        _dry_run(sources, out, only, settings, trial, retry_failed, rescore, as_json, narrowing)
     else:
-        _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json, with_report=True)
+        _score(sources, out, only, settings(cluster_gpus), retry_failed, rescore, as_json, True, narrowing)
 
 
 def probe(
@@ -117,14 +144,27 @@ def _score(
     rescore: bool,
     as_json: bool,
     with_report: bool = False,
+    narrowing: "Narrowing | None" = None,
 ) -> None:
     from dualvad_ray.distributed.probe import probe_dataset
     from dualvad_ray.reporting.report import write_report
 
     with output.only_results():
-        run = probe_dataset(sources, out, settings, only=only, retry_failed=retry_failed, rescore=rescore)
+        narrowed = vars(narrowing) if narrowing else {}
+        run = probe_dataset(
+            sources, out, settings, only=only, retry_failed=retry_failed, rescore=rescore, **narrowed
+        )
     summaries.print_run(run, as_json, write_report(run) if with_report else None)
     raise Exit(1 if run.info["counts"]["failed"] else 0)
+
+
+def _preview(out: str, asked: "Settings", narrowing: "Narrowing", as_json: bool) -> None:
+    from dualvad_ray.runs.preview import preview
+    from dualvad_ray.runs.settings_check import settings_for
+    from dualvad_ray.storage import Location
+
+    settings = settings_for(folder := Location.of(out), asked)
+    summaries.print_preview(preview(folder, settings, narrowing), settings, as_json)
 
 
 def _dry_run(
@@ -136,6 +176,7 @@ def _dry_run(
     retry_failed: bool,
     rescore: bool,
     as_json: bool,
+    narrowing: "Narrowing | None" = None,
 ) -> None:
     from dualvad_ray.config import local_gpus
     from dualvad_ray.datasets import sources as listed
@@ -146,5 +187,7 @@ def _dry_run(
     folder = Location.of(out)
     # The job may be run on another machine, so only a trial looks for a GPU.
     settings = settings_for(folder, load(local_gpus if trial else None))
-    forecast = dry_run(listed.Sources(sources, only), folder, settings, retry_failed, rescore, trial)
+    forecast = dry_run(
+        listed.Sources(sources, only), folder, settings, retry_failed, rescore, trial, narrowing
+    )
     summaries.print_dry_run(forecast, settings, as_json)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shlex
+from collections import defaultdict
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +13,10 @@ from dualvad_ray.wording import counted
 if TYPE_CHECKING:
     from dualvad_ray.config import Settings
     from dualvad_ray.runs.dry_run import Forecast
+    from dualvad_ray.runs.preview import Preview
     from dualvad_ray.store.run import Run
 
-TOP_EVENTS = 10
+TOP_EVENTS, PREVIEWED_EVENTS = 10, 50
 
 
 def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> None:
@@ -69,12 +71,14 @@ def _print_json(value: object, settings: "Settings") -> None:
 
 
 def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
-    """Labels, judgements, cameras and times of day get columns only if some event has one."""
+    """A column is left out if no event has a value in it."""
     from dualvad_ray.reporting.pages import clock_span, local_time
 
     columns = {
         "score": [f"{event['peak_score']:.3f}" for event in events],
         "label": [event["label"] for event in events],
+        "rule": [event["rule"] for event in events],
+        "verdict": [(event.get("verdict") or "").replace("_", " ") for event in events],
         "judgement": [event["judgement"] for event in events],
         "camera": [event["camera"] for event in events],
         "time": [event["start_time"] and local_time(event["start_time"], settings) for event in events],
@@ -92,6 +96,33 @@ def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
 def _print_columns(columns: dict[str, list[Any]]) -> None:
     shown = {name: [cell or "-" for cell in cells] for name, cells in columns.items() if any(cells)}
     output.table(list(shown), zip(*shown.values(), strict=True))
+
+
+def print_preview(preview: "Preview", settings: "Settings", as_json: bool) -> None:
+    from dualvad_ray.cameras.layouts import zone_of
+
+    if as_json:
+        _print_json({"added": preview.added, "removed": preview.removed, "kept": len(preview.kept)}, settings)
+        return
+    output.stdout(
+        f"These settings would add {counted(len(preview.added), 'event')}, remove {len(preview.removed)} "
+        f"and keep {len(preview.kept)}. Nothing was changed."
+    )
+    counts = defaultdict[tuple[str, str], list[int]](lambda: [0, 0, 0])
+    for column, events in enumerate((preview.added, preview.removed, preview.kept)):
+        for event in events:
+            moment = event["start_time"] and event["start_time"].astimezone(zone_of(settings.cameras))
+            counts[event["camera"] or "(none)", f"{moment:%Y-%m-%d}" if moment else "-"][column] += 1
+    if counts:
+        output.stdout()
+        output.table(
+            ("camera", "day", "added", "removed", "kept"), ((*key, *counts[key]) for key in sorted(counts))
+        )
+    for title, events in (("Added", preview.added), ("Removed", preview.removed)):
+        if events:
+            more = f", the first {PREVIEWED_EVENTS} (--json lists all)" * (len(events) > PREVIEWED_EVENTS)
+            output.heading(f"{title}{more}:")
+            _print_events([event | {"description": None} for event in events[:PREVIEWED_EVENTS]], settings)
 
 
 def print_hits(hits: list[dict[str, Any]], settings: "Settings", as_json: bool) -> None:

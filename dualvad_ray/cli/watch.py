@@ -1,26 +1,47 @@
-"""`dualvad watch`."""
+"""`dualvad watch`, `status` and `test-alert`."""
 
 import sys
-from typing import Annotated
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from dualvad_ray.cli import output
-from dualvad_ray.cli.options import Configs, LookFor, Out, Overrides, Reset, cluster_gpus, settings_from
+from dualvad_ray.cli.options import (
+    AsJson,
+    Configs,
+    Host,
+    LookFor,
+    Out,
+    Overrides,
+    Reset,
+    RunFolder,
+    cluster_gpus,
+    settings_from,
+)
+from dualvad_ray.errors import InputError, StoppedError
+
+if TYPE_CHECKING:
+    from dualvad_ray.config import Settings
+    from dualvad_ray.store.watch_status import Status
+
+Notify = Annotated[
+    list[str] | None,
+    Option(metavar="URL", envvar="DUALVAD_NOTIFY", help="An Apprise address to send alerts to. Repeatable."),
+]
 
 
 def watch(
-    sources: Annotated[
-        list[str],
-        Argument(metavar="SOURCE", help="Folders, and streams as NAME=rtsp://…, rtmp://… or http://…."),
-    ],
     out: Out,
-    notify: Annotated[
+    sources: Annotated[
         list[str] | None,
-        Option(
-            metavar="URL", envvar="DUALVAD_NOTIFY", help="An Apprise address to send alerts to. Repeatable."
-        ),
+        Argument(metavar="SOURCE", help="Folders, and streams as NAME=rtsp://…, besides watch.sources."),
     ] = None,
+    notify: Notify = None,
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="N", help="Also serve the review app on this port.")
+    ] = None,
+    host: Host = "127.0.0.1",
     look_for: LookFor = None,
     configs: Configs = None,
     overrides: Overrides = None,
@@ -34,4 +55,69 @@ def watch(
         sys.stdout,
     )
     with output.only_results():
-        watch(sources, out, settings, notify=notify or (), lines=results)
+        watch(sources or (), out, settings, notify=notify or (), lines=results, port=port, host=host)
+
+
+def status(run: RunFolder, as_json: AsJson = False) -> None:
+    """Say whether a watch is running and keeps up, and how its cameras are.
+
+    The exit code is 0 if it does, and otherwise 3.
+    """
+    from dualvad_ray.store.run import Run
+    from dualvad_ray.store.watch_status import read_status
+
+    now = read_status((opened := Run(run)).folder)
+    if as_json:
+        print(now.model_dump_json(indent=2))
+    else:
+        _print_status(now, opened.settings)
+    raise Exit(0 if now.keeps_up else StoppedError.exit_code)
+
+
+def _print_status(status: "Status", settings: "Settings") -> None:
+    from dualvad_ray.reporting.pages import local_time
+
+    def when(moment: datetime | None) -> str:
+        return local_time(moment, settings) if moment else "none yet"
+
+    if status.running:
+        output.stdout(
+            f"watch is running, but {status.problem}."
+            if status.problem
+            else "watch is running, and keeps up."
+        )
+    else:
+        last = f" It last reported at {when(status.reported)}." if status.reported else ""
+        output.stdout(f"No watch is running.{last}")
+    if status.cameras:
+        output.stdout()
+        cameras = (
+            (c.camera, when(c.last_footage), f"{c.lag_seconds:.0f} s", c.problem or "-")
+            for c in status.cameras
+        )
+        output.table(("camera", "last footage", "lag", "problem"), cameras)
+    if status.receivers:
+        output.stdout()
+        receivers = (
+            (r.receiver, when(r.last_delivery), r.waiting, r.problem or "-") for r in status.receivers
+        )
+        output.table(("receiver", "last delivery", "waiting", "problem"), receivers)
+    if disk := status.disk:
+        output.heading(f"The disk has {disk.free_bytes / 1e9:.1f} of {disk.total_bytes / 1e9:.1f} GB free.")
+
+
+def test_alert(configs: Configs = None, notify: Notify = None, overrides: Overrides = None) -> None:
+    """Send one alert to each receiver, and say whether it took it."""
+    from dualvad_ray.watching.proving import send_a_test
+    from dualvad_ray.watching.site import receivers_of
+
+    if not (
+        receivers := receivers_of(settings_from(["scan", *(configs or ())], overrides, None), notify or ())
+    ):
+        raise InputError("there is no receiver: give --notify, or a --config file with watch.notify")
+    reasons = send_a_test(receivers)
+    for receiver, reason in zip(receivers, reasons, strict=True):
+        output.stdout(
+            f"{receiver.name} did not take it: {reason}." if reason else f"{receiver.name} took it."
+        )
+    raise Exit(int(any(reasons)))

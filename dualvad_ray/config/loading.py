@@ -1,6 +1,8 @@
 """Merge defaults, presets, YAML files and single overrides into one `Settings`."""
 
+import dataclasses
 import difflib
+import itertools
 import logging
 import os
 import shutil
@@ -15,7 +17,8 @@ from pydantic import ValidationError
 from dualvad_ray.config.dotted_keys import flatten, nest
 from dualvad_ray.config.model_key import key_check
 from dualvad_ray.config.own_evidence import GivenEvidence, OwnEvidence
-from dualvad_ray.config.schema import MAPPINGS, Request, Settings
+from dualvad_ray.config.rules import object_named
+from dualvad_ray.config.schema import MAPPINGS, MAX_INCIDENTS, Incident, Request, Settings
 from dualvad_ray.config.yaml_files import parse_yaml, unset_if_null
 from dualvad_ray.errors import SettingsError, validation_message
 
@@ -183,6 +186,10 @@ def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> Non
             known[key] = valid[key] if key in MAPPINGS and value is None else value
         elif value is not None or key not in Settings.model_fields:  # An empty section is harmless.
             same_ending = [name for name in valid if name.endswith(f".{key}")]
+            if key.startswith("rules."):
+                raise SettingsError(
+                    f"rules{where} is a list: start each rule with a dash, as in `- name: fire`"
+                )
             nearest = same_ending or difflib.get_close_matches(key, valid, n=1, cutoff=0)
             raise SettingsError(f"unknown setting {written!r}{where}; the nearest valid name is {nearest[0]}")
 
@@ -190,22 +197,80 @@ def _update(known: dict[str, Any], values: Mapping[str, Any], where: str) -> Non
 def validated(values: Mapping[str, Any]) -> Settings:
     """Build the settings, or name the first one that is not valid."""
     try:
-        return Settings.model_validate(nest(values))
+        return _with_the_rules_phrases(Settings.model_validate(nest(values)))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(
             part for part in problem["loc"] if isinstance(part, str) and part not in ("", "by path")
         )
-        if key.startswith("screen.") and (places := [at for at in problem["loc"] if isinstance(at, int)]):
+        if key.startswith(("screen.", "rules")) and (
+            places := [at for at in problem["loc"] if isinstance(at, int)]
+        ):
             key += f" (entry {places[0] + 1})"
         # An address may hold a password.
         got = (
             ""
             if isinstance(problem["input"], dict)
             or key in ("model.base_url", "teacher.base_url", "screen.incidents", "screen.calm")
+            or key.startswith(("watch.sources", "watch.notify", "watch.heartbeat"))
             else f" (got {problem['input']!r})"
         )
         raise SettingsError(f"{key or 'settings'}: {validation_message(problem)}{got}") from error
+
+
+def _with_the_rules_phrases(settings: Settings) -> Settings:
+    """Add to the list what a rule looks for and the list lacks: a built-in incident, or else a phrase."""
+    if not settings.scans:
+        return settings
+    incidents = [each for each in settings.screen.incidents if not each.is_for_a_rule]
+    for phrase in sorted({phrase for rule in settings.rules for phrase in rule.look_for}):
+        if not (object_named(phrase) or any(each.is_called(phrase) for each in incidents)):
+            built_in = map(Incident.model_validate, read_config(str(BUILT_IN_LIST))["screen.incidents"])
+            found = [each for each in built_in if each.is_called(phrase)] or [Incident(label=phrase)]
+            incidents += [
+                new.model_copy(update={"is_for_a_rule": True})
+                for new in found
+                if not any(each.is_called(new.label) for each in incidents)
+            ]
+    if len(incidents) > MAX_INCIDENTS:
+        raise SettingsError(f"the list and the rules together look for more than {MAX_INCIDENTS} things")
+    return settings.replace("screen", incidents=tuple(incidents))
+
+
+def read_again(settings: Settings) -> Settings:
+    """Load settings anew from the same presets, files and overrides. What a file no longer names is reset."""
+    layers = settings._request.layers or ()
+    sources = [source for source, _ in itertools.groupby(source for source, _ in layers) if source]
+    return load_settings(
+        *sources,
+        overrides=applied({}, (layer for layer in layers if not layer[0])),
+        count_gpus=lambda: settings.model.device == "cuda",
+        reset=no_longer_named(settings, named_in_files(settings)),
+        evidence=settings._evidence.by_key.values(),
+    )
+
+
+def no_longer_named(settings: Settings, named_before: Mapping[str, Iterable[str]]) -> list[str]:
+    """Return the keys that have been taken out of the settings' config files."""
+    files = named_in_files(settings)
+    now = {key for file in files for key in read_config(file)}
+    return sorted({key for file in files for key in named_before.get(file, ())} - now)
+
+
+def named_in_files(settings: Settings) -> dict[str, list[str]]:
+    """Return the keys that each config file had when the settings were loaded, by its full path."""
+    return {
+        os.path.abspath(os.path.expanduser(source)): list(values)
+        for source, values in settings._request.layers or ()
+        if source and source not in PRESETS
+    }
+
+
+def with_more_reset(settings: Settings, names: Iterable[str]) -> Settings:
+    """Return settings that also put these back to their defaults in an existing run."""
+    other, request = settings.model_copy(), settings._request
+    other._request = dataclasses.replace(request, reset=(*request.reset, *map(_name_to_reset, names)))
+    return other
 
 
 def in_full(settings: Settings) -> Settings:

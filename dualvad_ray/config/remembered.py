@@ -22,6 +22,7 @@ from dualvad_ray.config.stored import (
     CHOSEN_FOR_EACH_JOB,
     changed_settings,
     check_stored_settings,
+    stored_form,
     stored_values,
 )
 from dualvad_ray.errors import SettingsError
@@ -61,10 +62,21 @@ def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Set
     for name in ("masks", "rotate"):  # A key that has been set to null goes.
         kept = {key: value for key, value in getattr(settings.cameras, name).items() if value}
         settings = settings.replace("cameras", **{name: kept})
-    is_another_list = any(key in changed_settings(stored, settings) for key in LISTS)
-    if is_another_list and "screen.head" not in applied({}, named):  # A head holds for one list only.
-        return settings.replace("screen", head=())
+    if has_another_list(stored, settings) and "screen.head" not in applied(
+        {}, named
+    ):  # A head holds for one list only.
+        settings = settings.replace("screen", head=())
+    if has_another_list(stored, settings) and "events.levels" not in applied({}, named):
+        settings = settings.replace("events", levels=())
     return settings
+
+
+def has_another_list(stored: Mapping[str, Any], settings: Settings) -> bool:
+    """Say whether the list differs from a run's, other than in what rules have added to it."""
+    changed = changed_settings(stored, settings)
+    before, now = (stored_values(each).get(LISTS[0], ()) for each in (stored, stored_form(settings)))
+    own = [[each for each in incidents if "is_for_a_rule" not in each] for incidents in (before, now)]
+    return LISTS[1] in changed or (LISTS[0] in changed and own[0] != own[1])
 
 
 def _applies(source: str, own: Mapping[str, Any]) -> bool:

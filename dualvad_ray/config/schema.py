@@ -10,9 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
     Field,
     JsonValue,
@@ -21,15 +19,16 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
-    StringConstraints,
     Tag,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from dualvad_ray.choices import Protocol
+from dualvad_ray.config.fields import CommaList, Masks, OneOrMore, Section, Sentence, Share, Text
+from dualvad_ray.config.hours import DAY_MINUTES, minute_of_day
 from dualvad_ray.config.own_evidence import KEY_PATTERN, GivenEvidence
+from dualvad_ray.config.rules import MAX_RULES, Level, Rule, object_named
 
 QuestionType = Literal[
     "multiple_choice",
@@ -46,43 +45,20 @@ QuestionType = Literal[
 Benchmark = Literal["image", "video"]
 Dataset = Literal["ucf_crime", "xd_violence", "msad", "custom"]
 
-Text = Annotated[str, Field(min_length=1)]
-Sentence = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
-OneOrMore = BeforeValidator(
-    lambda written: [written] if written and isinstance(written, str) else written or ()
-)
 MAX_INCIDENTS, MAX_SENTENCES, MAX_CALM = 64, 32, 500
-Share = Annotated[float, Field(ge=0, le=1)]
-# A list may also be written a,b,c, which needs no quotes in a shell.
-CommaList = BeforeValidator(lambda v: [part.strip() for part in v.split(",")] if isinstance(v, str) else v)
 Rate = Annotated[float, Field(ge=1e-5, le=1000)]  # frames a second
-
-
-def _is_a_shape(corners: tuple[float, ...]) -> tuple[float, ...]:
-    is_box = len(corners) == 4 and corners[0] < corners[2] and corners[1] < corners[3]
-    if not is_box and (len(corners) < 6 or len(corners) % 2):
-        raise ValueError("a mask is left,top,right,bottom, or x,y for each of three or more corners")
-    return corners
-
-
-def _as_shapes(written: Any) -> Any:
-    """Take one mask as well as a list of them, which may also be written with semicolons between."""
-    if isinstance(written, str):
-        return written.split(";")
-    is_one = (
-        isinstance(written, list | tuple)
-        and written
-        and all(
-            isinstance(item, int | float) or (isinstance(item, str) and "," not in item) for item in written
-        )
-    )
-    return [written] if is_one else written or ()
 
 
 def _as_quarter_turns(degrees: int | None) -> int:
     if (degrees or 0) % 90:
         raise ValueError("a picture is turned by 90, 180 or 270 degrees clockwise")
     return (degrees or 0) % 360
+
+
+def _as_a_time_of_day(written: str) -> str:
+    if not (found := re.fullmatch(r"(\d\d?)[:.](\d\d)", written.strip())):
+        raise ValueError("write a time of day like 07:00")
+    return "{:02}:{:02}".format(*divmod(minute_of_day(*found.groups()) % DAY_MINUTES, 60))
 
 
 def _as_items(written: Any) -> Any:
@@ -126,24 +102,10 @@ def _has_host_and_port(address: str) -> str:
 BaseUrl = Annotated[str, Field(pattern=r"^https?://[^@?\s]+$"), AfterValidator(_has_host_and_port)]
 RequestFields = Annotated[dict[Text, JsonValue], BeforeValidator(_fit_a_request)]
 HostName = Annotated[str, AfterValidator(_host_name)]
-Mask = Annotated[tuple[Share, ...], CommaList, AfterValidator(_is_a_shape)]
 # The keys below these settings are the user's own: paths, cameras, or the fields of a request.
-MAPPINGS = ("video.fps", "cameras.masks", "cameras.rotate", "model.fields", "teacher.fields")
+MAPPINGS = ("video.fps", "cameras.masks", "cameras.rotate", "model.fields", "teacher.fields", "watch.notify")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxtuple, _BRIEF.maxlevel = 80, 3, 1
-
-
-class Section(BaseModel):
-    """A group of settings. It cannot be changed, and it refuses a name that it does not know."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @field_validator("*")
-    @classmethod
-    def _fits_64_bits(cls, value: object, about: ValidationInfo) -> object:
-        if isinstance(value, int) and value >= 2**63 and about.field_name != "seed":
-            raise ValueError("the number is too large")
-        return value
 
 
 class ModelSettings(Section):
@@ -237,7 +199,7 @@ class CameraSettings(Section):
     pattern: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     timezone: Text | None = None
     join: bool = False
-    masks: dict[Text, Annotated[tuple[Mask, ...], BeforeValidator(_as_shapes)]] = {}
+    masks: dict[Text, Masks] = {}
     rotate: dict[Text, Annotated[int | None, AfterValidator(_as_quarter_turns)]] = {}  # degrees clockwise
 
     @field_validator("pattern")
@@ -274,6 +236,7 @@ class EventSettings(Section):
     threshold: Share | None = None
     max_peaks: PositiveInt = 100
     describe: Annotated[int, Field(ge=0, le=10_000)] = 0
+    levels: Annotated[tuple[Level, ...], BeforeValidator(_as_items)] = ()
 
 
 # Stored work is keyed by the hash of its list, which a field that the list does not use must not change.
@@ -289,6 +252,7 @@ class Incident(Section):
     # It names an event that fits another of the family nearly as well.
     family: Annotated[Sentence | None, STORED_IF_SET] = None
     bias: Annotated[Annotated[float, Field(ge=-100, le=100)] | None, STORED_IF_SET] = None  # points
+    is_for_a_rule: Annotated[bool | None, STORED_IF_SET] = None  # It goes when no rule names it any more.
 
     @model_validator(mode="before")
     @classmethod
@@ -301,6 +265,10 @@ class Incident(Section):
         if "label" not in fields:
             raise ValueError("an incident needs a label:, or is one phrase, in quotes if it holds a colon")
         return fields
+
+    def is_called(self, name: str) -> bool:
+        """Say whether a name is its label or its family's."""
+        return name.casefold() in (self.label.casefold(), (self.family or "").casefold())
 
 
 class ScreenSettings(Section):
@@ -505,8 +473,14 @@ class ServeSettings(Section):
 
 
 class WatchSettings(Section):
-    """How long `watch` keeps its own recordings, and when a silent camera is an alert."""
+    """What `watch` looks at and whom it tells, how long it keeps footage, and when silence is an alert."""
 
+    # These three may hold passwords, so a run never stores them.
+    sources: Annotated[tuple[Text, ...], OneOrMore, Field(repr=False)] = ()
+    notify: Annotated[dict[Text, Text | None], Field(repr=False)] = {}  # by the receivers' names
+    heartbeat: Annotated[Text | None, Field(repr=False)] = None
+    url: BaseUrl | None = None  # at which the receivers of an alert reach the review app
+    digest: Annotated[str, AfterValidator(_as_a_time_of_day)] | None = None
     keep_days: PositiveFloat | None = 7.0
     keep_gigabytes: PositiveFloat | None = 50.0
     silence_seconds: PositiveFloat | None = 600.0
@@ -544,6 +518,9 @@ class Settings(Section):
     train: TrainSettings = TrainSettings()
     serve: ServeSettings = ServeSettings()
     watch: WatchSettings = WatchSettings()
+    rules: Annotated[
+        tuple[Rule, ...], BeforeValidator(lambda written: written or ()), Field(max_length=MAX_RULES)
+    ] = ()
     _request: Request = PrivateAttr(Request())
     _evidence: GivenEvidence = PrivateAttr(GivenEvidence())
 
@@ -575,6 +552,14 @@ class Settings(Section):
             raise ValueError("evidence of your own adds to a scan's, so it needs the scan preset")
         return self
 
+    @field_validator("rules")
+    @classmethod
+    def _named_apart(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        names = [rule.name.casefold() for rule in rules]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two rules are called {repeated[0]!r}")
+        return rules
+
     @model_validator(mode="after")
     def _suits_an_endpoint(self) -> Self:
         if self.model.base_url and self.model.adapter:
@@ -591,6 +576,12 @@ class Settings(Section):
     def judge(self) -> str | None:
         """The name of the model that judges a scan's events. Only one behind an endpoint does."""
         return self.model.name if self.scans and self.model.base_url else None
+
+    @property
+    def labels(self) -> set[str]:
+        """All that a scan may call what it looks for."""
+        objects = (phrase for rule in self.rules for phrase in rule.look_for if object_named(phrase))
+        return self.screen.labels.union(objects)
 
     @property
     def screens(self) -> bool:
@@ -619,11 +610,16 @@ class Settings(Section):
 
     def __repr__(self) -> str:
         """Show only what differs from the defaults, with long values cut short."""
-        sections = self.model_dump(exclude_defaults=True).items()
-        changed = (
+        sections = self.without_secrets().model_dump(exclude_defaults=True, exclude={"rules"}).items()
+        changed = [
             f"{section}.{name}={_BRIEF.repr(v)}" for section, values in sections for name, v in values.items()
-        )
+        ]
+        changed += [f"rules={_BRIEF.repr(tuple(rule.name for rule in self.rules))}"] if self.rules else []
         return f"Settings({', '.join(changed)})"
+
+    def without_secrets(self) -> Self:
+        """Return a copy without the addresses that `watch` uses."""
+        return self.replace("watch", sources=(), notify={}, heartbeat=None)
 
     def replace(self, section: str, **values: object) -> Self:
         """Return a copy with some values of one section changed."""

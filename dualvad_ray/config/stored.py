@@ -11,13 +11,14 @@ from dualvad_ray.config.dotted_keys import flatten, nest
 from dualvad_ray.config.loading import defaults, validated
 from dualvad_ray.config.schema import Settings
 from dualvad_ray.errors import SettingsError
-from dualvad_ray.wording import some
+from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
 # These belong to the machine, or to another command. A job never takes them from its run.
 CHOSEN_FOR_EACH_JOB = (
     *("model.device", "model.batch_clips", "model.fields", "video.threads", "pools."),
     *("job.attempts", "job.stall_seconds", "job.wait_seconds", "teacher.", "train.", "serve."),
+    *("watch.sources", "watch.notify", "watch.heartbeat"),
 )
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring, _BRIEF.maxlist = 200, 10
@@ -25,7 +26,8 @@ _BRIEF.maxstring, _BRIEF.maxlist = 200, 10
 
 def stored_form(settings: Settings) -> dict[str, Any]:
     """Return settings as a manifest holds them. The fields of an endpoint's requests may hold a key."""
-    return settings.replace("model", fields={}).replace("teacher", fields={}).model_dump(mode="json")
+    settings = settings.without_secrets().replace("model", fields={}).replace("teacher", fields={})
+    return settings.model_dump(mode="json")
 
 
 def stored_values(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -90,14 +92,29 @@ def _in_brief(key: str, value: Any) -> str:
         and all(isinstance(each, dict) for each in value)
     ):
         return f"[{some((str(incident.get('label')) for incident in value), 4)}]"
+    if key == "events.levels" and isinstance(value, list):
+        return counted(len(value), "level")
     return _BRIEF.repr(value)
+
+
+def _change_in_words(key: str, before: Any, now: Any) -> str:
+    if key != "rules" or not (isinstance(before, list) and all(isinstance(rule, dict) for rule in before)):
+        return f"{key} was {_in_brief(key, before)} and is now {_in_brief(key, now)}"
+    old, new = ({str(rule.get("name")): rule for rule in rules} for rules in (before, now))
+    changes = {
+        "added": new.keys() - old.keys(),
+        "removed": old.keys() - new.keys(),
+        "changed": {name for name in old.keys() & new.keys() if old[name] != new[name]},
+    }
+    words = ", ".join(f"{some(names)} {change}" for change, names in changes.items() if names)
+    return f"rules: {words or 'another order'}"
 
 
 def changed_settings(stored: Mapping[str, Any], now: Settings) -> dict[str, str]:
     """Return each setting that differs from the stored one, with the words that say how."""
     before = flatten(Settings().model_dump(mode="json")) | flatten(stored)
     return {
-        key: f"{key} was {_in_brief(key, before[key])} and is now {_in_brief(key, value)}"
+        key: _change_in_words(key, before[key], value)
         for key, value in flatten(stored_form(now)).items()
         if value != before[key]
     }

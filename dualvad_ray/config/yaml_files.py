@@ -57,8 +57,8 @@ class _Loader(yaml.BaseLoader):
             _refuse_slips(key_node, value_node)
         flat: dict[str, Any] = {}
         for key, value in self.construct_pairs(node, deep):
-            if key == "label" and key in flat:
-                raise yaml.YAMLError(f"the label {value!r} needs a dash before it, to start a new incident")
+            if key in flat and (started := {"label": "incident", "name": "rule"}.get(key)):
+                raise yaml.YAMLError(f"the {key} {value!r} needs a dash before it, to start a new {started}")
             flat |= flatten({str(key): unset_if_null(value)})
         return flat
 

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -36,6 +36,9 @@ class VideoFile(NamedTuple):
     modified: int  # nanoseconds
 
 
+Videos = list[VideoFile]
+
+
 @dataclass
 class Listing:
     """What was found in the sources."""
@@ -50,6 +53,15 @@ class Sources:
     def __init__(self, places: Where | Iterable[Where], only: Where | None = None) -> None:
         several = [places] if isinstance(places, str | os.PathLike | Location) else places
         self.places, self.only = [Location.of(place) for place in several], only
+        self._keep: Callable[[Videos], Videos] | None = None
+
+    @property
+    def is_narrowed(self) -> bool:
+        return self.only is not None or self._keep is not None
+
+    def narrow(self, listing: Listing, keep: Callable[[Videos], Videos]) -> None:
+        """Keep only some videos, of this listing and of any later one."""
+        listing.videos, self._keep = keep(listing.videos), keep
 
     def list(self) -> Listing:
         listing, seen = Listing(), set()
@@ -77,6 +89,8 @@ class Sources:
         if listing.skipped:
             reasons = ", ".join(f"{count} {reason}" for reason, count in listing.skipped.items())
             log.info("Skipped %d files or folders: %s.", listing.skipped.total(), reasons)
+        if self._keep:
+            listing.videos = self._keep(listing.videos)
         return listing
 
 

@@ -1,11 +1,14 @@
 """The probe job on Ray."""
 
 from collections.abc import Iterable
+from functools import partial
 
+from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.runtime import check_output
+from dualvad_ray.runs.narrowing import Narrowing
 from dualvad_ray.runs.probe_job import score_videos
 from dualvad_ray.runs.reading import Run
 from dualvad_ray.runs.settings_check import settings_for
@@ -19,10 +22,15 @@ def probe_dataset(
     settings: Settings | None = None,
     *,
     only: Where | None = None,
+    cameras: str | Iterable[str] = (),
+    since: TimeLike = None,
+    until: TimeLike = None,
     retry_failed: bool = False,
     rescore: bool = False,
 ) -> Run:
     """Score the videos into the run folder `out`, or add to that run. `only` is a list of videos to keep.
+
+    `cameras`, `since` and `until` narrow them by their paths.
 
     An existing run keeps its settings, but for those that `settings` names. With `rescore`, the videos that
     an earlier release scored differently are scored again.
@@ -32,5 +40,7 @@ def probe_dataset(
     listing = videos.list()
     with RayExecutor() as executor:
         pipeline = pipeline_for(settings_for(folder, settings or executor.default_settings()))
+        if narrowing := Narrowing.of(cameras, since, until):
+            videos.narrow(listing, partial(narrowing.keep, settings=pipeline.settings))
         score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
     return Run(folder)

@@ -13,12 +13,12 @@ from dualvad_ray.distributed.capacity import capacity
 from dualvad_ray.distributed.resident import ResidentExecutor
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.settings_check import settings_for
+from dualvad_ray.review.server import ReviewServer
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
-from dualvad_ray.watching.receivers import printing_to, receivers_for
+from dualvad_ray.store.run import Run
 from dualvad_ray.watching.session import keep_watch
-from dualvad_ray.watching.sources import parse_sources
+from dualvad_ray.watching.setup import Setup
 
 
 def watch(
@@ -29,19 +29,16 @@ def watch(
     notify: str | Iterable[str] = (),
     lines: TextIO | None = None,
     stop: threading.Event | None = None,
+    port: int | None = None,
+    host: str = "127.0.0.1",
 ) -> None:
     """Scan what arrives from folders and streams into the run `out`, until Ctrl-C or until `stop` is set.
 
     Each alert goes to the Apprise addresses in `notify`, and as JSON to `lines`, by default standard output.
+    Both `sources` and `notify` add to those in the settings. With a `port`, it also serves the review app.
     """
-    folder, (folders, streams) = (
-        Location.of(out),
-        parse_sources([sources] if isinstance(sources, str | os.PathLike | Location) else sources),
-    )
-    receivers = [
-        printing_to(lines or sys.stdout),
-        *receivers_for([notify] if isinstance(notify, str) else list(notify)),
-    ]
+    folder, addresses = Location.of(out), [notify] if isinstance(notify, str) else list(notify)
+    places = [sources] if isinstance(sources, str | os.PathLike | Location) else sources
     check_output(folder)
 
     @contextlib.contextmanager
@@ -50,8 +47,16 @@ def watch(
             executor.start(pipeline, folder)
             yield executor
 
-    with interrupts.restored():
+    with interrupts.restored(), contextlib.ExitStack() as stack:
         interrupts.interrupt_on_sigterm()
         settings = settings or load_settings("scan", count_gpus=lambda: capacity().gpus_for_the_preset())
-        pipeline = pipeline_for(settings_for(folder, settings))
-        keep_watch(folders, streams, folder, pipeline, receivers, start_workers, stop or threading.Event())
+        app = stack.enter_context(ReviewServer(host, port)) if port else None
+        setup = Setup(
+            folder, settings, pipeline_for, places, addresses, lines or sys.stdout, app.url if app else None
+        )
+
+        def serve() -> None:
+            if app:
+                app.start_beside(Run(folder), setup.pipeline.settings)
+
+        keep_watch(setup, start_workers, stop or threading.Event(), serve)

@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import PositiveInt, model_validator
 
 from dualvad_ray.choices import DigitScorer
-from dualvad_ray.config.schema import ProbeSettings, Section
+from dualvad_ray.config.fields import Section
+from dualvad_ray.config.schema import ProbeSettings
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.scores import Scores, VideoScores, run_scores
 from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, ordinal_score, severity_profile

@@ -1,9 +1,8 @@
 """Excerpts as MP4 that any browser plays, whatever their files' codec: as files, or as a stream."""
 
-import re
+import math
 import shutil
 import tempfile
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from itertools import pairwise
@@ -12,21 +11,12 @@ from typing import Any, NamedTuple
 
 import av
 import numpy as np
-import pyarrow as pa
 
-from dualvad_ray.cameras.layouts import zone_of
-from dualvad_ray.config import Settings
-from dualvad_ray.errors import InputError, VideoError
-from dualvad_ray.reporting.pages import clock
-from dualvad_ray.reporting.progress import ProgressBar
-from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.reporting.sound import RATE
 from dualvad_ray.storage import Location
-from dualvad_ray.store.excerpts import MARGIN_SECONDS, Excerpt
 from dualvad_ray.video.footage import Footage
-from dualvad_ray.video.names import without_suffix
 
 TICKS = 90_000  # a second's, in timestamps
-NAME_LENGTH = 60  # in letters, each of which may take four of a file name's 255 bytes
 
 
 class Quality(NamedTuple):
@@ -57,64 +47,23 @@ def stream_clip(video: Footage) -> Iterator[bytes]:
             yield pieces.pop(0)
 
 
-def export_clips(selection: Selection, folder: Location) -> tuple[int, dict[str, str]]:
-    """Write an MP4 for each event. Return how many, and what is wrong with any, by its name."""
-    if folder.exists() and not folder.is_folder():
-        raise InputError(f"{folder} is a file; clips need a folder")
-    run, written, problems = selection.run, 0, dict[str, str]()
-    run.warn_if_unfinished()
-    if not selection.events:
-        return written, problems
-    # Names that clash are found in the whole run, so that a clip has one name whatever else is exported.
-    names = {e["id"]: _clip_name(e, run.settings) for e in _each(run.events, selection.events)}
-    uses = Counter(name.casefold() for name in names.values())
-    with ProgressBar("Writing", "clips", len(selection.events)) as bar:
-        for done, event in enumerate(_each(selection.events), 1):
-            name = names[event["id"]]
-            name += ".mp4" if uses[name.casefold()] == 1 else f"_{event['id'][:8]}.mp4"
-            excerpt = Excerpt.of(
-                selection.files, event["video"], event["start"], event["end"], MARGIN_SECONDS
-            )
-            try:
-                video, _, missing = excerpt.open()
-                _write_clip(video, folder / name, _tags(event))
-                written += 1
-                problems |= {name: f"it holds only a part, since {missing}"} if missing else {}
-            except VideoError as error:
-                problems[name] = f"it is not written, since {error}"
-            bar.show(done)
-    return written, problems
-
-
-def _each(*tables: pa.Table) -> Iterator[dict[str, Any]]:
-    return (row for table in tables for batch in table.to_batches(1000) for row in batch.to_pylist())
-
-
-def _clip_name(event: Mapping[str, Any], settings: Settings) -> str:
-    """Name a clip by camera and time of day, or else by its video and the time in that."""
-    source = event["camera"] or without_suffix(event["video"])
-    if event["start_time"]:
-        when = event["start_time"].astimezone(zone_of(settings.cameras)).strftime("%Y-%m-%d_%H-%M-%S")
-    else:
-        when = clock(event["start"]).replace(":", "-")
-    safe = re.sub(r"[^\w.-]+", "-", source)[-NAME_LENGTH:].strip("-.")
-    return f"{safe or 'video'}_{when}"
-
-
-def _tags(event: Mapping[str, Any]) -> dict[str, str]:
-    comment = filter(None, [(event["verdict"] or "").replace("_", " "), event["note"]])
-    return {"title": event["corrected_label"] or event["label"] or "", "comment": ": ".join(comment)}
-
-
-def _write_clip(video: Footage, file: Location, tags: Mapping[str, str]) -> None:
+def write_clip(
+    video: Footage, sound: Iterator[np.ndarray] | None, file: Location, tags: Mapping[str, str]
+) -> None:
     with tempfile.NamedTemporaryFile(suffix=".mp4") as draft:  # FFmpeg reopens it to move the index forward.
-        for _ in _encode(video, draft.name, AS_A_FILE, tags):
+        for _ in _encode(video, draft.name, AS_A_FILE, tags, sound):
             pass
         with file.writing() as stream:
             shutil.copyfileobj(draft, stream)
 
 
-def _encode(video: Footage, output: Any, quality: Quality, tags: Mapping[str, str]) -> Iterator[None]:
+def _encode(
+    video: Footage,
+    output: Any,
+    quality: Quality,
+    tags: Mapping[str, str],
+    sound: Iterator[np.ndarray] | None = None,
+) -> Iterator[None]:
     """Encode footage as H.264, with each frame at its own time. Yield whenever something may be written."""
     index, first = video.index, next(video.pictures([0]))
     scale = min(quality.longest_side / max(first.size), 1)
@@ -129,6 +78,7 @@ def _encode(video: Footage, output: Any, quality: Quality, tags: Mapping[str, st
         stream = container.add_stream("libx264", rate, {"bf": "0", **quality.x264})
         stream.width, stream.height = width, height
         stream.time_base = stream.codec_context.time_base = Fraction(1, TICKS)
+        track = _SoundTrack(container, sound) if sound else None
 
         def write(frame: Any) -> None:
             for packet in stream.encode(frame):
@@ -139,6 +89,27 @@ def _encode(video: Footage, output: Any, quality: Quality, tags: Mapping[str, st
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = tick, Fraction(1, TICKS)
             write(frame)
+            if track:
+                track.write_until(tick / TICKS)
             yield
         write(None)
+        if track:
+            track.write_until(math.inf)
     yield
+
+
+class _SoundTrack:
+    """Encodes sound as AAC, in step with the frames."""
+
+    def __init__(self, container: Any, pieces: Iterator[np.ndarray]) -> None:
+        self.container, self.pieces, self._written = container, filter(len, pieces), 0
+        self.stream = container.add_stream("aac", RATE, layout="mono")
+
+    def write_until(self, seconds: float) -> None:
+        while self._written <= seconds * RATE and (samples := next(self.pieces, None)) is not None:
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), "fltp", "mono")
+            frame.sample_rate, frame.time_base, frame.pts = RATE, Fraction(1, RATE), self._written
+            self._written += len(samples)
+            self.container.mux(self.stream.encode(frame))
+        if seconds == math.inf:
+            self.container.mux(self.stream.encode(None))

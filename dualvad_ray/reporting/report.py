@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import pyarrow.compute as pc
 
 from dualvad_ray.cameras.layouts import zone_of
+from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.evidence import add_evidence
 from dualvad_ray.reporting.footage_by_camera import footage_by_camera
 from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.quality import measure_quality
-from dualvad_ray.reporting.selection import Selection, TimeLike
+from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.run import Run

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import datetime
 from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dualvad_ray.cameras.layouts import zone_of
+from dualvad_ray.cameras.periods import TimeLike, period_of
 from dualvad_ray.cameras.recordings import spans_of
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.pages import local_time
@@ -19,7 +19,6 @@ from dualvad_ray.verdicts.marked_events import with_marked_events
 from dualvad_ray.verdicts.verdicts import Verdicts
 from dualvad_ray.wording import some
 
-TimeLike = str | datetime | None
 Verdict = Literal["real", "false_alarm", "none"]
 
 
@@ -54,9 +53,7 @@ class Selection:
                 )
                 raise InputError(f"{run.folder} has no camera {name}: {has}")
             chosen += found
-        start, end = _moment(run, since, timedelta(0)), _moment(run, until, timedelta(days=1))
-        if start and end and end <= start:
-            raise InputError("the period must end after it starts")
+        start, end = period_of(since, until, run.settings.cameras)
         if (start or end) and run.videos["start_time"].null_count == len(run.videos):
             raise InputError(f"no video of {run.folder} has a time of day: cameras.pattern can give them one")
         return cls(files, chosen, start, end, verdict)
@@ -113,19 +110,3 @@ class Selection:
         if self.until:
             condition &= pc.field("start_time") < pa.scalar(self.until, as_stored)
         return condition
-
-
-def _moment(run: Run, written: TimeLike, into_the_day: timedelta) -> datetime | None:
-    if isinstance(written, str):
-        try:
-            if len(text := written.strip()) <= len("2026-01-05"):
-                written = datetime.combine(date.fromisoformat(text), time()) + into_the_day
-            else:
-                written = datetime.fromisoformat(text)
-        except (ValueError, OverflowError):
-            raise InputError(f"write a time like '2026-01-05 22:30' or 2026-01-05, not {text!r}") from None
-    return (
-        written
-        if written is None or written.tzinfo
-        else written.replace(tzinfo=zone_of(run.settings.cameras))
-    )

@@ -8,8 +8,9 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from dualvad_ray.choices import VeraStep, VideoScore
 from dualvad_ray.config.dotted_keys import nest
+from dualvad_ray.config.fields import Section, Text
 from dualvad_ray.config.loading import read_config
-from dualvad_ray.config.schema import Dataset, OneOrMore, Section, Text, dataset_named
+from dualvad_ray.config.schema import Dataset, OneOrMore, dataset_named
 from dualvad_ray.errors import InputError, validation_message
 from dualvad_ray.evaluation.readouts import Readout
 

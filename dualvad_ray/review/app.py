@@ -2,31 +2,32 @@
 
 import itertools
 import logging
-import os
 from datetime import date
 from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
-import uvicorn
 from fastapi import APIRouter, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter, ValidationError
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.schema import Mask
+from dualvad_ray.config.fields import Mask
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import DualVadError, InputError, VideoError, first_line
 from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.reporting.pages import frame_caption, render, zone_in_words
 from dualvad_ray.review import plots
 from dualvad_ray.review.listing import HITS, Filters, Page, event_page, hit_page, items_of
+from dualvad_ray.review.metrics import as_metrics
 from dualvad_ray.review.state import Published, Review
 from dualvad_ray.scoring.asking import excerpt_frames
 from dualvad_ray.searching.search import MAX_PHRASE
-from dualvad_ray.serving.access import API_KEY, guard, key_digest, listen_on
+from dualvad_ray.serving.access import API_KEY, guard
 from dualvad_ray.store.excerpts import MARGIN_SECONDS, Excerpt, moment_table
-from dualvad_ray.store.run import Run
+from dualvad_ray.store.watch_status import read_status
 from dualvad_ray.verdicts.log import MAX_LABEL, MAX_NOTE, Remarks
 from dualvad_ray.video.stills import jpeg_address, jpeg_bytes, with_region
 from dualvad_ray.vlm.prompts import MAX_QUESTION
@@ -101,9 +102,20 @@ class Spot(Filters):
     reach: Seconds
 
 
+class Linked(BaseModel):
+    """What an alert's link leads to."""
+
+    event: str = Field(min_length=1, max_length=64)
+    on: str = ""  # a camera
+    at: Seconds = 0  # Unix time
+
+
 def create_app(review: Review, key: bytes | None) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    api = APIRouter(prefix="/api", dependencies=[guard(app, key, review.settings.serve.allowed_hosts)])
+    allowed = [guard(app, key, _allowed_hosts(review.settings))]
+    api, health = APIRouter(prefix="/api", dependencies=allowed), APIRouter(dependencies=allowed)
+    _add_health(health, review)
+    app.include_router(health)
     _add_lists(api, review)
     _add_footage(api, review)
     _add_verdicts(api, review)
@@ -130,7 +142,33 @@ def create_app(review: Review, key: bytes | None) -> FastAPI:
     return app
 
 
+def _allowed_hosts(settings: Settings) -> list[str]:
+    """The address that alerts link to is the user's own."""
+    return [*settings.serve.allowed_hosts, *filter(None, [urlsplit(settings.watch.url or "").hostname])]
+
+
+def _add_health(routes: APIRouter, review: Review) -> None:
+    @routes.get("/healthz")
+    def health() -> JSONResponse:
+        status = read_status(review.published.run.folder)
+        return JSONResponse(status.model_dump(mode="json"), 200 if status.keeps_up else 503)
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        return Response(as_metrics(read_status(review.published.run.folder)), media_type=CONTENT_TYPE_LATEST)
+
+
 def _add_lists(api: APIRouter, review: Review) -> None:
+    @api.get("/event")
+    def event(wanted: Annotated[Linked, Query()]) -> dict[str, Any]:
+        """Return the event that an alert links to or, if that has gone, the footage in its place."""
+        published = review.catch_up(at_once=True)
+        if found := published.events.filter(pc.field("id") == wanted.event):
+            return items_of(published, found)[0]
+        if not wanted.on:
+            raise InputError("the run no longer has that event")
+        return items_of(published, plots.moment_at(published, Filters(), wanted.on, wanted.at, 1))[0]
+
     @api.get("/state")
     def state() -> dict[str, Any]:
         published = review.catch_up()
@@ -230,17 +268,3 @@ def _add_verdicts(api: APIRouter, review: Review) -> None:
     def undo(change: str) -> dict[str, str]:
         review.log.undo(change)
         return {}
-
-
-def serve_review(run: Run, settings: Settings, host: str, port: int) -> None:
-    """Serve until Ctrl-C or SIGTERM."""
-    with listen_on(host, port) as listening:
-        app = create_app(Review(run, settings), key_digest(os.environ.get(API_KEY)))
-        log.info(
-            "Reviewing %s on http://%s:%d/ (Ctrl-C stops it)",
-            run.folder,
-            f"[{host}]" if ":" in host else host,
-            port,
-        )
-        config = uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2)
-        uvicorn.Server(config).run([listening])

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.rules import rules_for
 from dualvad_ray.errors import BusyError, DamagedFileError, InputError
 from dualvad_ray.runs.publish import republishing
 from dualvad_ray.scan.camera_heads import HEADS, write_heads
@@ -120,5 +121,10 @@ def _steps(
                     f"{name} has not been scanned to the end: run the scan again first"
                 ) from error
             assert scores.findings is not None
-            points = at_frames(scores.findings.points, scores.steps - stored.first_frame, frames)
+            entry = entries[name]
+            rules = rules_for(
+                run.settings, run.tables.cameras.of(entry.uri, entry.stream), entry.uri, entry.stream
+            )
+            by_rule = [scores.under(rule).points.max(axis=1) for rule in rules] or [scores.findings.points]
+            points = at_frames(np.max(by_rule, axis=0), scores.steps - stored.first_frame, frames)
         yield spans.get(name, ()), stored.for_heads(frames), points, times

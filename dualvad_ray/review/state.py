@@ -68,7 +68,7 @@ class Published:
             "false_alarms": counts.get(FALSE_ALARM, 0),
             "cameras": self.files.cameras,
             "labels": labels,
-            "known_labels": sorted({*labels, *run.settings.screen.labels}),
+            "known_labels": sorted({*labels, *run.settings.labels}),
             "has_times": run.videos["start_time"].null_count < len(run.videos),
             "unfinished": "" if run.info["finished"] else str(run.coverage),
         }
@@ -84,10 +84,10 @@ class Review:
         self._reading, self._loading, self._next_look = threading.Lock(), threading.Lock(), 0.0
         self._prober: Any = None
 
-    def catch_up(self) -> Published:
+    def catch_up(self, at_once: bool = False) -> Published:
         """Move on to the newest state. Other requests go on with the old one until that is read."""
         with self._reading:
-            if (started := time.monotonic()) >= self._next_look:
+            if (started := time.monotonic()) >= self._next_look or at_once:
                 self.log.refresh()
                 run = self.published.run
                 if published_shards(run.folder) != self.published.shards:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.versions import scoring_version
@@ -13,6 +14,7 @@ from dualvad_ray.pipeline.stage import IndexStage, VideoWork
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
+from dualvad_ray.runs.narrowing import Narrowing
 from dualvad_ray.runs.reading_rules import check_patterns, read_differently
 from dualvad_ray.runs.registration import name_cameras, with_new_work
 from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
@@ -109,9 +111,12 @@ def dry_run(
     retry_failed: bool = False,
     rescore: bool = False,
     trial: bool = False,
+    narrowing: Narrowing | None = None,
 ) -> Forecast:
     """Say what is left of a job. `trial` times the models on some of that, in place of the run's own rate."""
     listing, settings = sources.list(), with_absolute_paths(settings)
+    if narrowing:
+        sources.narrow(listing, partial(narrowing.keep, settings=settings))
     catalog, version = Catalog(folder, settings), scoring_version(settings)
     simulated = _SimulatedRun(catalog, pipeline_for(settings), retry_failed)
     report_changes(catalog, settings)

@@ -63,7 +63,7 @@ class Job:
                 run.apply(registration)
                 videos += registration.found
             # Embeddings serve a new list even without their file.
-            if not (run.method.needs_files or sources.only):
+            if not (run.method.needs_files or sources.is_narrowed):
                 videos += [
                     v for name, v in run.catalog.pending.items() if run.catalog.published.get(name) == v
                 ]
@@ -171,11 +171,11 @@ def register_job(
 
     They go in that order, so that a copy of a pending video takes its place and is not added beside it.
     """
-    files = listing.videos if sources.only else without_sub_streams(catalog, listing.videos)
+    files = listing.videos if sources.only is not None else without_sub_streams(catalog, listing.videos)
     if doubles := len(listing.videos) - len(files):
         log.info("Skipped %s of sub-streams, since the main stream shows the same.", counted(doubles, "file"))
     yield (listed := register(catalog, files, settings))
-    if catalog.pending and not sources.only:
+    if catalog.pending and not sources.is_narrowed:
         settled = {video.video_id for video in (*listed.found, *listed.overwritten)}
         # A file is registered by its first video stream, which brings the others with it.
         names = (

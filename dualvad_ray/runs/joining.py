@@ -54,7 +54,7 @@ class Joiner:
         if undecided:
             self.timetable = self.catalog.timetable(filter(None, indexed.values()))
             for recording in recordings(undecided, self.settings.cameras):
-                for files in _in_bounded_groups(recording):
+                for files in in_bounded_groups(recording):
                     self._join(files)
 
     def _leave_alone(self, video: CatalogEntry) -> None:
@@ -136,7 +136,7 @@ class Joiner:
         return lenders
 
 
-def _in_bounded_groups(files: Sequence[TimedFile]) -> Iterator[list[TimedFile]]:
+def in_bounded_groups(files: Sequence[TimedFile]) -> Iterator[list[TimedFile]]:
     group: list[TimedFile] = []
     for file in files:
         if group and (

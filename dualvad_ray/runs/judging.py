@@ -9,12 +9,19 @@ from dualvad_ray.errors import DualVadError, InputError
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
-from dualvad_ray.scoring.judgements import JUDGEMENTS, Judgement, judgement_of, question_key, read_judgements
+from dualvad_ray.scoring.judgements import (
+    JUDGEMENTS,
+    Judgement,
+    is_for_the_judge,
+    judgement_of,
+    question_key,
+    read_judgements,
+)
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import TAMPERING, Event
+from dualvad_ray.store.tables import Event
 from dualvad_ray.wording import counted
 
 if TYPE_CHECKING:
@@ -78,9 +85,9 @@ class EventJudging:
 
 def unjudged(published: Run) -> list[Event]:
     """Return the incidents that have no judgement, highest first."""
-    return published.events.filter(
-        pc.field("judgement").is_null() & (pc.field("kind") != TAMPERING)
-    ).to_pylist()
+    return list(
+        filter(is_for_the_judge, published.events.filter(pc.field("judgement").is_null()).to_pylist())
+    )
 
 
 def judge_events(run: OpenRun, retry_failed: bool) -> None:

@@ -29,6 +29,7 @@ from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of
 from dualvad_ray.store.lock import Claim
+from dualvad_ray.store.new_levels import forget_if_applied
 from dualvad_ray.store.outputs import FolderStore
 from dualvad_ray.store.shards import damaged_files
 from dualvad_ray.store.writer import RunWriter
@@ -66,9 +67,10 @@ class OpenRun:
         kept = ("rate", "settings", "scoring_version") if as_stored else ("rate",)
         self.details: dict[str, Any] = {name: stored[name] for name in kept if name in stored}
         self.heads: Heads = {}
-        self.head_hashes: dict[str, str] = {}
+        self._stamps: dict[str, str | None] = {}
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
         self._released: set[str] = set()
+        self._is_first_commit = True
         read_again = read_differently(self.catalog, self.settings)
         if not as_stored:
             self._take_new_settings(pipeline)
@@ -119,18 +121,34 @@ class OpenRun:
         self.writer.renew(video.video_id for video in retimed)
 
     def load_heads(self) -> list[str]:
-        """Read the heads from verdicts. Return the videos that were published with others, newest first."""
-        self.heads = read_heads(self.folder, self.settings)
-        self.head_hashes = {camera: short_hash(head) for camera, head in self.heads.items()}
+        """Read the heads from verdicts.
+
+        Return the videos that were published with another head, or other rules or levels, newest first.
+        """
+        self.heads, self._stamps = read_heads(self.folder, self.settings), {}
         is_current = ~pc.field("failed") & (pc.field("scoring_version") == scoring_version(self.settings))
         rows = self.catalog.all_rows().filter(is_current).sort_by([("start", "descending")])
-        places = pc.index_in(rows["camera"].fill_null(""), pa.array(self.head_hashes, pa.string()))
-        wanted = pa.array(self.head_hashes.values(), pa.string()).take(places)
+        cameras = rows["camera"].fill_null("").combine_chunks().dictionary_encode()
+        stamps = pa.array(
+            [self.stamp_of(camera) or "" for camera in cameras.dictionary.to_pylist()], pa.string()
+        )
         return (
             rows["video_id"]
-            .filter(pc.not_equal(rows["head"].fill_null(""), wanted.fill_null("")))
+            .filter(pc.not_equal(rows["head"].fill_null(""), stamps.take(cameras.indices)))
             .to_pylist()
         )
+
+    def stamp_of(self, camera: str | None) -> str | None:
+        """Return what stands for a camera's head, rules and levels, which may change while `watch` runs."""
+        if (camera := camera or "") not in self._stamps:
+            rules = self.settings.rules if self.settings.scans else ()
+            parts = [
+                *([self.heads[camera]] if camera in self.heads else []),
+                *(rule.model_dump_json(exclude={"notify", "pause_seconds"}) for rule in rules),
+                *(level for level in self.settings.events.levels if (level.camera or "") == camera),
+            ]
+            self._stamps[camera] = short_hash(*parts) if parts else None
+        return self._stamps[camera]
 
     def has_older_scoring(self, video: CatalogEntry) -> bool:
         return video.scoring_version != scoring_version(self.settings)
@@ -224,6 +242,9 @@ class OpenRun:
             }
         )
         self._released.clear()
+        if self._is_first_commit:
+            self._is_first_commit = False
+            forget_if_applied(self.folder, self.settings)
         self._delete_work(unused)
 
     def _delete_work(self, keys: Iterable[str]) -> None:

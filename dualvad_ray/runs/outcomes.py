@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualvad_ray.cameras.recordings import TimedFile
+from dualvad_ray.cameras.rules import rules_for
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
@@ -126,7 +127,8 @@ class Outcomes:
 
     def _may_go_on(self, file: Result, side: int) -> bool:
         """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
-        threshold, scores = self.settings.events.threshold, file.timeline["score"].to_numpy()
+        threshold = min((rule.threshold for rule in file.rules if rule.threshold is not None), default=None)
+        scores = file.timeline["score"].to_numpy()
         return file.has_a_young_fault or (
             threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
         )
@@ -172,7 +174,8 @@ class Outcomes:
             0 if joined is video else int(finished.first_frames[video.place]),
         )
         damage = self.run.work(joined).outputs.read(note) if note.name in finished.outputs else ""
-        result = finished.scores.result(video.name, video.key, index, origin, first, damage)
+        rules = rules_for(self.settings, origin[0], video.uri, video.stream)
+        result = finished.scores.result(video.name, video.key, index, origin, rules, first, damage)
         judgements = read_judgements(work.outputs) if self.settings.judge else ()
         return replace(result, descriptions=read_descriptions(work.outputs), judgements=judgements)
 

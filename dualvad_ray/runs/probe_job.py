@@ -63,7 +63,7 @@ def score_videos(
                 "What was learnt for %s fits no camera of the run now: run `dualvad learn` again.",
                 some(camera or "the videos without a camera" for camera in unused),
             )
-        pending = () if sources.only else run.catalog.pending.values()
+        pending = () if sources.is_narrowed else run.catalog.pending.values()
         if missing := [video.name for video in pending if not video.location.exists()]:
             log.warning(
                 "These videos wait, but their files are gone: %s. `dualvad drop %s VIDEO` forgets one.",

@@ -5,19 +5,26 @@ import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
 
+from dualvad_ray.config.stored import stored_settings
 from dualvad_ray.errors import DamagedFileError, SettingsError
 from dualvad_ray.pipeline.failures import FAILURE, failure_of
 from dualvad_ray.runs.amount import Amount
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.runs.rows import rows_of
-from dualvad_ray.runs.settings_check import changes_published_rows, looks_for_other_things, predicts_anew
+from dualvad_ray.runs.settings_check import (
+    changes_published_rows,
+    looks_for_other_things,
+    only_the_rules_look_for_other_things,
+    predicts_anew,
+)
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.results import Result
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
+from dualvad_ray.store.new_levels import with_new_levels
 from dualvad_ray.store.outputs import require_work_folder
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_manifest import MANIFEST
@@ -28,15 +35,17 @@ log = logging.getLogger(__name__)
 CHECKED_VIDEOS = 50
 
 
-def publish_stored_work(run: OpenRun, with_heads: bool = True) -> None:
+def publish_stored_work(run: OpenRun, leaves_outdated: bool = False) -> None:
     """Put in the rows that need no model: of finished videos, and of all after a new smoothing.
 
-    Without `with_heads`, the caller sees to the rows that a new head from verdicts has made out of date.
+    With `leaves_outdated`, the caller sees to the rows that a new head, rule or level has made out of date.
     """
     catalog, settings = run.catalog, run.settings
     if run.has_lost_settings:
         _check_stand_in_settings(run)
-    if catalog.published and (looks_for_other_things(catalog, settings) or predicts_anew(catalog, settings)):
+    is_left = leaves_outdated and only_the_rules_look_for_other_things(catalog, settings)
+    has_new_list = looks_for_other_things(catalog, settings) and not is_left
+    if catalog.published and (has_new_list or predicts_anew(catalog, settings)):
         require_work_folder(run.folder)
         run.writer.renew(catalog.published)
     if catalog.published and (run.has_lost_settings or changes_published_rows(catalog, settings)):
@@ -47,7 +56,7 @@ def publish_stored_work(run: OpenRun, with_heads: bool = True) -> None:
         else:
             for shard in catalog.shards:
                 run.writer.withdraw(shard)
-    if (outdated := run.load_heads()) and with_heads:
+    if (outdated := run.load_heads()) and not leaves_outdated:
         require_work_folder(run.folder)
         run.writer.renew(outdated)
     if catalog.stored and catalog.stored.settings.events != settings.events:
@@ -133,6 +142,9 @@ def republishing(folder: Location) -> Iterator[OpenRun]:
     """Open a run with its stored settings and without its weights, and publish what the block changes."""
     with claim(folder, MANIFEST) as held:
         (stored := Run(folder)).require_valid_settings()
-        yield (run := OpenRun(folder, pipeline_for(stored.settings), held, as_stored=True))
+        values = with_new_levels(folder, stored.info["settings"])
+        run = OpenRun(folder, pipeline_for(stored_settings(values, folder)), held, as_stored=True)
+        run.details["settings"] = values
+        yield run
         publish_stored_work(run)
         commit_and_rebuild(run)

@@ -68,6 +68,7 @@ def refuse_misleading_keys(cameras: CameraNames, settings: Settings) -> None:
 def check_patterns(catalog: Catalog, settings: Settings) -> None:
     """Refuse the keys of those settings that mislead, and warn of those that fit no camera or several."""
     refuse_misleading_keys(catalog.cameras, settings)
+    check_rules(catalog, settings)
     for setting, pattern in _patterns_in_use(settings).items():
         if not _fits_any(pattern, catalog, settings):
             log.warning("%s has no effect: no camera or path of this run fits %s.", setting, pattern)
@@ -77,6 +78,28 @@ def check_patterns(catalog: Catalog, settings: Settings) -> None:
                 setting,
                 some(cameras),
             )
+
+
+def check_rules(catalog: Catalog, settings: Settings) -> None:
+    """Warn of each camera in a rule that the run does not have, and of each camera that no rule covers."""
+    if not (settings.rules and settings.scans):
+        return
+    cameras, covered = catalog.cameras, set[str]()
+    for rule in settings.rules:
+        for key in rule.cameras:
+            named = cameras.ending_in(key) | {name for name in cameras.by_path.values() if name == key}
+            videos = () if named else catalog.current().values()
+            fitting = {
+                cameras.of(v.uri, v.stream) or "" for v in videos if fits(key, v.uri, settings, v.stream)
+            }
+            if not (named or fitting):
+                known = f"The run has {some(set(cameras.by_path.values()), 20) or 'none'}."
+                log.warning("The rule %s fits no camera called %s. %s", rule.name, key, known)
+            covered |= named | fitting
+    if all(rule.cameras for rule in settings.rules) and (left := set(cameras.by_path.values()) - covered):
+        log.warning("No rule covers these cameras, so nothing is looked for on them: %s.", some(left, 20))
+    if not settings.cameras.timezone and any(rule.hours for rule in settings.rules):
+        log.warning("Without cameras.timezone, the rules' hours are in UTC, or in the time that paths give.")
 
 
 def _patterns_in_use(settings: Settings) -> dict[str, str]:

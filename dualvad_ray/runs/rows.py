@@ -48,7 +48,7 @@ def _scored(run: OpenRun, video: CatalogEntry, result: Result, events: list[Even
         "frames_encoded": result.frames_encoded,
         "model_seconds": result.model_seconds,
         "answer_mass": answer_mass(result.clips).sum() if result.clips else 0,
-        "head": run.head_hashes.get(result.camera or ""),
+        "head": run.stamp_of(result.camera),
     }
     tables = {"clips": result.clips, "timeline": result.timeline, "segments": result.segments}
     return VideoRows(video, outcome, result.summary() | _named(video), events, tables)
@@ -92,7 +92,7 @@ def _events_with_ids(run: OpenRun, scored: dict[CatalogEntry, Result]) -> list[l
         for events, in_recording in ((applying, old), (own, new)):
             in_recording += [e | {"start": e["start"] + offset, "end": e["end"] + offset} for e in events]
     if old:
-        inherit_ids(new, old, {None, *TAMPERING_LABELS, *run.settings.screen.labels})
+        inherit_ids(new, old, {None, *run.settings.labels, *TAMPERING_LABELS})
     run.writer.new_ids |= {event["id"] for event in new} - {event["id"] for event in old}
     ids = (event["id"] for event in new)
     return [[event | {"id": next(ids)} for event in own] for own in rows]

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 
 from dualvad_ray.config import Settings
-from dualvad_ray.config.remembered import remembered
+from dualvad_ray.config.remembered import has_another_list, remembered
 from dualvad_ray.config.stored import CHOSEN_FOR_EACH_JOB, changed_settings, other_settings_error, stored_form
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.pipeline.failures import FAILURE
@@ -15,6 +15,7 @@ from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.earlier_defaults import renewed_settings
+from dualvad_ray.store.new_levels import with_new_levels
 from dualvad_ray.store.outputs import WORK, FolderStore
 from dualvad_ray.store.run_manifest import MANIFEST, is_run, readable_settings
 from dualvad_ray.vlm.weights import changed_weights, identify, identify_again, with_absolute_paths
@@ -114,6 +115,12 @@ def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
     return settings.screens and bool(_changes(catalog, settings, LOOKED_FOR))
 
 
+def only_the_rules_look_for_other_things(catalog: Catalog, settings: Settings) -> bool:
+    others = tuple(key for key in LOOKED_FOR if key != "screen.incidents")
+    stored = catalog.stored.info["settings"] if catalog.stored else {}
+    return not (_changes(catalog, settings, others) or has_another_list(stored, settings))
+
+
 def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
     """Say whether the published videos lack the predicted scores that these settings call for."""
     prefix = "allocation." if settings.allocation.predict else "allocation.predict"
@@ -170,4 +177,4 @@ def settings_for(folder: Location, asked: Settings) -> Settings:
             folder,
         )
         stored = stored_form(asked.replace("watch", keep_days=None, keep_gigabytes=None)) | stored
-    return with_absolute_paths(remembered(stored, asked, folder / MANIFEST))
+    return with_absolute_paths(remembered(with_new_levels(folder, stored), asked, folder / MANIFEST))

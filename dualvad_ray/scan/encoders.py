@@ -8,6 +8,7 @@ import numpy as np
 from dualvad_ray.config import Settings
 from dualvad_ray.scan.encoder_scale import put_on_siglips_scale
 from dualvad_ray.scan.matching import image_encoder, load_matcher, video_encoder
+from dualvad_ray.scan.objects import ObjectMatcher
 from dualvad_ray.scan.resemblance import Resemblance
 
 BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
@@ -40,6 +41,7 @@ class Encoders:
         self.resemblance = Resemblance(screen.incidents, encoder, self.image_matcher)
         self.resemblance.lend_sentences(encoder, self.image_matcher)
         put_on_siglips_scale(encoder, self.image_matcher, self.resemblance)
+        self.object_matcher = ObjectMatcher(encoder, self.image_matcher.scale)
         if screen.video_model:
             self.video_matcher = load_matcher(encoder := video_encoder(self.settings), screen)
             self.resemblance.lend_sentences(encoder, self.video_matcher)

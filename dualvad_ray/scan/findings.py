@@ -76,6 +76,7 @@ class Findings:
     head: "CameraHead | None" = None  # what the verdicts on this camera have taught
     terms: dict[str, Term] = field(default_factory=dict)
     baseline_after: Baseline = field(default_factory=dict)
+    objects: np.ndarray = field(init=False)  # the (steps, views, objects) points
     faults: Faults = field(init=False)  # of the camera itself
 
     def __post_init__(self) -> None:
@@ -179,9 +180,9 @@ class Findings:
         """Return the number of a spot's region, or None if it is the whole picture."""
         return None if (region := self.regions[spot.step, spot.view]) == NO_REGION else int(region)
 
-    def box_at(self, step: int) -> list[float] | None:
-        """Return the region that gives a step its score, or None if the whole picture does."""
-        region = self.regions[step, self.best_view(step)]
+    def box_at(self, step: int, view: int | None = None) -> list[float] | None:
+        """Return a view's region, by default the best one's, or None if it is the whole picture."""
+        region = self.regions[step, self.best_view(step) if view is None else view]
         return (
             None
             if region == NO_REGION

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dualvad_ray.scan.findings import Findings, Spot
+from dualvad_ray.scan.findings import UNWANTED_POINTS, Findings, Spot
 
 SURE_POINTS = 0.5  # A kind must lead the others of its family by this much, or the family gives the name.
 LIKELY_POINTS, MOST_LIKELY_KINDS = 1.5, 3  # The reason then lists the kinds that come this near to the best.
@@ -15,6 +15,7 @@ def describe_peak(findings: Findings, step: int) -> dict[str, Any]:
     """Return the label, the reason and the region of an event that peaks at this step."""
     incidents = findings.settings.screen.incidents
     points = findings.likeness_around(step) + sum(term.votes(step) for term in findings.terms.values())
+    points[findings.likeness.max(axis=0) <= UNWANTED_POINTS] = -np.inf
     best, *others = np.argsort(-points, kind="stable").tolist()
     family, sentences = incidents[best].family, []
     rivals = [at for at in others if family and incidents[at].family == family]

@@ -1,14 +1,17 @@
 """Smooth a recording's scores and find its events, across the cuts between its files but never a gap."""
 
+import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualvad_ray.cameras.rules import in_force
+from dualvad_ray.config.rules import EVERYTHING, Rule
 from dualvad_ray.scan.tampering import FINDINGS, Faults
 from dualvad_ray.scoring.judgements import judged, judgement_of
 from dualvad_ray.scoring.methods import method_for
@@ -26,30 +29,50 @@ def offsets_of(files: Sequence[Result]) -> np.ndarray:
 
 def with_events(files: Sequence[Result]) -> list[Result]:
     """Complete the results of files that follow each other. An event belongs to the file it starts in."""
-    recording, found = _Recording(files), defaultdict(list)
-    scores = np.empty_like(recording.raw)
-    for steps in unbroken(recording.times, recording.gaps):
-        stretch = _Stretch(recording, slice(steps.start, steps.stop))
-        scores[stretch.steps] = stretch.line
-        for file, event in (*stretch.incidents(), *stretch.tampering()):
+    recording, found = Recording(files), defaultdict(list)
+    raw, scores = np.zeros_like(recording.times), np.zeros_like(recording.times)
+    for stretch in recording.stretches():
+        lines = [stretch.line_of(rule) for rule in recording.rules]
+        nothing = np.zeros_like(stretch.times)  # No rule may cover this camera.
+        highest = Line(
+            EVERYTHING,
+            np.max([nothing, *(line.raw for line in lines)], axis=0),
+            np.max([nothing, *(line.scores for line in lines)], axis=0),
+        )
+        raw[stretch.steps], scores[stretch.steps] = highest.raw, highest.scores
+        # Candidates are ranked whichever rule they are for.
+        events = (
+            map(stretch.alarms, lines) if files[0].settings.raises_alarms else [stretch.peaks(highest, lines)]
+        )
+        for file, event in itertools.chain(*events, stretch.tampering()):
             found[file].append(event)
-    lines = np.split(scores, np.flatnonzero(np.diff(recording.file_of)) + 1)
+    cuts = np.flatnonzero(np.diff(recording.file_of)) + 1
     return [
         replace(
             file,
-            timeline=file.timeline.set_column(4, "score", [line]),
+            timeline=file.timeline.set_column(3, "raw", [own_raw]).set_column(4, "score", [own]),
             found=tuple(sorted(found[number], key=itemgetter("start"))),
-            findings=None,
+            scan=None,
         )
-        for number, (file, line) in enumerate(zip(files, lines, strict=True))
+        for number, (file, own_raw, own) in enumerate(
+            zip(files, np.split(raw, cuts), np.split(scores, cuts), strict=True)
+        )
     ]
 
 
-class _Recording:
+class Line(NamedTuple):
+    """The scores of some steps under one rule. Outside its hours they are 0."""
+
+    rule: Rule
+    raw: np.ndarray
+    scores: np.ndarray
+
+
+class Recording:
     """The steps of some files, laid end to end."""
 
     def __init__(self, files: Sequence[Result]) -> None:
-        self.files, self.offsets = files, offsets_of(files)
+        self.files, self.offsets, self.settings = files, offsets_of(files), files[0].settings
         self.first_frames = np.cumsum([0, *(file.frames for file in files)])
         self.file_of = np.repeat(np.arange(len(files)), [len(file.timeline) for file in files])
         self.raw, frames, times = (
@@ -59,59 +82,104 @@ class _Recording:
         self.frames, self.times = frames + self.first_frames[self.file_of], times + self.offsets[self.file_of]
         placed = list(zip(files, self.offsets, strict=False))
         self.gaps = np.reshape(
-            [(g["start"] + at, g["end"] + at) for file, at in placed for g in file.gaps], (-1, 2)
+            [(gap["start"] + at, gap["end"] + at) for file, at in placed for gap in file.gaps], (-1, 2)
         )
         self.descriptions = [
             (at + peak, text) for file, at in placed for peak, text in reversed(file.descriptions) if text
         ]
-        self.findings = [file.findings for file in files if file.findings]  # of all files, in a scan
+        self.scans = [file.scan for file in files if file.scan]  # of all files, or of none
+        # A rule that names a path may fit only some of a camera's files.
+        self.rules = list({rule.name: rule for file in files for rule in file.rules}.values())
+        self.by_kind = functools.cache(self._by_kind)
 
-    @cached_property
-    def family_scores(self) -> np.ndarray:
-        return np.concatenate([each.family_scores for each in self.findings])
+    def stretches(self) -> list["Stretch"]:
+        return [Stretch(self, slice(steps.start, steps.stop)) for steps in unbroken(self.times, self.gaps)]
 
-    @cached_property
-    def faults(self) -> Faults:
-        return Faults(*map(np.concatenate, zip(*(each.faults for each in self.findings), strict=True)))
-
-    def describe(self, step: int, family: int | None) -> dict[str, Any]:
-        if not self.findings:
+    def describe(self, rule: Rule, step: int, kind: int | None) -> dict[str, Any]:
+        if not self.scans or rule.name not in (scan := self.scans[file := self.file_of[step]]).by_rule:
             return {}
-        file = self.file_of[step]
-        return self.findings[file].describe(step - int(self.file_of.searchsorted(file)), family)
+        return scan.by_rule[rule.name].describe(
+            scan.steps.start + step - int(self.file_of.searchsorted(file)), kind
+        )
+
+    def _by_kind(self, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
+        """Return the unsmoothed (steps, kinds) scores, and whether the rule holds at each step."""
+        if not self.scans:
+            return self.raw[:, None], np.ones(len(self.raw), bool)
+        own = {
+            at: s.by_rule[rule.name].scores[s.steps]
+            for at, s in enumerate(self.scans)
+            if rule.name in s.by_rule
+        }
+        scores, holds = (
+            np.zeros((len(self.raw), next(iter(own.values())).shape[1])),
+            np.zeros(len(self.raw), bool),
+        )
+        for at, values in own.items():
+            file, steps = self.files[at], slice(*self.file_of.searchsorted([at, at + 1]))
+            scores[steps] = values
+            holds[steps] = in_force(rule, file.unix_start, file.timeline["time"].to_numpy(), self.settings)
+        return scores, holds
 
 
-class _Stretch:
+class Stretch:
     """The steps of a recording from one gap to the next. Its events come with the numbers of their files."""
 
-    def __init__(self, recording: _Recording, steps: slice) -> None:
-        self.recording, self.steps, self.settings = recording, steps, recording.files[0].settings
+    def __init__(self, recording: Recording, steps: slice) -> None:
+        self.recording, self.steps, self.settings = recording, steps, recording.settings
         self.times, self.file_of = recording.times[steps], recording.file_of[steps]
         later_gaps = recording.gaps[recording.gaps[:, 0] > self.times[-1], 0]
         self.bounds = np.append(self.times, later_gaps.min(initial=recording.offsets[-1]))
-        self.line = self._smoothed(recording.raw[steps])
 
-    def incidents(self) -> Iterator[tuple[int, Event]]:
-        line, times, threshold = self.line, self.times, self.settings.events.threshold
+    def line_of(self, rule: Rule) -> Line:
+        by_kind, holds = (each[self.steps] for each in self.recording.by_kind(rule))
+        raw = by_kind.max(axis=1)
+        return Line(rule, raw * holds, self._smoothed(raw) * holds)
+
+    def alarms(self, line: Line) -> Iterator[tuple[int, Event]]:
+        rule = line.rule
+        spans = method_for(self.settings).alarms(line.scores, self.times, rule.threshold or 0)
+        if spans and self.recording.scans:
+            found = self._told_apart(spans, line)
+        else:
+            found = [(span, line.scores[span.peak], None) for span in spans]
+        for span, score, kind in found:
+            if self.bounds[span.end] - self.bounds[span.start] >= rule.min_seconds:
+                yield self._incident(rule, span, score, kind)
+
+    def _told_apart(self, alarms: list[EventSpan], line: Line) -> list[tuple[EventSpan, float, int | None]]:
+        """Return the incidents in some alarms, each with its score and, if it has a neighbour, its kind."""
+        raw, holds = (each[self.steps] for each in self.recording.by_kind(line.rule))
+        kinds, by_kind = raw.argmax(axis=1), np.column_stack([self._smoothed(each) * holds for each in raw.T])
+        threshold, found = line.rule.threshold or 0, list[tuple[EventSpan, float, int | None]]()
+        for alarm in alarms:
+            for part in (parts := split_by_kind(alarm, line.scores, self.times, kinds, threshold)):
+                # A part often peaks right beside its neighbour, which must not give it its label.
+                alarming = part.start + np.flatnonzero(line.scores[part.start : part.end] >= threshold)
+                kind = int(np.bincount(kinds[alarming]).argmax()) if len(parts) > 1 else None
+                found.append((part, line.scores[part.peak], kind))
+        second = second_incidents([span for span, _, _ in found], by_kind, self.times, threshold)
+        return found + [(span, by_kind[span.peak, kind], kind) for span, kind in second]
+
+    def peaks(self, highest: Line, lines: Sequence[Line]) -> Iterator[tuple[int, Event]]:
+        threshold, scores = self.settings.events.threshold, highest.scores
         spans = (
-            peaks(line, times)
+            peaks(scores, self.times)
             if threshold is None
-            else method_for(self.settings).alarms(line, times, threshold)
+            else method_for(self.settings).alarms(scores, self.times, 0)
         )
-        if threshold and spans and self.recording.findings:
-            raw = self.recording.family_scores[self.steps]
-            kinds, by_family = raw.argmax(axis=1), np.column_stack([self._smoothed(each) for each in raw.T])
-            spans = [each for span in spans for each in split_by_kind(span, line, times, kinds, threshold)]
-            for span, family in second_incidents(spans, by_family, times, threshold):
-                yield self._incident(span, by_family[span.peak, family], family)
-        for span in spans:
-            yield self._incident(span, line[span.peak])
+        for span in spans if lines else ():
+            yield self._incident(
+                max(lines, key=lambda line: line.scores[span.peak]).rule, span, scores[span.peak]
+            )
 
     def tampering(self) -> Iterator[tuple[int, Event]]:
-        if not (self.recording.findings and self.settings.raises_alarms):
+        if not ((scans := self.recording.scans) and self.settings.raises_alarms):
             return
-        faults = Faults(*(column[self.steps] for column in self.recording.faults))
-        for start, end, kind in faults.events(self.times, self.recording.findings[0].findings.step_seconds):
+        faults = Faults(
+            *(np.concatenate(column)[self.steps] for column in zip(*(s.faults for s in scans), strict=True))
+        )
+        for start, end, kind in faults.events(self.times, scans[0].findings.step_seconds):
             peak = start + int(np.argmax(faults.kind[start:end] == kind))
             file, event = self._row(EventSpan(start, end, peak, end), 1.0)
             label, reason = FINDINGS[kind]
@@ -121,11 +189,13 @@ class _Stretch:
         sigma, clips = self.settings.timeline.sigma, self.settings.clips
         return smooth_by_time(raw, self.times, sigma) if clips.by_time else smooth(raw, sigma, clips.stride)
 
-    def _incident(self, span: EventSpan, score: float, family: int | None = None) -> tuple[int, Event]:
+    def _incident(
+        self, rule: Rule, span: EventSpan, score: float, kind: int | None = None
+    ) -> tuple[int, Event]:
         recording, (file, event) = self.recording, self._row(span, score)
         start, end, peak = self.bounds[list(span[:3])]
         event["description"] = next((text for at, text in recording.descriptions if start <= at < end), None)
-        event |= recording.describe(self.steps.start + span.peak, family)
+        event |= {"rule": rule.name or None} | recording.describe(rule, self.steps.start + span.peak, kind)
         at_peak = self.file_of[span.peak]
         judgement = judgement_of(
             recording.files[at_peak].judgements, peak - recording.offsets[at_peak], end - start, self.settings

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.rules import object_named
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.outputs import Format, Output, OutputStore
-from dualvad_ray.store.tables import CONFIRMED, DISMISSED, RENAMED, Event
+from dualvad_ray.store.tables import CONFIRMED, DISMISSED, RENAMED, TAMPERING, Event
 
 # An event whose peak has moved further, or that has grown by more, holds what the model did not see.
 PEAK_SECONDS, GROWTH_SECONDS = 1.0, 5.0
@@ -58,9 +59,14 @@ def judgement_of(
     return next((each for each in judgements if each.is_about(peak, length, question_key(settings))), None)
 
 
+def is_for_the_judge(event: Event) -> bool:
+    """It is asked about incidents, and would dismiss a person who only walks by."""
+    return event["kind"] != TAMPERING and not (event.get("rule") and object_named(event.get("label") or ""))
+
+
 def judged(event: Event, judgement: Judgement | None, settings: Settings) -> Event:
     """Return an event as the model has judged it. Its score and its bounds stay the screen's."""
-    if judgement is None or judgement.is_real is None:
+    if judgement is None or judgement.is_real is None or not is_for_the_judge(event):
         return event
     said = {"judgement_score": judgement.score, "description": judgement.reason or event["description"]}
     if not judgement.is_real:

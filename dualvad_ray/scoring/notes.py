@@ -32,6 +32,7 @@ NOTES = {
     "such as '{camera}/*_%%Y%%m%%d_%%H%%M%%S'.",
     "merged": "These files are taken for one camera's, but start at the same moment: %s. "
     "If they show different cameras, show where the camera stands in cameras.pattern.",
+    "hours": "These videos have no time of day, so the rules hold throughout, whatever their hours: %s.",
     "streams": "Only the first of several video streams is used here: %s. `dualvad probe` scores them all.",
 }
 
@@ -56,6 +57,9 @@ class FootageNotes:
             self._videos["rate"].append(with_rate)
         if (origin := origin_of(uri, self.settings.cameras)).is_date_in_doubt:
             self._videos["date"].append(name)
+        has_a_time = origin.start or origin.readings or (index.created and not origin.is_date_in_doubt)
+        if not has_a_time and self.settings.scans and any(rule.hours for rule in self.settings.rules):
+            self._videos["hours"].append(name)
         if index.streams > 1 and not every_stream:
             self._videos["streams"].append(name)
         if (camera := path_of(origin)) and origin.start and not stream:

@@ -1,23 +1,26 @@
 """From the stored likelihoods of a video, or of joined files, to each file's rows. No model is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
+from dualvad_ray.config.rules import Rule
 from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.clip_stage import ClipStage, ProbedClips
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.probe.dense import WHOLE_VIDEO
 from dualvad_ray.probe.ordinal import clip_scores
-from dualvad_ray.scan.file_findings import FileFindings
+from dualvad_ray.scan.findings import Findings
 from dualvad_ray.scan.head import CameraHead
+from dualvad_ray.scan.rule_findings import RuleFindings
+from dualvad_ray.scan.tampering import Faults
 from dualvad_ray.scoring.description import DESCRIBED_PEAKS
 from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.scoring.methods import method_for
@@ -29,6 +32,18 @@ from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.video.clips import step_frames
 from dualvad_ray.video.footage import VideoIndex
 from dualvad_ray.wording import counted
+
+
+class ScannedSteps(NamedTuple):
+    """One file's share of a scan's findings, which may cover the files that are joined with it."""
+
+    findings: Findings
+    by_rule: Mapping[str, RuleFindings]
+    steps: slice
+
+    @property
+    def faults(self) -> Faults:
+        return Faults(*(column[self.steps] for column in self.findings.faults))
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,8 @@ class Result:
     found: tuple[Event, ...] = ()  # the events that start in it, without their names and ids
     descriptions: Sequence[tuple[float, str]] = ()  # of the peaks at these seconds
     judgements: Sequence[Judgement] = ()
-    findings: FileFindings | None = None  # in a scan, until the events are found
+    rules: tuple[Rule, ...] = ()  # those for its camera, each with its threshold
+    scan: "ScannedSteps | None" = None  # in a scan, until the events are found
     blank: Sequence[dict[str, float]] = ()  # the seconds in which the camera shows nothing
     has_a_young_fault: bool = False  # whether a tampering event may reach into it
 
@@ -115,7 +131,7 @@ class Result:
 
 def _track_of(event: Event) -> str:
     """Return what keeps the id of an event apart from that of another which starts at the same step."""
-    return TAMPERING if event["kind"] == TAMPERING else ""
+    return TAMPERING if event["kind"] == TAMPERING else event.get("rule") or ""
 
 
 def read_descriptions(outputs: OutputStore) -> list[tuple[float, str]]:
@@ -164,6 +180,7 @@ class StoredScores:
         self.damage = next(filter(None, damage), "")
         self.centres = self.clips["frame"].to_numpy()
         self.raw, self.source_clip, self.findings = method_for(self.settings).score(work, self.clips, head)
+        self._by_rule: dict[str, RuleFindings] = {}
 
     def result(
         self,
@@ -171,6 +188,7 @@ class StoredScores:
         key: str,
         index: VideoIndex,
         origin: tuple[str | None, float | None],
+        rules: tuple[Rule, ...],
         first: int = 0,
         damage: str = "",
     ) -> Result:
@@ -181,10 +199,11 @@ class StoredScores:
         frames, error = range(first, first + index.frames), index.damage or damage or self.damage or None
         whole_video = self.probed.get(WHOLE_VIDEO.name)
         costs = self.probed.values() if first == self.index.frames_before else ()  # They are counted once.
-        findings = FileFindings(self.findings, self._steps_of(frames)) if self.findings else None
+        by_rule = {rule.name: self.under(rule) for rule in rules} if self.findings else {}
+        scan = ScannedSteps(self.findings, by_rule, self._steps_of(frames)) if self.findings else None
         timeline = self._timeline(name, frames, index)
         bounds = np.append(timeline["time"].to_numpy(), index.end).tolist()
-        blank_steps = findings.faults.blank_steps() if findings else []
+        blank_steps = scan.faults.blank_steps() if scan else []
         return Result(
             video=name,
             frames=index.frames,
@@ -206,10 +225,18 @@ class StoredScores:
             key=key,
             frames_encoded=sum(output.frames_encoded for output in costs),
             model_seconds=sum(output.seconds for output in costs),
-            findings=findings,
+            rules=rules,
+            scan=scan,
             blank=[{"start": bounds[start], "end": bounds[stop]} for start, stop in blank_steps],
-            has_a_young_fault=bool(findings and findings.faults.has_a_young_fault),
+            has_a_young_fault=bool(scan and scan.faults.has_a_young_fault),
         )
+
+    def under(self, rule: Rule) -> RuleFindings:
+        """Return a scan's findings as a rule sees them. Joined files share the work."""
+        assert self.findings is not None
+        if rule.name not in self._by_rule:
+            self._by_rule[rule.name] = RuleFindings(self.findings, rule)
+        return self._by_rule[rule.name]
 
     def _steps_of(self, frames: range) -> slice:
         first, stop = np.searchsorted(self.steps, [frames.start, frames.stop])

@@ -10,6 +10,7 @@ from PIL import Image
 
 from dualvad_ray.cameras.names import CameraNames
 from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.cameras.rules import rules_for
 from dualvad_ray.config import Settings, load_settings
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.text import typed_text
@@ -19,7 +20,7 @@ from dualvad_ray.probe.ordinal import clip_preferences, clip_scores, severity_pr
 from dualvad_ray.probe.questions import SeverityQuestions
 from dualvad_ray.scoring.asking import Answer, span_frames
 from dualvad_ray.scoring.events import with_events
-from dualvad_ray.scoring.judgements import Judgement, judged, question_key
+from dualvad_ray.scoring.judgements import Judgement, is_for_the_judge, judged, question_key
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.scoring.notes import FootageNotes
 from dualvad_ray.scoring.results import Result, StoredScores
@@ -114,7 +115,10 @@ class Scorer:
             (str(video.source), fingerprint(video.source)) if isinstance(video.source, Location) else ("", "")
         )
         origin = CameraNames(self.settings.cameras).with_start(uri, video.reading.stream, video.index)
-        (result,) = with_events([StoredScores(self._pipeline, work).result(name, key, video.index, origin)])
+        rules = rules_for(self.settings, origin[0], uri, video.reading.stream)
+        (result,) = with_events(
+            [StoredScores(self._pipeline, work).result(name, key, video.index, origin, rules)]
+        )
         self.frames_encoded += result.frames_encoded
         return result
 
@@ -124,6 +128,8 @@ class Scorer:
 
         judge, events = Judge(self.settings, self.prober.endpoint), list(result.found)
         for at, event in enumerate(result.found):
+            if not is_for_the_judge(event):
+                continue
             begin("asking the model", 0)
             unanswered = Judgement(
                 event["peak_time"], event["end"] - event["start"], question_key(self.settings)

@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.progress import ProgressBar
-from dualvad_ray.reporting.selection import Selection, TimeLike
+from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.scan.matching import image_encoder
 from dualvad_ray.searching.index import FRAME, ShardIndex
 from dualvad_ray.searching.moments import moments

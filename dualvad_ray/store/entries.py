@@ -94,6 +94,9 @@ ROW_SCHEMA = pa.schema(
         *{"failed": pa.bool_(), "camera": pa.string(), "start": pa.float64(), "span": pa.float64()}.items(),
         *COSTS.items(),
         ("earlier", pa.string()),  # of a failed video, the events that it had before
-        ("head", pa.string()),  # a hash of the head from verdicts that its scores include, if any
+        (
+            "head",
+            pa.string(),
+        ),  # a hash of the head, the rules and the levels that it was published with, if any
     ]
 )

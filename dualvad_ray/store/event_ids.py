@@ -11,7 +11,7 @@ from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.tables import TAMPERING_LABELS, Event, event_id
 from dualvad_ray.timeline.events import PEAK_REACH_SECONDS
 
-KEPT = ("id", "start", "end", "peak_score", "open", "label")  # all that passing on an id needs
+KEPT = ("id", "start", "end", "peak_score", "open", "label", "rule")  # all that passing on an id needs
 
 
 class EarlierEvents(NamedTuple):
@@ -46,17 +46,20 @@ def inherit_ids(events: Sequence[Event], earlier: Sequence[Event], labels: Conta
     """
     starts, ends = (np.array([event[side] for event in events]) for side in ("start", "end"))
     is_tampering = np.array([event.get("label") in TAMPERING_LABELS for event in events], bool)
-    heirs: dict[int, str] = {}
+    all_rules, heirs = {event.get("rule") for event in events}, dict[int, str]()
     for old in sorted(earlier, key=lambda event: -event["peak_score"]):
         reach = old["end"] + (PEAK_REACH_SECONDS if old["open"] else 0)
-        is_alike = is_tampering == (old.get("label") in TAMPERING_LABELS)
-        near = np.flatnonzero(is_alike & (ends > old["start"]) & (starts < reach)).tolist()
+        is_alike = (is_tampering == (old.get("label") in TAMPERING_LABELS)) & (ends > old["start"])
+        near = np.flatnonzero(is_alike & (starts < reach)).tolist()
         # For an event that starts later, this is minus the gap.
         overlap = {at: min(ends[at], old["end"]) - max(starts[at], old["start"]) for at in near}
         fit = {
             at: (overlap[at] > 0 and events[at].get("label") == old.get("label"), overlap[at]) for at in near
         }
-        if old.get("label") in labels and (free := [at for at in near if at not in heirs]):
+        # Of a rule that still has events here, an event does not pass to another.
+        rules = {old.get("rule")} & all_rules or all_rules
+        free = [at for at in near if at not in heirs and events[at].get("rule") in rules]
+        if old.get("label") in labels and free:
             heirs[max(free, key=fit.__getitem__)] = old["id"]
     used = {old["id"] for old in earlier}
     for at, event in enumerate(events):

@@ -1,5 +1,6 @@
 """The video files behind a run's rows."""
 
+import posixpath
 from collections.abc import Collection
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.cameras.recordings import TimedFile, Timetable
 from dualvad_ray.errors import DamagedFileError, InputError, VideoError
+from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.outputs import INDEX, FolderStore
 from dualvad_ray.store.run import Run
@@ -18,6 +20,7 @@ from dualvad_ray.video.footage import Footage
 
 TableRow = dict[str, Any]  # of `videos/`
 SAME_MOMENT_SECONDS = 1e-3
+EVIDENCE = "evidence"  # in the run
 
 
 class RunFiles:
@@ -66,15 +69,26 @@ class RunFiles:
         run = self.run
         if entry is None:
             raise VideoError(f"the run has no {run.tables.catalog_folder} folder")
-        if (found := size_and_date(file := entry.location)) is None:
-            raise VideoError(f"{entry.name} has been moved or deleted (if it was moved, scan its new folder)")
-        if found[0] != entry.size or entry.content not in ("", fingerprint(file)):
-            raise VideoError(f"{entry.name} has changed since it was scored")
         try:
             index = FolderStore(run.folder, entry.key).read(INDEX)
         except DamagedFileError:
             index = None
-        return open_video(file, run.settings, index, stream=entry.stream)
+        return open_video(self.locate(entry), run.settings, index, stream=entry.stream, uri=entry.uri)
+
+    def locate(self, entry: CatalogEntry) -> Location:
+        """Return a video's file as it was scored, or else the copy that `watch` has kept of it."""
+        found = size_and_date(file := entry.location)
+        if found and found[0] == entry.size and entry.content in ("", fingerprint(file)):
+            return file
+        if entry.content and (copy := kept_copy(self.run.folder, entry)).exists():
+            return copy
+        if found:
+            raise VideoError(f"{entry.name} has changed since it was scored")
+        raise VideoError(f"{entry.name} has been moved or deleted (if it was moved, scan its new folder)")
+
+
+def kept_copy(run: Location, entry: CatalogEntry) -> Location:
+    return run / EVIDENCE / (entry.content + posixpath.splitext(entry.uri)[1].lower())
 
 
 def span_of(row: TableRow) -> float:

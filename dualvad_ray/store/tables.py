@@ -72,6 +72,7 @@ SCHEMAS = {
             "region": pa.list_(_REAL),  # left, top, right and bottom, as shares of the picture
             "judgement": _TEXT,
             "judgement_score": _REAL,
+            "rule": _TEXT,
         }
     ),
     "segments": pa.schema(

@@ -84,7 +84,8 @@ def second_incidents(
     only by leaping up later, and by far more than the first does.
     """
     found: list[tuple[EventSpan, int]] = []
-    odds, taken = logit(by_kind.clip(1e-6, 1 - 1e-6)), [(e, by_kind[e.peak].argmax()) for e in events]
+    odds = logit(by_kind.clip(1e-6, 1 - 1e-6))
+    taken = [(event, by_kind[event.start : event.end].sum(axis=0).argmax()) for event in events]
     for event, leader in taken:
         inside, own = slice(event.start, event.end), []
         for kind in np.flatnonzero(by_kind[inside].max(axis=0) >= threshold).tolist():
@@ -99,6 +100,9 @@ def second_incidents(
                 before = slice(max(event.start, times.searchsorted(times[start] - 2 * PAUSE_SECONDS)), start)
                 rise = np.median(odds[alarming], axis=0) - np.median(odds[before], axis=0)
                 goes_on = any(other == kind and start <= e.end and e.start <= end for e, other in taken)
+                goes_on |= (
+                    start <= event.peak < end and by_kind[event.peak].argmax() == kind
+                )  # It names the event.
                 if rise[kind] - max(rise[leader], 0) >= LEAP_LOG_ODDS and not goes_on:
                     own.append((EventSpan(start, end, peak, event.rests_on), kind))
         for span, kind in sorted(own, key=lambda each: -by_kind[each[0].peak, each[1]]):

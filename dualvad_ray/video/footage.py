@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw
 
-from dualvad_ray.config.schema import Mask
+from dualvad_ray.config.fields import Mask
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
 from dualvad_ray.video.timing import Timing
@@ -88,7 +88,7 @@ class Footage(ABC):
         for pixels in self.decode(frames, size[::-1] if size and turns % 2 else size):
             pixels = np.ascontiguousarray(np.rot90(pixels, -turns))
             if self.reading.masks:
-                pixels = np.where(_masked(self.reading.masks, pixels.shape[1::-1]), MASK_GREY, pixels)
+                pixels = np.where(covered_by(self.reading.masks, pixels.shape[1::-1]), MASK_GREY, pixels)
             yield pixels
 
     def pictures(self, frames: Sequence[int]) -> Iterator[Image.Image]:
@@ -101,7 +101,7 @@ class Footage(ABC):
 
 
 @lru_cache(8)
-def _masked(masks: tuple[Mask, ...], size: Size) -> np.ndarray:
+def covered_by(masks: tuple[Mask, ...], size: Size) -> np.ndarray:
     """Return a (height, width, 1) array that is true under any of the masks."""
     canvas = Image.new("1", size)
     for mask in masks:

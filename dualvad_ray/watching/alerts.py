@@ -8,8 +8,8 @@ from concurrent.futures import Future
 from dualvad_ray.errors import DualVadError, StoppedError, first_line
 from dualvad_ray.storage import Location
 from dualvad_ray.threads import in_background
+from dualvad_ray.watching.alert import Alert
 from dualvad_ray.watching.outbox import Outbox
-from dualvad_ray.watching.receivers import Alert
 from dualvad_ray.watching.state import WatchState
 
 log = logging.getLogger(__name__)

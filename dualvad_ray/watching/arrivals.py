@@ -13,8 +13,9 @@ from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.storage import Location
 from dualvad_ray.threads import in_background
+from dualvad_ray.watching.alert import SILENCE
 from dualvad_ray.watching.folders import FolderWatch
-from dualvad_ray.watching.outages import SILENCE, Patience, Reports, Trouble
+from dualvad_ray.watching.outages import Patience, Reports, Trouble
 from dualvad_ray.watching.state import WatchState
 from dualvad_ray.watching.streams.address import Stream
 from dualvad_ray.watching.streams.folder import StreamFolder
@@ -142,6 +143,13 @@ class Arrivals(contextlib.ExitStack):
         folder, year = str(self.recordings.folder), time.gmtime().tm_year
         return [path_at(folder, recorder.stream.camera, year) for recorder in self.recorders]
 
+    def last_heard(self) -> dict[str, tuple[float, str]]:
+        """Return when each camera last sent footage, or 0, and what is known to be wrong with it."""
+        heard = {camera: (at, watch.problem) for camera, (at, watch) in self._heard_in_folders().items()}
+        for path, recorder in zip(self.stream_paths(), self.recorders, strict=True):
+            heard[self.names.get(path, recorder.stream.camera)] = recorder.heard, recorder.problem
+        return heard
+
     def reports(self) -> Reports:
         for path, recorder in zip(self.stream_paths(), self.recorders, strict=True):
             yield from self._of_stream(self.names.get(path, recorder.stream.camera), recorder)
@@ -169,14 +177,14 @@ class Arrivals(contextlib.ExitStack):
     def _of_cameras_in_folders(self) -> Reports:
         """Silence counts up to the last look, and a recorder gets a moment after a start or an outage."""
         limit = self.settings.watch.silence_seconds
-        for camera, (heard, watch) in self._last_heard().items() if limit else ():
+        for camera, (heard, watch) in self._heard_in_folders().items() if limit else ():
             since = heard or self._started
             if watch.looked_at - since < self.patience.silence:
                 yield from [(camera, None)] if heard else []
             elif watch.there_since and watch.looked_at - watch.there_since >= self.patience.fault:
                 yield camera, Trouble(SILENCE, camera, since)
 
-    def _last_heard(self) -> dict[str, tuple[float, FolderWatch]]:
+    def _heard_in_folders(self) -> dict[str, tuple[float, FolderWatch]]:
         """Return when each camera last had a file, or 0, and where. A folder without any stands for one."""
         heard: dict[str, tuple[float, FolderWatch]] = {}
         for watch in [folder.watch for folder in self._watched]:

@@ -5,12 +5,10 @@ import time
 import pyarrow as pa
 
 from dualvad_ray.store.run_files import TableRow, span_of
+from dualvad_ray.watching.alert import BEHIND, SILENCE, STOP
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.outages import (
-    BEHIND,
     FAULT_SECONDS,
-    SILENCE,
-    STOP,
     THE_SCAN,
     Patience,
     Reports,
@@ -19,6 +17,8 @@ from dualvad_ray.watching.outages import (
 )
 
 STARTING_SECONDS = 600.0  # A first start downloads the models, and lists the archive.
+KEEPING_UP_SECONDS = 60.0
+LAG_SECONDS = 20.0  # So long does the wait of a file that has been scanned count as its camera's lag.
 SCAN, BACKLOG = "the scan", "the footage that waits"
 
 
@@ -27,7 +27,8 @@ class ScanHealth:
 
     def __init__(self, alerts: Alerts, patience: Patience) -> None:
         self.alerts, self.patience = alerts, patience
-        self.waiting_since: float | None = None  # of the oldest live file that has not been scanned
+        self.waiting_since: dict[str | None, float] = {}  # of each camera's oldest file that is not scanned
+        self._last_lags: dict[str | None, tuple[float, float]] = {}  # of each camera's last file, and when
         self.has_run = False
         self._stepped_at = time.time()
         self._running_since: float | None = None
@@ -47,9 +48,26 @@ class ScanHealth:
         self._stepped_at, self._running_since = time.time(), None
         return self._stopped
 
-    def scanned(self, videos: pa.Table) -> None:
+    def problem(self) -> str:
+        """Say why the scan does not keep up just now, or nothing if it does."""
+        now = time.time()
+        if self.alerts.storage_problem or (self._stopped and not self._running_since):
+            reason = self._stopped.reason if self._stopped else self.alerts.storage_problem
+            return f"the scan has stopped: {reason}"
+        if not self._running_since:
+            return "it is starting"
+        lag = max(now - self._stepped_at, *map(self.lag_of, [*self.waiting_since, *self._last_lags]), 0)
+        return f"the scan is {lag:.0f} seconds behind" if lag > KEEPING_UP_SECONDS else ""
+
+    def lag_of(self, camera: str | None) -> float:
+        """Return how long a camera's oldest waiting file has waited, or else how long its last one had to."""
+        now, (lag, when) = time.time(), self._last_lags.get(camera, (0, 0))
+        return max(now - self.waiting_since.get(camera, now), lag if now - when < LAG_SECONDS else 0)
+
+    def scanned(self, videos: pa.Table, waited_since: float) -> None:
         """Take the rows of the newest footage of some cameras."""
         for row in videos.sort_by("start_time").to_pylist():
+            self._last_lags[row["camera"]] = time.time() - waited_since, time.time()
             if camera := row["camera"]:
                 before, reason = self._footage.get(camera), _what_is_wrong(row)
                 since = before.since if before else time.time()
@@ -76,7 +94,9 @@ class ScanHealth:
                 yield picture_of(camera), trouble
 
     def _lag(self, now: float) -> Reports:
-        since = max(self.waiting_since or now, self._running_since or now)  # A stop has had its own alert.
+        since = max(
+            min(self.waiting_since.values(), default=now), self._running_since or now
+        )  # A stop has had its own alert.
         if now - since >= max(self.patience.silence, FAULT_SECONDS):
             yield BACKLOG, Trouble(BEHIND, SCAN, since)
         elif now - since < FAULT_SECONDS / 2:

@@ -1,103 +1,173 @@
 """Raise one alert for each incident, however its event grows or is renamed."""
 
-import base64
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.special import logit
 
 from dualvad_ray.config import Settings
-from dualvad_ray.errors import DualVadError
-from dualvad_ray.reporting.pages import clock, iso_time, local_time
+from dualvad_ray.config.rules import EVERYTHING
 from dualvad_ray.scan.findings import NAMING_SECONDS
-from dualvad_ray.store.excerpts import Excerpt
+from dualvad_ray.scoring.judgements import is_for_the_judge
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import SHOWS_NOTHING, TAMPERING, TAMPERING_LABELS, Event, time_of_day
+from dualvad_ray.store.tables import CONFIRMED, DISMISSED, SHOWS_NOTHING, TAMPERING_LABELS, Event, time_of_day
 from dualvad_ray.timeline.events import LEAP_LOG_ODDS
-from dualvad_ray.video.stills import jpeg_bytes, with_region
+from dualvad_ray.watching.alert import EVENT, UPDATE, Alert
 from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.event_alerts import event_alert, event_fields
+from dualvad_ray.watching.judging import QUIET_SECONDS
 from dualvad_ray.watching.outages import picture_of
-from dualvad_ray.watching.receivers import Alert
+from dualvad_ray.watching.sparing import SPARED_SECONDS
 from dualvad_ray.watching.state import Alerted, Outage
 
 SAME_INCIDENT_SECONDS = 10.0  # An event so soon after one of its family belongs to that incident.
 REMEMBERED_SECONDS = 25 * 3600  # Even a recorder that writes one file a day may go on with an incident.
-PICTURE_SIDE = 960
+ENDED = "ended"
+REPEATED = ("id", "video", "camera", "label", "rule", "start_time", "link")  # if the event is gone
 
 
 class Incidents:
-    """Knows which incidents have had their alerts."""
+    """Knows which incidents have had their alerts, and tells programs what becomes of each."""
 
-    def __init__(self, alerts: Alerts, settings: Settings) -> None:
-        self.alerts, self.state, self.settings = alerts, alerts.state, settings
+    def __init__(self, alerts: Alerts, settings: Settings, url: str | None) -> None:
+        """`url` is that of the review app."""
+        self.alerts, self.state, self.settings, self.url = alerts, alerts.state, settings, url
         self._families = {each.label: each.family for each in settings.screen.incidents if each.family}
+        self._rules = {rule.name: rule for rule in settings.rules}
+        # The last job may have died before it had kept the footage of its last incidents.
+        self._footage_asked_at = max((each.grown_at for each in self.state.alerted), default=0.0)
 
-    def tell_of(self, files: RunFiles, live: pa.Table) -> None:
-        """Raise an alert for each new incident. `live` has the catalog's rows of the live videos."""
-        now = time.time()
-        for event in _reaching_into(files.run.events, live):
-            seen = _incident_of(event, now)
-            if incident := next(
-                (each for each in reversed(self.state.alerted) if self._is(seen, each)), None
-            ):
-                incident.start, incident.end = min(incident.start, seen.start), max(incident.end, seen.end)
-                incident.last_seen = now
-                if seen.score > incident.score:
-                    incident.peak, incident.score, incident.label = seen.peak, seen.score, seen.label
+    def tell_of(self, files: RunFiles, live: pa.Table, asked: Collection[str] = ()) -> None:
+        """Raise an alert for each new incident. `live` has the catalog's rows of the live videos.
+
+        `asked` has the names of those that the local model has just been asked about.
+        """
+        now, current = time.time(), dict[int, Event]()  # the event of each known incident, by identity
+        events = [(event, _incident_of(event, now)) for event in _reaching_into(files.run.events, live)]
+        # An incident that still has an event of its own family has not been renamed to another.
+        taken = {
+            id(known) for known in self.state.alerted if any(self._is(seen, known) for _, seen in events)
+        }
+        for event, seen in events:
+            fitting = (
+                known
+                for known in reversed(self.state.alerted)
+                if self._is(seen, known) or (id(known) not in taken and _is_renamed(seen, known))
+            )
+            if known := next(fitting, None):
+                if event["video"] in asked and seen.score >= known.score and is_for_the_judge(event):
+                    event["judgement"] = CONFIRMED
+                _grow(known, seen)
             else:
-                self._tell(event, seen, _event_alert(files, event, self.settings))
+                self._tell(event, known := seen, files)
+            current[id(known)] = event
+            taken.add(id(known))
+        followed = [each for each in self.state.alerted if each.fields]
+        ids = pa.array([each.fields["id"] for each in followed], pa.string())
+        by_id = {
+            event["id"]: event for event in files.run.events.filter(pc.field("id").isin(ids)).to_pylist()
+        }
+        for incident in followed:
+            self._follow(incident, current.get(id(incident)) or by_id.get(incident.fields["id"]), asked)
         self.state.alerted = [
             each for each in self.state.alerted if now - each.last_seen < REMEMBERED_SECONDS
         ]
 
-    def _tell(self, event: Event, incident: Alerted, alert: Alert) -> None:
+    def footage(self, files: RunFiles) -> set[str]:
+        """Return the videos around the incidents that have had an alert, and have grown of late."""
+        names, since, self._footage_asked_at = set(), self._footage_asked_at - QUIET_SECONDS, time.time()
+        for incident in self.state.alerted:
+            if incident.fields and incident.grown_at > since:
+                start, end = incident.start - SPARED_SECONDS, incident.end + SPARED_SECONDS
+                names |= {
+                    incident.fields["video"],
+                    *(f.name for f in files.timetable.between(incident.track, start, end)),
+                }
+        return names
+
+    def _tell(self, event: Event, incident: Alerted, files: RunFiles) -> None:
+        rule = self._rules.get(event["rule"], EVERYTHING)
+        is_paused = any(
+            each.fields and (each.track, each.rule) == (incident.track, incident.rule)
+            for each in self.state.alerted
+            if abs(incident.start - each.start) < rule.pause_seconds
+        )
+        if is_paused:
+            self.state.alerted.append(incident)
+            return
+        alert = event_alert(files, event, self.settings, self.url)._replace(receivers=rule.notify)
+        incident.fields = {name: alert.fields[name] for name in REPEATED}
+        incident.told = [] if event["open"] else [ENDED]
         with self.alerts.lock:
             self.alerts.add(alert)
             self.state.alerted.append(incident)
             if event["label"] == SHOWS_NOTHING and (camera := event["camera"]) and event["start_time"]:
-                outage = Outage(type="event", subject=camera, camera=camera, since=incident.start)
+                outage = Outage(
+                    type=EVENT, subject=camera, camera=camera, since=incident.start, reason="it shows nothing"
+                )
                 self.state.outages[picture_of(camera)] = outage
             self.alerts.save()
 
+    def _follow(self, incident: Alerted, event: Event | None, asked: Collection[str]) -> None:
+        """Send an update for each change. An event that the local model has lowered is gone."""
+        judgement = event["judgement"] if event else DISMISSED if incident.fields["video"] in asked else None
+        is_open = event["open"] if event else not judgement
+        has_ended = not is_open or time.time() - incident.grown_at >= QUIET_SECONDS
+        for change in (judgement, ENDED if has_ended else None):
+            if change and change not in incident.told:
+                fields = event_fields(event, self.settings, self.url) if event else dict(incident.fields)
+                fields |= {
+                    "type": UPDATE,
+                    "change": change,
+                    "id": incident.fields["id"],
+                    "open": not has_ended,
+                }
+                what = f"{fields['camera'] or fields['video']}: {fields['label']}"
+                body = f"{what} has ended." if change == ENDED else f"{what} was {change} by the model."
+                receivers = self._rules.get(incident.rule or "", EVERYTHING).notify
+                with self.alerts.lock:
+                    self.alerts.add(Alert(f"{what} ({change})", body, fields, receivers=receivers))
+                    incident.told.append(change)
+                    self.alerts.save()
+
     def _is(self, seen: Alerted, known: Alerted) -> bool:
         """Say whether an event shows an incident that is known, and not a second one during its alarm."""
-        if seen.track != known.track or (seen.label in TAMPERING_LABELS) != (known.label in TAMPERING_LABELS):
+        if (seen.track, seen.rule, self._family_of(seen.label)) != (
+            known.track,
+            known.rule,
+            self._family_of(known.label),
+        ):
             return False
-        apart = max(seen.start - known.end, known.start - seen.end)
-        later = 0 if seen.peak is None or known.peak is None else seen.peak - known.peak
-        if self._family_of(seen.label) != self._family_of(known.label):  # It may only have been renamed.
-            return (
-                apart < 0 and abs(later) <= NAMING_SECONDS and abs(seen.start - known.start) <= NAMING_SECONDS
-            )
         peaks_late = (seen.peak or 0) - known.start > SAME_INCIDENT_SECONDS
         has_leapt = peaks_late and logit(seen.score) > logit(known.score) + LEAP_LOG_ODDS
-        return apart < SAME_INCIDENT_SECONDS and not has_leapt
+        return max(seen.start - known.end, known.start - seen.end) < SAME_INCIDENT_SECONDS and not has_leapt
 
     def _family_of(self, label: str | None) -> str | None:
         return self._families.get(label or "", label)
 
 
-def _event_alert(files: RunFiles, event: Event, settings: Settings) -> Alert:
-    where, score = event["camera"] or event["video"], event["peak_score"]
-    when = (
-        local_time(event["start_time"], settings)
-        if event["start_time"]
-        else f"{clock(event['start'])} into the video"
+def _is_renamed(seen: Alerted, known: Alerted) -> bool:
+    """More footage, or the model, may give an event a label of another family. It then stays where it was."""
+    if (seen.track, seen.rule) != (known.track, known.rule) or {seen.label, known.label} & set(
+        TAMPERING_LABELS
+    ):
+        return False
+    peaks_apart = 0 if seen.peak is None or known.peak is None else abs(seen.peak - known.peak)
+    return seen.start < known.end and max(peaks_apart, abs(seen.start - known.start)) <= NAMING_SECONDS
+
+
+def _grow(known: Alerted, seen: Alerted) -> None:
+    known.grown_at = seen.last_seen if seen.end > known.end else known.grown_at
+    known.start, known.end, known.last_seen = (
+        min(known.start, seen.start),
+        max(known.end, seen.end),
+        seen.last_seen,
     )
-    times = {side: event[side] and iso_time(event[side], settings) for side in ("start_time", "end_time")}
-    try:
-        peak = Excerpt.at(files, event["video"], event["peak_time"])
-        picture = base64.b64encode(
-            jpeg_bytes(with_region(peak.first_picture(), event["region"]), PICTURE_SIDE)
-        )
-    except (DualVadError, OSError):  # The alert matters more than its picture.
-        picture = b""
-    body = f"{event['label']} on {where} at {when}"
-    body += f". {event['reason']}" if event["kind"] == TAMPERING else f", with a score of {score:.2f}."
-    fields = {"type": "event", **event, **times, "score": round(score, 3)}
-    return Alert(f"{where}: {event['label']}", body, fields, picture.decode())
+    known.label = seen.label
+    if seen.score > known.score:
+        known.peak, known.score = seen.peak, seen.score
 
 
 def _reaching_into(events: pa.Table, videos: pa.Table) -> Iterable[Event]:
@@ -121,5 +191,13 @@ def _incident_of(event: Event, now: float) -> Alerted:
         track, start, end = event["camera"], event["start_time"].timestamp(), event["end_time"].timestamp()
     peak, score = start + event["peak_time"] - event["start"], event["peak_score"]
     return Alerted(
-        track=track, label=event["label"], start=start, end=end, last_seen=now, peak=peak, score=score
+        track=track,
+        label=event["label"],
+        start=start,
+        end=end,
+        last_seen=now,
+        peak=peak,
+        score=score,
+        rule=event["rule"],
+        grown_at=now,
     )

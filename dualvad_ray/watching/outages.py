@@ -13,15 +13,16 @@ from typing import NamedTuple
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import WatchSettings
 from dualvad_ray.reporting.pages import iso_time, local_time
+from dualvad_ray.watching.alert import BEHIND, EVENT, RECOVERY, SILENCE, STOP, UNDELIVERED, Alert
 from dualvad_ray.watching.alerts import Alerts
-from dualvad_ray.watching.receivers import STANDARD_OUTPUT, Alert
+from dualvad_ray.watching.receivers import STANDARD_OUTPUT
 from dualvad_ray.watching.state import Outage
 
 log = logging.getLogger(__name__)
 
 FAULT_SECONDS = 60.0  # A fault whose cause is known is told after this long.
 LOOK_SECONDS, SAVING_SECONDS = 1.0, 15.0
-SILENCE, STOP, BEHIND, UNDELIVERED, RECOVERY = "silence", "stop", "behind", "undelivered", "recovery"
+PAST_OUTAGES = 100
 THE_SCAN = ""  # its key among the outages
 
 
@@ -88,19 +89,26 @@ class Outages(threading.Thread):
                 if trouble:
                     self.alerts.add(self.alert_of(trouble))
                     camera = trouble.subject if trouble.type == SILENCE else None
-                    known[key] = Outage(
-                        type=trouble.type, subject=trouble.subject, camera=camera, since=trouble.since
-                    )
+                    known[key] = Outage(**trouble._asdict(), camera=camera)
                 else:
-                    self.alerts.add(self.recovery_from(known[key]))
-                    del known[key]
+                    self.tell_the_end(known.pop(key))
             if news:
                 self.alerts.save()
 
-    def recovery_from(self, outage: Outage) -> Alert:
+    def tell_the_end(self, outage: Outage) -> None:
+        """The next digest lists it too."""
+        state = self.alerts.state
+        self.alerts.add(self._recovery_from(outage))
+        state.past_outages = [
+            *state.past_outages[-PAST_OUTAGES:],
+            outage.model_copy(update={"until": time.time()}),
+        ]
+
+    def _recovery_from(self, outage: Outage) -> Alert:
         body = {
             STOP: "Footage is being scanned again",
             BEHIND: "The scan has caught up",
+            EVENT: f"{outage.subject} shows a picture again",
             UNDELIVERED: f"{outage.subject} takes alerts again",
         }.get(outage.type, f"Footage arrives from {outage.subject} again")
         body += f", after an outage since {self._local(outage.since)}." if outage.since else "."

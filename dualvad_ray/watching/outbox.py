@@ -14,7 +14,8 @@ from collections.abc import Iterable, Mapping
 
 from dualvad_ray.errors import DualVadError, InputError
 from dualvad_ray.storage import Location
-from dualvad_ray.watching.receivers import STANDARD_OUTPUT, Alert, Receiver
+from dualvad_ray.watching.alert import Alert
+from dualvad_ray.watching.receivers import STANDARD_OUTPUT, Receiver
 from dualvad_ray.wording import counted, some
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,8 @@ class Outbox:
     def prepare(self, name: str, alert: Alert) -> None:
         """Store an alert as a draft. `release` sends it, once the caller has noted that it exists."""
         for sender in self.senders:
-            (sender.folder / (name + DRAFT)).write(json.dumps(alert).encode())
+            if sender.receiver.takes(alert):
+                (sender.folder / (name + DRAFT)).write(json.dumps(alert).encode())
 
     def release(self, last_noted: str) -> None:
         """Send the drafts up to the name that has been noted, and delete any others: those are made again."""
@@ -61,6 +63,8 @@ class Outbox:
             sender.news.set()
         for sender in filter(threading.Thread.is_alive, self.senders):
             sender.join(max(end - time.monotonic(), 0))
+        for broker in filter(None, (sender.receiver.broker for sender in self.senders)):
+            broker.close()
 
     def _see_to_strays(self) -> None:
         """Alerts for an address that is no longer given go to the one new address, which has corrected it."""
@@ -107,7 +111,7 @@ class Sender(threading.Thread):
         self.news.set()
 
     def add_unstored(self, alerts: Mapping[str, Alert]) -> None:
-        self._unstored |= alerts
+        self._unstored |= {name: alert for name, alert in alerts.items() if self.receiver.takes(alert)}
         self.news.set()
 
     def waiting(self) -> list[str]:
@@ -156,7 +160,10 @@ class Sender(threading.Thread):
         file = self.folder / (name + WAITING)
         try:
             alert = self._unstored.get(name) or _read(file)
-            reason = self.receiver.send(alert) if alert else None
+            is_wanted = alert and self.receiver.takes(
+                alert._replace(receivers=())
+            )  # It may have been passed on.
+            reason = self.receiver.send(alert) if alert and is_wanted else None
         except (
             Exception
         ) as error:  # Its words may hold the address. A disk, a pipe or Apprise may be at fault.

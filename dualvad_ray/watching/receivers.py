@@ -4,7 +4,7 @@ import base64
 import json
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, TextIO
@@ -14,6 +14,8 @@ from apprise.attachment.memory import AttachMemory
 
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import short_hash
+from dualvad_ray.watching.alert import UPDATE, Alert
+from dualvad_ray.watching.mqtt import Broker
 
 ANSWER_SECONDS = 45.0  # Apprise waits only four, after which a slow receiver would get the alert again.
 # Apprise's own words may hold the address, so a reason is one of these, by a pattern in its log.
@@ -29,64 +31,72 @@ REASONS = {
 NO_FAULT_OF_THE_PICTURE = re.compile("connection|host name|reached|429|503")
 
 
-class Alert(NamedTuple):
-    """What is sent."""
-
-    title: str
-    body: str
-    fields: dict[str, Any]  # the line of JSON
-    picture: str = ""  # a JPEG in base 64
-
-
 class Receiver(NamedTuple):
     """Where alerts go."""
 
     key: str  # names its folder, and gives no password away
-    name: str
+    name: str  # in messages
     send: Callable[[Alert], str | None]  # It returns why the alert was not taken, or None if it was.
+    label: str | None = None  # its name in the site's file
+    is_a_program: bool = False
+    broker: Broker | None = None
+
+    def takes(self, alert: Alert) -> bool:
+        """People get no updates. Standard output gets everything, whomever a rule names."""
+        is_named = not alert.receivers or self.label in alert.receivers or self.key == STANDARD_OUTPUT
+        return is_named and (self.is_a_program or alert.fields.get("type") != UPDATE)
 
 
 STANDARD_OUTPUT = "stdout"
 
 
 def printing_to(stream: TextIO) -> Receiver:
-    return Receiver(
-        STANDARD_OUTPUT,
-        "standard output",
-        lambda alert: print(json.dumps(alert.fields), file=stream, flush=True),
-    )
+    def send(alert: Alert) -> None:
+        print(json.dumps(alert.fields), file=stream, flush=True)
+
+    return Receiver(STANDARD_OUTPUT, "standard output", send, is_a_program=True)
 
 
-def receivers_for(addresses: Sequence[str]) -> list[Receiver]:
+def receivers_for(addresses: Sequence[str], named: Mapping[str, str] | None = None) -> list[Receiver]:
     """Check Apprise's addresses. Its log and that of its HTTP client hold them, so neither is shown."""
     logging.getLogger("urllib3.connectionpool").disabled = True
     apprise.logger.propagate = False
     apprise.logger.setLevel(logging.DEBUG)
+    unnamed = [address for address in dict.fromkeys(addresses) if address not in (named or {}).values()]
+    given: list[tuple[str, str | None, str]] = [
+        *((f"--notify number {number}", None, address) for number, address in enumerate(unnamed, 1)),
+        *((f"watch.notify.{label}", label, address) for label, address in (named or {}).items()),
+    ]
     receivers: list[Receiver] = []
-    for number, address in enumerate(dict.fromkeys(addresses), 1):
+    for where, label, address in given:
         if (service := _service(address)) is None:
             raise InputError(
-                f"--notify number {number} is no address that Apprise can use. "
+                f"{where} is no address that Apprise can use. "
                 "A webhook is written json://HOST/PATH, or jsons://HOST/PATH for HTTPS"
             )
         if len(service) > 1:  # Those that have got an alert would get it again with the others.
-            raise InputError(
-                f"--notify number {number} has several recipients: give each a --notify of its own"
-            )
+            raise InputError(f"{where} has several recipients: give each an address of its own")
         key = short_hash(service.url(privacy=True).partition("?")[0])[:12]
         key += "+" * sum(other.key.startswith(key) for other in receivers)
+        broker = (
+            Broker(service, qos=service.qos if "qos=" in address else 1) if _is(service, "mqtt") else None
+        )
+        send = broker.send if broker else partial(_notify, address)
+        is_a_program = bool(broker) or _is(service, "json")
         receivers.append(
-            Receiver(key, f"--notify number {number} ({service.service_name})", partial(_notify, address))
+            Receiver(key, f"{label or where} ({service.service_name})", send, label, is_a_program, broker)
         )
     return receivers
+
+
+def _is(service: Any, protocol: str) -> bool:
+    return service.protocol == protocol
 
 
 def _service(address: str) -> Any:
     service = apprise.Apprise.instantiate(address)
     if not (service and service.enabled):
         return None
-    if hasattr(service, "qos") and "qos=" not in address:  # At MQTT's default, no broker confirms a message.
-        service.qos = 1
     if "rto=" not in address:
         service.socket_read_timeout = ANSWER_SECONDS
     return service
@@ -106,21 +116,25 @@ def _notify(address: str, alert: Alert) -> str | None:
 
 
 def _try(service: Any, alert: Alert, picture: AttachMemory | None) -> str | None:
-    """Each try has a connection of its own, so that none that has failed goes on sending by itself."""
+    """Each try has a service of its own, so that none that has failed goes on sending by itself."""
+    body, link = alert.body, alert.fields.get("link")
+    if _is(service, "json"):  # Apprise's own fields stay, and its `type` is how grave the message is.
+        fields = {"alert_type" if name == "type" else name: value for name, value in alert.fields.items()}
+        service.payload_extras = fields | service.payload_extras
+    elif link and hasattr(service, "click"):  # ntfy opens it at a tap.
+        service.click = service.click or link
+    elif link:
+        body += f"\n{link}"
     delivered: list[Any] = []  # Discord, Slack and others take the text first, and the picture after it.
     service.mark_delivered = lambda part, **options: delivered.append(part)
-    try:
-        with apprise.Apprise(service).notify(
-            alert.body, alert.title, "warning", "text", attach=picture, log_level=logging.DEBUG
-        ) as result:
-            kinds = (part[0] if isinstance(part, tuple) else part for part in delivered)
-            if result or (picture and any(kind in ("message", "body", "text") for kind in kinds)):
-                return None
-            return _reason_in([entry.message for entry in result.logs()])
-    finally:
-        if hasattr(service, "qos"):
-            service.client.disconnect()
-            service.client.loop_stop()
+    sending = apprise.Apprise(service)
+    with sending.notify(
+        body, alert.title, "warning", "text", attach=picture, log_level=logging.DEBUG
+    ) as result:
+        kinds = (part[0] if isinstance(part, tuple) else part for part in delivered)
+        if result or (picture and any(kind in ("message", "body", "text") for kind in kinds)):
+            return None
+        return _reason_in([entry.message for entry in result.logs()])
 
 
 def _reason_in(messages: Sequence[str]) -> str:

@@ -44,22 +44,26 @@ class Retention:
         self._began = time.time()
         self._passed, self._warned, self._sparing = -math.inf, False, Sparing(run)
 
-    def enforce(self, in_use: Container[str]) -> bool:
-        """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left."""
+    def enforce(self, in_use: Container[str], other_bytes: int) -> bool:
+        """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left.
+
+        `other_bytes` count towards the limit too.
+        """
         if time.time() - self._began > RETRACING_SECONDS:
             self._passed, self._began = -math.inf, time.time()
-        doomed, is_more = self.delete_files(in_use)
+        doomed, is_more = self.delete_files(in_use, other_bytes)
         if doomed:
             self.run.remove(doomed)
             commit_and_rebuild(self.run)
         return is_more
 
-    def delete_files(self, in_use: Container[str]) -> tuple[list[CatalogEntry], bool]:
+    def delete_files(self, in_use: Container[str], other_bytes: int = 0) -> tuple[list[CatalogEntry], bool]:
         """Do the first half of `enforce`, which writes nothing. Return the videos, and if more are left."""
         catalog, now = self.run.catalog, time.time()
         self._held = {shard: self._held.get(shard) or self._look_into(shard) for shard in catalog.shards}
         excess = (
-            sum(held.size for held in self._held.values()) - (self.limits.keep_gigabytes or math.inf) * 1e9
+            sum((held.size for held in self._held.values()), other_bytes)
+            - (self.limits.keep_gigabytes or math.inf) * 1e9
         )
         too_old = now - (self.limits.keep_days or math.inf) * 86_400
         until = now - NEWEST_SECONDS if excess > 0 else min(too_old, now - NEWEST_SECONDS)

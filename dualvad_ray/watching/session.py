@@ -1,145 +1,180 @@
-"""One `watch` command: what lasts throughout, and starting the scan again after a fault."""
+"""One `watch` command: what lasts throughout, and starting the scan again after a fault or an edit."""
 
 import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import NamedTuple
 
-from dualvad_ray.errors import DualVadError, SettingsError, StoppedError, first_line
+from dualvad_ray.errors import DualVadError, StoppedError, first_line
 from dualvad_ray.pipeline.pipeline import Pipeline, StandingExecutor
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild, publish_stored_work
-from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import Claim, claim
 from dualvad_ray.store.run_manifest import MANIFEST
+from dualvad_ray.store.tables import TAMPERING_LABELS
+from dualvad_ray.watching.alert import SETTINGS, STOP, Alert
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrivals
+from dualvad_ray.watching.beacon import Beacon
+from dualvad_ray.watching.digest import Digest
 from dualvad_ray.watching.health import ScanHealth
-from dualvad_ray.watching.outages import FAULT_SECONDS, STOP, Outages
+from dualvad_ray.watching.outages import FAULT_SECONDS, Outages
 from dualvad_ray.watching.outbox import Outbox
-from dualvad_ray.watching.receivers import Receiver
 from dualvad_ray.watching.retention import Retention
+from dualvad_ray.watching.setup import Restart, Setup
 from dualvad_ray.watching.state import Outage, WatchState
-from dualvad_ray.watching.streams.address import Stream
 from dualvad_ray.watching.watcher import Watcher
 
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS, RETRY_SECONDS = 0.25, 15.0
-
-
-class Session(NamedTuple):
-    """The parts of a `watch` that go on while its scan stands still."""
-
-    folder: Location
-    claim: Claim
-    arrivals: Arrivals
-    alerts: Alerts
-    outages: Outages
-    health: ScanHealth
-
-    def bring_up_to_date(self, run: OpenRun) -> None:
-        # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
-        Retention(run, self.arrivals.recordings).delete_files(in_use=run.catalog.pending)
-        publish_stored_work(run, with_heads=False)  # The watcher applies those between the live files.
-        commit_and_rebuild(run)
-
-    def watcher(self, run: OpenRun, executor: StandingExecutor) -> Watcher:
-        return Watcher(run, executor, self.arrivals, self.alerts, self.health)
+StartWorkers = Callable[[Pipeline], AbstractContextManager[StandingExecutor]]
 
 
 def keep_watch(
-    folders: Sequence[Location],
-    streams: Sequence[Stream],
-    out: Location,
-    pipeline: Pipeline,
-    receivers: Sequence[Receiver],
-    start_workers: Callable[[Pipeline], AbstractContextManager[StandingExecutor]],
+    setup: Setup,
+    start_workers: StartWorkers,
     stop: threading.Event,
+    when_open: Callable[[], None] = lambda: None,
 ) -> None:
-    """Watch until `stop` is set. `start_workers` gives an executor that has the pipeline's models loaded."""
-    if not (pipeline.settings.scans and pipeline.settings.raises_alarms):
-        raise SettingsError("watch needs the scan preset, and an events.threshold above 0 to raise alerts at")
-    with opened_for_watching(folders, streams, out, pipeline, receivers) as (session, run):
-        session.outages.start()
+    """Watch until `stop` is set. `start_workers` gives an executor that has the pipeline's models loaded.
+
+    `when_open` is called whenever a session has made sure that the folder is a run.
+    """
+    with claim(setup.out, MANIFEST) as held:
+        while not stop.is_set():
+            with opened_session(setup, held) as session:
+                when_open()
+                session.outages.start()
+                session.beacon.start()
+                session.scan(start_workers, stop)
+
+
+class Session:
+    """The parts of a `watch` that go on while its scan stands still."""
+
+    def __init__(self, setup: Setup, held: Claim) -> None:
+        self.setup, self.claim, self.folder, site = setup, held, held.guarding(setup.out), setup.site
+        self._run: OpenRun | None = OpenRun(self.folder, setup.pipeline, held)  # It refuses unfit settings.
+        catalog, settings, started = self._run.catalog, self._run.settings, time.time()
+        if catalog.stored is None:  # From here on the folder is a run, whatever else comes to lie in it.
+            self._run.commit()
+        state = WatchState.read(self.folder, catalog.cameras)
+        state.first_starts = dict.fromkeys(map(str, site.folders), started) | state.first_starts
+        self.alerts = Alerts(self.folder, state, Outbox(self.folder, site.receivers))
+        self.outages = Outages(self.alerts, settings)
+        self.arrivals = Arrivals(self.folder, site.folders, site.streams, state, settings)
+        self.arrivals.names, self.health = (
+            catalog.cameras.by_path,
+            ScanHealth(self.alerts, self.outages.patience),
+        )
+        self.outages.parts += [self.health.reports, self.arrivals.reports]
+        self.beacon = Beacon(site, self.alerts, self.arrivals, self.health)
+        self.beacon.labels, self.digest = (
+            {*settings.labels, *TAMPERING_LABELS},
+            Digest(self.alerts, settings, site.url),
+        )
+        self.beacon.duties.append(self.digest.send_if_due)
+        self.alerts.save()  # This releases the drafts that the last job had noted, and deletes the others.
+        if site.streams and started - (state.written or started) > max(
+            self.outages.patience.silence, FAULT_SECONDS
+        ):
+            self.outages.tell_the_end(
+                Outage(type=STOP, subject="watch", since=state.written, reason="it was not running")
+            )
+
+    def open_run(self) -> OpenRun:
+        """After a fault, what was in memory may be half done, so the run is read anew."""
+        run, self._run = self._run or OpenRun(self.folder, self.setup.pipeline, self.claim), None
+        # The recorders go on while the scan stands still, and on a full disk nothing could be committed.
+        Retention(run, self.arrivals.recordings).delete_files(in_use=run.catalog.pending)
+        publish_stored_work(run, leaves_outdated=True)  # The watcher sees to those between the live files.
+        commit_and_rebuild(run)
+        self.setup.note_what_is_named()
+        self.beacon.labels = {*run.settings.labels, *TAMPERING_LABELS}
+        return run
+
+    def watcher(self, run: OpenRun, executor: StandingExecutor) -> Watcher:
+        return Watcher(run, executor, self.arrivals, self.alerts, self.health, self.setup.site.url)
+
+    def scan(self, start_workers: StartWorkers, stop: threading.Event) -> None:
+        """Return when `stop` is set, or when an edit calls for a new session."""
         has_stopped = False
         while not stop.is_set():
             try:
-                if has_stopped:  # What was in memory may be half done.
-                    run = OpenRun(session.folder, pipeline, session.claim)
-                session.bring_up_to_date(run)
-                log.info("Loading the models.")
-                with start_workers(run.pipeline) as executor:
-                    watcher = session.watcher(run, executor)
-                    log.info("Watching. Ctrl-C stops it.")
-                    while not stop.is_set():
-                        stop.wait(0 if watcher.step() else IDLE_SECONDS)
-                        if not out.scheme:  # A lease is renewed by its own thread.
-                            session.claim.check()
+                if self._scan_with_one_set_of_workers(start_workers, stop) is Restart.SESSION:
+                    return
             except Exception as error:
                 is_outage = isinstance(error, StoppedError | OSError)
-                if not (is_outage or has_stopped or session.health.has_run):
+                if not (is_outage or has_stopped or self.health.has_run):
                     raise  # It has never worked, so the command is at fault.
                 has_stopped = True
-                _end_if_lost(session)
-                session.health.stopped(first_line(error))
-                log.warning(
-                    "The scan has stopped, and starts again in %g seconds: %s",
-                    RETRY_SECONDS,
-                    first_line(error),
-                    exc_info=not (is_outage or isinstance(error, DualVadError)),
-                )
-                session.outages.check()
+                self._end_if_lost()
+                reason = first_line(error) if is_outage or isinstance(error, DualVadError) else repr(error)
+                self.health.stopped(reason)
+                log.warning("The scan has stopped, and starts again in %g seconds: %s", RETRY_SECONDS, reason)
+                self.outages.check()
                 stop.wait(RETRY_SECONDS)
+                if self._take_edit() is Restart.SESSION:  # An edit may be what has stopped it.
+                    return
 
+    def _scan_with_one_set_of_workers(self, start_workers: StartWorkers, stop: threading.Event) -> Restart:
+        run, restart = self.open_run(), Restart.NOTHING
+        log.info("Loading the models.")
+        with start_workers(run.pipeline) as executor:
+            watcher = self.watcher(run, executor)
+            log.info("Watching. Ctrl-C stops it.")
+            while not stop.is_set() and restart <= Restart.LOOP:
+                if restart is Restart.LOOP:
+                    watcher = self.watcher(self.open_run(), executor)
+                stop.wait(0 if watcher.step() else IDLE_SECONDS)
+                if not self.folder.scheme:  # A lease is renewed by its own thread.
+                    self.claim.check()
+                restart = self._take_edit()
+        return restart
 
-def _end_if_lost(session: Session) -> None:
-    """End the command, with an alert, if its folder is no longer its own."""
-    if error := session.claim.loss():
-        with session.alerts.lock:
-            session.alerts.add(
-                session.outages.alert_of(session.health.stopped(f"watch has ended, since {error}"))
+    def _take_edit(self) -> Restart:
+        try:
+            restart = self.setup.take_edit()
+        except (DualVadError, OSError) as error:
+            body = f"An edit of the settings is not used, and the earlier rules go on: {first_line(error)}"
+            log.warning(body)
+            self._tell(
+                Alert("The new settings are not used", body, {"type": SETTINGS, "reason": first_line(error)})
             )
-            session.alerts.save()
-        raise error
+            return Restart.NOTHING
+        if restart:
+            log.info(
+                "Taking the new settings%s.",
+                ", which connects to the cameras anew" * (restart is Restart.SESSION),
+            )
+        return restart
+
+    def _end_if_lost(self) -> None:
+        """End the command, with an alert, if its folder is no longer its own."""
+        if error := self.claim.loss():
+            self._tell(self.outages.alert_of(self.health.stopped(f"watch has ended, since {error}")))
+            raise error
+
+    def _tell(self, alert: Alert) -> None:
+        with self.alerts.lock:
+            self.alerts.add(alert)
+            self.alerts.save()
 
 
 @contextlib.contextmanager
-def opened_for_watching(
-    folders: Sequence[Location],
-    streams: Sequence[Stream],
-    out: Location,
-    pipeline: Pipeline,
-    receivers: Sequence[Receiver],
-) -> Iterator[tuple[Session, OpenRun]]:
-    """Hold the run, and keep recording and sending alerts until the block ends."""
-    started = time.time()
-    with claim(out, MANIFEST) as held, contextlib.ExitStack() as stack:
-        out = held.guarding(out)
-        run = OpenRun(out, pipeline, held)  # It refuses settings that the run cannot take.
-        if run.catalog.stored is None:  # From here on the folder is a run, whatever else comes to lie in it.
-            run.commit()
-        state, outbox = WatchState.read(out, run.catalog.cameras), Outbox(out, receivers)
-        state.first_starts = dict.fromkeys(map(str, folders), started) | state.first_starts
-        (alerts := Alerts(out, state, outbox)).save()  # This sends what the last job had noted.
-        outages, arrivals = (
-            Outages(alerts, run.settings),
-            Arrivals(out, folders, streams, state, run.settings),
-        )
-        health, arrivals.names = ScanHealth(alerts, outages.patience), run.catalog.cameras.by_path
-        outages.parts += [health.reports, arrivals.reports]
-        if (
-            streams
-            and state.written
-            and started - state.written > max(outages.patience.silence, FAULT_SECONDS)
-        ):
-            alerts.add(outages.recovery_from(Outage(type=STOP, subject="watch", since=state.written)))
-            alerts.save()
-        outbox.start()
-        stack.callback(outbox.close)
-        stack.enter_context(arrivals)
-        stack.callback(outages.stopping.set)
-        yield Session(out, held, arrivals, alerts, outages, health), run
+def opened_session(setup: Setup, held: Claim) -> Iterator[Session]:
+    """Keep recording and sending alerts until the block ends."""
+    session = Session(setup, held)
+    with contextlib.ExitStack() as stack:
+        for broker in filter(None, (receiver.broker for receiver in setup.site.receivers)):
+            broker.open(with_a_will=True)
+        stack.callback(session.alerts.outbox.close)
+        session.alerts.save()
+        session.alerts.outbox.start()
+        stack.callback(session.beacon.close)
+        stack.enter_context(session.arrivals)
+        stack.callback(session.outages.stopping.set)
+        yield session

@@ -1,7 +1,7 @@
 """What `watch` remembers across a restart, in `RUN/watch.json`."""
 
 import time
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -23,6 +23,10 @@ class Alerted(BaseModel):
     last_seen: float
     peak: float | None = None  # when it last peaked
     score: float = 1  # at that peak
+    rule: str | None = None
+    fields: dict[str, Any] = {}  # of its alert, for updates. A rule's pause leaves it without any.
+    told: list[str] = []  # the changes that programs have been told of
+    grown_at: float = 0  # when its end last moved
 
 
 class Outage(BaseModel):
@@ -32,6 +36,8 @@ class Outage(BaseModel):
     subject: str
     camera: str | None = None
     since: float | None = None
+    until: float | None = None
+    reason: str = ""
 
 
 class WatchState(BaseModel):
@@ -43,6 +49,8 @@ class WatchState(BaseModel):
     alerted: list[Alerted] = []
     cameras: dict[str, list[str]] = {}  # those that each folder has had files from
     outages: dict[str, Outage] = {}  # by the name of a camera, or by a sentence that names something else
+    past_outages: list[Outage] = []
+    last_digest: float | None = None  # the time of day that it was for
     last_alert: str = ""  # Alerts are named in rising order, and this state accounts for those up to here.
     written: float | None = None
 

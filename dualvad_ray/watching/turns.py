@@ -21,8 +21,9 @@ class Turns:
         self._late: dict[str | None, deque[Arrival]] = defaultdict(deque)  # The next camera comes first.
 
     @property
-    def waiting_since(self) -> float | None:
-        return min((own[0].time for own in self._late.values()), default=None)
+    def waiting_since(self) -> dict[str | None, float]:
+        """When the next late file of each camera came, by the camera's path."""
+        return {camera: own[0].time for camera, own in self._late.items()}
 
     def add(self, arrivals: Iterable[Arrival]) -> None:
         for arrival in arrivals:

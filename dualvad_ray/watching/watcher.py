@@ -4,7 +4,7 @@ import itertools
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pyarrow.compute as pc
 
@@ -19,8 +19,9 @@ from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.publish import commit_and_rebuild
-from dualvad_ray.runs.reading_rules import refuse_misleading_keys
+from dualvad_ray.runs.reading_rules import check_rules, refuse_misleading_keys
 from dualvad_ray.runs.registration import name_cameras, register
+from dualvad_ray.runs.settings_check import looks_for_other_things
 from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.scan.camera_heads import HEADS
 from dualvad_ray.scoring.methods import SCREEN_ONLY
@@ -34,6 +35,7 @@ from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
 from dualvad_ray.watching.checks import PendingChecks
 from dualvad_ray.watching.deleted_files import DeletedFiles
+from dualvad_ray.watching.evidence import Evidence
 from dualvad_ray.watching.health import ScanHealth
 from dualvad_ray.watching.incidents import Incidents
 from dualvad_ray.watching.judging import BackgroundJudging
@@ -70,11 +72,18 @@ class Watcher:
     """
 
     def __init__(
-        self, run: OpenRun, executor: StandingExecutor, arrivals: Arrivals, alerts: Alerts, health: ScanHealth
+        self,
+        run: OpenRun,
+        executor: StandingExecutor,
+        arrivals: Arrivals,
+        alerts: Alerts,
+        health: ScanHealth,
+        url: str | None,
     ) -> None:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
         self.arrivals, self.alerts, self.state, self.health = arrivals, alerts, alerts.state, health
-        self.incidents, self.turns = Incidents(alerts, self.settings), Turns(self.settings.cameras)
+        self.evidence = Evidence(run, arrivals.recordings, shares_the_limit=bool(arrivals.recorders))
+        self.incidents, self.turns = Incidents(alerts, self.settings, url), Turns(self.settings.cameras)
         self.urgent = ProbeJob(job := Job(run, executor, NoBar))
         self.background = ProbeJob(Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake))
         self.retention = Retention(run, arrivals.recordings)
@@ -83,7 +92,8 @@ class Watcher:
         self.backlog, self.checks = deque[VideoFile](), PendingChecks(run)
         self._judging = BackgroundJudging(run) if self.settings.judge else None
         self._long: set[str] = set()  # the ids of the videos that are a camera's present, but take long
-        self._with_other_heads = deque[str]()  # the videos that are yet to get what was last learnt
+        self._outdated = deque[str]()  # the videos that are yet to get the last head, rules or levels
+        self._has_new_phrases = looks_for_other_things(self.catalog, self.settings)
         self._paces = defaultdict[str, Pace](Pace)
         self._tidied_at = self._told_at = 0.0
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
@@ -91,6 +101,7 @@ class Watcher:
         arrivals.names = self.catalog.cameras.by_path
         self._sort(self._unknown(arrivals.everything()))
         refuse_misleading_keys(self.catalog.cameras, self.settings)
+        check_rules(self.catalog, self.settings)
         if self.backlog:
             log.info(
                 "%s from before will be scanned as time allows, without alerts.",
@@ -108,10 +119,15 @@ class Watcher:
         self._screen(self.urgent, present)
         is_behind = bool(present) and self._note_lag(time.time() - waited_since)
         was_busy = is_behind or self._side_work() or bool(present)
-        waiting = [self.turns.waiting_since, *(self.state.recent[v.video_id] for v in self._unscreened())]
-        self.health.waiting_since = min(filter(None, waiting), default=None)
+        self.health.waiting_since = self._waiting_since()
         self.health.stepped(has_scanned=bool(present))
         return was_busy
+
+    def _waiting_since(self) -> dict[str | None, float]:
+        cameras = self.catalog.cameras
+        waiting = [(cameras.by_path.get(path or ""), at) for path, at in self.turns.waiting_since.items()]
+        waiting += [(cameras.of(v.uri, v.stream), self.state.recent[v.video_id]) for v in self._unscreened()]
+        return dict(sorted(waiting, key=lambda pair: -pair[1]))  # The earliest of each camera stands.
 
     def _unknown(self, arrivals: Iterable[Arrival]) -> list[Arrival]:
         """Leave out the files that the run has as they are. This is done before any shard is evicted."""
@@ -150,6 +166,11 @@ class Watcher:
     def _resume(self, asks_again: bool) -> None:
         """Go on with the live footage of the last job. The model's questions may be what has stopped that."""
         self.state.recent = dict.fromkeys(self.state.recent, time.time())
+        if (
+            outdated := set(self.run.load_heads()) if self.state.recent else set()
+        ):  # The past raises no alert.
+            self._raise_alerts()
+            self.state.recent = {name: at for name, at in self.state.recent.items() if name not in outdated}
         if not asks_again:
             for video in (refining := self._refining()):
                 self.run.method.drop_questions(self.run.work(joined_entry(video, self.settings)))
@@ -213,7 +234,8 @@ class Watcher:
         done = [name for name in video_ids if name not in self.catalog.pending]
         if newest := [name for name in done if job is self.urgent or name in self._long]:
             names = self.catalog.rows_for(newest)["name"].combine_chunks()
-            self.health.scanned(self.catalog.last_commit(newest).videos.filter(pc.field("video").isin(names)))
+            rows = self.catalog.last_commit(newest).videos.filter(pc.field("video").isin(names))
+            self.health.scanned(rows, min(self.state.recent[name] for name in newest))
         self._long.difference_update(done)
         self._plan_questions(done)
 
@@ -245,14 +267,22 @@ class Watcher:
 
     def _work_on(self, job: ProbeJob, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> None:
         """Any video that is not done afterwards stays waiting."""
-        there = [each for v in videos for each in ([v] if v.location.exists() else self.run.give_up(v))]
+        there = [each for v in videos for each in ([v] if self._can_go_on(v) else self.run.give_up(v))]
         if videos:
             job.work_on(there, pipeline)
             self._may_describe = True
 
-    def _raise_alerts(self) -> None:
-        if live := self.catalog.rows_for(self.state.recent):
-            self.incidents.tell_of(RunFiles(self.catalog.last_commit(self.state.recent)), live)
+    def _can_go_on(self, video: CatalogEntry) -> bool:
+        """The embeddings of a published video serve a new phrase even without its file."""
+        is_asked_about = video.video_id in self.state.recent
+        return video.location.exists() or not (self._is_new(video) or is_asked_about)
+
+    def _raise_alerts(self, asked: Collection[str] = ()) -> None:
+        """`asked` has the names of the videos that the local model has just been asked about."""
+        if (live := self.catalog.rows_for(self.state.recent)) or self.state.alerted:
+            files = RunFiles(self.catalog.last_commit(self.state.recent))
+            self.incidents.tell_of(files, live, asked)
+            self.evidence.keep(files, self.incidents.footage(files))
 
     def _note_lag(self, seconds: float) -> bool:
         """Say whether the job is behind, and tell the user when that begins, goes on and ends."""
@@ -270,12 +300,13 @@ class Watcher:
     def _side_work(self) -> bool:
         """A judge takes the place of the local model's answers and descriptions."""
         if self._judging and self._judging.step():
+            self._raise_alerts()
             return True
         kinds = (
             self._scan_long_file,
             self._scan_late_files,
             self._ask_the_model,
-            self._apply_heads,
+            self._bring_up_to_date,
             self._scan_backlog,
         )
         return any(work() for work in kinds) or (not self._judging and self._describe())
@@ -305,29 +336,31 @@ class Watcher:
             return False
         pace, started = self._paces["asking"], time.monotonic()
         count = min(pace.count, len(self.checks))
-        self._work_on(self.background, videos or self.checks.take(count))
-        self._raise_alerts()
+        self._work_on(self.background, taken := videos or self.checks.take(count))
+        self._raise_alerts({video.name for video in taken if video.video_id not in self.catalog.pending})
         if not (videos or self._refining()):
             pace.took(count, time.monotonic() - started)
         return True
 
-    def _apply_heads(self) -> bool:
-        """Publish some videos anew, after `dualvad learn` has stored other heads or forgotten them."""
-        if not (outdated := self._with_other_heads):
+    def _bring_up_to_date(self) -> bool:
+        """Publish some videos anew under other heads, rules or levels. Those with a new phrase then wait."""
+        if not (outdated := self._outdated) or self._backlog_in_the_run():
             return False
         pace, started = self._paces["heads"], time.monotonic()
         video_ids = [outdated.popleft() for _ in range(min(pace.count, len(outdated)))]
         self.run.writer.renew(video_id for video_id in video_ids if video_id in self.catalog.published)
         commit_and_rebuild(self.run)
-        self._raise_alerts()
         pace.took(len(video_ids), time.monotonic() - started)
         return True
+
+    def _backlog_in_the_run(self) -> list[CatalogEntry]:
+        others = (video for name, video in self.catalog.pending.items() if name not in self.state.recent)
+        return self._workable(itertools.islice(others, JOINED_FILES))
 
     def _scan_backlog(self) -> bool:
         """Go on with what waits in the run, or else with the next files from before the first start."""
         pace, started = self._paces["backlog"], time.monotonic()
-        others = (video for name, video in self.catalog.pending.items() if name not in self.state.recent)
-        if pending := self._workable(itertools.islice(others, JOINED_FILES)):
+        if pending := self._backlog_in_the_run():
             keys = {video.work_key for video in pending[: pace.count]}  # Joined files go on together.
             videos = [video for video in pending if video.work_key in keys]
         elif self.backlog:
@@ -362,8 +395,11 @@ class Watcher:
         self.checks.keep_only(self.state.recent)
         if (stamp := size_and_date(self.run.folder / HEADS)) != self._heads_stamp:
             self._heads_stamp = stamp
-            self._with_other_heads = deque(self.run.load_heads())
-        more = self.retention.enforce({*pending, *self.checks.video_ids})
+            # A new phrase is matched in order of time, since each file's scores rest on those before it.
+            self._outdated = deque(self.run.load_heads()[:: -1 if self._has_new_phrases else 1])
+        self._raise_alerts()  # An event has ended when its camera has sent no more of it.
+        self.evidence.tidy()
+        more = self.retention.enforce({*pending, *self.checks.video_ids}, self.evidence.size)
         self.deleted_files.forget_some(self.arrivals.on_absent_disks())
         self.run.writer.evict_large_shards()
         self._tidied_at = 0 if more else time.monotonic()

@@ -39,18 +39,20 @@ def test_a_stream_and_a_folder_raise_alerts_on_workers_that_stay(cluster, progra
         command += ["--config=cpu", f"--notify={webhook.address}", *settings]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
             try:
-                assert json.loads(job.stdout.readline())["camera"] == "gate"
+                events = (line for line in map(json.loads, job.stdout) if line["type"] == "event")
+                assert next(events)["camera"] == "gate"
                 workers = descendants(cluster.pid, "ResidentWorker")
                 (decoder := min(workers, key=lambda worker: worker.memory_info().rss)).kill()
                 film(folder / "yard_20260105_120000.mp4", "..ff..")
-                assert json.loads(job.stdout.readline())["camera"] == "yard"
-                wait_for(lambda: len(webhook.received) == 2)
+                assert next(events)["camera"] == "yard"
+                wait_for(lambda: len(webhook.alerts) == 2)
                 assert survivors(workers, seconds=0) == [worker for worker in workers if worker != decoder]
                 token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
                 jobs = requests.get(f"{os.environ['RAY_API_SERVER_ADDRESS']}/api/jobs/", headers=token).text
             finally:
                 job.terminate()
                 rest, log = job.communicate()
-    assert (job.returncode, rest, survivors(workers), "Traceback" in log) == (130, "", [], False)
+    assert {json.loads(line)["type"] for line in rest.splitlines()} <= {"update"}
+    assert (job.returncode, survivors(workers), "Traceback" in log) == (130, [], False)
     assert (" watch" in jobs, PASSWORD in jobs + log) == (True, False)
     assert set(Run(tmp_path / "run").videos["camera"].to_pylist()) == {"gate", "yard"}

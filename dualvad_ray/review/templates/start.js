@@ -28,6 +28,25 @@ function showState() {
   for (const field of document.querySelectorAll("[data-needs]")) field.hidden = !(state[field.dataset.needs].length ?? state[field.dataset.needs]);
 }
 
+// An alert links to its event, and the list may not reach that far.
+let linked = linkInTheAddress();
+function linkInTheAddress() {
+  const { event, on, at } = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  return event && { event, on, at };
+}
+
+async function openLink(link) {
+  try {
+    const item = await get("event", link);
+    choose(items.find(listed => nameOf(listed) === nameOf(item)) ?? item);
+    linked = null;
+    setProblem("link", "");
+  } catch (error) {
+    setProblem("link", error.message);
+  }
+}
+onhashchange = () => (linked = linkInTheAddress()) && openLink(linked);
+
 async function follow() {
   try {
     if ($("sign-in").open || (document.hidden && state)) return;
@@ -36,7 +55,9 @@ async function follow() {
     showState();
     if (shownVersion === undefined) {
       const { version } = state;
+      const link = linked;
       if (await loadList() || items.length) shownVersion = version;
+      if (link) await openLink(link);
     } else if (state.version !== shownVersion && !unsaved.size) {
       if (!$("timelines").hidden && !$("timelines").dataset.extended) loadTimelines();
       const { version } = state;

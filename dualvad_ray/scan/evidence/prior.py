@@ -1,7 +1,5 @@
 """Evidence from the list: some incidents fit ordinary footage too easily, and so does a long list."""
 
-import math
-
 import numpy as np
 
 from dualvad_ray.scan.evidence.base import Evidence
@@ -30,9 +28,10 @@ class Prior(Evidence):
     def terms(self, findings: Findings) -> dict[str, Term]:
         incidents = zip(self.settings.screen.incidents, findings.screening["borrowed_bias"][0], strict=True)
         biases = np.array([borrowed if i.bias is None else i.bias for i, borrowed in incidents], np.float32)
-        head_start = (
-            HEAD_START * math.log(USUAL_INCIDENTS / len(biases)) * findings.screening["unfamiliar"][0]
-        )
+        # What one rule adds to the list must not change the scores of another.
+        is_added = np.array([bool(each.is_for_a_rule) for each in self.settings.screen.incidents])
+        lengths = np.where(is_added, 1, (~is_added).sum())
+        head_start = HEAD_START * np.log(USUAL_INCIDENTS / lengths) * findings.screening["unfamiliar"][0]
 
         def explain(spot: Spot, points: float) -> str:
             return (

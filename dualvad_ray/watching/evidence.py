@@ -1,0 +1,94 @@
+"""Keep copies of the recorder's files that show an alerted or confirmed event, since it deletes its own."""
+
+import logging
+import math
+import shutil
+import threading
+from collections.abc import Collection
+
+from dualvad_ray.errors import DualVadError, first_line
+from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.store.entries import CatalogEntry
+from dualvad_ray.store.run import Run
+from dualvad_ray.store.run_files import EVIDENCE, RunFiles, kept_copy
+from dualvad_ray.threads import in_background
+from dualvad_ray.verdicts.log import REAL, VerdictLog
+from dualvad_ray.verdicts.verdicts import Verdicts
+from dualvad_ray.video.fingerprint import fingerprint
+from dualvad_ray.watching.streams.folder import StreamFolder
+
+log = logging.getLogger(__name__)
+
+FREE_BYTES = 200 << 20  # A copy leaves at least this much of the disk, so that the scan goes on.
+
+
+class Evidence:
+    """The files are copied untouched, beside the scan. Past the limit, the oldest not marked real goes."""
+
+    def __init__(self, run: OpenRun, recordings: StreamFolder, shares_the_limit: bool) -> None:
+        """With `shares_the_limit`, half of it is left to the streams' recordings."""
+        self.run, self.recordings, self.folder = run.folder, recordings, run.folder / EVIDENCE
+        self.limit = (run.settings.watch.keep_gigabytes or math.inf) * 1e9 / (1 + shares_the_limit)
+        self.folder.delete_abandoned_drafts()
+        by_age = sorted(self.folder.files().items(), key=lambda file: file[1].mtime_ns)
+        self._sizes = {name: info.size for name, info in by_age if not name.startswith(".")}
+        self._verdicts, self._seen_changes = VerdictLog(run.folder), list[str]()
+        self._real: set[str] = set()  # the names of the copies that show what is marked real
+        self._begun: set[str] = set(self._sizes)
+        self._copying = threading.Lock()
+
+    @property
+    def size(self) -> int:
+        return sum(list(self._sizes.values()))
+
+    def keep(self, files: RunFiles, videos: Collection[str]) -> set[str]:
+        """Start copying the videos that have no copy yet. Return the names of all their copies."""
+        entries = files.run.entries(videos).values() if videos else ()
+        by_name = {
+            kept_copy(self.run, e).name: e for e in entries if e.content and not self.recordings.owns(e.uri)
+        }
+        if new := [entry for name, entry in by_name.items() if name not in self._begun]:
+            self._begun |= by_name.keys()
+            in_background(lambda: self._copy(new))
+        return set(by_name)
+
+    def tidy(self) -> None:
+        """Keep what people have marked real since the last call."""
+        self._verdicts.refresh()
+        if (changes := list(self._verdicts.changes)) != self._seen_changes:
+            self._seen_changes, files = changes, RunFiles(Run(self.run))
+            spans = Verdicts(files, self._verdicts).by_video()
+            self._real = self.keep(
+                files, {n for n, own in spans.items() if any(s.verdict == REAL for s in own)}
+            )
+
+    def _copy(self, entries: list[CatalogEntry]) -> None:
+        with self._copying:
+            for entry in entries:
+                copy = kept_copy(self.run, entry)
+                try:
+                    if not self._make_room(entry.size):
+                        log.warning(
+                            "No copy of %s is kept: watch.keep_gigabytes or the disk leaves no room.",
+                            entry.name,
+                        )
+                    elif entry.location.exists():
+                        entry.location.copy_to(copy)
+                        self._sizes[copy.name] = entry.size
+                        if fingerprint(copy) != entry.content:  # The recorder has written over it.
+                            self._delete(copy.name)
+                except (DualVadError, OSError) as error:
+                    self._begun.discard(copy.name)
+                    log.warning("No copy of %s is kept for now: %s", entry.name, first_line(error))
+
+    def _make_room(self, size: int) -> bool:
+        spare = [name for name in self._sizes if name not in self._real]
+        if self.size - sum(map(self._sizes.__getitem__, spare)) + size > self.limit:
+            return False
+        while self.size + size > self.limit:
+            self._delete(spare.pop(0))
+        return bool(self.run.scheme) or shutil.disk_usage(self.run.path).free > size + FREE_BYTES
+
+    def _delete(self, name: str) -> None:
+        (self.folder / name).delete()
+        del self._sizes[name]
