@@ -20,7 +20,7 @@ from benchmarks.alarm_figures import share
 from benchmarks.detected_objects import EVERY_SECONDS, FIRST_SECONDS, detections_in
 from benchmarks.development_set import development_videos
 from benchmarks.scanned_videos import scanned
-from dualvad_ray.config.rules import OBJECTS, Rule
+from dualvad_ray.config.rules import OBJECTS, PERSON, Rule
 from dualvad_ray.scan.regions import WHOLE_PICTURE, shared_area
 from dualvad_ray.scan.rule_findings import RuleFindings
 from dualvad_ray.timeline.scores import smooth_by_time
@@ -29,8 +29,8 @@ ZONES = [WHOLE_PICTURE, *((x, y, x + 0.5, y + 0.5) for x in (0, 0.5) for y in (0
 CASE_SECONDS = 6
 SURE, MOVING, STIRRING = 0.9, 0.15, 0.03
 LEAST_SIDE = 0.1  # An object is small if its box is neither as wide nor as high as this share of the picture.
-# Every nth video of these folders is used.
-FOLDERS = {"normal": 1, "ucf_crime/test": 1, "mixed": 3, "falls": 8}
+# Every nth video whose name starts so is used. Smoke and flames move, and are neither of the two.
+FOLDERS = {"normal": 1, "ucf_crime/test": 1, "mixed": 3, "mixed/fire": 1, "falls": 8}
 
 
 class Case(NamedTuple):
@@ -53,7 +53,9 @@ def truth_of(detections, name, zone, start):
     near = [each for each in detections if -EVERY_SECONDS <= each.time - start < CASE_SECONDS + EVERY_SECONDS]
     if frames_with(name) >= 2:
         return "there" if frames_with(name, LEAST_SIDE) >= 2 else "small"
-    if any(e.name == name and e.moving >= STIRRING and shared_area(e.box, zone)[0] > 0 for e in near):
+    # An alarm for a person who stands still is not false, but one for a parked car is.
+    stirring = (each for each in near if each.name == name and (name == PERSON or each.moving >= STIRRING))
+    if any(shared_area(each.box, zone)[0] > 0 for each in stirring):
         return None
     return "other" if any(frames_with(other) >= 2 for other in OBJECTS) else "absent"
 
@@ -92,7 +94,7 @@ def print_figures(title, cases, level):
 
 def chosen_videos(data):
     known = development_videos(data)
-    names = (sorted(n for n in known if n.startswith(folder))[::every] for folder, every in FOLDERS.items())
+    names = ([n for n in known if n.startswith(folder)][::every] for folder, every in FOLDERS.items())
     return {name: known[name] for own in names for name in own}
 
 

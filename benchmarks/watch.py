@@ -136,7 +136,7 @@ def play(options, watch, cameras, webhook):
 def results(watch, cameras, webhook, samples):
     run = Run(watch.folder / "run")
     timetable, alerts = RunFiles(run).timetable, []
-    for alert in (alert for alert in webhook.received if "no footage" not in alert["title"]):
+    for alert in (alert for alert in webhook.received if alert["alert_type"] == "event"):
         when = datetime.fromisoformat(re.search(r"\d{4}-\S+ [\d:]+", alert["message"])[0]).replace(tzinfo=UTC)
         alerts.append((alert["title"].partition(":")[0], when.timestamp(), alert["at"]))
 
@@ -150,9 +150,8 @@ def results(watch, cameras, webhook, samples):
     ]
     delays = [min(found) - at for name, at in recorded if (found := alerts_for(name, at))]
     events = [(event["camera"], event["start_time"].timestamp()) for event in run.events.to_pylist()]
-    lines = Counter(
-        json.loads(line).get("id") for line in (watch.folder / "lines.jsonl").read_text().splitlines()
-    )
+    printed = map(json.loads, (watch.folder / "lines.jsonl").read_text().splitlines())
+    lines = Counter(line["id"] for line in printed if line["type"] == "event")
     files = {str(file) for file in (watch.folder / "run/recordings").rglob("*.mkv")}
     ages, memory, cpu = np.array(samples).T
     last = slice(np.flatnonzero(np.diff(ages, prepend=np.inf) < 0)[-1] + 3, None)

@@ -8,11 +8,13 @@ from unittest import mock
 import jsonschema
 import pytest
 import ray
+import typer
 import yaml
 from ray.serve.schema import ServeDeploySchema
 from support import ROOT
 
 from dualvad_ray import load_settings
+from dualvad_ray.cli import app
 from dualvad_ray.distributed import ray_internals
 from dualvad_ray.distributed.capacity import Capacity, NodeType, node_types_of, startable_node_types
 from dualvad_ray.distributed.resources import size_pools, size_replicas, size_workers
@@ -102,3 +104,11 @@ def test_the_kuberay_entry_points_exist_in_the_image():
         yaml.safe_load(read("kuberay-service.yaml")["spec"]["serveConfigV2"])
     ).applications
     assert load_settings(*app.args["config"], overrides=app.args["set"]).serve.max_replicas == 8
+
+
+def test_the_compose_file_has_an_init_process_and_a_command_that_the_program_takes():
+    service = read("compose.yaml")["services"]["dualvad"]
+    name, *arguments = shlex.split(service["command"])[1:]
+    given = typer.main.get_command(app).commands[name].make_context(name, arguments).params
+    assert (service["init"], service["healthcheck"]["test"][-1]) == (True, given["out"])
+    assert (ROOT / "cluster" / service["build"]["context"] / service["build"]["dockerfile"]).exists()

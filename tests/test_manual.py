@@ -126,7 +126,11 @@ class Reader:
                 if is_local
                 else None
             )
-        if ("://" in step.text and arguments[0] != "watch") or arguments[0] == "doctor":
+        if ("://" in step.text and arguments[0] != "watch") or arguments[0] in (
+            "doctor",
+            "status",
+            "test-alert",
+        ):
             return self.parse(arguments)
         result = self.cli(*arguments)
         assert result.code == (2 if "".join(step.shown).startswith("Error") else 0), (step.text, result.err)
@@ -138,7 +142,7 @@ class Reader:
         """Check the flags and the settings of a command that needs a cluster or a remote service."""
         command = typer.main.get_command(app).commands[arguments[0]]
         given = command.make_context(arguments[0], arguments[1:]).params
-        load_settings("cpu", *given["configs"] or (), overrides=given["overrides"] or ())
+        load_settings("cpu", *given.get("configs") or (), overrides=given.get("overrides") or ())
 
     def compare(self, step, printed):
         if step.text.startswith("ls "):
@@ -169,6 +173,8 @@ def reader(tmp_path_factory, cli, tiny, no_ray, training_in_this_process):
     with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as servers:
         patch.chdir(folder := tmp_path_factory.mktemp("reader"))
         patch.setenv("DUALVAD_CACHE", str(folder / "cache"))
+        patch.setenv("GATE_URL", "rtsp://127.0.0.1:9/gate")
+        patch.setenv("PHONE_URL", "json://127.0.0.1:9/phone")
         lay_out_the_readers_files(tiny)
         reader = Reader(cli, servers)
         for name, stand_in in {
@@ -230,7 +236,7 @@ def test_the_settings_page_has_each_setting_with_its_default_and_its_choices():
         name.strip("`").replace("NAME", "probe"): cells
         for name, *cells in rows_of(DOCS / "settings.md", r"`\w+\.")
     }
-    assert rows.keys() == {re.sub(r"^pools\.\w+", "pools.probe", name) for name in defaults()}
+    assert rows.keys() == {re.sub(r"^pools\.\w+", "pools.probe", name) for name in defaults()} - {"rules"}
     with_the_list = flatten(load_settings("cpu", "scan").model_dump())
     for name, (default, meaning) in rows.items():
         if default == "built in":

@@ -277,3 +277,18 @@ def test_the_demo_shows_its_staged_event_first_with_the_real_encoder(no_ray, cli
     (event,) = Run(tmp_path / "demo").events.to_pylist()
     assert event["label"] in ("fire", "explosion", "fire or explosion") and 8 <= event["start"] <= 10.5
     assert (tmp_path / "demo" / "report.html").exists()
+
+
+def test_the_real_encoder_tells_people_from_vehicles_in_their_zones(data, no_ray, cli, tmp_path):
+    rules = """rules:
+- {name: person, look_for: anyone}
+- {name: vehicle, look_for: a car}
+- {name: person in the sky, look_for: a person, zone: "0,0,1,0.03"}
+"""
+    videos = [data / "videos" / name for name in ("falls/adl-02.mp4", "normal/autostrade_1.mp4")]
+    options = "--config", write(tmp_path / "site.yaml", rules), "--set=screen.video_model=null"
+    assert cli("scan", *videos, "--out", tmp_path / "run", *options).code == 0
+    assert {(e["video"], e["rule"], e["label"]) for e in Run(tmp_path / "run").events.to_pylist()} == {
+        ("adl-02.mp4", "person", "anyone"),
+        ("autostrade_1.mp4", "vehicle", "a car"),
+    }
