@@ -15,6 +15,7 @@ from dualvad_ray.cameras.periods import period_of
 from dualvad_ray.config.hours import DAYS, hours_from
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError, SettingsError
+from dualvad_ray.scan.regions import part_of
 from dualvad_ray.video.synthetic import write_video
 
 MONDAY, FRIDAY, SATURDAY, SUNDAY = 0, 4, 5, 6
@@ -189,3 +190,15 @@ def test_a_scan_can_be_narrowed_to_cameras_and_a_period(site, scan):
     assert names(Run(site.out)) == ["gate_20260105_120008.mp4", "gate_20260105_120100.mp4"]
     assert "no video is from a camera called hall" in scan("--camera=hall").err
     assert "no video lies in that period" in scan("--from=2026-02-01").err
+
+
+def test_a_passing_object_lies_in_its_region_at_the_peak(site, monkeypatch):
+    def picture(number):
+        pixels = np.full((120, 640, 3), COLOURS["."], np.uint8)
+        pixels[:, max(40 * (number - 2 * FPS), 0) : max(40 * (number - 2 * FPS) + 110, 0)] = COLOURS["f"]
+        return pixels
+
+    monkeypatch.setattr("benchmarks.colours.RED_WORDS", ("person", "pedestrian", "walking"))
+    write_video(site.videos / "a.mp4", map(picture, range(8 * FPS)), FPS, qp="0")
+    (event,) = site.scan(rules=[{"name": "anyone", "look_for": "anyone"}]).events.to_pylist()
+    assert np.median(part_of(picture(event["peak_frame"]), event["region"])[..., 0]) == COLOURS["f"][0]

@@ -96,7 +96,9 @@ def load_settings(
     return settings
 
 
-def amended(settings: Settings, configs: Iterable[str], overrides: Iterable[str]) -> Settings:
+def amended(
+    settings: Settings, configs: Iterable[str], overrides: Mapping[str, Any] | Iterable[str]
+) -> Settings:
     """Apply configs and then overrides to other settings than the defaults, such as a run's."""
     return validated(applied(flatten(settings.model_dump()), _layers(configs, overrides)))
 
@@ -252,9 +254,10 @@ def read_again(settings: Settings) -> Settings:
 
 def no_longer_named(settings: Settings, named_before: Mapping[str, Iterable[str]]) -> list[str]:
     """Return the keys that have been taken out of the settings' config files."""
-    files = named_in_files(settings)
-    now = {key for file in files for key in read_config(file)}
-    return sorted({key for file in files for key in named_before.get(file, ())} - now)
+    keys = {file: read_config(file).keys() for file in named_in_files(settings)}
+    # An empty file is likelier to have been cut off than to be meant.
+    before = {key for file in keys if keys[file] for key in named_before.get(file, ())}
+    return sorted(before.difference(*keys.values()))
 
 
 def named_in_files(settings: Settings) -> dict[str, list[str]]:

@@ -40,7 +40,7 @@ def preview(folder: Location, settings: Settings, narrowing: Narrowing = Narrowi
             "--preview works from what is stored, and these settings need the videos to be scanned again, "
             "as another mask does. A rule's zone does not"
         )
-    report_changes(catalog, settings)
+    report_changes(catalog, settings, "would change")
     check_rules(catalog, settings)
     selection = Selection.of(run, narrowing.cameras, narrowing.since, narrowing.until)
     found, replayed = list[Event](), set[str]()

@@ -93,14 +93,14 @@ def identities_for(catalog: Catalog, settings: Settings) -> dict[str, str]:
     )
 
 
-def report_changes(catalog: Catalog, settings: Settings) -> None:
+def report_changes(catalog: Catalog, settings: Settings, verb: str = "changes") -> None:
     """Say which of the run's settings a job changes, and what a new version of the scoring means for it."""
     if (run := catalog.stored) is None:
         return
     changes = changed_settings(run.info["settings"], settings)
     changes.pop("model.key_check", None)
     if words := [words for key, words in changes.items() if not key.startswith(CHOSEN_FOR_EACH_JOB)]:
-        log.info("This changes the run's settings: %s.", "; ".join(words))
+        log.info("This %s the run's settings: %s.", verb, "; ".join(words))
     if run.info["scoring_version"] != scoring_version(settings) and catalog.published:
         log.warning(NEW_SCORING)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualvad_ray.config.fields import Mask
 from dualvad_ray.config.rules import OBJECTS, Rule, object_named
-from dualvad_ray.scan.findings import UNWANTED_POINTS, Findings, score_of
+from dualvad_ray.scan.findings import NO_REGION, UNWANTED_POINTS, Findings, score_of
 from dualvad_ray.scan.naming import describe_peak
 from dualvad_ray.scan.regions import part_of
 from dualvad_ray.video.footage import covered_by
@@ -50,14 +50,28 @@ class RuleFindings:
 
     def describe(self, step: int, kind: int | None = None) -> dict[str, Any]:
         """Return the label, the reason and the region of a peak, by default of whatever fits it best."""
-        place = int(self.points[step].argmax() if kind is None else kind) - len(self._families)
-        if place < 0:
+        if (place := self._object_at(step, kind)) < 0:
             return describe_peak(
                 self.findings if kind is None else self.findings.narrowed(self._families[kind]), step
             )
         name, phrase = list(self._objects.items())[place]
         region = self.findings.box_at(step, int(self._object_points[step, :, place].argmax()))
         return {"label": phrase, "reason": f"What moves in the region looks like a {name}.", "region": region}
+
+    def steps_to_its_picture(self, step: int, kind: int | None) -> int:
+        """A region stands for several steps, but a passing object lies in it only in the one that was seen."""
+        if (place := self._object_at(step, kind)) < 0:
+            return 0
+        findings = self.findings
+        region = findings.regions[step, self._object_points[step, :, place].argmax()]
+        if region == NO_REGION or (rank := findings.screening["region_rank"][region]) < 0:
+            return 0
+        last = int(findings.frames.searchsorted(findings.screening["region_frames"][region, 1]))
+        return last - int(rank > 0) - step
+
+    def _object_at(self, step: int, kind: int | None) -> int:
+        """Return a kind's place among the objects, which is negative for an incident."""
+        return int(self.points[step].argmax() if kind is None else kind) - len(self._families)
 
 
 def _views_in(zone: tuple[Mask, ...], findings: Findings) -> np.ndarray:

@@ -95,12 +95,15 @@ class Recording:
     def stretches(self) -> list["Stretch"]:
         return [Stretch(self, slice(steps.start, steps.stop)) for steps in unbroken(self.times, self.gaps)]
 
-    def describe(self, rule: Rule, step: int, kind: int | None) -> dict[str, Any]:
+    def describe(self, rule: Rule, step: int, kind: int | None) -> tuple[dict[str, Any], int]:
+        """Return a peak's label, reason and region, and by how many steps it must move to show that."""
         if not self.scans or rule.name not in (scan := self.scans[file := self.file_of[step]]).by_rule:
-            return {}
-        return scan.by_rule[rule.name].describe(
-            scan.steps.start + step - int(self.file_of.searchsorted(file)), kind
+            return {}, 0
+        findings, own = (
+            scan.by_rule[rule.name],
+            scan.steps.start + step - int(self.file_of.searchsorted(file)),
         )
+        return findings.describe(own, kind), findings.steps_to_its_picture(own, kind)
 
     def _by_kind(self, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
         """Return the unsmoothed (steps, kinds) scores, and whether the rule holds at each step."""
@@ -192,10 +195,12 @@ class Stretch:
     def _incident(
         self, rule: Rule, span: EventSpan, score: float, kind: int | None = None
     ) -> tuple[int, Event]:
+        described, shift = self.recording.describe(rule, self.steps.start + span.peak, kind)
+        span = span._replace(peak=min(max(span.peak + shift, span.start), span.end - 1))
         recording, (file, event) = self.recording, self._row(span, score)
         start, end, peak = self.bounds[list(span[:3])]
         event["description"] = next((text for at, text in recording.descriptions if start <= at < end), None)
-        event |= {"rule": rule.name or None} | recording.describe(rule, self.steps.start + span.peak, kind)
+        event |= {"rule": rule.name or None} | described
         at_peak = self.file_of[span.peak]
         judgement = judgement_of(
             recording.files[at_peak].judgements, peak - recording.offsets[at_peak], end - start, self.settings

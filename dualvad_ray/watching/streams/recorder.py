@@ -86,7 +86,9 @@ class Recorder(threading.Thread):
             self._wait = LATER_WAIT_IF_REFUSED if was_refused else FIRST_WAIT_IF_REFUSED
         else:
             self._wait = min(2 * self._wait, LONGEST_WAIT)
-        if problem != self.problem and not self.stopping.is_set():
+        if self.stopping.is_set():
+            return
+        if problem != self.problem:
             when = f" in {self._wait / 60:g} minutes" * self.is_refused
             log.warning(
                 "%s is not being recorded: %s. It is tried again%s.", self.stream.camera, problem, when
