@@ -69,7 +69,10 @@ def measure(options):
             "POST" if body else "GET", f"{address}/api/{route}", params=query, json=body, stream=True
         )
         reply.raise_for_status()
-        result = next(reply.iter_content(20_000)) if route in ("clip", "picture") else reply.json()
+        if route == "search":
+            result = json.loads(reply.text.splitlines()[-1])["result"]
+        else:
+            result = next(reply.iter_content(20_000)) if route in ("clip", "picture") else reply.json()
         seconds.setdefault(name, []).append(time.monotonic() - started)
         reply.close()
         return result
@@ -92,7 +95,7 @@ def measure(options):
                     timed(route, route, **span)
                 timed("a verdict", "verdicts", span | {"verdict": "real"})
                 timed("the event after its verdict", "moment", **span)
-                timed("a week's timelines", "timelines")
+                timed("a week's timeline", "lanes", since="2026-01-05", until="2026-01-11")
             timed("first search, which indexes", "search", text=f"a phrase that is new, {time.time()}")
             found = []
             for phrase, tenth_best in zip(PHRASES, np.load(options.folder / "exact.npy"), strict=True):
@@ -105,7 +108,7 @@ def measure(options):
                     camera="camera3",
                     until="2026-01-05",
                 )
-                timed("more like this", "search", video=hits[0]["video"], seconds=hits[0]["peak_time"])
+                timed("more like this", "search", like=hits[0]["video"], like_at=hits[0]["peak_time"])
             memory = peak_megabytes(server.pid)
         finally:
             server.terminate()

@@ -210,25 +210,46 @@ def cli():
     return run
 
 
-@pytest.fixture
-def page(program):
-    """A page in headless Chromium. An error in it, or a request to another machine, fails the test."""
-    from playwright.sync_api import sync_playwright
+def _page_in(browser):
+    """An error in the page, or a request to another machine, fails the test."""
+    page, problems = browser.new_page(), []
+    local = ("file:", "data:", "blob:", "http://127.0.0.1:")
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
+    yield page
+    browser.close()
+    assert problems == []
 
+
+def _chromium(playwright, program):
     flags = [
         "--disable-background-networking",
         "--disable-quic",
         "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
+    return playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+
+
+def _firefox(playwright, program):
+    """All but loopback goes to a proxy that is not there."""
+    preferences = {"network.proxy.type": 1, "network.dns.disabled": True, "media.autoplay.default": 0}
+    for scheme in ("http", "ssl"):
+        preferences |= {f"network.proxy.{scheme}": "127.0.0.1", f"network.proxy.{scheme}_port": 9}
+    preferences |= {"network.proxy.failover_direct": False, "network.proxy.allow_bypass": False}
+    return playwright.firefox.launch(
+        channel="moz-firefox", executable_path=program("firefox-esr"), firefox_user_prefs=preferences
+    )
+
+
+@pytest.fixture
+def page(request, program):
+    """A page in headless Chromium, or in the browser that a parameter or `DUALVAD_TEST_BROWSER` names."""
+    from playwright.sync_api import expect, sync_playwright
+
+    name = getattr(request, "param", os.environ.get("DUALVAD_TEST_BROWSER", "chromium"))
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
-        page, problems = browser.new_page(), []
-        local = ("file:", "data:", "blob:", "http://127.0.0.1:")
-        page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
-        yield page
-        browser.close()
-    assert problems == []
+        yield from _page_in({"chromium": _chromium, "firefox": _firefox}[name](playwright, program))
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """The review app on a real port of loopback, in this process."""
 
+import json
+
+import pytest
 from serving import served
 
 from dualvad_ray import Run
@@ -10,6 +13,27 @@ from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.verdicts.log import Remarks
 from dualvad_ray.verdicts.verdicts import Verdicts
+
+HOSTILE = "<img src=x onerror=throw(1)>"
+PAUSE = "." * 14
+in_both_browsers = pytest.mark.parametrize("page", ["chromium", "firefox"], indirect=True)
+
+
+def playing(page):
+    page.wait_for_function("() => player.currentTime > 0 && !player.error")
+
+
+def rows(page):
+    return page.locator("#list li")
+
+
+def title(page):
+    return page.locator("#heading h2")
+
+
+def result_of(reply):
+    """Return the last line of a long task's reply."""
+    return json.loads(reply.text.splitlines()[-1])
 
 
 def reviewing(folder, key=None):

@@ -2,10 +2,12 @@
 
 from datetime import datetime, timedelta
 
+import av
 import numpy as np
 
-from benchmarks.colours import LIST, ColourProber, ColourTower, WordTower, film
+from benchmarks.colours import COLOURS, FPS, LIST, ColourProber, ColourTower, WordTower, film
 from benchmarks.stand_in import score_with
+from dualvad_ray.video.synthetic import write_video
 
 
 class UnitTower(ColourTower):
@@ -66,3 +68,24 @@ class Site:
 def found(run):
     """Return each event's label and its bounds in whole seconds, highest first."""
     return [(event["label"], round(event["start"]), round(event["end"])) for event in run.events.to_pylist()]
+
+
+def film_a_red_thing(file, left):
+    """It sways in one place from the fifth second to the tenth."""
+
+    def picture(number):
+        pixels = np.full((180, 320, 3), COLOURS["."], np.uint8)
+        if 4 * FPS <= number < 10 * FPS:
+            pixels[60:130, left + 9 * (number % 3) :][:, :70] = COLOURS["f"]
+        return pixels
+
+    return write_video(file, map(picture, range(16 * FPS)), FPS, qp="0")
+
+
+def watched(file):
+    """Return a letter for each second of a clip, as `film` takes them. Browsers must be able to play it."""
+    with av.open(file) as clip:
+        context = clip.streams.video[0].codec_context
+        assert (context.name, context.pix_fmt) == ("h264", "yuv420p")
+        redness = [np.median(frame.to_ndarray(format="rgb24")[..., 0]) for frame in clip.decode(video=0)]
+    return "".join("f" if red > 150 else "." for red in redness[FPS // 2 :: FPS])

@@ -137,3 +137,18 @@ def test_an_event_that_cannot_be_described_keeps_its_video_and_is_not_tried_agai
 )
 def test_an_answer_is_cut_after_its_first_sentence(answer, first):
     assert first_sentence(answer) == first
+
+
+@pytest.mark.parametrize("family", ["internvl", "gemma3"])
+def test_an_answer_can_be_followed_and_ended(configure, tiny, family):
+    def end(so_far):
+        raise TimeoutError
+
+    prober, video = (
+        Scorer(configure(model__name=tiny(family))).prober,
+        Pictures([np.zeros((32, 32, 3), np.uint8)], 1),
+    )
+    answer = prober.answer(video, [0], "What?", 4, follow=(steps := []).append)
+    assert len(set(steps)) > 2 and steps[-1].startswith(answer.removesuffix("…"))
+    with pytest.raises(TimeoutError):
+        prober.answer(video, [0], "What?", follow=end)

@@ -8,23 +8,15 @@ import numpy as np
 import pytest
 from recorder_files import ffmpeg
 from reviewing import judged, mark
+from scanning import watched
 
-from benchmarks.colours import FPS, film
+from benchmarks.colours import film
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.storage import Location
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.video.decoding import Video
-
-
-def watched(file):
-    """Return a letter for each second of a clip, as `film` takes them. Browsers must be able to play it."""
-    with av.open(file) as clip:
-        context = clip.streams.video[0].codec_context
-        assert (context.name, context.pix_fmt) == ("h264", "yuv420p")
-        redness = [np.median(frame.to_ndarray(format="rgb24")[..., 0]) for frame in clip.decode(video=0)]
-    return "".join("f" if red > 150 else "." for red in redness[FPS // 2 :: FPS])
 
 
 def test_a_clip_crosses_files_and_has_seconds_to_either_side(site, cli, tmp_path):

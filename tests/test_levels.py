@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from reviewing import judged, mark
+from reviewing import PAUSE, judged, mark
 from support import stamps, write
 from watching import Job
 
@@ -15,7 +15,6 @@ from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
-PAUSE = "." * 14
 
 
 def events_of(run):

@@ -1,5 +1,6 @@
 import re
 
+from playwright.sync_api import expect
 from support import run_with_scores, write
 
 from benchmarks.footage import shots
@@ -99,3 +100,38 @@ def test_a_still_peak_shows_the_clip_that_gave_its_score(archive):
     assert nearest["frame_indices"][0] < 80 <= source["frame_indices"][0]
     shown = re.findall(r'alt="Frame at ([\d:]+)"', write_report(run).read().decode())
     assert shown == [clock(source["frame_indices"][0] / 8)]
+
+
+def test_footage_that_was_not_checked_is_as_plain_as_an_event(site, page):
+    site.record(0, "." * 20 + "x" * 10)
+    for second in (10, 20):
+        write(site.videos / f"yard_20260105_1200{second}.mp4", f"not a video {second}")
+    page.goto(f"file://{write_report(site.scan(), since='2026-01-05 12:00:10')}")
+    expect(page.locator("#unchecked")).to_contain_text("2 videos were not checked")
+    expect(page.locator("article.camera .badge")).to_have_text(["partly not checked", "not checked"])
+    expect(page.locator("article.camera").last).to_contain_text("Not checked from Mon 2026-01-05 12:00:10")
+
+
+def test_on_a_phone_nothing_is_cut_off_or_hidden_and_links_outlast_the_filter(site, page):
+    label = "something red that is described at length"
+    site.record(0, "." * 17 + "fff")
+    page.set_viewport_size({"width": 360, "height": 400})
+    page.goto(f"file://{write_report(site.scan(screen__incidents=[label]))}")
+    page.locator("article.video").scroll_into_view_if_needed()
+    cut_off = """() => [...document.querySelectorAll(".axis span, .top span")].filter(each =>
+        each.scrollWidth > each.clientWidth + 1
+        || each.getBoundingClientRect().right > each.closest(".axis, .plot").getBoundingClientRect().right + 1
+    ).map(each => each.textContent)"""
+    assert page.evaluate(cut_off) == []
+    page.click("nav [href='#events']")
+    bar = page.locator("nav").bounding_box()
+    assert page.locator("#events").bounding_box()["y"] >= bar["y"] + bar["height"]
+    page.evaluate("document.querySelector('article.video').dataset.name = 'gate'")
+    page.fill("#filter", "red")
+    expect(page.locator("article.video")).to_be_hidden()
+    page.click("article.event a.name")
+    expect(page.locator("article.video")).to_be_in_viewport()
+    page.goto("data:,elsewhere")
+    page.go_back()
+    expect(page.locator("#filter")).to_have_value("red")
+    expect(page.locator("article.camera")).to_be_hidden()

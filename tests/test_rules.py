@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scanning import found
+from scanning import film_a_red_thing, found
 from support import SAVED_AS, names, write
 
 from benchmarks.colours import COLOURS, FPS, ColourTower
@@ -33,18 +33,6 @@ SITE = """rules:
 
 def raised(run):
     return sorted((event["camera"], event["rule"], event["label"]) for event in run.events.to_pylist())
-
-
-def film_a_red_thing(file, left):
-    """It sways in one place from the fifth second to the tenth."""
-
-    def picture(number):
-        pixels = np.full((180, 320, 3), COLOURS["."], np.uint8)
-        if 4 * FPS <= number < 10 * FPS:
-            pixels[60:130, left + 9 * (number % 3) :][:, :70] = COLOURS["f"]
-        return pixels
-
-    return write_video(file, map(picture, range(16 * FPS)), FPS, qp="0")
 
 
 @pytest.mark.parametrize(

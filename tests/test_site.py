@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from reviewing import judged, mark, reviewing
+from reviewing import PAUSE, judged, mark, reviewing
+from scanning import watched
 from support import write
-from test_clips import watched
 from watching import Job
 
 from benchmarks.colours import ColourTower, film
@@ -22,7 +22,6 @@ from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
-PAUSE = "." * 14
 FIRE = "rules:\n- {name: fire, look_for: fire}\n"
 
 

@@ -8,7 +8,7 @@ import requests
 from playwright.sync_api import expect
 from recorder_files import with_a_gap
 from serving import api_of, served
-from support import lit, run_with_scores
+from support import lit, run_with_scores, write
 
 from dualvad_ray import write_report
 from dualvad_ray.reporting.drawing import WIDTH
@@ -98,3 +98,26 @@ def test_footage_after_a_gap_stays_on_the_plot(service, program, tmp_path):
     card = result_card(VideoReply(**reply), service.scorer.settings)
     places = [int(x) for x in re.findall(r"(\d+),\d+", re.search(r'points="([^"]+)"', card)[1])]
     assert places == [round(WIDTH * seconds / 108) for seconds in (0, 2, 104, 106, 108)]
+
+
+def test_each_of_several_files_is_scanned_and_a_folder_is_named_as_one(site, page, tmp_path):
+    files = [
+        site.add("fire.mp4", "..fff..."),
+        write(tmp_path / "notes.mp4", "words"),
+        site.add("calm.mp4", "...."),
+    ]
+    with served(api_of(Service(site.settings(allocation__clips_per_minute=0)))) as url:
+        page.goto(url)
+        page.set_input_files("#file", files)
+        expect(page.locator("#result")).to_contain_text(re.compile("calm.mp4.*Nothing reached", re.DOTALL))
+        expect(page.locator("#earlier > *")).to_contain_text(["notes.mp4: not a video", "fire.mp4"])
+        expect(page.locator("#earlier .events td").first).to_have_text("fire")
+        drop = {
+            "x": 200,
+            "y": 200,
+            "data": {"items": [], "files": [str(site.videos)], "dragOperationsMask": 1},
+        }
+        browser = page.context.new_cdp_session(page)
+        for kind in ("dragEnter", "dragOver", "drop"):
+            browser.send("Input.dispatchDragEvent", drop | {"type": kind})
+        expect(page.locator("#status")).to_contain_text("videos is a folder")

@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +29,9 @@ class Frames:
         """The times as processors take them: indices into a video of 1000 frames a second."""
         indices = [round(time * 1000) for time in self.times]
         return VideoMetadata(total_num_frames=indices[-1] + 1, fps=1000, frames_indices=indices)
+
+
+Follower = Callable[[str], None]  # It is given an answer as far as that has got, and may raise to end it.
 
 
 class ChatModel(ABC):

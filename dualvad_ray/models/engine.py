@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.errors import ModelError
-from dualvad_ray.models.chat import Frames
+from dualvad_ray.models.chat import Follower, Frames
 from dualvad_ray.models.decoder import KeysValues, TokenSequence, run_layers
 from dualvad_ray.models.families.base import Family, Layout
 from dualvad_ray.models.features import FeatureCache
@@ -76,7 +76,13 @@ class Engine:
 
     @torch.inference_mode()
     def generate(
-        self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int
+        self,
+        clip: Frames,
+        system: str,
+        question: str,
+        cache: FeatureCache,
+        max_tokens: int,
+        follow: Follower | None = None,
     ) -> Generated:
         """Decode one answer greedily."""
         layout = self.family.lay_out(clip)
@@ -91,6 +97,8 @@ class Engine:
             if token.item() in stops:
                 break
             tokens.append(int(token))
+            if follow:
+                follow(self.family.decode(tokens, max_tokens).text)
             embeds = self.family.language.get_input_embeddings()(token)
             row = TokenSequence(embeds, row.positions[..., -1:] + 1, row.visible, row.reads, past)
         return self.family.decode(tokens, max_tokens)

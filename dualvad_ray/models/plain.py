@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dualvad_ray.errors import ModelError
-from dualvad_ray.models.chat import ChatModel, Frames
+from dualvad_ray.models.chat import ChatModel, Follower, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.models.prompts import Generated, QuestionSet, about_frames
@@ -111,11 +111,24 @@ class PlainEngine:
 
     @torch.inference_mode()
     def generate(
-        self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int
+        self,
+        clip: Frames,
+        system: str,
+        question: str,
+        cache: FeatureCache,
+        max_tokens: int,
+        follow: Follower | None = None,
     ) -> Generated:
         """Decode one answer greedily."""
         family, inputs = self.family, self._inputs(clip, system, question)
         stops = [token for token in (family.end_of_turn, family.tokenizer.eos_token_id) if token is not None]
+        prompt_length = inputs["input_ids"].shape[1]
+
+        def after_each_token(so_far: Tensor, scores: Any, **others: Any) -> bool:
+            if follow:
+                follow(family.decode(so_far[0, prompt_length:].tolist(), max_tokens).text)
+            return False
+
         tokens = family.model.generate(
             **inputs,
             max_new_tokens=max_tokens,
@@ -123,7 +136,8 @@ class PlainEngine:
             repetition_penalty=1.0,
             eos_token_id=stops,
             pad_token_id=stops[0],
-        )[0, inputs["input_ids"].shape[1] :].tolist()
+            stopping_criteria=[after_each_token],
+        )[0, prompt_length:].tolist()
         return family.decode([token for token in tokens if token not in stops], max_tokens)
 
     def _inputs(self, clip: Frames | str, system: str, question: str) -> dict[str, Any]:

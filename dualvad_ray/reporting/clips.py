@@ -41,12 +41,12 @@ class Clip(NamedTuple):
 def clips_of_events(selection: Selection) -> list[Clip]:
     run = selection.run
     # Names that clash are found in the whole run, so that a clip has one name whatever else is exported.
-    names = {e["id"]: _clip_name(e, run.settings) for e in _each(run.events, selection.events)}
+    names = {e["id"]: clip_name(e, run.settings) for e in _each(run.events, selection.events)}
     uses, clips = Counter(name.casefold() for name in names.values()), []
     for event in _each(selection.events):
         name = names[event["id"]]
         name += ".mp4" if uses[name.casefold()] == 1 else f"_{event['id'][:8]}.mp4"
-        clips.append(Clip(name, event["video"], event["start"], event["end"], MARGIN_SECONDS, _tags(event)))
+        clips.append(Clip(name, event["video"], event["start"], event["end"], MARGIN_SECONDS, tags_of(event)))
     return clips
 
 
@@ -67,7 +67,7 @@ def clips_of_the_period(selection: Selection) -> list[Clip]:
         ):
             start = max(since - files[0].start, 0)
             end = sum(file.span for file in files) - max(files[-1].end - until, 0)
-            name = _clip_name({"camera": camera, "start_time": time_of_day(files[0].start, start)}, settings)
+            name = clip_name({"camera": camera, "start_time": time_of_day(files[0].start, start)}, settings)
             name += "_2" * any(clip.name == f"{name}.mp4" for clip in clips)
             clips.append(Clip(f"{name}.mp4", files[0].name, start, end))
     if not clips:
@@ -90,14 +90,20 @@ def export_clips(
             excerpt = Excerpt.of(files, clip.video, clip.start, clip.end, clip.margin)
             shown.update(piece.row["video"] for piece in excerpt.pieces)
             try:
-                video, _, missing = excerpt.open()
-                write_clip(video, sound_of(files, video.members), folder / clip.name, clip.tags)
+                missing = write_excerpt(excerpt, folder / clip.name, clip.tags)
                 written += 1
                 problems |= {clip.name: f"it holds only a part, since {missing}"} if missing else {}
             except VideoError as error:
                 problems[clip.name] = f"it is not written, since {error}"
             bar.show(done)
     return written, problems | (_copy_originals(files, shown, folder) if with_originals else {})
+
+
+def write_excerpt(excerpt: Excerpt, file: Location, tags: Mapping[str, str]) -> str:
+    """Return why a part of it is missing, if any is."""
+    video, _, missing = excerpt.open()
+    write_clip(video, sound_of(excerpt.files, video.members), file, tags)
+    return missing
 
 
 def _copy_originals(files: RunFiles, videos: set[str], folder: Location) -> dict[str, str]:
@@ -130,7 +136,7 @@ def _each(*tables: pa.Table) -> Iterator[dict[str, Any]]:
     return (row for table in tables for batch in table.to_batches(1000) for row in batch.to_pylist())
 
 
-def _clip_name(event: Mapping[str, Any], settings: Settings) -> str:
+def clip_name(event: Mapping[str, Any], settings: Settings) -> str:
     """Name a clip by camera and time of day, or else by its video and the time in that."""
     source = event["camera"] or without_suffix(event["video"])
     if event["start_time"]:
@@ -141,6 +147,6 @@ def _clip_name(event: Mapping[str, Any], settings: Settings) -> str:
     return f"{safe or 'video'}_{when}"
 
 
-def _tags(event: Mapping[str, Any]) -> dict[str, str]:
+def tags_of(event: Mapping[str, Any]) -> dict[str, str]:
     comment = filter(None, [(event["verdict"] or "").replace("_", " "), event["note"]])
     return {"title": event["corrected_label"] or event["label"] or "", "comment": ": ".join(comment)}

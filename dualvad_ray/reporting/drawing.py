@@ -78,10 +78,12 @@ class Marks(NamedTuple):
     gaps: Sequence[float] = ()  # They take no room on it.
 
 
-def time_axis(start: float, end: float, origin: datetime | None, settings: Settings) -> Axis:
+def time_axis(
+    start: float, end: float, origin: datetime | None, settings: Settings, most: int = AXIS_TICKS
+) -> Axis:
     """Return round moments between two seconds, in words: times of day if that of second 0 is known."""
-    step = next((step for step in AXIS_STEPS if (end - start) / step <= AXIS_TICKS), None)
-    step = step or DAY * math.ceil((end - start) / DAY / AXIS_TICKS)
+    step = next((step for step in AXIS_STEPS if (end - start) / step <= most), None)
+    step = step or DAY * math.ceil((end - start) / DAY / most)
     if origin is None:
         return [(at, clock(at)) for at in range(step * math.ceil(max(start, 0) / step), math.ceil(end), step)]
     zone = zone_of(settings.cameras)
@@ -91,12 +93,12 @@ def time_axis(start: float, end: float, origin: datetime | None, settings: Setti
     return [(at, (origin + timedelta(seconds=at + 1e-3)).astimezone(zone).strftime(form)) for at in moments]
 
 
-def placed(axis: Axis, start: float, end: float) -> Axis:
+def placed(axis: Axis, start: float, end: float, apart: float = TICK_PERCENT) -> Axis:
     """Give an axis in percent of a drawing's width, without the ticks that would overlap or stick out."""
     ticks: Axis = []
     for seconds, words in axis:
         percent = round(100 * (seconds - start) / (end - start), 1)
-        if 0 <= percent <= 100 - TICK_PERCENT and (not ticks or percent - ticks[-1][0] >= TICK_PERCENT):
+        if 0 <= percent <= 100 - apart and (not ticks or percent - ticks[-1][0] >= apart):
             ticks.append((percent, words))
     return ticks
 

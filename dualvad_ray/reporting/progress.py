@@ -2,6 +2,8 @@
 
 import contextlib
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import Self
 
@@ -12,6 +14,8 @@ from dualvad_ray.wording import counted
 
 LOG_SECONDS = 15
 stderr = Console(stderr=True, markup=False, highlight=False, soft_wrap=True, emoji=False)
+# Where this is set, it is told how far each bar has got, and nothing is printed.
+progress_listener = ContextVar[Callable[[str, int, int | None], None] | None]("listener", default=None)
 
 
 class ProgressBar:
@@ -26,9 +30,12 @@ class ProgressBar:
         self._first: tuple[float, int] | None = None  # The rate leaves out starting up.
         self._last = (0.0, 0)  # when the count last changed, and to what
         self._logged, self._status = time.monotonic(), ""
+        self._listener = progress_listener.get()
 
     def __enter__(self) -> Self:
-        if stderr.is_terminal:
+        if self._listener:
+            self.show(0)
+        elif stderr.is_terminal:
             self._bar.start()
         else:
             amount = f": {counted(self.total, self.noun.removesuffix('s'))}" if self.total else ""
@@ -36,13 +43,16 @@ class ProgressBar:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if stderr.is_terminal:
+        if stderr.is_terminal and not self._listener:
             self._bar.stop()
         elif self._first:
             stderr.print(f"{self.action}: {self._status}")
 
     def show(self, done: int, correction: int = 0, waiting: bool = False, also: str = "") -> None:
         """`correction` is what has been learned about the total since the start. `also` names other work."""
+        if self._listener:
+            self._listener(self.action, done, self.total)
+            return
         now, total = time.monotonic(), self.total and max(self.total + correction, done)
         if done and self._first is None:
             self._first = (now, done)

@@ -10,7 +10,7 @@ from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.evidence import add_evidence
-from dualvad_ray.reporting.footage_by_camera import footage_by_camera
+from dualvad_ray.reporting.footage_by_camera import coverage_of, footage_by_camera
 from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.quality import measure_quality
 from dualvad_ray.reporting.selection import Selection
@@ -67,7 +67,7 @@ def write_report(
         selection=selection,
         videos=cards,
         drawn=sum(len(joined.rows) for joined in timelines),
-        footage=footage_by_camera(selection, selection.events),
+        footage=footage_by_camera(selection, selection.events, coverage_of(selection)),
         events=events,
         pictured=PICTURED_EVENTS,
         failed=len(failed),

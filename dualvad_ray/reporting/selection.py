@@ -71,7 +71,8 @@ class Selection:
         videos = self.run.videos
         if self.is_everything:
             return videos
-        lengths = pc.multiply(spans_of(videos).fill_null(0), 1000).cast(pa.int64(), safe=False)
+        lengths = pc.multiply(spans_of(videos), 1000).cast(pa.int64(), safe=False)
+        lengths = pc.max_element_wise(lengths, 1)  # A failed file has none, and counts where it starts.
         ends = pc.add(videos["start_time"], lengths.cast(pa.duration("ms")))
         return videos.append_column("end_time", ends).filter(self._condition()).drop_columns("end_time")
 

@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from dualvad_ray.cameras.rules import rules_for
 from dualvad_ray.errors import BusyError, DamagedFileError, InputError
+from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.runs.preview import compared
 from dualvad_ray.runs.publish import republishing
-from dualvad_ray.scan.camera_heads import HEADS, write_heads
+from dualvad_ray.scan.camera_heads import HEADS, Heads, write_heads
 from dualvad_ray.scan.head import LabelledFrames, fit_camera_head
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.results import StoredScores
@@ -21,7 +23,7 @@ from dualvad_ray.storage import Where
 from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import IS_SCORED, Event
 from dualvad_ray.timeline.scores import at_frames, steps_between
 from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
@@ -39,31 +41,14 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
     None if a job holds the run.
     """
     run = Run(run.folder if isinstance(run, Run) else run)
-    run.require_valid_settings()
-    require_embeddings(run)
-    if not run.settings.scans:
-        raise InputError(
-            f"{run.folder} is no scan: export its verdicts as annotations for `dualvad train-head`"
-        )
+    _require_a_scan(run)
     summary: dict[str, Any] = {"cameras": [], "events_before": len(run.events), "events_after": None}
-    is_mixed = len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
     if forget:
-        if (run.folder / HEADS).exists() and is_mixed:
+        if (run.folder / HEADS).exists() and _is_mixed(run):
             log.warning("Footage with an older scoring keeps what was learnt until you use `scan --rescore`.")
         (run.folder / HEADS).delete()
     else:
-        heads = {}
-        for camera, judged, others in _examples(run):
-            heads[camera] = fit_camera_head(judged, others)
-            real = sum(bool(np.any(example.abnormal)) for example in judged)
-            summary["cameras"].append(
-                {"camera": camera or None, "real": real, "false_alarms": len(judged) - real}
-            )
-        if not heads:
-            cure = (
-                "use `scan --rescore` on its older footage" if is_mixed else "mark some in `dualvad review`"
-            )
-            raise InputError(f"{run.folder} has no verdicts to learn from: {cure}")
+        heads, summary["cameras"] = _fitted(run)
         write_heads(run.folder, run.settings, heads)
     try:
         with republishing(run.folder):
@@ -71,6 +56,45 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
     except BusyError:
         return summary
     return summary | {"events_after": len(Run(run.folder).events)}
+
+
+def events_that_would_go(files: RunFiles) -> list[Event]:
+    """Return the events that `learn_from_verdicts` would take away. This changes nothing."""
+    _require_a_scan(run := files.run)
+    heads, selection = _fitted(run)[0], Selection.of(files)
+    events = run.events.filter(pc.is_in(run.events["camera"].fill_null(""), pa.array(heads, pa.string())))
+    under = pa.array(selection.verdicts.videos_under(events), pa.string())
+    selection.videos = run.videos.filter(pc.field("video").isin(under))
+    return compared(selection, run.settings, heads).removed
+
+
+def _require_a_scan(run: Run) -> None:
+    run.require_valid_settings()
+    require_embeddings(run)
+    if not run.settings.scans:
+        raise InputError(
+            f"{run.folder} is no scan: export its verdicts as annotations for `dualvad train-head`"
+        )
+
+
+def _is_mixed(run: Run) -> bool:
+    """Say whether some of a run's footage has an earlier release's scoring."""
+    return len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
+
+
+def _fitted(run: Run) -> tuple[Heads, list[dict[str, Any]]]:
+    """Return a head for each camera that has verdicts, and how many of each kind it has."""
+    heads, counts = {}, []
+    for camera, judged, others in _examples(run):
+        heads[camera] = fit_camera_head(judged, others)
+        real = sum(bool(np.any(example.abnormal)) for example in judged)
+        counts.append({"camera": camera or None, "real": real, "false_alarms": len(judged) - real})
+    if not heads:
+        cure = (
+            "use `scan --rescore` on its older footage" if _is_mixed(run) else "mark some in `dualvad review`"
+        )
+        raise InputError(f"{run.folder} has no verdicts to learn from: {cure}")
+    return heads, counts
 
 
 def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:

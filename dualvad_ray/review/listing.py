@@ -1,19 +1,28 @@
 """The app's lists: a page of events, or the hits of a search."""
 
+import re
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
-from dualvad_ray.reporting.pages import render
+from dualvad_ray.config import Settings
+from dualvad_ray.reporting.pages import frame_caption, render
 from dualvad_ray.reporting.selection import Selection, Verdict
+from dualvad_ray.review.moments import overlapping
 from dualvad_ray.review.state import Published
 from dualvad_ray.searching.search import Hit
 from dualvad_ray.store.excerpts import moment_table
+from dualvad_ray.store.tables import Event
 
 PAGE, MOST_LISTED, HITS = 40, 2000, 30
 HIT_SECONDS = 2  # A hit reaches at most this far to either side of its best frame.
+REASONS = 3
+KEPT = (
+    *("id", "key", "video", "camera", "start", "end", "peak_time", "peak_score", "region"),
+    *("verdict", "shown_label", "note", "found_by"),
+)
 Item = dict[str, Any]
 
 
@@ -63,7 +72,7 @@ def event_page(published: Published, page: Page) -> dict[str, Any]:
     return {"items": items_of(published, chosen), "total": len(events), "more": len(later) > page.count}
 
 
-def hit_page(published: Published, hits: list[Hit]) -> dict[str, Any]:
+def hit_page(published: Published, hits: list[Hit], found_by: str) -> dict[str, Any]:
     spans = [
         (
             h["video"],
@@ -76,29 +85,47 @@ def hit_page(published: Published, hits: list[Hit]) -> dict[str, Any]:
     moments = moment_table(published.files, spans, [hit["score"] for hit in hits])
     regions = pa.array([hit["region"] for hit in hits], moments["region"].type)
     moments = moments.set_column(moments.column_names.index("region"), "region", regions)
-    return {"items": items_of(published, published.judged(moments)), "total": len(hits), "more": False}
+    return {
+        "items": items_of(published, published.judged(moments), found_by),
+        "total": len(hits),
+        "more": False,
+    }
 
 
-def items_of(published: Published, moments: pa.Table) -> list[Item]:
+def items_of(published: Published, moments: pa.Table, found_by: str = "") -> list[Item]:
     """Return each moment as the page keeps it, with its row of the list and its heading as HTML."""
-    kept = (
-        "id",
-        "key",
-        "video",
-        "start",
-        "end",
-        "peak_time",
-        "peak_score",
-        "verdict",
-        "shown_label",
-        "note",
-        "region",
-    )
-    return [
-        {name: moment.get(name) for name in kept}
-        | {
-            part: render(f"review/{part}.html", moment=moment, settings=published.run.settings)
-            for part in ("row", "heading")
+    items, settings = [], published.run.settings
+    for moment in moments.to_pylist():
+        during = [] if moment["id"] else overlapping(published.events, moment)["shown_label"].to_pylist()
+        moment |= {
+            "found_by": found_by,
+            "during": next(filter(None, during), None),
+            "why": why(moment["reason"]),
         }
-        for moment in moments.to_pylist()
-    ]
+        start = moment["start_time"]
+        items.append(
+            {name: moment.get(name) for name in KEPT}
+            | {
+                part: render(f"review/{part}.html", moment=moment, settings=settings)
+                for part in ("row", "heading")
+            }
+            | {"at": start and start.timestamp(), "name": _name_of(moment, settings)}
+        )
+    return items
+
+
+def why(reason: str | None) -> str:
+    """Put the evidence that speaks most for an event into one sentence, without its points."""
+    terms = re.findall(r"(?:The likeliest kinds [^.]*\. )?(\S.*?) \(([+-][\d.]+)\)\.(?: |$)", reason or "")
+    if not (speaking := [(words, float(points)) for words, points in terms if float(points) > 0]):
+        return "" if terms else reason or ""
+    strongest = sorted(speaking, key=lambda term: -term[1])[:REASONS]
+    first, *others = (words for words, _ in sorted(strongest, key=speaking.index))
+    *parts, last = first, *(words[0].lower() + words[1:] for words in others)
+    return f"{', '.join(parts)}, and {last}." if parts else f"{last}."
+
+
+def _name_of(moment: Event, settings: Settings) -> str:
+    """Return the words for it in a message."""
+    when = frame_caption(moment["start_time"], max(moment["start"], 0), settings)
+    return f"{moment['shown_label'] or 'the moment'} on {moment['camera'] or moment['video']} at {when}"

@@ -62,6 +62,7 @@ class Published:
         labels = sorted(events["shown_label"].drop_null().unique().to_pylist(), key=str.casefold)
         return {
             "version": short_hash(run.info.get("shards"), *self.verdicts.log.changes),
+            "verdicts_version": short_hash(*self.verdicts.log.changes),
             "events": len(events),
             "unreviewed": counts.get(None, 0),
             "real": counts.get(REAL, 0),

@@ -13,6 +13,7 @@ from dualvad_ray.runs.narrowing import Narrowing
 from dualvad_ray.runs.reading_rules import check_rules, read_differently
 from dualvad_ray.runs.replay import Replay
 from dualvad_ray.runs.settings_check import report_changes, stale_stages
+from dualvad_ray.scan.camera_heads import Heads
 from dualvad_ray.scoring.events import with_events
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location
@@ -42,9 +43,13 @@ def preview(folder: Location, settings: Settings, narrowing: Narrowing = Narrowi
         )
     report_changes(catalog, settings, "would change")
     check_rules(catalog, settings)
-    selection = Selection.of(run, narrowing.cameras, narrowing.since, narrowing.until)
-    found, replayed = list[Event](), set[str]()
-    for recording in Replay(selection, settings).recordings():
+    return compared(Selection.of(run, narrowing.cameras, narrowing.since, narrowing.until), settings)
+
+
+def compared(selection: Selection, settings: Settings, heads: Heads | None = None) -> Preview:
+    """Compare some footage's events with those of other settings or heads, which need no new embeddings."""
+    run, found, replayed = selection.run, list[Event](), set[str]()
+    for recording in Replay(selection, settings, heads).recordings():
         replayed.update(file.video for file in recording)
         found += (event for file in with_events(recording) for event in file.event_rows(file.video))
     after = selection.among(selection.verdicts.on(pa.Table.from_pylist(found, SCHEMAS["events"]))).to_pylist()

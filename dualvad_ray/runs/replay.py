@@ -13,7 +13,7 @@ from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.runs.joining import in_bounded_groups
 from dualvad_ray.scan.baseline import BASELINE, Baseline
-from dualvad_ray.scan.camera_heads import read_heads
+from dualvad_ray.scan.camera_heads import Heads, read_heads
 from dualvad_ray.scan.score import SCREENING
 from dualvad_ray.scoring.methods import SCREEN_ONLY, method_for, pipeline_for
 from dualvad_ray.scoring.results import Result, StoredScores
@@ -32,10 +32,14 @@ log = logging.getLogger(__name__)
 class Replay:
     """Where a new phrase calls for it, the stored embeddings are matched again, in memory."""
 
-    def __init__(self, selection: Selection, settings: Settings) -> None:
+    def __init__(self, selection: Selection, settings: Settings, heads: Heads | None = None) -> None:
+        """Without `heads`, those that the run has learnt are used."""
         self.selection, self.run = selection, selection.run
         self.settings = pinned_to(settings, self.run.info.get("identities", {}))
-        self.method, self.heads = method_for(self.settings), read_heads(self.run.folder, self.settings)
+        self.method, self.heads = (
+            method_for(self.settings),
+            heads or read_heads(self.run.folder, self.settings),
+        )
         self.pipeline = pipeline_for(self.settings)
         self._screen_only: Pipeline = self.pipeline.with_stages(SCREEN_ONLY)
         self._baselines: dict[str, Baseline] = {}  # after each camera's last video

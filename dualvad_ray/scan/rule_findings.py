@@ -59,7 +59,7 @@ class RuleFindings:
         return {"label": phrase, "reason": f"What moves in the region looks like a {name}.", "region": region}
 
     def steps_to_its_picture(self, step: int, kind: int | None) -> int:
-        """A region stands for several steps, but a passing object lies in it only in the one that was seen."""
+        """A region stands for several steps, but a passing object may lie in it only in the one seen."""
         if (place := self._object_at(step, kind)) < 0:
             return 0
         findings = self.findings

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError
-from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.reporting.progress import NoBar, ProgressBar
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.scan.matching import image_encoder
 from dualvad_ray.searching.index import FRAME, ShardIndex
@@ -144,15 +144,10 @@ class Searcher:
         scored = (rows.filter(~pc.field("failed")) for rows in catalogs)
         indexes = [ShardIndex(run, rows, folder) for rows in scored if len(rows)]
         missing = [index for index in indexes if not index.is_built]
-        with (
-            ProgressBar("Indexing for search", "shards", len(missing))
-            if missing[1:]
-            else contextlib.nullcontext() as bar
-        ):
+        with ProgressBar("Indexing for search", "shards", len(missing)) if missing else NoBar("") as bar:
             for done, index in enumerate(missing, 1):
                 index.build()
-                if bar:
-                    bar.show(done)
+                bar.show(done)
         needed = {index.name for index in indexes}
         for file in folder.glob("*"):
             with contextlib.suppress(FileNotFoundError):

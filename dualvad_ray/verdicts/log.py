@@ -49,6 +49,7 @@ class Change(Remarks):
     start: float
     end: float
     label: str | None = None  # that of the event which a verdict was given on
+    beside: list[str] | None = None  # the subjects of the other events in that span, which it is not about
     camera: str | None = None
     camera_path: str | None = None  # By its site, the camera is found in another run too.
     start_time: AwareDatetime | None = None

@@ -9,6 +9,7 @@ import pyarrow as pa
 from dualvad_ray.store.run_files import TableRow, span_of
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, event_id, time_of_day
 from dualvad_ray.timeline.scores import steps_between
+from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
 
 KIND = "marked"
@@ -28,8 +29,10 @@ def with_marked_events(verdicts: Verdicts, found: pa.Table) -> pa.Table:
             by_piece[span.piece].append((rows[name], span))
     steps = dict(files.run.each_video("timeline", ["frame", "time", "score"], spans))
     marked = [_event(parts, steps) | {"label": verdicts.label_of(piece)} for piece, parts in by_piece.items()]
-    table = pa.Table.from_pylist(marked, SCHEMAS["events"]).sort_by(HIGHEST_FIRST)
-    return pa.concat_tables([judged, verdicts.on(table)])
+    table = verdicts.on(pa.Table.from_pylist(marked, SCHEMAS["events"]).sort_by(HIGHEST_FIRST))
+    # Another event in the same span may have been called false since.
+    table = table.set_column(table.column_names.index("verdict"), "verdict", pa.repeat(REAL, len(table)))
+    return pa.concat_tables([judged, table])
 
 
 def _event(parts: Parts, steps: dict[str, pa.Table]) -> dict[str, Any]:

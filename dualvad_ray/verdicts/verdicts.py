@@ -19,23 +19,13 @@ from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.migrations import camera_of_verdict
 from dualvad_ray.store.run_files import RunFiles, TableRow, span_of
 from dualvad_ray.store.tables import TAMPERING_LABELS
+from dualvad_ray.verdicts.layers import FIELDS, TRACK_LENGTH, Layers, Place, subjects_of
 from dualvad_ray.verdicts.log import REAL, Change, Remarks, VerdictLog
 from dualvad_ray.verdicts.overlay import Overlay
 from dualvad_ray.video.names import split_stream, stream_name
 
-FIELDS = tuple(Remarks.model_fields)
-# All cameras and videos lie on one line, each on this many milliseconds of its own: 1970 to 2109.
-TRACK_LENGTH = 1 << 42
 CAMERA, VIDEO = "camera ", "video "  # how the name of a track begins
 LEAST_SECONDS = 0.05  # A span that reaches less far into a file does not count for it.
-
-
-class Place(NamedTuple):
-    """Where a change lies: on a camera's track in Unix time, or on a video's in its own seconds."""
-
-    track: str
-    start: float
-    end: float
 
 
 class JudgedSpan(NamedTuple):
@@ -53,12 +43,15 @@ class Verdicts:
     def __init__(self, files: RunFiles, log: VerdictLog | None = None) -> None:
         self.files, self.log = files, log or VerdictLog(files.run.folder)
         self._places: dict[str, Place | None] = {}
-        self._laid: tuple[list[str], list[str], dict[str, Overlay]] | None = None
+        self._laid: tuple[list[str], Layers] | None = None
 
-    def add(self, excerpt: Excerpt, remarks: Remarks, label: str | None = None) -> str:
+    def add(
+        self, excerpt: Excerpt, remarks: Remarks, label: str | None = None, beside: Iterable[str] = ()
+    ) -> str:
         """Store remarks about an excerpt, and return the name by which `log.undo` takes them back.
 
         `label` is that of the excerpt's event. It stays with a verdict, whatever becomes of the event.
+        `beside` has the subjects of any other events in the span, which are to stay as they are.
         """
         entry = self.files.run.entries({excerpt.video}).get(excerpt.video)
         change = Change(
@@ -71,6 +64,7 @@ class Verdicts:
             span=span_of(self.files.scored_row(excerpt.video)),
             opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
             label=label if remarks.verdict else None,
+            beside=sorted(set(beside)) or None,
             camera=excerpt.camera,
             camera_path=self._path_of(excerpt),
             start_time=excerpt.time_of_day(excerpt.start),
@@ -88,44 +82,43 @@ class Verdicts:
         An event takes what lies on its peak, or else what lies mostly within it. But it is real if anything
         in it is, and a false alarm only if its peak is.
         """
-        tracks, overlays = self._overlays()
-        starts, ends, peaks = _on_the_line(events, tracks)
+        layers = self._layers()
+        line = np.array(_on_the_line(events, layers.tracks))
+        subjects = subjects_of(events).to_numpy() if layers.own else np.empty(0)
         for field in FIELDS:
-            overlay = overlays[field]
-            at_peak = overlay.at(peaks)
-            if field == "verdict":
-                pieces = np.where((real := overlay.inside(starts, ends, REAL)) >= 0, real, at_peak)
-            else:
-                pieces = np.where(at_peak >= 0, at_peak, overlay.inside(starts, ends))
-            values = pa.array(overlay.values, pa.string()).take(pa.array(pieces, mask=pieces < 0))
-            events = events.append_column(field, values)
+            values = _values_on(layers.latest[field], field, *line)
+            for (track, subject), layer in layers.own.items():
+                own = np.flatnonzero(line[0] // TRACK_LENGTH == track)
+                own = own[subjects[own] == subject]
+                values[own] = _values_on(layer[field], field, *line[:, own])
+            events = events.append_column(field, pa.array(values, pa.string()))
         return events
 
     def label_of(self, piece: int) -> str | None:
         """Return the corrected label of a verdict's span, or else the one that it had when it was marked."""
-        overlays = self._overlays()[1]
-        middle = np.array([(overlays["verdict"].starts[piece] + overlays["verdict"].ends[piece]) // 2])
+        overlays, footage = (layers := self._layers()).latest, layers.footage
+        middle = np.array([(footage.starts[piece] + footage.ends[piece]) // 2])
         found = ((overlays[field], overlays[field].at(middle)[0]) for field in ("corrected_label", "label"))
         return next((overlay.values[at] for overlay, at in found if at >= 0), None)
 
     def pieces_on_incidents(self) -> list[int]:
         """Return the pieces that have a verdict, but for those about a camera that was tampered with."""
-        pieces = range(len(self._overlays()[1]["verdict"].values))
+        pieces = range(len(self._layers().footage.values))
         return [piece for piece in pieces if self.label_of(piece) not in TAMPERING_LABELS]
 
     def real_without(self, events: pa.Table) -> list[int]:
         """Return the pieces that are marked real, and that none of the real ones among some events reach."""
-        tracks, overlays = self._overlays()
-        starts, ends, _ = _on_the_line(events.filter(pc.field("verdict") == REAL), tracks)
-        overlay, order = overlays["verdict"], np.argsort(starts)
+        layers = self._layers()
+        starts, ends, _ = _on_the_line(events.filter(pc.field("verdict") == REAL), layers.tracks)
+        overlay, order = layers.footage, np.argsort(starts)
         reached = np.maximum.accumulate(np.append(-1, ends[order]))  # by the events up to each
         is_left = reached[np.searchsorted(starts[order], overlay.ends)] <= overlay.starts
         return [piece for piece in np.flatnonzero(is_left).tolist() if overlay.values[piece] == REAL]
 
     def by_video(self, pieces: Iterable[int] | None = None) -> dict[str, list[JudgedSpan]]:
         """Return the spans of each video that have a verdict, in order. By default all pieces count."""
-        tracks, overlays = self._overlays()
-        overlay, spans = overlays["verdict"], defaultdict(list)
+        layers = self._layers()
+        tracks, overlay, spans = layers.tracks, layers.footage, defaultdict(list)
         for piece in range(len(overlay.values)) if pieces is None else pieces:
             number, start = divmod(overlay.starts[piece], TRACK_LENGTH)
             place = Place(tracks[number], start / 1000, overlay.ends[piece] % TRACK_LENGTH / 1000)
@@ -161,21 +154,13 @@ class Verdicts:
             if end - start >= min(LEAST_SECONDS, (place.end - place.start) / 2):
                 yield file.name, round(start, 3), round(end, 3)
 
-    def _overlays(self) -> tuple[list[str], dict[str, Overlay]]:
-        """Return the tracks in their order on the line, and what lies on it for each field."""
+    def _layers(self) -> Layers:
         changes = self.log.changes
         if (laid := self._laid) is None or laid[0] != list(changes):
             self._place({name: change for name, change in changes.items() if name not in self._places})
-            tracks, overlays = dict[str, int](), {field: Overlay() for field in (*FIELDS, "label")}
-            for name, change in changes.items():
-                if place := self._places[name]:
-                    origin = TRACK_LENGTH * tracks.setdefault(place.track, len(tracks))
-                    start, end = (origin + max(round(1000 * seconds), 0) for seconds in place[1:])
-                    for field, overlay in overlays.items():
-                        if (value := getattr(change, field)) is not None:
-                            overlay.lay(start, max(end, start + 1), value)
-            laid = self._laid = list(changes), list(tracks), overlays
-        return laid[1:]
+            placed = [(change, place) for name, change in changes.items() if (place := self._places[name])]
+            laid = self._laid = list(changes), Layers(placed)
+        return laid[1]
 
     def _place(self, changes: dict[str, Change]) -> None:
         """Follow each change's video if it is still there: its name, camera or time may have changed."""
@@ -220,6 +205,18 @@ class Verdicts:
         else:
             found = camera_of_verdict(cameras, camera, change.video)
         return found and stream_name(found, stream)
+
+
+def _values_on(
+    overlay: Overlay, field: str, starts: np.ndarray, ends: np.ndarray, peaks: np.ndarray
+) -> np.ndarray:
+    """Return one field's value for each of some events, or None."""
+    at_peak = overlay.at(peaks)
+    if field == "verdict":
+        pieces = np.where((real := overlay.inside(starts, ends, REAL)) >= 0, real, at_peak)
+    else:
+        pieces = np.where(at_peak >= 0, at_peak, overlay.inside(starts, ends))
+    return np.array([*overlay.values, None], object)[pieces]
 
 
 def _by_the_clock(change: Change, camera: str | None) -> Place | None:

@@ -6,7 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from dualvad_ray.config import Settings
-from dualvad_ray.models.chat import ChatModel, Frames
+from dualvad_ray.models.chat import ChatModel, Follower, Frames
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.families import Family
 from dualvad_ray.models.features import FeatureCache
@@ -25,7 +25,13 @@ class AnyEngine(Protocol):
     ) -> Tensor: ...
 
     def generate(
-        self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int
+        self,
+        clip: Frames,
+        system: str,
+        question: str,
+        cache: FeatureCache,
+        max_tokens: int,
+        follow: Follower | None = None,
     ) -> Generated: ...
 
 

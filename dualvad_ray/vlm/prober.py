@@ -12,7 +12,7 @@ import torch
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import VideoError
-from dualvad_ray.models.chat import ChatModel, Frames
+from dualvad_ray.models.chat import ChatModel, Follower, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import QuestionSet
 from dualvad_ray.store.tables import SCHEMAS
@@ -105,10 +105,17 @@ class ClipProber:
         return _finite(result)[0].tolist()
 
     def answer(
-        self, video: Footage, numbers: Sequence[int], question: str, tokens: int = ANSWER_TOKENS
+        self,
+        video: Footage,
+        numbers: Sequence[int],
+        question: str,
+        tokens: int = ANSWER_TOKENS,
+        follow: Follower | None = None,
     ) -> str:
         """Return the model's answer about some frames. A last sentence that was cut off is left out."""
-        asked = frames_of(video, numbers), SYSTEM, question, FeatureCache(), tokens
+        # Looking at the frames takes most of the time, so a follower can end that too.
+        cache = FeatureCache(save=lambda key, features: follow("") if follow else None)
+        asked = frames_of(video, numbers), SYSTEM, question, cache, tokens, follow
         answer, is_cut_off = self._model_thread.submit(self.engine.generate, *asked).result()
         whole_sentences = re.match(r".*[.!?](?=\s|$)", answer, re.DOTALL)
         return (whole_sentences[0] if whole_sentences else f"{answer}…") if is_cut_off else answer

@@ -9,7 +9,7 @@ from PIL import Image
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import SettingsError, VideoError
-from dualvad_ray.models.chat import Frames
+from dualvad_ray.models.chat import Follower, Frames
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.prompts import Generated, QuestionSet, about_frames
 from dualvad_ray.vlm.chat_endpoint import ChatEndpoint, ChatRequest, Unanswered, encoded, is_blocked, text_of
@@ -45,7 +45,13 @@ class RemoteEngine:
             return torch.tensor(list(threads.map(self._of_clip, clips, each_asked)), dtype=torch.float64)
 
     def generate(
-        self, clip: Frames, system: str, question: str, cache: FeatureCache, max_tokens: int
+        self,
+        clip: Frames,
+        system: str,
+        question: str,
+        cache: FeatureCache,
+        max_tokens: int,
+        follow: Follower | None = None,
     ) -> Generated:
         pictures, text = encoded(map(Image.fromarray, clip.pixels)), about_frames(clip.times, question)
         for limit in (max_tokens, max_tokens + REASONING_TOKENS):

@@ -1,37 +1,17 @@
 // The list of events, or of a search's hits.
-const newList = latestOnly(), PICTURES_AT_ONCE = 2;  // The browser's other connections stay free for the player.
-let items = [], more = false, search = null, state = null, loadingMore = null, listSignal;
-const filters = () => Object.fromEntries(new FormData($("filters")));
+const newList = latestOnly(), picked = new Set();
+let items = [], more = false, loadingMore = null, listSignal, lastPicked;
+let search = null, shownSearch = null;  // The list stays as it is until a search has ended.
 const nameOf = item => item.id ?? `${item.start} ${item.video}`;
-const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
-
-const inView = new Set();
-let loadingPictures = 0;
-const watcher = new IntersectionObserver(changes => {
-  for (const { target, isIntersecting } of changes) isIntersecting ? inView.add(target) : inView.delete(target);
-  loadPictures();
-}, { root: $("browse"), rootMargin: "200px" });
-
-function loadPictures() {
-  for (const row of inView) {
-    if (loadingPictures >= PICTURES_AT_ONCE) return;
-    loadingPictures++;
-    inView.delete(row);
-    watcher.unobserve(row);
-    request(`picture?${query({ ...spanOf(row.item), region: row.item.region })}`).then(reply => reply.blob()).then(
-      blob => row.firstChild.replaceChildren(Object.assign(new Image(), { src: URL.createObjectURL(blob), alt: "" })),
-      error => Object.assign(row.firstChild, { textContent: "No video", title: error.message }),
-    ).finally(() => { loadingPictures--; loadPictures(); });
-  }
-}
+const asListed = moment => items.find(item => nameOf(item) === nameOf(moment)) ?? moment;
 
 function drawRow(item) {
   if (!item.row_element) {
-    const row = item.row_element = Object.assign(document.createElement("li"), { item, onclick: () => choose(item) });
-    row.innerHTML = '<span class="picture"></span><span class="words"></span>';
-    watcher.observe(row);
+    const row = item.row_element = element("li", { innerHTML: '<span class="picture"></span><span class="words"></span><label class="pick"><input type="checkbox" aria-label="Select"></label>' });
+    row.onclick = event => event.target.matches("input") ? pickFromClick(item, event) : event.target.matches(".pick") || openMoment(item);
+    showPicture(row.firstChild, `picture?${query({ ...spanOf(item), region: item.region })}`);
   }
-  item.row_element.lastChild.innerHTML = item.row;
+  item.row_element.children[1].innerHTML = item.row;
   item.row_element.dataset.verdict = item.verdict ?? "";
   item.row_element.ariaCurrent = item === chosen;
   return item.row_element;
@@ -48,14 +28,14 @@ function setItems(fresh, keepChosen) {
   }
   const staying = new Set(next);
   for (const item of items.filter(item => !staying.has(item))) {
-    URL.revokeObjectURL(item.row_element.querySelector("img")?.src);
-    watcher.unobserve(item.row_element);
-    inView.delete(item.row_element);
+    forgetPicture(item.row_element.firstChild);
+    picked.delete(item);
     item.row_element.remove();
     delete item.row_element;
   }
   items = next;
   items.forEach((item, at) => $("list").children[at] === drawRow(item) || $("list").insertBefore(item.row_element, $("list").children[at]));
+  pick([], false);
 }
 
 function describeList(page) {
@@ -70,37 +50,49 @@ function describeList(page) {
   else $("empty").textContent = "No event fits these filters.";
 }
 
-// `quietly` brings the list up to date where it is. Otherwise it starts afresh.
-async function loadList(quietly = false) {
-  if (quietly && search) return;
-  const signal = listSignal = newList(), chosenBefore = chosen;
+function showSearch(wanted) {
+  search = wanted;
+  $("phrase").value = search?.text ?? "";
   document.body.classList.toggle("searching", Boolean(search));
   $("back-to-events").hidden = !search;
-  if (!quietly) {
+  showFiltersInForce();
+}
+
+// `quietly` brings the list up to date where it is. Otherwise it starts afresh, and may choose its first.
+async function loadList({ quietly = false, mayChoose = !quietly } = {}) {
+  if (quietly && search) return true;
+  const signal = listSignal = newList(), chosenBefore = chosen;
+  if (!quietly && !search) {
     setItems([]);
-    $("list-title").textContent = search ? "Searching… The first search loads a model and indexes the run." : "Loading…";
+    $("list-title").textContent = "Loading…";
     $("empty").hidden = $("more").hidden = true;
   }
   try {
     const count = Math.min(Math.max(items.length, 40), 2000);
-    const page = await (search ? get("search", { ...filters(), ...search }, signal) : get("events", { ...filters(), count }, signal));
-    if (quietly && unsaved.size) return;  // It is out of date already.
+    const page = await (search ? runTask($("searching"), `search?${query({ ...filters(), ...search })}`, { signal }) : get("events", { ...filters(), count }, signal));
+    if (quietly && unsaved.length) return false;  // It is out of date already.
+    shownSearch = search;
     setItems(page.items, quietly);
     describeList(page);
     setProblem("list", "");
     const isBusy = chosen !== chosenBefore || document.activeElement.closest("#remarks, #ask");
-    if (!quietly && !isBusy && !onPhone.matches && !$("list-view").hidden) choose(items.find(item => search || !item.verdict) ?? items[0]);
+    if (mayChoose && !isBusy && !onPhone.matches && view === "events") stepTo(items.find(item => search || !item.verdict) ?? items[0]);
     return true;
   } catch (error) {
-    if (signal.aborted) return;
-    if (!quietly) $("list-title").textContent = "The list cannot be shown.";
-    setProblem("list", error.message);
+    if (signal.aborted) return false;
+    if (!wasCancelled(error)) setProblem("list", error.message);
+    if (!search && !quietly) $("list-title").textContent = "The list cannot be shown.";
+    if (search) {
+      showSearch(shownSearch);
+      remember({ replace: true });
+    }
+    return false;
   }
 }
 
 function loadMore() {
   const last = items.findLast(item => item.key != null), signal = listSignal;
-  if (!more || !last) return Promise.resolve();
+  if (!more || !last || search) return Promise.resolve();
   return loadingMore ??= get("events", { ...filters(), after_key: last.key, after_id: last.id }).then(page => {
     if (signal !== listSignal && items.findLast(item => item.key != null) !== last) return;
     const known = new Set(items.map(nameOf));
@@ -113,14 +105,33 @@ function loadMore() {
 }
 
 function searchFor(wanted) {
-  search = wanted;
-  $("phrase").value = wanted?.text ?? "";
+  showSearch(wanted);
   $("phrase").blur();
   if (onPhone.matches) choose(null);
   showView("events");
+  remember();
   loadList();
 }
 
+// Select some rows, or let them go.
+function pick(some, isPicked) {
+  for (const item of some.filter(item => item?.row_element)) {
+    isPicked ? picked.add(item) : picked.delete(item);
+    item.row_element.querySelector("input").checked = isPicked;
+  }
+  $("picked").hidden = !picked.size;
+  $("picked").firstChild.textContent = `${picked.size} selected`;
+  Object.assign($("pick-all"), { textContent: picked.size ? "Select none" : "Select all shown", hidden: !items.length });
+}
+
+function pickFromClick(item, { target, shiftKey }) {
+  const ends = [item, shiftKey && items.includes(lastPicked) ? lastPicked : item].map(each => items.indexOf(each));
+  pick(items.slice(Math.min(...ends), Math.max(...ends) + 1), target.checked);
+  lastPicked = item;
+  target.blur();  // The next key is for the event.
+}
+
+$("pick-all").onclick = () => pick(items, !picked.size);
 $("more").onclick = loadMore;
 new IntersectionObserver(([button]) => button.isIntersecting && loadMore(), { root: $("browse"), rootMargin: "400px" }).observe($("more"));
 $("search").onsubmit = event => {
