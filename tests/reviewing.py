@@ -2,6 +2,7 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 from serving import served
 
@@ -11,6 +12,7 @@ from dualvad_ray.review.state import Review
 from dualvad_ray.serving.access import key_digest
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
+from dualvad_ray.store.tables import SCHEMAS
 from dualvad_ray.verdicts.log import Remarks
 from dualvad_ray.verdicts.verdicts import Verdicts
 
@@ -45,7 +47,7 @@ def reviewing(folder, key=None):
 def mark(run, event, **remarks):
     files = RunFiles(run)
     excerpt = Excerpt.of(files, event["video"], event["start"], event["end"])
-    return Verdicts(files).add(excerpt, Remarks(**remarks), event.get("label"))
+    return Verdicts(files).add(excerpt, Remarks(**remarks), pa.Table.from_pylist([event], SCHEMAS["events"]))
 
 
 def judged(run):

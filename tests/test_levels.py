@@ -10,7 +10,7 @@ from watching import Job
 from benchmarks.colours import ColourTower
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import score_with
-from dualvad_ray import Run
+from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
 
@@ -112,3 +112,22 @@ def test_a_running_watch_can_be_previewed_and_takes_new_levels(site, cli, monkey
         site.record(120, f"{PAUSE}www{PAUSE}fff...")
         assert [alert["label"] for alert in job.has_told(1)] == ["fire"]
     assert len(Run(site.out).settings.events.levels) == 2
+
+
+def test_a_period_that_cuts_an_event_changes_nothing_in_a_preview(site, cli):
+    for at, seconds in enumerate(("......ee", "ffff....")):
+        site.record(8 * at, seconds)
+    site.scan(allocation__clips_per_minute=0)
+    for period in ("--from=2026-01-05 12:00:09", "--to=2026-01-05 12:00:07.9"):
+        shown = json.loads(cli("scan", "--out", site.out, "--preview", "--json", period).out)
+        assert (shown["added"], shown["removed"]) == ([], [])
+
+
+def test_a_new_phrase_ends_what_was_learnt_only_on_its_own_cameras(wide_site):
+    wide_site.record(0, f"..fff{PAUSE}")
+    run = wide_site.scan(rules=[{"name": "all"}])
+    mark(run, judged(run)[0], verdict="false_alarm")
+    learn_from_verdicts(run)
+    for camera, events in (("yard", 0), ("gate", 1)):
+        rules = [{"name": "all"}, {"name": "blue", "look_for": "something blue", "cameras": camera}]
+        assert len(wide_site.scan(rules=rules).events) == events

@@ -6,7 +6,8 @@ import json
 import subprocess
 import sys
 import time
-from datetime import datetime
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -95,7 +96,7 @@ def at(monkeypatch):
 
     def at(day_and_time):
         moment = datetime.fromisoformat(f"2026-01-{day_and_time}Z").timestamp()
-        monkeypatch.setattr(digest, "time", type("Clock", (), {"time": lambda: moment}))
+        monkeypatch.setattr(digest, "time", SimpleNamespace(time=lambda: moment))
 
     return at
 
@@ -123,6 +124,7 @@ def test_the_digest_comes_once_a_day_with_pictures_and_also_when_nothing_happene
             assert digests("06 05:59") == []
             (first,) = digests("06 06:00", "06 06:01")
         with guard.job([webhook.address]):  # It was down at seven.
+            guard.settle()
             _, second = digests("07 11:00", "07 11:01")
     assert first["title"] == "Digest: 2 events, 2 outages"
     lines = first["message"].splitlines()
@@ -136,3 +138,31 @@ def test_the_digest_comes_once_a_day_with_pictures_and_also_when_nothing_happene
     (red, _, _), (_, _, blue) = sheet.getpixel((200, 200)), sheet.getpixel((600, 200))
     assert min(red, blue) > 170
     assert second["message"].startswith("No events since Tue 2026-01-06 07:00")
+
+
+def test_a_digest_waits_for_the_footage_that_came_meanwhile_and_comes_once_when_the_clocks_go_forward(
+    site, guard, monkeypatch
+):
+    def digests_at(moment):
+        now = datetime.fromisoformat(f"2026-03-{moment}Z").timestamp()
+        monkeypatch.setattr(digest, "time", SimpleNamespace(time=lambda: now))
+        guard.session.digest.send_if_due()
+        return [alert["event_count"] for alert in guard.alerts if alert["type"] == "digest"]
+
+    with guard.job(watch__digest="02:30", cameras__timezone="Europe/Berlin", allocation__clips_per_minute=0):
+        guard.session.alerts.state.last_digest = datetime(2026, 3, 28, 2, tzinfo=UTC).timestamp()
+        site.add("gate_20260329_010000.mp4", "..fff...")
+        site.add("no time.mp4", "..www...")
+        assert digests_at("29 01:05") == digests_at("29 01:31") == []
+        guard.settle()
+        assert digests_at("29 01:32") == digests_at("29 01:33") == [2]
+
+
+def test_the_outage_of_a_receiver_ends_when_its_address_is_no_longer_given(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.watching.outages.FAULT_SECONDS", 0.1)
+    with guard.job([Webhook().address]):
+        site.record(0, "..fff...")
+        wait_for(lambda: guard.settle() and "undelivered" in guard.labels, 30)
+    with guard.job():
+        state = guard.session.alerts.state
+        assert (state.outages, [outage.type for outage in state.past_outages]) == ({}, ["undelivered"])

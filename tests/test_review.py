@@ -19,6 +19,9 @@ from dualvad_ray.review.listing import why
 from dualvad_ray.review.state import Review
 from dualvad_ray.searching.index import ShardIndex
 
+A_SECOND_BETWEEN_KEYS = """void Object.defineProperty(KeyboardEvent.prototype, "timeStamp", {
+    get() { return this.at ??= window.lastKey = (window.lastKey ?? 0) + 1000; }
+})"""
 PHONE = {"width": 360, "height": 640}
 
 
@@ -99,6 +102,7 @@ def test_a_hundred_events_are_cleared_by_keys_while_a_job_adds_more_and_another_
         assert len(site.scan().events) == 100
         expect(page.locator("#list-title")).to_have_text("100 events", timeout=15_000)
         (other := page.context.browser.new_page()).goto(address)
+        page.evaluate(A_SECOND_BETWEEN_KEYS)
         page.keyboard.type("j" + "rf" * 50)
         for tab in (page, other):
             expect(tab.locator("#counts")).to_have_text(
@@ -119,9 +123,12 @@ def test_on_a_phone_with_a_key_and_a_video_that_is_gone(site, page):
     with reviewing(site.out, key="secret") as address:
         page.goto(address)
         for key, is_wrong in (("guess", True), ("secret", False)):
+            page.check("#keep-key")
             page.fill("#key", key)
             page.keyboard.press("Enter")
             expect(page.locator("#wrong-key")).to_be_visible(visible=is_wrong)
+        page.evaluate("sessionStorage.clear()")  # A link opens a new tab.
+        page.reload()
         expect(rows(page).last).to_contain_text("No video")
         rows(page).first.click()
         playing(page)

@@ -76,6 +76,7 @@ def test_a_save_that_fails_stays_and_is_tried_again_and_undo_spares_the_verdict_
         expect(title(page)).to_have_text("flood")
         with monkeypatch.context() as disk:
             disk.setattr(VerdictLog, "add", full)
+            page.wait_for_timeout(500)
             page.keyboard.press("f")
             expect(page.locator("#problem")).to_contain_text(
                 "flood on gate at 12:00:18 is not saved yet. The disk is full"
@@ -145,6 +146,9 @@ def test_two_events_at_once_each_keep_their_own_verdict(site, order):
         assert said == {"fire": ("real", "fire"), "water": ("false_alarm", "water")}
         fire = by_rule()["fire"]
         assert (round(fire["start"]), round(fire["end"]), "real") in spans_marked(run)
+        site.scan(rules=[{"name": "blaze", "look_for": "fire"}])
+        assert verdicts(Run(site.out)) == ["real"]
+        run = site.scan(rules=run.settings.rules)
         post(address, fire, verdict="").raise_for_status()
     assert [by_rule()[rule]["verdict"] for rule in ("fire", "water")] == [None, "false_alarm"]
     assert {verdict for *_, verdict in spans_marked(run)} == {"false_alarm"}

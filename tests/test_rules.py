@@ -13,6 +13,7 @@ from benchmarks.colours import COLOURS, FPS, ColourTower
 from dualvad_ray import Run, load_settings
 from dualvad_ray.cameras.periods import period_of
 from dualvad_ray.config.hours import DAYS, hours_from
+from dualvad_ray.config.rules import Rule
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.scan.regions import part_of
@@ -190,3 +191,14 @@ def test_a_passing_object_lies_in_its_region_at_the_peak(site, monkeypatch):
     write_video(site.videos / "a.mp4", map(picture, range(8 * FPS)), FPS, qp="0")
     (event,) = site.scan(rules=[{"name": "anyone", "look_for": "anyone"}]).events.to_pylist()
     assert np.median(part_of(picture(event["peak_frame"]), event["region"])[..., 0]) == COLOURS["f"][0]
+
+
+def test_commas_part_short_names_and_carry_the_days():
+    rule = Rule(
+        name="a",
+        look_for="a person, fire",
+        hours="Mon-Fri 8:00-12:00, 14:00-18:00, Sat 9:00-10:00; 1:00-2:00",
+    )
+    assert rule.look_for == ("a person", "fire")
+    assert rule.hours == ("Mon-Fri 8:00-12:00", "Mon-Fri 14:00-18:00", "Sat 9:00-10:00", "1:00-2:00")
+    assert len(Rule(name="a", look_for="a man lies on the floor, face down").look_for) == 1

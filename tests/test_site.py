@@ -6,6 +6,7 @@ import io
 import json
 import time
 from datetime import UTC, datetime
+from unittest import mock
 
 import pytest
 from PIL import Image
@@ -73,7 +74,9 @@ watch:
         with job():
             wait_for(lambda: told("update", change="ended") and home.on("dualvad/gate/event"), 90)
             assert home.retained()["dualvad/yard/availability"] == b"online"
-        assert home.retained()["dualvad/status"] == b"offline"
+        assert [home.retained()[f"dualvad/{each}"] for each in ("status", "yard/availability")] == [
+            b"offline"
+        ] * 2
         with job():
             wait_for(lambda: told("event", rule="intruder") and told("digest"), 150)
             retained = home.retained()
@@ -105,6 +108,7 @@ watch:
         ("watch: {notify: {phone: 'nonsense://me:hunter2@x'}}", "watch.notify.phone is no address"),
         ("watch: {notify: ['json://me:hunter2@x']}", "watch.notify"),
         ("watch: {heartbeat: 'me:hunter2@x'}", "must be an http"),
+        ("rules: [{name: a, notify: 'ntfys://hunter2'}]", "and not its address"),
         ("watch: {digest: 7}", "a time of day like 07:00"),
         ("watch:\n  sources: [rtsp://me:hunter2@x/a\n", "site.yaml"),
     ],
@@ -226,7 +230,7 @@ def test_alerted_and_confirmed_footage_outlasts_the_recorders_own(site, guard, c
         files = [site.record(8 * at, seconds) for at, seconds in enumerate(("......ff", "ff......"))]
         files.append(site.record(100, "........"))
         mark(run := guard.settle(), judged(run)[1], verdict="real")
-        watcher.evidence.tidy()
+        watcher.evidence.keep_what_is_real()
         wait_for(lambda: len(list(site.out.glob("evidence/*.mp4"))) == 3, 30)
     originals = {file.name: file.read_bytes() for file in files[:2]}
     for file in (*old, *files):
@@ -246,7 +250,7 @@ def test_past_the_disk_limit_the_oldest_copy_goes_that_is_not_marked_real(site, 
             run = guard.settle()
             if not at:
                 mark(run, judged(run)[0], verdict="real")
-                watcher.evidence.tidy()
+                watcher.evidence.keep_what_is_real()
             wait_for(lambda: files[-1].read_bytes() in stored_bytes(site.out / "evidence"), 30)
     assert [file.read_bytes() in stored_bytes(site.out / "evidence") for file in files] == [True, False, True]
 
@@ -260,3 +264,77 @@ def test_footage_is_kept_after_a_restart_if_the_job_died_right_after_the_alert(s
     monkeypatch.setattr("time.time", lambda: later)
     with guard.job():
         wait_for(lambda: file.read_bytes() in stored_bytes(site.out / "evidence"), 30)
+
+
+def test_a_restart_keeps_the_copy_of_what_is_marked_real(site, guard):
+    size = film(site.videos.with_name("sample.mp4"), "..fff...").stat().st_size
+    with guard.job(watch__keep_gigabytes=1.6 * size / 1e9):
+        real = site.record(0, "..fff...").read_bytes()
+        mark(run := guard.settle(), judged(run)[0], verdict="real")
+        wait_for(lambda: real in stored_bytes(site.out / "evidence"), 30)
+    with guard.job(), mock.patch("dualvad_ray.watching.evidence.in_background", lambda work: work()):
+        site.record(100, "...fff..")
+        guard.settle()
+    assert stored_bytes(site.out / "evidence") == real
+
+
+def test_an_edit_that_the_run_refuses_stops_nothing_and_a_new_level_raises_no_old_alerts(
+    site, tmp_path, monkeypatch, caplog
+):
+    file = write(tmp_path / "site.yaml", "events: {threshold: 0.999}")
+    with Job(site, monkeypatch, configs=[file]).running(caplog) as job:
+        for count, place in enumerate(("north", "south"), 1):
+            site.add(f"{place}/gate_20260105_1{count}0000.mp4", "..fff...")
+            wait_for(lambda count=count: len(Run(site.out).videos) == count, 60)
+        write(file, "events: {threshold: 0.6}")
+        wait_for(lambda: len(Run(site.out).events) == 2, 60)
+        write(
+            file, "events: {threshold: 0.6}\nwatch: {keep_days: 9}\ncameras: {masks: {gate: '0,0,0.1,0.1'}}"
+        )
+        assert "it would apply to south/gate as well" in job.has_told(1)[0]["reason"]
+        site.add("south/gate_20260105_140000.mp4", "..www...")
+        assert [alert.get("label") for alert in job.has_told(2)] == [None, "flood"]
+    assert "Rebuilding the tables" not in caplog.text  # That would hold the live files up.
+
+
+def test_an_incident_that_outlasts_a_pause_gets_its_alert_and_a_dismissed_one_starts_no_pause(site, guard):
+    site.odds = lambda label: -50 if label == "flood" else 0
+    with guard.job(rules=[{"name": "all", "pause_seconds": 60}], events__threshold=0.8):
+        counts = []
+        for start, seconds in (
+            (0, "..www..."),
+            (25, "..fff..."),
+            (60, "f" * 20),
+            (80, "f" * 20),
+            (100, "f" * 20),
+        ):
+            site.record(start, seconds)
+            guard.settle()
+            counts.append(len(guard.alerts))
+    assert counts == [1, 2, 2, 3, 3]
+
+
+def test_only_what_the_model_has_raised_is_confirmed(site, guard):
+    site.odds = lambda label: -50
+    with guard.job(events__threshold=0.8, allocation__clips_per_minute=1):
+        site.record(0, f"..fff{PAUSE}www{PAUSE}fff......")
+        guard.settle()
+    assert [update["change"] for update in guard.updates] == ["dismissed"]
+
+
+def test_an_end_is_waited_for_as_long_as_the_next_file_takes_and_told_again_if_it_was_none(
+    site, guard, monkeypatch
+):
+    def ends_after(seconds):
+        later = time.time() + seconds
+        monkeypatch.setattr("time.time", lambda: later)
+        watcher._tidy()
+        return [round(update["end"]) for update in guard.updates]
+
+    with guard.job(allocation__clips_per_minute=0) as watcher:
+        site.record(0, "." * 56 + "ffff")
+        guard.settle()
+        assert (ends_after(150), ends_after(60)) == ([], [60])
+        site.record(60, f"ffff{PAUSE}")
+        guard.settle()
+        assert ends_after(0) == [60, 64]

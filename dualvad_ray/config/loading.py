@@ -214,7 +214,7 @@ def validated(values: Mapping[str, Any]) -> Settings:
             ""
             if isinstance(problem["input"], dict)
             or key in ("model.base_url", "teacher.base_url", "screen.incidents", "screen.calm")
-            or key.startswith(("watch.sources", "watch.notify", "watch.heartbeat"))
+            or key.startswith(("watch.sources", "watch.notify", "watch.heartbeat", "rules.notify"))
             else f" (got {problem['input']!r})"
         )
         raise SettingsError(f"{key or 'settings'}: {validation_message(problem)}{got}") from error

@@ -26,8 +26,28 @@ def _readable(hours: str) -> str:
 
 
 def _as_periods(written: Any) -> Any:
-    """Several may also be written with semicolons between them, or with commas after their times."""
-    return re.split(r";|(?<=\d),", written) if isinstance(written, str) else written or ()
+    """Several may also be written with semicolons between them, or with commas, over which the days carry."""
+    if not isinstance(written, str):
+        return written or ()
+    periods = []
+    for part in written.split(";"):
+        days = ""
+        for period in map(str.strip, re.split(r"(?<=\d),", part)):
+            periods.append(days + period if period[:1].isdigit() else period)
+            days = re.split(r"\d", periods[-1])[0]
+    return periods
+
+
+def _as_things(written: Any) -> Any:
+    """Commas part labels and objects, which are short. In a longer phrase they belong to that."""
+    parts = written.split(",") if isinstance(written, str) else []
+    return parts if len(parts) > 1 and all(0 < len(part.split()) <= 2 for part in parts) else written
+
+
+def _no_address(name: str) -> str:
+    if "://" in name:
+        raise ValueError("give the name that the receiver has in watch.notify, and not its address")
+    return name
 
 
 def object_named(phrase: str) -> str | None:
@@ -38,7 +58,7 @@ class Rule(Section):
     """A field that is left empty does not narrow the rule."""
 
     name: Sentence
-    look_for: Annotated[tuple[Sentence, ...], OneOrMore] = ()  # labels, families, objects or any phrases
+    look_for: Annotated[tuple[Sentence, ...], OneOrMore, BeforeValidator(_as_things)] = ()
     cameras: Names = ()
     hours: Annotated[
         tuple[Annotated[Text, AfterValidator(_readable)], ...], BeforeValidator(_as_periods)
@@ -47,7 +67,7 @@ class Rule(Section):
     threshold: AlarmLevel | None = None
     min_seconds: NonNegativeFloat = 0.0  # A shorter event does not count.
     pause_seconds: NonNegativeFloat = 0.0  # between two alerts for one camera
-    notify: Names = ()
+    notify: Annotated[tuple[Annotated[Sentence, AfterValidator(_no_address)], ...], OneOrMore, CommaList] = ()
 
     @model_validator(mode="before")
     @classmethod

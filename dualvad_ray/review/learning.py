@@ -61,11 +61,16 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
 def events_that_would_go(files: RunFiles) -> list[Event]:
     """Return the events that `learn_from_verdicts` would take away. This changes nothing."""
     _require_a_scan(run := files.run)
-    heads, selection = _fitted(run)[0], Selection.of(files)
-    events = run.events.filter(pc.is_in(run.events["camera"].fill_null(""), pa.array(heads, pa.string())))
-    under = pa.array(selection.verdicts.videos_under(events), pa.string())
-    selection.videos = run.videos.filter(pc.field("video").isin(under))
-    return compared(selection, run.settings, heads).removed
+    heads, removed = _fitted(run)[0], list[Event]()
+    for camera in heads:
+        selection = Selection.of(files, [camera] if camera else [])
+        selection.videos = run.videos[:0]  # Only the footage of events is scored again.
+        removed += (
+            event
+            for event in compared(selection, run.settings, heads).removed
+            if (event["camera"] or "") == camera
+        )
+    return removed
 
 
 def _require_a_scan(run: Run) -> None:

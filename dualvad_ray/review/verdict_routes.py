@@ -13,7 +13,6 @@ from dualvad_ray.review.learning import events_that_would_go, learn_from_verdict
 from dualvad_ray.review.moments import Moment, overlapping
 from dualvad_ray.review.state import Published, Review
 from dualvad_ray.review.tasks import Report, streamed
-from dualvad_ray.verdicts.layers import subjects_of
 from dualvad_ray.verdicts.log import Remarks
 
 TOKEN = r"^[0-9a-f]{32}$"
@@ -67,11 +66,9 @@ def add_verdict_routes(api: APIRouter, review: Review) -> None:
 
 def _store(published: Published, marking: Marking) -> str:
     now = marking.as_it_is_now(published)
-    (verdict,), (label,) = now["verdict"].to_pylist(), now["label"].to_pylist()
-    if marking.seen is not None and (verdict or "") not in (marking.seen, marking.verdict):
+    if marking.seen is not None and (now["verdict"][0].as_py() or "") not in (marking.seen, marking.verdict):
         raise HTTPException(409, "someone else has just changed its verdict")
     others = overlapping(published.events, marking.by_itself(published).to_pylist()[0])
-    beside = set(subjects_of(others.filter(pc.field("id") != (marking.id or ""))).to_pylist())
     return published.verdicts.add(
-        marking.excerpt(published), marking, label, beside - {subjects_of(now)[0].as_py()}
+        marking.excerpt(published), marking, now, others.filter(pc.field("id") != (marking.id or ""))
     )

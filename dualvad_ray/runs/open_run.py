@@ -144,6 +144,7 @@ class OpenRun:
             rules = self.settings.rules if self.settings.scans else ()
             parts = [
                 *([self.heads[camera]] if camera in self.heads else []),
+                *[self.settings.events.threshold] * self.settings.scans,
                 *(rule.model_dump_json(exclude={"notify", "pause_seconds"}) for rule in rules),
                 *(level for level in self.settings.events.levels if (level.camera or "") == camera),
             ]

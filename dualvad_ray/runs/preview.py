@@ -1,10 +1,12 @@
 """Which events other settings would add to a scan's stored footage, and which they would remove."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
@@ -49,7 +51,14 @@ def preview(folder: Location, settings: Settings, narrowing: Narrowing = Narrowi
 def compared(selection: Selection, settings: Settings, heads: Heads | None = None) -> Preview:
     """Compare some footage's events with those of other settings or heads, which need no new embeddings."""
     run, found, replayed = selection.run, list[Event](), set[str]()
-    for recording in Replay(selection, settings, heads).recordings():
+    videos = {
+        *selection.videos["video"].to_pylist(),
+        *selection.verdicts.videos_under(selection.events_as_found()),
+    }
+    (whole := copy.copy(selection)).videos = run.videos.filter(
+        pc.field("video").isin(pa.array(videos, pa.string()))
+    )
+    for recording in Replay(whole, settings, heads).recordings():
         replayed.update(file.video for file in recording)
         found += (event for file in with_events(recording) for event in file.event_rows(file.video))
     after = selection.among(selection.verdicts.on(pa.Table.from_pylist(found, SCHEMAS["events"]))).to_pylist()

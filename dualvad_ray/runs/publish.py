@@ -48,7 +48,9 @@ def publish_stored_work(run: OpenRun, leaves_outdated: bool = False) -> None:
     if catalog.published and (has_new_list or predicts_anew(catalog, settings)):
         require_work_folder(run.folder)
         run.writer.renew(catalog.published)
-    if catalog.published and (run.has_lost_settings or changes_published_rows(catalog, settings)):
+    if catalog.published and (
+        run.has_lost_settings or changes_published_rows(catalog, settings, leaves_outdated)
+    ):
         require_work_folder(run.folder)
         log.info("Rebuilding the tables from the stored work.")
         if _keeps_old_rows(run):

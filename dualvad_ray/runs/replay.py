@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from dualvad_ray.cameras.recordings import TimedFile, recordings
 from dualvad_ray.cameras.rules import rules_for
@@ -15,6 +16,7 @@ from dualvad_ray.runs.joining import in_bounded_groups
 from dualvad_ray.scan.baseline import BASELINE, Baseline
 from dualvad_ray.scan.camera_heads import Heads, read_heads
 from dualvad_ray.scan.score import SCREENING
+from dualvad_ray.scoring.judgements import read_judgements
 from dualvad_ray.scoring.methods import SCREEN_ONLY, method_for, pipeline_for
 from dualvad_ray.scoring.results import Result, StoredScores
 from dualvad_ray.scoring.work import joined_entry, work_of
@@ -93,8 +95,14 @@ class Replay:
             return None
         _, scores, firsts = self._last
         rules = rules_for(self.settings, camera, video.uri, video.stream)
-        return scores.result(
+        result = scores.result(
             video.name, video.key, index, origin, rules, int(firsts[video.place]) if len(firsts) else 0
+        )
+        return replace(
+            result,
+            judgements=read_judgements(FolderStore(self.run.folder, video.key))
+            if self.settings.judge
+            else (),
         )
 
     def _scores(self, joined: CatalogEntry, camera: str | None) -> tuple[StoredScores, Sequence[int]]:

@@ -105,10 +105,18 @@ def report_changes(catalog: Catalog, settings: Settings, verb: str = "changes") 
         log.warning(NEW_SCORING)
 
 
-def changes_published_rows(catalog: Catalog, settings: Settings) -> bool:
+def changes_published_rows(catalog: Catalog, settings: Settings, but_for_the_level: bool = False) -> bool:
     """Say whether the settings call for new rows from the same stored work."""
     judge = catalog.stored.settings.judge if catalog.stored else None
-    return bool(_changes(catalog, settings, PUBLISHED_SETTINGS)) or judge not in (None, settings.judge)
+    has_levels = (
+        catalog.stored is not None and catalog.stored.settings.raises_alarms and settings.raises_alarms
+    )
+    keys = tuple(
+        key
+        for key in PUBLISHED_SETTINGS
+        if not (key == "events.threshold" and has_levels and but_for_the_level)
+    )
+    return bool(_changes(catalog, settings, keys)) or judge not in (None, settings.judge)
 
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:

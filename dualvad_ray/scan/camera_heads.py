@@ -8,11 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from dualvad_ray.cameras.names import ends_in
 from dualvad_ray.config import Settings
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.prompt_cache import prompts_hash
 from dualvad_ray.storage import Location
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +28,18 @@ class _Stored(BaseModel):
     format_version: Literal[1] = 1
     looked_for: str  # What is a false alarm for one list may be just what another looks for.
     scoring_version: int = 1  # A head corrects the points of one scoring.
+    phrases: list[str] = []  # that the rules added to that list
     heads: Heads
 
 
 def write_heads(run: Location, settings: Settings, heads: Heads) -> None:
     (run / HEADS).write(
-        _Stored(looked_for=prompts_hash(settings), scoring_version=scoring_version(settings), heads=heads)
+        _Stored(
+            looked_for=_hash_of_the_list(settings),
+            phrases=_phrases(settings),
+            scoring_version=scoring_version(settings),
+            heads=heads,
+        )
         .model_dump_json()
         .encode()
     )
@@ -48,7 +56,25 @@ def read_heads(run: Location, settings: Settings) -> Heads:
         return {}
     if stored.scoring_version != scoring_version(settings):  # The job says so, once.
         return {}
-    if stored.looked_for != prompts_hash(settings):
+    if stored.looked_for != _hash_of_the_list(settings):
         log.warning("What was learnt from verdicts holds for another list: run `dualvad learn` again.")
         return {}
-    return stored.heads
+    new = [
+        each for each in settings.screen.incidents if each.is_for_a_rule and each.label not in stored.phrases
+    ]
+    rules = [
+        rule for rule in settings.rules if any(each.is_called(name) for each in new for name in rule.look_for)
+    ]
+    keys = [key for rule in rules for key in rule.cameras or [""]]
+    if lapsed := {camera for camera in stored.heads for key in keys if not key or ends_in(camera, key)}:
+        log.warning("A rule looks for something new on %s: run `dualvad learn` again.", some(lapsed))
+    return {camera: head for camera, head in stored.heads.items() if camera not in lapsed}
+
+
+def _phrases(settings: Settings) -> list[str]:
+    return [each.label for each in settings.screen.incidents if each.is_for_a_rule]
+
+
+def _hash_of_the_list(settings: Settings) -> str:
+    own = tuple(each for each in settings.screen.incidents if not each.is_for_a_rule)
+    return prompts_hash(settings.replace("screen", incidents=own))

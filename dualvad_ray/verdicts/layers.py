@@ -40,8 +40,8 @@ class Layers:
         self.tracks, self.latest = list(numbers), _new_layer()  # All changes count for this layer.
         subjects_on = defaultdict[int, set[str]](set)
         for change, place in changes:
-            subjects_on[numbers[place.track]].update(change.beside or ())
-        # A subject has a layer of its own on each track where some change is not about it.
+            subjects_on[numbers[place.track]].update(filter(None, [change.about, *(change.beside or ())]))
+        # A subject has a layer of its own on each track where it has met another.
         self.own = {(track, subject): _new_layer() for track, own in subjects_on.items() for subject in own}
         for change, place in changes:
             track = numbers[place.track]

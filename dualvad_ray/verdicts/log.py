@@ -49,7 +49,9 @@ class Change(Remarks):
     start: float
     end: float
     label: str | None = None  # that of the event which a verdict was given on
-    beside: list[str] | None = None  # the subjects of the other events in that span, which it is not about
+    # If other events lie in the span: the subject of the one that it is about, and theirs.
+    about: str | None = None
+    beside: list[str] | None = None
     camera: str | None = None
     camera_path: str | None = None  # By its site, the camera is found in another run too.
     start_time: AwareDatetime | None = None

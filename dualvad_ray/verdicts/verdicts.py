@@ -46,13 +46,21 @@ class Verdicts:
         self._laid: tuple[list[str], Layers] | None = None
 
     def add(
-        self, excerpt: Excerpt, remarks: Remarks, label: str | None = None, beside: Iterable[str] = ()
+        self,
+        excerpt: Excerpt,
+        remarks: Remarks,
+        event: pa.Table | None = None,
+        others: pa.Table | None = None,
     ) -> str:
         """Store remarks about an excerpt, and return the name by which `log.undo` takes them back.
 
-        `label` is that of the excerpt's event. It stays with a verdict, whatever becomes of the event.
-        `beside` has the subjects of any other events in the span, which are to stay as they are.
+        The label of the excerpt's `event` stays with a verdict, whatever becomes of that. The `others`, which
+        overlap it, stay as they are.
         """
+        (about,), (label,) = (
+            (subjects_of(event).to_pylist(), event["label"].to_pylist()) if event else ([None], [None])
+        )
+        beside = sorted(set(subjects_of(others).to_pylist()) - {about}) if others else []
         entry = self.files.run.entries({excerpt.video}).get(excerpt.video)
         change = Change(
             **remarks.model_dump(include=set(FIELDS)),
@@ -64,7 +72,8 @@ class Verdicts:
             span=span_of(self.files.scored_row(excerpt.video)),
             opening=opening_of(self.files.run.folder, entry.key).ravel().tolist() if entry else [],
             label=label if remarks.verdict else None,
-            beside=sorted(set(beside)) or None,
+            about=about if beside else None,
+            beside=beside or None,
             camera=excerpt.camera,
             camera_path=self._path_of(excerpt),
             start_time=excerpt.time_of_day(excerpt.start),
@@ -86,7 +95,8 @@ class Verdicts:
         line = np.array(_on_the_line(events, layers.tracks))
         subjects = subjects_of(events).to_numpy() if layers.own else np.empty(0)
         for field in FIELDS:
-            values = _values_on(layers.latest[field], field, *line)
+            # An event that has been renamed has no layer. It is real if anything in its footage is.
+            values = _values_on(layers.footage if field == "verdict" else layers.latest[field], field, *line)
             for (track, subject), layer in layers.own.items():
                 own = np.flatnonzero(line[0] // TRACK_LENGTH == track)
                 own = own[subjects[own] == subject]

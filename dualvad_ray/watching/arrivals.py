@@ -33,6 +33,10 @@ class Arrival(NamedTuple):
     time: float  # when it was finished or found
 
 
+def _key_of(folder: Location) -> str:
+    return f"the folder {folder}"
+
+
 class _WatchedFolder:
     """A folder that is looked into by a thread, one look at a time."""
 
@@ -150,6 +154,17 @@ class Arrivals(contextlib.ExitStack):
             heard[self.names.get(path, recorder.stream.camera)] = recorder.heard, recorder.problem
         return heard
 
+    def subjects(self) -> set[str]:
+        """Return the keys under which it may report the cameras and the folders that it has been given."""
+        streams = (
+            self.names.get(path, r.stream.camera)
+            for path, r in zip(self.stream_paths(), self.recorders, strict=True)
+        )
+        in_folders = (
+            name for root in self.folders for name in (root.name, *self.state.cameras.get(str(root), ()))
+        )
+        return {*streams, *in_folders, *map(_key_of, self.folders)}
+
     def reports(self) -> Reports:
         for path, recorder in zip(self.stream_paths(), self.recorders, strict=True):
             yield from self._of_stream(self.names.get(path, recorder.stream.camera), recorder)
@@ -167,7 +182,7 @@ class Arrivals(contextlib.ExitStack):
             yield camera, None
 
     def _of_disk(self, folder: _WatchedFolder) -> Reports:
-        watch, key = folder.watch, f"the folder {folder.watch.root}"
+        watch, key = folder.watch, _key_of(folder.watch.root)
         since = folder.asked_at if folder.hangs and not watch.problem else watch.looked_at or self._started
         if not (watch.problem or folder.hangs):
             yield key, None

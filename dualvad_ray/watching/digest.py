@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image, ImageDraw, ImageOps
 
@@ -25,33 +26,60 @@ from dualvad_ray.wording import counted
 LISTED_EVENTS, LISTED_OUTAGES, MOST_FIELDS = 12, 8, 200
 TILE, COLUMNS = (400, 225), 3
 DAY_SECONDS = 86_400
+WAITING_SECONDS = 900  # for the scan to catch up
 
 
 class Digest:
-    """One that fell due while `watch` was down is sent when it starts again."""
+    """One that fell due while `watch` was down is sent when that has caught up."""
 
-    def __init__(self, alerts: Alerts, settings: Settings, url: str | None) -> None:
-        self.alerts, self.state, self.settings, self.url = alerts, alerts.state, settings, url
+    def __init__(
+        self, alerts: Alerts, settings: Settings, url: str | None, problem: Callable[[], str]
+    ) -> None:
+        """`problem` says why the scan does not keep up, if it does not."""
+        self.alerts, self.state, self.settings, self.url, self.problem = (
+            alerts,
+            alerts.state,
+            settings,
+            url,
+            problem,
+        )
         self.state.last_digest = (self.state.last_digest or time.time()) if settings.watch.digest else None
+        self._started = time.time()
 
     def send_if_due(self) -> None:
         now = datetime.fromtimestamp(time.time(), UTC)
         due, _ = period_of(self.settings.watch.digest, None, self.settings.cameras, now)
-        if due and self.state.last_digest and due.timestamp() > self.state.last_digest:
-            alert = self._alert(min(self.state.last_digest, now.timestamp() - DAY_SECONDS), now)
-            with self.alerts.lock:
-                self.alerts.add(alert)
-                self.state.last_digest = now.timestamp()
-                self.alerts.save()
+        # A time that the clocks skip lies in the future for a while.
+        if not (
+            due and self.state.last_digest and self.state.last_digest < due.timestamp() <= now.timestamp()
+        ):
+            return
+        if self.problem() and now.timestamp() - max(due.timestamp(), self._started) < WAITING_SECONDS:
+            return
+        alert = self._alert(min(self.state.last_digest, now.timestamp() - DAY_SECONDS), now)
+        with self.alerts.lock:
+            self.alerts.add(alert)
+            self.state.last_digest = now.timestamp()
+            self.alerts.save()
+
+    def _events_since(self, since: datetime, files: RunFiles) -> list[Event]:
+        """Return them highest first. One without a time of day counts by the time of its alert."""
+        ids = [
+            each.fields["id"]
+            for each in list(self.state.alerted)
+            if each.fields and each.grown_at > since.timestamp()
+        ]
+        is_alerted = pc.field("start_time").is_null() & pc.field("id").isin(pa.array(ids, pa.string()))
+        found = Selection.of(files).events.filter(is_alerted | (pc.field("end_time") > since)).to_pylist()
+        return [e for e in found if e["verdict"] != FALSE_ALARM and e["judgement"] != DISMISSED]
 
     def _alert(self, start: float, until: datetime) -> Alert:
         files, since = RunFiles(Run(self.alerts.run)), datetime.fromtimestamp(start, UTC)
-        unreviewed = Selection(files, [], None, None, "none").events.filter(
+        unreviewed = Selection.of(files, verdict="none").events.filter(
             pc.field("judgement").is_null() | (pc.field("judgement") != DISMISSED)
         )
-        found = Selection(files, [], since, until).events.to_pylist()
-        events = [e for e in found if e["verdict"] != FALSE_ALARM and e["judgement"] != DISMISSED]
-        listed = sorted(events[:LISTED_EVENTS], key=lambda event: event["start_time"])
+        events = self._events_since(since, files)
+        listed = sorted(events[:LISTED_EVENTS], key=lambda event: event["start_time"] or until)
         with self.alerts.lock:
             outages = [
                 *(o for o in self.state.past_outages if (o.until or 0) > start),
@@ -59,6 +87,11 @@ class Digest:
             ]
         amount = counted(len(events), "event") if events else "No events"
         lines = [
+            *(
+                [f"Some footage has not been scanned yet, since {problem}."]
+                if (problem := self.problem())
+                else []
+            ),
             f"{amount} since {local_time(since, self.settings)}."
             + " The highest are:" * (len(events) > len(listed)),
             *(f"{number}. {in_words(event, self.settings)}" for number, event in enumerate(listed, 1)),

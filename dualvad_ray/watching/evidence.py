@@ -41,26 +41,34 @@ class Evidence:
     def size(self) -> int:
         return sum(list(self._sizes.values()))
 
-    def keep(self, files: RunFiles, videos: Collection[str]) -> set[str]:
-        """Start copying the videos that have no copy yet. Return the names of all their copies."""
-        entries = files.run.entries(videos).values() if videos else ()
-        by_name = {
-            kept_copy(self.run, e).name: e for e in entries if e.content and not self.recordings.owns(e.uri)
-        }
-        if new := [entry for name, entry in by_name.items() if name not in self._begun]:
-            self._begun |= by_name.keys()
-            in_background(lambda: self._copy(new))
-        return set(by_name)
+    def keep(self, files: RunFiles, videos: Collection[str]) -> None:
+        """Start copying the videos that have no copy yet."""
+        if not self._copies_of(files, videos).keys() <= self._begun:
+            self.keep_what_is_real()  # Or a copy that has just been marked might make room for these.
+            self._start(self._copies_of(files, videos))
 
-    def tidy(self) -> None:
+    def keep_what_is_real(self) -> None:
         """Keep what people have marked real since the last call."""
         self._verdicts.refresh()
         if (changes := list(self._verdicts.changes)) != self._seen_changes:
             self._seen_changes, files = changes, RunFiles(Run(self.run))
             spans = Verdicts(files, self._verdicts).by_video()
-            self._real = self.keep(
+            real = self._copies_of(
                 files, {n for n, own in spans.items() if any(s.verdict == REAL for s in own)}
             )
+            self._real = set(real)
+            self._start(real)
+
+    def _copies_of(self, files: RunFiles, videos: Collection[str]) -> dict[str, CatalogEntry]:
+        entries = files.run.entries(videos).values() if videos else ()
+        return {
+            kept_copy(self.run, e).name: e for e in entries if e.content and not self.recordings.owns(e.uri)
+        }
+
+    def _start(self, copies: dict[str, CatalogEntry]) -> None:
+        if new := [entry for name, entry in copies.items() if name not in self._begun]:
+            self._begun |= copies.keys()
+            in_background(lambda: self._copy(new))
 
     def _copy(self, entries: list[CatalogEntry]) -> None:
         with self._copying:

@@ -8,6 +8,7 @@ from dualvad_ray.store.run_files import TableRow, span_of
 from dualvad_ray.watching.alert import BEHIND, SILENCE, STOP
 from dualvad_ray.watching.alerts import Alerts
 from dualvad_ray.watching.outages import (
+    BACKLOG,
     FAULT_SECONDS,
     THE_SCAN,
     Patience,
@@ -19,7 +20,7 @@ from dualvad_ray.watching.outages import (
 STARTING_SECONDS = 600.0  # A first start downloads the models, and lists the archive.
 KEEPING_UP_SECONDS = 60.0
 LAG_SECONDS = 20.0  # So long does the wait of a file that has been scanned count as its camera's lag.
-SCAN, BACKLOG = "the scan", "the footage that waits"
+SCAN = "the scan"
 
 
 class ScanHealth:

@@ -36,6 +36,7 @@ class Incidents:
         self.alerts, self.state, self.settings, self.url = alerts, alerts.state, settings, url
         self._families = {each.label: each.family for each in settings.screen.incidents if each.family}
         self._rules = {rule.name: rule for rule in settings.rules}
+        self._file_seconds: dict[str, float] = {}  # by camera. So long may its next file take.
         # The last job may have died before it had kept the footage of its last incidents.
         self._footage_asked_at = max((each.grown_at for each in self.state.alerted), default=0.0)
 
@@ -44,6 +45,9 @@ class Incidents:
 
         `asked` has the names of those that the local model has just been asked about.
         """
+        self._file_seconds |= {
+            row["camera"]: row["span"] or 0 for row in live.select(["camera", "span"]).to_pylist()
+        }
         now, current = time.time(), dict[int, Event]()  # the event of each known incident, by identity
         events = [(event, _incident_of(event, now)) for event in _reaching_into(files.run.events, live)]
         # An incident that still has an event of its own family has not been renamed to another.
@@ -57,11 +61,13 @@ class Incidents:
                 if self._is(seen, known) or (id(known) not in taken and _is_renamed(seen, known))
             )
             if known := next(fitting, None):
-                if event["video"] in asked and seen.score >= known.score and is_for_the_judge(event):
+                if event["video"] in asked and seen.score > known.score + 1e-6 and is_for_the_judge(event):
                     event["judgement"] = CONFIRMED
                 _grow(known, seen)
             else:
-                self._tell(event, known := seen, files)
+                self.state.alerted.append(known := seen)
+            if known.is_waiting:
+                self._tell(event, known, files)
             current[id(known)] = event
             taken.add(id(known))
         followed = [each for each in self.state.alerted if each.fields]
@@ -87,22 +93,29 @@ class Incidents:
                 }
         return names
 
-    def _tell(self, event: Event, incident: Alerted, files: RunFiles) -> None:
-        rule = self._rules.get(event["rule"], EVERYTHING)
-        is_paused = any(
-            each.fields and (each.track, each.rule) == (incident.track, incident.rule)
-            for each in self.state.alerted
-            if abs(incident.start - each.start) < rule.pause_seconds
+    def _end_of_the_pause(self, incident: Alerted) -> float:
+        """Return the first moment from an incident's start that lies in no pause of its rule."""
+        seconds, moment = self._rules.get(incident.rule or "", EVERYTHING).pause_seconds, incident.start
+        others = (
+            each for each in self.state.alerted if (each.track, each.rule) == (incident.track, incident.rule)
         )
-        if is_paused:
-            self.state.alerted.append(incident)
+        for at in sorted(
+            each.alerted_at for each in others if each.alerted_at and DISMISSED not in each.told
+        ):
+            moment = at + seconds if abs(moment - at) < seconds else moment
+        return moment
+
+    def _tell(self, event: Event, incident: Alerted, files: RunFiles) -> None:
+        """An incident that outlasts a pause gets its alert then."""
+        if (moment := self._end_of_the_pause(incident)) >= max(incident.end, incident.start + 1e-3):
             return
+        rule = self._rules.get(event["rule"], EVERYTHING)
         alert = event_alert(files, event, self.settings, self.url)._replace(receivers=rule.notify)
-        incident.fields = {name: alert.fields[name] for name in REPEATED}
-        incident.told = [] if event["open"] else [ENDED]
         with self.alerts.lock:
             self.alerts.add(alert)
-            self.state.alerted.append(incident)
+            incident.is_waiting, incident.alerted_at = False, moment
+            incident.fields = {name: alert.fields[name] for name in REPEATED}
+            incident.told = [] if event["open"] else [ENDED]
             if event["label"] == SHOWS_NOTHING and (camera := event["camera"]) and event["start_time"]:
                 outage = Outage(
                     type=EVENT, subject=camera, camera=camera, since=incident.start, reason="it shows nothing"
@@ -114,7 +127,9 @@ class Incidents:
         """Send an update for each change. An event that the local model has lowered is gone."""
         judgement = event["judgement"] if event else DISMISSED if incident.fields["video"] in asked else None
         is_open = event["open"] if event else not judgement
-        has_ended = not is_open or time.time() - incident.grown_at >= QUIET_SECONDS
+        has_ended = not is_open or time.time() - incident.grown_at >= QUIET_SECONDS + self._file_seconds.get(
+            incident.track, 0
+        )
         for change in (judgement, ENDED if has_ended else None):
             if change and change not in incident.told:
                 fields = event_fields(event, self.settings, self.url) if event else dict(incident.fields)
@@ -159,7 +174,8 @@ def _is_renamed(seen: Alerted, known: Alerted) -> bool:
 
 
 def _grow(known: Alerted, seen: Alerted) -> None:
-    known.grown_at = seen.last_seen if seen.end > known.end else known.grown_at
+    if seen.end > known.end:  # If it was thought to have ended, its real end is yet to be told.
+        known.grown_at, known.told = seen.last_seen, [change for change in known.told if change != ENDED]
     known.start, known.end, known.last_seen = (
         min(known.start, seen.start),
         max(known.end, seen.end),
@@ -200,4 +216,5 @@ def _incident_of(event: Event, now: float) -> Alerted:
         score=score,
         rule=event["rule"],
         grown_at=now,
+        is_waiting=True,
     )

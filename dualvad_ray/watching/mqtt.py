@@ -12,9 +12,10 @@ from paho.mqtt import client as paho
 
 from dualvad_ray.store.watch_status import Status
 from dualvad_ray.watching.alert import EVENT, UPDATE, Alert
-from dualvad_ray.watching.home_assistant import OFFLINE, Topics
+from dualvad_ray.watching.home_assistant import OFFLINE, ONLINE, Topics
 
 KEEPALIVE_SECONDS, ANSWER_SECONDS, LONGEST_WAIT = 30, 10.0, 15
+CONFIRMING_SECONDS = 45.0  # After that, an alert is published again.
 
 
 class Broker:
@@ -55,7 +56,7 @@ class Broker:
             )
         try:
             sent = [client.publish(topic, payload, self.qos, retain) for topic, payload, retain in messages]
-            sent[-1].wait_for_publish(ANSWER_SECONDS)
+            sent[-1].wait_for_publish(CONFIRMING_SECONDS)
             return None if sent[-1].is_published() else "it does not answer"
         except (RuntimeError, ValueError):
             return "the connection was lost"
@@ -73,9 +74,9 @@ class Broker:
             client, self._client = self._client, None
         if client:
             with contextlib.suppress(RuntimeError, ValueError):
-                if (
-                    self._has_a_will and client.is_connected()
-                ):  # A broker drops the will of one who says goodbye.
+                if self._has_a_will and client.is_connected():  # A broker drops the will of one who leaves.
+                    for topic in [topic for topic, payload in self._shown.items() if payload == ONLINE]:
+                        client.publish(topic, OFFLINE, 1, retain=True)
                     client.publish(self.topics.status, OFFLINE, 1, retain=True).wait_for_publish(2)
             client.disconnect()
             client.loop_stop()

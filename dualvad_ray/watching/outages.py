@@ -6,7 +6,7 @@ A thread of its own looks at all parts, so that it also tells when the scan hang
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from dualvad_ray.config.schema import WatchSettings
 from dualvad_ray.reporting.pages import iso_time, local_time
 from dualvad_ray.watching.alert import BEHIND, EVENT, RECOVERY, SILENCE, STOP, UNDELIVERED, Alert
 from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.outbox import Sender
 from dualvad_ray.watching.receivers import STANDARD_OUTPUT
 from dualvad_ray.watching.state import Outage
 
@@ -23,7 +24,7 @@ log = logging.getLogger(__name__)
 FAULT_SECONDS = 60.0  # A fault whose cause is known is told after this long.
 LOOK_SECONDS, SAVING_SECONDS = 1.0, 15.0
 PAST_OUTAGES = 100
-THE_SCAN = ""  # its key among the outages
+THE_SCAN, BACKLOG = "", "the footage that waits"  # their keys among the outages
 
 
 class Trouble(NamedTuple):
@@ -54,6 +55,10 @@ class Patience(NamedTuple):
 def picture_of(camera: str) -> str:
     """Return the key under which a camera is reported whose footage arrives, but is of no use."""
     return f"the picture of {camera}"
+
+
+def _key_of(sender: Sender) -> str:
+    return f"the receiver {sender.receiver.key}"
 
 
 class Outages(threading.Thread):
@@ -97,8 +102,17 @@ class Outages(threading.Thread):
 
     def tell_the_end(self, outage: Outage) -> None:
         """The next digest lists it too."""
-        state = self.alerts.state
         self.alerts.add(self._recovery_from(outage))
+        self._note_the_end(outage)
+
+    def forget_all_but(self, subjects: Collection[str]) -> None:
+        """End, with no alert, the outages of cameras, folders and receivers that are no longer given."""
+        known, receivers = self.alerts.state.outages, map(_key_of, self.alerts.outbox.senders)
+        for key in known.keys() - {*subjects, *map(picture_of, subjects), *receivers, THE_SCAN, BACKLOG}:
+            self._note_the_end(known.pop(key))
+
+    def _note_the_end(self, outage: Outage) -> None:
+        state = self.alerts.state
         state.past_outages = [
             *state.past_outages[-PAST_OUTAGES:],
             outage.model_copy(update={"until": time.time()}),
@@ -139,7 +153,7 @@ class Outages(threading.Thread):
 
     def _receivers(self) -> Reports:
         for sender in self.alerts.outbox.senders:
-            key, since = f"the receiver {sender.receiver.key}", sender.failing_since
+            key, since = _key_of(sender), sender.failing_since
             if since and time.time() - since >= FAULT_SECONDS and sender.receiver.key != STANDARD_OUTPUT:
                 yield key, Trouble(UNDELIVERED, sender.receiver.name, since, sender.problem)
             elif sender.delivered_at and not since:

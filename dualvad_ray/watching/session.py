@@ -44,12 +44,14 @@ def keep_watch(
     `when_open` is called whenever a session has made sure that the folder is a run.
     """
     with claim(setup.out, MANIFEST) as held:
+        has_worked = False
         while not stop.is_set():
             with opened_session(setup, held) as session:
                 when_open()
                 session.outages.start()
                 session.beacon.start()
-                session.scan(start_workers, stop)
+                session.scan(start_workers, stop, has_worked)
+            has_worked = True
 
 
 class Session:
@@ -74,13 +76,12 @@ class Session:
         self.beacon = Beacon(site, self.alerts, self.arrivals, self.health)
         self.beacon.labels, self.digest = (
             {*settings.labels, *TAMPERING_LABELS},
-            Digest(self.alerts, settings, site.url),
+            Digest(self.alerts, settings, site.url, self.health.problem),
         )
         self.beacon.duties.append(self.digest.send_if_due)
+        self.outages.forget_all_but(self.arrivals.subjects())
         self.alerts.save()  # This releases the drafts that the last job had noted, and deletes the others.
-        if site.streams and started - (state.written or started) > max(
-            self.outages.patience.silence, FAULT_SECONDS
-        ):
+        if started - (state.written or started) > max(self.outages.patience.silence, FAULT_SECONDS):
             self.outages.tell_the_end(
                 Outage(type=STOP, subject="watch", since=state.written, reason="it was not running")
             )
@@ -99,9 +100,9 @@ class Session:
     def watcher(self, run: OpenRun, executor: StandingExecutor) -> Watcher:
         return Watcher(run, executor, self.arrivals, self.alerts, self.health, self.setup.site.url)
 
-    def scan(self, start_workers: StartWorkers, stop: threading.Event) -> None:
+    def scan(self, start_workers: StartWorkers, stop: threading.Event, has_worked: bool) -> None:
         """Return when `stop` is set, or when an edit calls for a new session."""
-        has_stopped = False
+        has_stopped = has_worked
         while not stop.is_set():
             try:
                 if self._scan_with_one_set_of_workers(start_workers, stop) is Restart.SESSION:

@@ -18,6 +18,7 @@ from dualvad_ray.config.loading import (
 from dualvad_ray.config.stored import changed_settings, stored_form
 from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.pipeline.pipeline import Pipeline
+from dualvad_ray.runs.reading_rules import read_differently, refuse_misleading_keys
 from dualvad_ray.runs.settings_check import identities_for, settings_for, stale_stages
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.catalog import Catalog
@@ -74,6 +75,8 @@ class Setup:
         asked = read_again(self._asked)
         pipeline, old = self._pipeline_for(asked), self.pipeline.settings
         catalog = Catalog(self.out, pipeline.settings)
+        read_differently(catalog, pipeline.settings)  # These three refuse what the run cannot take.
+        refuse_misleading_keys(catalog.cameras, pipeline.settings)
         stale_stages(catalog, pipeline, identities_for(catalog, pipeline.settings))
         changed = changed_settings(stored_form(old), new := pipeline.settings)
         addresses = [

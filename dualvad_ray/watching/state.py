@@ -14,7 +14,7 @@ FILE = "watch.json"
 
 
 class Alerted(BaseModel):
-    """An incident that has had its alert, as far as it has gone on since."""
+    """An incident that has had its alert, or waits for that, as far as it has gone on since."""
 
     track: str  # its camera, or else its event's id
     label: str | None
@@ -24,7 +24,9 @@ class Alerted(BaseModel):
     peak: float | None = None  # when it last peaked
     score: float = 1  # at that peak
     rule: str | None = None
-    fields: dict[str, Any] = {}  # of its alert, for updates. A rule's pause leaves it without any.
+    is_waiting: bool = False  # for its alert, which its rule's pause may hold back
+    alerted_at: float | None = None  # the time of its footage from which the next pause counts
+    fields: dict[str, Any] = {}  # of its alert, for updates
     told: list[str] = []  # the changes that programs have been told of
     grown_at: float = 0  # when its end last moved
 

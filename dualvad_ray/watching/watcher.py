@@ -398,7 +398,7 @@ class Watcher:
             # A new phrase is matched in order of time, since each file's scores rest on those before it.
             self._outdated = deque(self.run.load_heads()[:: -1 if self._has_new_phrases else 1])
         self._raise_alerts()  # An event has ended when its camera has sent no more of it.
-        self.evidence.tidy()
+        self.evidence.keep_what_is_real()
         more = self.retention.enforce({*pending, *self.checks.video_ids}, self.evidence.size)
         self.deleted_files.forget_some(self.arrivals.on_absent_disks())
         self.run.writer.evict_large_shards()

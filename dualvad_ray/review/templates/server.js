@@ -9,7 +9,7 @@ const spanOf = ({ video, start, end, peak_time, id }) => ({ video, start, end, p
 
 // An error has a `status` if the server has answered.
 async function request(route, options = {}) {
-  const key = sessionStorage.getItem("key"), headers = { "Content-Type": "application/json" };
+  const key = sessionStorage.getItem("key") ?? localStorage.getItem("key"), headers = { "Content-Type": "application/json" };
   if (key) headers.Authorization = `Bearer ${key}`;
   const reply = await fetch(`api/${route}`, { ...options, headers, cache: "no-store" }).catch(error => {
     throw error.name === "AbortError" ? error : new Error(UNREACHABLE);

@@ -43,6 +43,7 @@ async function follow() {
 
 $("sign-in").onclose = () => {
   sessionStorage.setItem("key", /^[ -~]*$/.test($("key").value) ? $("key").value.trim() : "");
+  $("keep-key").checked ? localStorage.setItem("key", sessionStorage.getItem("key")) : localStorage.removeItem("key");
   follow();
 };
 document.onvisibilitychange = follow;

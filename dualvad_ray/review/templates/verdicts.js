@@ -10,7 +10,7 @@ const nameAll = changes => changes.length === 1 ? changes[0].item.name : `each o
 // Say whether the first try has saved them all. Changes are sent in the order in which they were made.
 async function save(some, remarks, words) {
   const changes = some.map(item => {
-    const seen = some.length === 1 && "verdict" in remarks && !isUnsaved(item, "verdict") ? item.verdict ?? "" : null;
+    const seen = "verdict" in remarks && !isUnsaved(item, "verdict") ? item.verdict ?? "" : null;
     return { item, marking: { ...spanOf(item), ...remarks, seen, token: newToken() } };
   });
   changes.at(-1).onSaved = () => changes.every(change => change.name) && toast(`${nameAll(changes)} ${words}.`, true);
@@ -47,11 +47,11 @@ function sendUnsaved() {
 
 // A second press so soon would mark the next event unseen. `press` is the event of the key or the button.
 async function mark(verdict, press) {
-  const isSlip = press.timeStamp - lastMark.timeStamp < SLIP_MILLISECONDS && (verdict === lastMark.verdict || press.type === "click");
+  const isSlip = press.timeStamp - lastMark.timeStamp < SLIP_MILLISECONDS;
   if (!chosen || isSlip || lastMark.isUnderWay) return;
   const item = chosen, skips = ["", "none"].includes(filters().verdict) || search;
   const isRepeat = unsaved.findLast(change => change.item === item)?.marking.verdict === verdict;
-  lastMark = { verdict, timeStamp: press.timeStamp, isUnderWay: true };
+  lastMark = { timeStamp: press.timeStamp, isUnderWay: true };
   try {
     const isSaved = await (isRepeat ? sendUnsaved().then(() => item.verdict === verdict) : save([item], { verdict }, VERDICTS[verdict]));
     if (!isSaved) dropHeldKeys();
@@ -65,6 +65,7 @@ async function mark(verdict, press) {
 }
 
 function undo() {
+  lastMark.timeStamp = -Infinity;
   return saving = saving.then(async () => {
     const changes = undoable.at(-1);
     if (!changes) return;
