@@ -2,7 +2,7 @@
 
 import subprocess
 
-BUSY_SECONDS, STILL_MINUTES = 600, 60
+BUSY_SECONDS, STILL_MINUTES, KEY_FRAMES = 600, 60, 120
 # Key frames are four seconds apart, and each incident starts and ends between the same two.
 INCIDENT_MINUTES, INCIDENT_START, INCIDENT_SECONDS = range(4, STILL_MINUTES, 10), 29, 2
 FALL, FALL_START = "videos/falls/fall-01*.mp4", 2.6  # the second at which the person starts to fall
@@ -23,9 +23,9 @@ def write_busy_footage(data, file):
     """Join the surveillance videos of the development set, and repeat them up to ten minutes."""
     sources = sorted([*data.glob("videos/ucf_crime/*/*.mp4"), *data.glob("videos/by_class/*.mp4")])
     inputs, once = [part for source in sources for part in ("-i", source)], file.with_stem("once")
-    each = "".join(f"[{at}:v]scale=320:240,setsar=1,fps=30[{at}];" for at in range(len(sources)))
+    each = "".join(f"[{at}:v]scale=640:360,setsar=1,fps=30[{at}];" for at in range(len(sources)))
     joining = each + "".join(f"[{at}]" for at in range(len(sources))) + f"concat={len(sources)}"
-    ffmpeg(*inputs, "-filter_complex", joining, "-an", once)
+    ffmpeg(*inputs, "-filter_complex", joining, "-an", "-preset", "veryfast", "-g", KEY_FRAMES, once)
     ffmpeg("-stream_loop", -1, "-i", once, "-t", BUSY_SECONDS, "-c", "copy", file)
 
 

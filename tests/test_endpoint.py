@@ -272,7 +272,7 @@ def test_replies(site, endpoint, script, expected):
 
 
 def test_a_kind_confirms_its_family(configure):
-    event = {"label": "violence", "description": None, "reason": ""}
+    event = {"kind": "alarm", "label": "violence", "description": None, "reason": ""}
     rows = [
         judged(event, Judgement(0, 1, "", True, kind), configure("scan")) for kind in ("fight", "fall", None)
     ]

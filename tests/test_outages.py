@@ -25,6 +25,7 @@ def wait(guard, monkeypatch):
         later = time.time() - now() + 60 * minutes
         monkeypatch.setattr("time.time", lambda: now() + later)
         guard.settle()
+        guard.session.alerts.save()  # A running job does so every few seconds.
 
     return wait
 

@@ -105,7 +105,7 @@ def test_python_jobs_remember_too(site, first, monkeypatch):
 
     monkeypatch.setattr("dualvad_ray.distributed.watch.keep_watch", keep_watch := mock.Mock())
     watch(site.videos, site.out, stop=threading.Event())
-    assert keep_watch.call_args.args[3].settings.watch.keep_days == 90
+    assert keep_watch.call_args.args[0].pipeline.settings.watch.keep_days == 90
 
 
 def test_a_rate_that_is_named_again_still_counts_last():

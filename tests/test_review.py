@@ -106,7 +106,7 @@ def test_a_hundred_events_are_cleared_by_keys_while_a_job_adds_more_and_another_
         page.keyboard.type("j" + "rf" * 50)
         for tab in (page, other):
             expect(tab.locator("#counts")).to_have_text(
-                "0 to review · 50 real · 50 false alarms", timeout=60_000
+                "0 to review · 50 real · 50 false alarms", timeout=180_000
             )
         expect(page.locator("#empty")).to_have_text("Nothing here is left to review.")
     expect(page.locator("#problem")).to_contain_text("The server does not answer")

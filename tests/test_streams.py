@@ -245,6 +245,13 @@ def test_a_refusal_over_rtsp_says_how_to_relay_a_camera_that_wants_sha_256(tmp_p
     )
 
 
+def test_a_draft_never_takes_the_name_of_one_that_waits(tmp_path):
+    folder = StreamFolder(Location.of(tmp_path))
+    for _ in range(3):
+        folder.draft("gate", 1000.0).touch()
+    assert len(list(folder.drafts.iterdir())) == 3
+
+
 @pytest.mark.parametrize("kind", ["MJPEG", "FLV"])
 def test_a_camera_is_recorded_over_http_from_its_first_frame_at_its_true_pace(tmp_path, record, kind):
     flv = counting(tmp_path / "a.flv", 30).read_bytes()
@@ -267,7 +274,7 @@ def test_a_camera_is_recorded_over_http_from_its_first_frame_at_its_true_pace(tm
     with HttpServer(answer) as server:
         thread = record(f"http://me:{PASSWORD}@127.0.0.1:{server.port}/video")
         files = [thread.files.get(timeout=30).uri for _ in range(2)]
-    assert (is_unbroken(numbers := numbers_in(*files)), numbers[0]) == (True, 0)
+    assert (is_unbroken(numbers := numbers_in(*files)), numbers[0]) == (True, 0), numbers
     assert 5 <= Video(Location.of(files[1])).index.fps <= 20
 
 

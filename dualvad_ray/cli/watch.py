@@ -59,9 +59,9 @@ def watch(
 
 
 def status(run: RunFolder, as_json: AsJson = False) -> None:
-    """Say whether a watch is running and keeps up, and how its cameras are.
+    """Show the health of a running watch and its cameras.
 
-    The exit code is 0 if it does, and otherwise 3.
+    The exit code is 0 if it runs and keeps up, and otherwise 3.
     """
     from dualvad_ray.store.run import Run
     from dualvad_ray.store.watch_status import read_status

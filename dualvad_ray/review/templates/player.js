@@ -54,7 +54,8 @@ async function feed(source, signal) {
   const holds = time => Array.from({ length: buffer.buffered.length }).some((_, at) => buffer.buffered.start(at) - 0.1 <= time && time < buffer.buffered.end(at));
   while (!signal.aborted) {
     const playing = Math.min(Math.floor(player.currentTime / PART_SECONDS), last);
-    const isStarved = !holds(Math.min(player.currentTime + 0.3, seconds - 0.3)) && Date.now() - loadedAt.get(playing) > 1000;
+    const hasEnough = [0, 0.3].every(ahead => holds(Math.min(player.currentTime + ahead, seconds - 0.3)));
+    const isStarved = !hasEnough && Date.now() - loadedAt.get(playing) > 1000;
     if (isStarved) loadedAt.clear();
     const part = [playing, playing + 1].find(each => each <= last && !loadedAt.has(each));
     if (part === undefined) {

@@ -1,6 +1,7 @@
 """The folder of a run into which its streams are recorded."""
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -28,8 +29,10 @@ class StreamFolder:
         )
 
     def draft(self, camera: str, start: float) -> Path:
+        """Name a new draft. Footage that arrives in a burst may seem to start when an earlier one did."""
         Location("", str(self.drafts), self.folder.guard).make_folder()
-        return self.drafts / f"{start:.3f} {camera}"
+        paths = (self.drafts / f"{start + later / 1000:.3f} {camera}" for later in itertools.count())
+        return next(path for path in paths if not path.exists())
 
     def keep(self, draft: Path, start: float) -> VideoFile:
         """Give a finished draft its place."""
