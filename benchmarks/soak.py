@@ -277,6 +277,7 @@ class Soak:
             for each in due
             if (post := post_of(each)) and each.start > time.time() - 86_400
         ]
+        sent = [post["message"] for post in posts if post["alert_type"] == "event"]
         state = json.loads((self.out.behind / "run/watch.json").read_text())
         return {
             "faults": Counter(name for name, _ in self.faults),
@@ -297,7 +298,7 @@ class Soak:
             "outages with no alert": [each for each in self.outages if not is_told(each)],
             "outages that never ended": list(state["outages"]),
             "alerts by type": Counter(line["type"] for line in lines),
-            "copies at the webhook": len(posts) - len({post["message"] for post in posts}),
+            "events that the webhook got twice": len(sent) - len(set(sent)),
             "the longest job's minutes and its driver's megabytes": [
                 round(max(self.memory)[0] / 60),
                 max(self.memory)[1],

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+from unittest import mock
 
 import pytest
 from watching import Job
@@ -199,10 +200,14 @@ def test_when_its_own_disk_is_unmounted_it_stops_and_says_so_and_does_not_start_
     (disk := site.out.with_name("disk")).mkdir()
     site.out, mounted = disk / "run", {str(disk)}
     monkeypatch.setattr(lock, "_mount_points", lambda: mounted)
-    with Job(site, monkeypatch).running(caplog) as job:
+    start_workers = mock.Mock(return_value=contextlib.nullcontext(PlainExecutor()))
+    with Job(site, monkeypatch, start_workers).running(caplog) as job:
         disk.rename(disk.with_name("away"))
         disk.mkdir()
         mounted.clear()
+        _, folder_of_the_workers = start_workers.call_args.args
+        with pytest.raises(StoppedError, match="unmounted"):
+            (folder_of_the_workers / "_work/key/output").write(b"")
         site.record(0, "..fff...")
         job.join(60)
     assert [alert["reason"] for alert in job.has_told(1)] == [f"watch has ended, since {job.error}"]

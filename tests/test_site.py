@@ -131,7 +131,7 @@ def test_an_edit_takes_effect_without_new_workers_and_a_bad_one_is_an_alert(
 ):
     file, starts = write(tmp_path / "site.yaml", FIRE), []
 
-    def start_workers(pipeline):
+    def start_workers(pipeline, folder):
         starts.append(pipeline)
         return contextlib.nullcontext(PlainExecutor())
 

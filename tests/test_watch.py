@@ -211,6 +211,16 @@ def test_a_pile_of_old_files_stands_back_for_every_cameras_present_and_still_ale
     assert guard.labels == ["flood", "flood", "fire"]
 
 
+def test_what_came_during_an_outage_does_not_wait_behind_an_old_archive(site, guard):
+    with guard.job() as watcher:
+        for at in range(30):
+            site.record(-9000 + 100 * at, "." * (2 + at % 3))
+        site.record(-200, "..fff...")
+        site.record(0, ".....")
+        watcher.step()
+        assert guard.labels == ["fire"]
+
+
 @pytest.mark.parametrize(
     ("files", "labels"),
     [

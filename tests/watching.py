@@ -71,7 +71,7 @@ class Job(threading.Thread):
         self,
         site,
         monkeypatch,
-        start_workers=lambda pipeline: contextlib.nullcontext(PlainExecutor()),
+        start_workers=lambda pipeline, folder: contextlib.nullcontext(PlainExecutor()),
         configs=(),
         sources=None,
         url=None,

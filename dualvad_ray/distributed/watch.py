@@ -42,9 +42,9 @@ def watch(
     check_output(folder)
 
     @contextlib.contextmanager
-    def start_workers(pipeline: Pipeline) -> Iterator[ResidentExecutor]:
+    def start_workers(pipeline: Pipeline, run: Location) -> Iterator[ResidentExecutor]:
         with ResidentExecutor() as executor:
-            executor.start(pipeline, folder)
+            executor.start(pipeline, run)
             yield executor
 
     with interrupts.restored(), contextlib.ExitStack() as stack:

@@ -11,6 +11,7 @@ from dualvad_ray.errors import DualVadError, StoppedError, first_line
 from dualvad_ray.pipeline.pipeline import Pipeline, StandingExecutor
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild, publish_stored_work
+from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import Claim, claim
 from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.tables import TAMPERING_LABELS
@@ -30,7 +31,7 @@ from dualvad_ray.watching.watcher import Watcher
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS, RETRY_SECONDS = 0.25, 15.0
-StartWorkers = Callable[[Pipeline], AbstractContextManager[StandingExecutor]]
+StartWorkers = Callable[[Pipeline, Location], AbstractContextManager[StandingExecutor]]
 
 
 def keep_watch(
@@ -124,7 +125,7 @@ class Session:
     def _scan_with_one_set_of_workers(self, start_workers: StartWorkers, stop: threading.Event) -> Restart:
         run, restart = self.open_run(), Restart.NOTHING
         log.info("Loading the models.")
-        with start_workers(run.pipeline) as executor:
+        with start_workers(run.pipeline, run.folder) as executor:
             watcher = self.watcher(run, executor)
             log.info("Watching. Ctrl-C stops it.")
             while not stop.is_set() and restart <= Restart.LOOP:

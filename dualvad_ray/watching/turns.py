@@ -1,6 +1,6 @@
 """Decide which of the waiting files are a camera's present, and in which order the others get their turns."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable
 
 from dualvad_ray.cameras.layouts import origin_of
@@ -18,12 +18,13 @@ class Turns:
     def __init__(self, settings: CameraSettings) -> None:
         self.settings = settings
         self._present: dict[str | None, list[tuple[float, Arrival]]] = defaultdict(list)
-        self._late: dict[str | None, deque[Arrival]] = defaultdict(deque)  # The next camera comes first.
+        # The camera whose turn it is comes first. Each has its files in order of their starts.
+        self._late: dict[str | None, list[tuple[float, Arrival]]] = {}
 
     @property
     def waiting_since(self) -> dict[str | None, float]:
-        """When the next late file of each camera came, by the camera's path."""
-        return {camera: own[0].time for camera, own in self._late.items()}
+        """When the oldest late file of each camera came, by the camera's path."""
+        return {camera: own[0][1].time for camera, own in self._late.items()}
 
     def add(self, arrivals: Iterable[Arrival]) -> None:
         for arrival in arrivals:
@@ -41,16 +42,18 @@ class Turns:
             first = len(own) - (count if len(present) < most else 0)
             present += (arrival for _, arrival in own[first:])
             if first:
-                self._late[camera] += (arrival for _, arrival in own[:first])
+                self._late[camera] = sorted(self._late.get(camera, []) + own[:first])
         self._present.clear()
         return present
 
     def take_late(self, count: int) -> list[Arrival]:
-        """Return the oldest files of the camera whose turn it is."""
+        """Return the newest late files of the camera whose turn it is.
+
+        What it recorded during a restart must not wait behind an old archive that has just been copied in.
+        """
         if not self._late:
             return []
         own = self._late.pop(camera := next(iter(self._late)))
-        taken = [own.popleft() for _ in range(min(count, len(own)))]
-        if own:
-            self._late[camera] = own
-        return taken
+        if left := own[:-count]:
+            self._late[camera] = left
+        return [arrival for _, arrival in own[-count:]]
