@@ -175,7 +175,7 @@ def test_after_any_fault_the_scan_starts_again_by_itself(site, monkeypatch, capl
                 raise faults.pop(0)
             super().run(*arguments)
 
-    with Job(site, monkeypatch, lambda pipeline: contextlib.nullcontext(Failing())).running(caplog) as job:
+    with Job(site, monkeypatch, lambda *_: contextlib.nullcontext(Failing())).running(caplog) as job:
         site.record(0, "..fff...")
         assert sorted(alert["type"] for alert in job.has_told(3)) == ["event", "recovery", "stop"]
     assert "seconds: Ray has gone" in caplog.text

@@ -342,6 +342,11 @@ def own_recordings(site, days_ago, letters):
     return files
 
 
+def files_with_work(site):
+    """The other folders belong to stretches of several files."""
+    return sum(not (folder / "members.json").exists() for folder in (site.out / "_work").iterdir())
+
+
 @pytest.mark.parametrize("limit", [{"watch__keep_days": 2}, {"watch__keep_gigabytes": 11.5 * 72e-6}])
 def test_its_own_recordings_are_kept_within_limits_but_for_events_and_verdicts(
     site, guard, monkeypatch, limit
@@ -355,7 +360,7 @@ def test_its_own_recordings_are_kept_within_limits_but_for_events_and_verdicts(
         run = guard.settle()
     name = os.path.relpath(old[-1], site.out / "recordings")
     mark(run, {"video": name, "start": 1, "end": 2}, verdict="real")
-    events, work = run.events.select(["id", "start", "end"]), len(list((site.out / "_work").iterdir()))
+    events, work = run.events.select(["id", "start", "end"]), files_with_work(site)
     (site.out / "watch.json").write_text(
         json.dumps(json.loads((site.out / "watch.json").read_text()) | {"recent": {}})
     )
@@ -364,7 +369,7 @@ def test_its_own_recordings_are_kept_within_limits_but_for_events_and_verdicts(
     assert "".join("x" if file.exists() else "." for file in old) == "..xxxxx....x"
     assert all(file.exists() for file in (*young, users, stranger))
     assert (len(run.videos), run.events.select(["id", "start", "end"])) == (12, events)
-    assert len(list((site.out / "_work").iterdir())) == work - 6
+    assert files_with_work(site) == work - 6
     assert Run(site.out).info["finished"]
 
 
