@@ -1,6 +1,7 @@
-"""Check and time the probe and the screen, on random models shaped like InternVL3-2B and the encoders.
+"""Check and time the probe, the encoders and a whole scan, on random models of the real ones' shapes.
 
-It needs only torch, transformers and numpy, and no download. Without a GPU it runs at a tiny size.
+It needs no Ray and no download. With only torch, transformers and numpy, it leaves out the whole scan, which
+also takes PyAV, OpenCV, pyarrow, pydantic and scipy. Without a GPU it runs at a tiny size.
 """
 
 import argparse
@@ -126,8 +127,8 @@ def measure_screen(stretches):
 def measure_video_encoder(stretches):
     """Time the video encoder in the same way, on the most clips that one stretch can have."""
     torch.manual_seed(0)
-    with DEVICE:  # The defaults are the base model's shape.
-        model = transformers.XCLIPModel(transformers.XCLIPConfig()) if ON_GPU else xclip()[0]
+    with DEVICE:
+        model, _ = xclip(is_tiny=not ON_GPU)
     tower, count = VideoTower(model.eval().requires_grad_(False)), STRETCH_FRAMES // 2 if ON_GPU else 4
     clips = list(
         np.random.default_rng(0).integers(0, 256, (count, tower.frames, tower.side, tower.side, 3), np.uint8)
@@ -144,7 +145,15 @@ def measure_video_encoder(stretches):
     } | throughput(counted["flops"], elapsed)
 
 
-def measure(clips, batch_clips=None):
+def whole_scan(family, video_seconds, reference_seconds_a_clip):
+    try:
+        from benchmarks.gpu_scan import measure_scan
+    except ModuleNotFoundError as error:
+        return f"not run, since {error.name} is not installed"
+    return measure_scan(family, video_seconds, reference_seconds_a_clip)
+
+
+def measure(clips, batch_clips, video_seconds):
     torch.manual_seed(0)
     with DEVICE:
         model, tokenizer = internvl_parts(INTERNVL3_2B if ON_GPU else INTERNVL_TINY_DYNAMIC)
@@ -190,6 +199,7 @@ def measure(clips, batch_clips=None):
         "speedup_over_reference": a_clip["reference"] / a_clip["engine"],
         "batch_clips": engine.batch["clips"],
         **throughput(counted["flops"] / len(clips), a_clip["engine"]),
+        "scan": whole_scan(family, video_seconds, a_clip["reference"]),
     }
 
 
@@ -198,8 +208,9 @@ if __name__ == "__main__":
     parser.add_argument("--clips", type=int, default=128)
     parser.add_argument("--batch-clips", type=int)
     parser.add_argument("--stretches", type=int, default=20, help="of 256 frames, for the screen")
+    parser.add_argument("--scan-seconds", type=int, default=120 if ON_GPU else 8, help="of video")
     options = parser.parse_args()
-    result = measure(options.clips, options.batch_clips) | {
+    result = measure(options.clips, options.batch_clips, options.scan_seconds) | {
         "screen": measure_screen(options.stretches),
         "video_encoder": measure_video_encoder(options.stretches),
     }

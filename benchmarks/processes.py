@@ -27,8 +27,35 @@ def seconds_of(command):
 
 def time_scan(video, out, configs, overrides):
     """Return the seconds from starting `dualvad scan` to its end, with Ray, loading and the report."""
+    return seconds_of(scan_command(video, out, configs, overrides))
+
+
+def scan_command(video, out, configs=(), overrides=()):
     options = [*(f"--config={name}" for name in configs), *(f"--set={pair}" for pair in overrides)]
-    return seconds_of([*PROGRAM, "scan", video, f"--out={out}", *options])
+    return [*PROGRAM, "scan", video, f"--out={out}", *options]
+
+
+def usage_of(pid):
+    """Return the megabytes and the CPU seconds of a process and all below it. Shared pages count once."""
+    megabytes = seconds = 0
+    for process in [psutil.Process(pid), *descendants(pid)]:
+        with contextlib.suppress(psutil.Error):
+            megabytes += process.memory_full_info().pss >> 20
+            seconds += sum(process.cpu_times()[:2])
+    return megabytes, seconds
+
+
+def seconds_and_megabytes(command, **options):
+    """Run a command, and return its time and the most memory that all its processes held together."""
+    start, most = time.monotonic(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as process:
+        while process.poll() is None:
+            most = max(most, usage_of(process.pid)[0])
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return round(time.monotonic() - start, 1), most
 
 
 def peak_megabytes(pid="self"):

@@ -262,18 +262,22 @@ def siglip2() -> tuple[Any, Any]:
     return hf.Siglip2Model(config), hf.Siglip2Processor(hf.Siglip2ImageProcessor(), tokenizer)
 
 
-def siglip() -> tuple[Any, Any]:
-    tokenizer = make_tokenizer()
-    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
-    vision = {**TINY_VISION, "image_size": 64, "patch_size": 16}
+def siglip(is_tiny: bool = True) -> tuple[Any, Any]:
+    """Unless it is tiny, it has the base model's shape, which is transformers' default."""
+    tokenizer, shape = make_tokenizer(), TINY_VISION if is_tiny else {}
+    text = {**shape, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    vision = {**shape, "image_size": 64 if is_tiny else 224, "patch_size": 16}
     return hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision)), tokenizer
 
 
-def xclip() -> tuple[Any, Any]:
+def xclip(is_tiny: bool = True) -> tuple[Any, Any]:
     tokenizer = make_tokenizer()
-    text = {**TINY_VISION, "vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    text = {"vocab_size": len(tokenizer), "bos_token_id": 0, "eos_token_id": 1}
+    if not is_tiny:
+        return hf.XCLIPModel(hf.XCLIPConfig(text_config=text)), tokenizer
     prompts = {"projection_dim": 16, "prompt_layers": 1, "prompt_num_attention_heads": 2}
-    return hf.XCLIPModel(hf.XCLIPConfig(text_config=text, vision_config=TINY_VIDEO, **prompts)), tokenizer
+    config = hf.XCLIPConfig(text_config=TINY_VISION | text, vision_config=TINY_VIDEO, **prompts)
+    return hf.XCLIPModel(config), tokenizer
 
 
 BUILDERS = {builder.__name__: builder for builder in (internvl, smolvlm, qwen3_vl, video_llama_3)}

@@ -1,5 +1,6 @@
 """A stand-in for the model. It shows what the pipeline does and costs; its scores mean nothing."""
 
+import contextlib
 import functools
 import json
 import math
@@ -11,7 +12,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 import pyarrow as pa
-import ray
 
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.pipeline.failures import recording_failures
@@ -24,7 +24,10 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.tables import SCHEMAS
 
-ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not find this file.
+with contextlib.suppress(ImportError):  # The tests for a GPU need no Ray.
+    import ray
+
+    ray.cloudpickle.register_pickle_by_value(sys.modules[__name__])  # Workers need not find this file.
 
 
 class StandIn:

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,6 +116,8 @@ def names(run):
 
 class NoRay(PlainExecutor, contextlib.nullcontext):
     """Takes the place of `RayExecutor`, so that a command runs its stages in the plain loop."""
+
+    capacity = SimpleNamespace(fixed=False)
 
     def __enter__(self):
         return self

@@ -159,14 +159,42 @@ def test_real_smolvlm_weights(monkeypatch):
     assert model.tokenizer.decode(model.answer_tokens("YES")) == " YES"
 
 
+def run_without(absent, script):
+    blocking = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); "
+    return subprocess.check_output([sys.executable, "-c", blocking + script], cwd=ROOT)
+
+
+GPU_BENCHMARK = "sys.argv[1:] = ['--clips=3']; runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
+
+
+def test_a_whole_scan_and_the_gpus_tests_need_no_ray_and_no_server():
+    absent = [
+        "apprise",
+        "boto3",
+        "deepspeed",
+        "faiss",
+        "fastapi",
+        "openai",
+        "playwright",
+        "ray",
+        "scenedetect",
+    ]
+    collecting = "import pytest; code = pytest.main(['--collect-only', '-qqq', 'tests/test_gpu.py']); "
+    printed = run_without(absent, f"{collecting}assert code == 0; {GPU_BENCHMARK}")
+    scan = json.loads(printed[printed.index(b"{\n") :])["scan"]
+    assert scan["candidates_asked_about"] > 0 and min(scan["seconds_by_part"].values()) > 0
+    assert scan["seconds_by_part"].keys() == {
+        "decoding on one core",
+        "image encoder",
+        "video encoder",
+        "model",
+    }
+
+
 def test_the_gpu_benchmark_needs_only_torch_transformers_and_numpy():
     absent = ["av", "peft", "PIL", "pyarrow", "pydantic", "ray", "scipy", "sklearn", "torchvision"]
-    script = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); sys.argv[1:] = ['--clips=3']; "
-    script += "runpy.run_path('benchmarks/gpu.py', run_name='__main__')"
-    printed = subprocess.run(
-        [sys.executable, "-c", script], cwd=ROOT, check=True, stdout=subprocess.PIPE
-    ).stdout
-    result = json.loads(printed)
+    result = json.loads(run_without(absent, GPU_BENCHMARK))
+    assert result["scan"].startswith("not run")
     assert result["max_probability_gap"] < 1e-4 and result["screen"]["least_cosine_with_float32"] > 0.999
 
 

@@ -77,7 +77,11 @@ def test_a_stored_run_grows_with_no_clip_scored_again(stored, tmp_path, archive)
     ids, settings = old.events["id"].to_pylist(), with_the_fixtures_weights(old.settings)
     run = score_with(None, videos, old.folder, settings)  # With no model, any probe would fail.
     assert (run.info["format_version"], run.info["new_events"], run.events["id"].to_pylist()) == (3, 0, ids)
-    assert [without(run.videos, "uri", "gaps", "blank"), *tables(run)[1:3], run.segments.to_pylist()] == before
+    assert [
+        without(run.videos, "uri", "gaps", "blank"),
+        *tables(run)[1:3],
+        run.segments.to_pylist(),
+    ] == before
 
     shutil.copy(V1 / "later_videos/yard.mp4", videos)
     (videos / "gate.mp4").rename(videos / "door.mp4")

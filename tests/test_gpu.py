@@ -10,13 +10,18 @@ from test_engine import QUESTION_SET, clip, each_family
 
 from benchmarks.reference import plain_likelihoods
 from dualvad_ray import Scorer
+from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.loading import load_family
 from dualvad_ray.models.transnet import TransNetV2
 from dualvad_ray.models.video_encoder import VideoTower
+from dualvad_ray.pipeline.stage import Signals
 from dualvad_ray.qa.records import LabelledSegment
+from dualvad_ray.scan.score import read_embeddings
+from dualvad_ray.scoring.methods import pipeline_for
+from dualvad_ray.scoring.work import work_in_memory
 from dualvad_ray.storage import Location
 from dualvad_ray.training.folder import TrainingFolder
 
@@ -61,6 +66,20 @@ def test_a_video_scores_as_on_a_cpu(footage, configure, preset):
         for device in ("cuda", "cpu")
     )
     assert on_gpu.to_pylist() == pytest.approx(on_cpu.to_pylist(), abs=2e-3)
+
+
+@each_type
+def test_a_whole_scan_embeds_pictures_regions_and_clips_as_on_a_cpu(footage, configure, dtype):
+    def embeddings(device, dtype):
+        exact = {"screen__int8": False, "screen__interpolate_above": None}
+        settings = configure("scan", model__device=device, model__dtype=dtype, **exact)
+        video = open_video(Location.of(footage / "a.b #1=é.MP4"), settings)
+        pipeline_for(settings).run(work := work_in_memory(video, "video", settings, Signals()))
+        return next(read_embeddings(work, settings))
+
+    on_gpu, on_cpu = embeddings("cuda", dtype), embeddings("cpu", "float32")
+    for name in ("vectors", "region_vectors", "clip_vectors"):
+        assert len(on_cpu[name]) and (on_gpu[name] * on_cpu[name].astype(float)).sum(axis=1).min() > 0.99
 
 
 @each_type

@@ -10,10 +10,10 @@ import pytest
 import torch
 from test_engine import PIXELS, QUESTION_SET, clip
 
-from dualvad_ray.models.encoder import ImageTower
+from dualvad_ray.models.encoder import ImageTower, _FixedQueryAttention
 from dualvad_ray.models.features import FeatureCache
 from dualvad_ray.models.int8 import Int8Layer
-from dualvad_ray.models.kernels import uses_onednn
+from dualvad_ray.models.kernels import attention, uses_onednn
 from dualvad_ray.models.video_encoder import VideoTower
 from dualvad_ray.vlm.prober import ClipProber
 
@@ -78,3 +78,33 @@ print(float(_Weights(torch.ones(64, 64)).times(torch.full((64, 64), 255.0), 0).m
         [sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     )
     assert float(printed) == pytest.approx(255 * 64)
+
+
+def test_the_folded_pooling_head_equals_the_models_own(tiny):
+    head = ImageTower.load(tiny("siglip"), None, "cpu", "float32").model.head
+    head.attention.in_proj_bias.normal_()
+    expected = head(tokens := 3 * torch.randn(3, 16, 16))
+    head.attention = _FixedQueryAttention(head.attention, head.probe)
+    torch.testing.assert_close(head(tokens), expected)
+
+
+def test_attention_in_bfloat16_is_near_that_in_float32():
+    inputs, mask = (
+        torch.randn(3, 2, 4, 20, 8, generator=torch.manual_seed(0)),
+        torch.linspace(-3, 0, 20)[None],
+    )
+    torch.testing.assert_close(
+        attention(*inputs.bfloat16(), mask).float(), attention(*inputs, mask), atol=0.05, rtol=0
+    )
+
+
+def test_each_core_gets_one_thread_and_later_threads_still_get_all():
+    script = """
+import torch
+from concurrent.futures import ThreadPoolExecutor
+from dualvad_ray.models.kernels import map_over_cores
+torch.set_num_threads(3)
+print(*set(map_over_cores(lambda _: torch.get_num_threads(), range(9))))
+print(torch.get_num_threads(), ThreadPoolExecutor().submit(torch.get_num_threads).result())
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [b"1", b"3", b"3"]

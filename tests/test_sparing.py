@@ -116,36 +116,38 @@ def test_joined_files_keep_their_key_frames_and_packet_sizes(tmp_path, configure
     assert joined.sizes.tolist() == [*index.sizes[430:], *index.sizes]
 
 
-def test_a_step_between_two_alike_gets_their_mean_and_any_other_is_embedded(configure):
-    angles, reaches = np.array([0, 9, 9, 9, 0.4, 0.9, 1.2, 1.25, 1.3]), np.array([0, 1, 2, 1, 0, 1, 0, 0, 0])
-    pictures = NewFrames(list(angles), reaches)
+def embedded_steps(settings, angles, steps=None, thumbnails=None):
+    """Return the places of the frames that the encoder sees, and the angle that each frame gets."""
+    seen, steps = [], np.arange(len(angles)) if steps is None else np.array(steps)
 
-    def embed(**overrides):
-        tower = SimpleNamespace(
-            batch=2, embed=lambda frames: np.column_stack([np.cos(frames), np.sin(frames)])
-        )
-        embedder = Picture(configure("scan", **overrides), SimpleNamespace(image_tower=tower))
-        vectors = embedder.measure(pictures, lambda steps: None)["vectors"]
-        return np.arctan2(vectors[:, 1], vectors[:, 0])
+    def embed(places):
+        seen.extend(places)
+        return np.column_stack([np.cos(np.take(angles, places)), np.sin(np.take(angles, places))])
 
-    assert embed() == pytest.approx([0, 0.1, 0.2, 0.3, *angles[4:]], abs=2e-3)
-    assert embed(screen__interpolate_above=None) == pytest.approx(
-        [0, *[9 - 2 * np.pi] * 3, *angles[4:]], abs=2e-3
+    picture = Picture(settings, SimpleNamespace(image_tower=SimpleNamespace(batch=2, embed=embed)))
+    frames = NewFrames(
+        range(len(angles)), steps, np.zeros((len(angles), 9, 16)) if thumbnails is None else thumbnails
     )
+    vectors = picture.measure(frames, lambda steps: None)["vectors"]
+    return sorted(seen), np.arctan2(vectors[:, 1], vectors[:, 0])
 
 
-def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(tmp_path, configure):
-    def frames():
-        for step in range(8):
-            pixels = np.full((54, 96, 3), 60, np.uint8)
-            pixels[24:30, 12 * step :][:, :12] = 250
-            pixels[:20] += np.uint8(150 * (step == 3))
-            yield pixels
+def test_steps_between_two_alike_are_interpolated_and_a_change_is_tracked_down(configure):
+    angles = [*np.linspace(0, 0.4, 9), *[0.4] * 2, *[1.4] * 6]
+    seen, found = embedded_steps(configure("scan"), angles)
+    assert (seen, found) == ([0, 8, 10, 11, 12, 16], pytest.approx(angles, abs=2e-3))
+    assert embedded_steps(configure("scan", screen__interpolate_above=None), angles)[0] == list(range(17))
 
-    settings = configure("scan")
-    video = open_video(Location.of(write_video(tmp_path / "v.mp4", frames(), 1, qp="0")), settings)
-    frames = Picture(settings, None).extract(decode_unit(video, range(8), CropSizes(48), settings))
-    assert frames.reaches.tolist() == [0, 1, 2, 0, 0, 1, 0, 0]
+
+def test_a_picture_that_stays_is_embedded_itself(configure):
+    assert embedded_steps(configure("scan"), [0] * 6, steps=[0, 1, 2, 40, 41, 42])[0] == [0, 2, 3, 5]
+
+
+@pytest.mark.parametrize("step", range(1, 8))
+def test_a_flash_of_one_step_is_never_taken_from_its_neighbours(configure, step):
+    thumbnails = np.zeros((9, 9, 16))
+    thumbnails[step, :3] = 150
+    assert step in embedded_steps(configure("scan"), [0] * 9, thumbnails=thumbnails)[0]
 
 
 @pytest.mark.parametrize("preset", ["paper", "fast"])

@@ -1,5 +1,7 @@
 """`dualvad scan`, `probe`, `demo` and `incidents`."""
 
+import contextlib
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
@@ -146,15 +148,17 @@ def _score(
     with_report: bool = False,
     narrowing: "Narrowing | None" = None,
 ) -> None:
-    from dualvad_ray.distributed.probe import probe_dataset
+    from dualvad_ray.datasets import sources as listed
+    from dualvad_ray.distributed.probe import scored_run
     from dualvad_ray.reporting.report import write_report
 
-    with output.only_results():
-        narrowed = vars(narrowing) if narrowing else {}
-        run = probe_dataset(
-            sources, out, settings, only=only, retry_failed=retry_failed, rescore=rescore, **narrowed
-        )
-    summaries.print_run(run, as_json, write_report(run) if with_report else None)
+    videos, stdout = listed.Sources(sources, only), sys.stdout
+    with (
+        output.only_results(),
+        scored_run(videos, out, settings, narrowing, retry_failed, rescore) as run,
+        contextlib.redirect_stdout(stdout),
+    ):
+        summaries.print_run(run, as_json, write_report(run) if with_report else None)
     raise Exit(1 if run.info["counts"]["failed"] else 0)
 
 

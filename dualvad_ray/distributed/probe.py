@@ -1,12 +1,14 @@
 """The probe job on Ray."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.config import Settings
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.distributed.executor import RayExecutor
+from dualvad_ray.distributed.resident import ResidentExecutor, suits_resident_workers
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.runs.narrowing import Narrowing
 from dualvad_ray.runs.probe_job import score_videos
@@ -35,12 +37,29 @@ def probe_dataset(
     An existing run keeps its settings, but for those that `settings` names. With `rescore`, the videos that
     an earlier release scored differently are scored again.
     """
-    folder, videos = Location.of(out), Sources(sources, only)
-    check_output(folder)
+    narrowing = Narrowing.of(cameras, since, until)
+    with scored_run(Sources(sources, only), out, settings, narrowing, retry_failed, rescore) as run:
+        return run
+
+
+@contextlib.contextmanager
+def scored_run(
+    videos: Sources,
+    out: Where,
+    settings: Settings | None,
+    narrowing: Narrowing | None,
+    retry_failed: bool,
+    rescore: bool,
+) -> Iterator[Run]:
+    """Give the finished run before Ray is stopped, which takes a second or two."""
+    check_output(folder := Location.of(out))
     listing = videos.list()
-    with RayExecutor() as executor:
+    with contextlib.ExitStack() as stack:
+        executor = stack.enter_context(RayExecutor())
         pipeline = pipeline_for(settings_for(folder, settings or executor.default_settings()))
-        if narrowing := Narrowing.of(cameras, since, until):
+        if suits_resident_workers(pipeline.settings, executor.capacity):
+            executor = stack.enter_context(ResidentExecutor())
+        if narrowing:
             videos.narrow(listing, partial(narrowing.keep, settings=pipeline.settings))
         score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
-    return Run(folder)
+        yield Run(folder)

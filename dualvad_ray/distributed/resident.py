@@ -1,13 +1,13 @@
-"""Run pipelines on actors that stay, for a job whose work comes a few seconds at a time.
+"""Run pipelines on a fixed number of actors that stay: for `watch`, and for a scan on a small machine.
 
-Ray Data starts a pool's actors anew for each dataset, and with them the models.
+Ray Data starts a pool's actors anew for each dataset, and with them the models. That is too slow for work
+that comes a few seconds at a time, and a few cores gain nothing from pools that grow.
 """
 
 import contextlib
 import copy
 import itertools
 import math
-import pickle
 import threading
 import time
 from collections import deque
@@ -17,7 +17,9 @@ from typing import Any, NamedTuple
 
 import ray
 
+from dualvad_ray.config import Settings
 from dualvad_ray.distributed.agreements import FinishedUnits
+from dualvad_ray.distributed.capacity import Capacity
 from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.resources import Pool, size_pools
@@ -26,8 +28,10 @@ from dualvad_ray.distributed.startup import loading_libraries
 from dualvad_ray.distributed.waiting import WorkerWait
 from dualvad_ray.distributed.worker import Task, Worker, pool_of
 from dualvad_ray.errors import DualVadError
+from dualvad_ray.models.memory import return_freed_memory
 from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit
+from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 
 MOST_WORKERS = 4  # of a pool on one machine, unless its settings ask for more
@@ -40,12 +44,13 @@ _LOADING = threading.Lock()
 class _Lane(Worker):
     """A worker that serves any pipeline made of its own one's stages, or of others with the same settings."""
 
-    def do(self, kinds: Sequence[type[Stage]], task: bytes) -> list[bytes]:
+    def do(self, kinds: Sequence[type[Stage]], task: Task) -> list[Task]:
         self.pipeline, self._last = self.pipeline.with_stages(kinds), None
-        return [row["task"] for row in self({"task": task})]
+        self.signals.count("workers", 1)
+        return self.handle(task)
 
     def _prepare(self, stage: Stage, task: Task) -> None:
-        """After a restart, both lanes may want the same weights."""
+        """The weights may be on their way already, for the other lane or ahead of time."""
         with _LOADING if stage not in self.pipeline.prepared else contextlib.nullcontext():
             super()._prepare(stage, task)
 
@@ -59,22 +64,36 @@ class ResidentWorker:
     def __init__(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> None:
         self.urgent, self.background = (_Lane(pipeline, pool, folder, coordinator, ()) for _ in range(2))
         self.background.signals = replace(self.background.signals, beat=self._give_way)
-        self._is_free, self._started = threading.Event(), time.monotonic()
+        self._pipeline, self._is_free, self._started = pipeline, threading.Event(), time.monotonic()
         self._is_free.set()
 
     def load(self) -> DualVadError | None:
-        """Load the weights before the first incident has to wait for them."""
+        """Load the weights before the first unit has to wait for them."""
         lane = self.urgent
         try:
-            with loading_libraries(), lane.coordinator.busy():
-                for stage in lane.pipeline.stages:
-                    if stage.pool in lane.pool.serves:
-                        lane.pipeline.prepare(stage, lane.signals)
+            for stage in self._pipeline.stages:
+                if stage.pool in lane.pool.serves and stage.expects_units:
+                    with _LOADING, loading_libraries(), lane.coordinator.busy():
+                        self._pipeline.prepare(stage, lane.signals)
         except DualVadError as error:
             return error
         return None
 
-    def do(self, kinds: Sequence[type[Stage]], task: bytes, is_urgent: bool) -> list[bytes]:
+    @ray.method(num_returns=2)
+    def do(
+        self, kinds: Sequence[type[Stage]], task: Task, decoded: Any, is_urgent: bool
+    ) -> tuple[list[Task], Any]:
+        """Return the tasks that follow, and apart from them any decoded unit, for the driver to pass on."""
+        later = self._in_its_lane(kinds, task._replace(decoded=decoded), is_urgent)
+        if later and later[0].decoded is not None:
+            return [later[0]._replace(decoded=True)], later[0].decoded
+        return later, None
+
+    def tidy(self) -> None:
+        """Let go of the memory of the last decoded unit, which Ray has copied by now."""
+        return_freed_memory()
+
+    def _in_its_lane(self, kinds: Sequence[type[Stage]], task: Task, is_urgent: bool) -> list[Task]:
         if not is_urgent:
             # Ray gives a restarted worker both units again. The urgent one is to pass by itself.
             time.sleep(max(self._started + HEAD_START_SECONDS - time.monotonic(), 0))
@@ -111,27 +130,28 @@ class _ActorPool:
     actors: list[Any]
 
 
+class _Running(NamedTuple):
+    """A call that an actor has been given."""
+
+    actor: Any
+    call: _Call
+    decoded: Any  # Ray's reference to what it decodes
+
+
 class _Dispatcher:
     """Gives each task to an idle worker of its pool, and likewise those that come of it."""
 
     def __init__(self, pools: Sequence[_ActorPool], is_urgent: bool) -> None:
         self.pools, self.is_urgent = pools, is_urgent
-        self.running: dict[Any, tuple[Any, _Call]] = {}  # by Ray's reference, with its actor
+        self.running: dict[Any, _Running] = {}  # by Ray's reference to the tasks that follow
         self._queues = [deque[_Call]() for _ in pools]
+        self._units: set[tuple[str, type[Stage], Unit]] = set()  # that run or wait
 
     def replace_waiting(self, calls: Iterable[_Call]) -> None:
         """Of what an earlier turn has left waiting, only the units that are decoded already go on."""
         self._queues = [deque(c for c in queue if c.task.decoded is not None) for queue in self._queues]
-        self.add(calls)
-
-    def add(self, calls: Iterable[_Call]) -> None:
-        known = {call.unit for call in self._calls()}
-        for call in calls:
-            if call.unit not in known:
-                name = pool_of(call.task, call.pipeline)
-                next(
-                    q for q, p in zip(self._queues, self.pools, strict=True) if name in p.pool.serves
-                ).append(call)
+        self._units = {call.unit for call in self._calls()}
+        self._add(calls)
 
     def has_work_for(self, keys: Container[str]) -> bool:
         return any(call.task.video.key in keys for call in self._calls())
@@ -140,46 +160,76 @@ class _Dispatcher:
         """Hand out what can start, and wait so long for a call to end."""
         self._hand_out()
         for reference in ray.wait(list(self.running), timeout=seconds)[0]:
-            _, call = self.running.pop(reference)
-            self.add(_Call(call.pipeline, pickle.loads(task)) for task in ray.get(reference))
+            actor, call, decoded = self.running.pop(reference)
+            self._units.remove(call.unit)
+            later = ray.get(reference)
+            if later and later[0].decoded:
+                later = [later[0]._replace(decoded=decoded)]
+                actor.tidy.options(max_task_retries=0).remote()
+            self._add(_Call(call.pipeline, task) for task in later)
             self._hand_out()
 
+    def _add(self, calls: Iterable[_Call]) -> None:
+        queues = {name: q for q, p in zip(self._queues, self.pools, strict=True) for name in p.pool.serves}
+        for call in calls:
+            if call.unit not in self._units:
+                self._units.add(call.unit)
+                queues[pool_of(call.task, call.pipeline)].append(call)
+
     def _calls(self) -> Iterator[_Call]:
-        return itertools.chain((call for _, call in self.running.values()), *self._queues)
+        return itertools.chain((each.call for each in self.running.values()), *self._queues)
 
     def _hand_out(self) -> None:
-        """Start from the last pool. Decoded pictures wait in memory, so few are decoded ahead of it."""
+        """Start from the last pool. Decoded pictures wait in memory, so while it is busy, few are decoded."""
+        room = math.inf
         for workers, queue in zip(self.pools[::-1], self._queues[::-1], strict=True):
-            busy = [actor for actor, _ in self.running.values()]
+            busy = [each.actor for each in self.running.values()]
             idle = [actor for actor in workers.actors if actor not in busy]
-            while queue and idle:
-                actor, call = idle.pop(), queue.popleft()
-                reference = actor.do.remote(call.pipeline.kinds, pickle.dumps(call.task), self.is_urgent)
-                self.running[reference] = actor, call
-            if len(queue) > len(workers.actors) * self.is_urgent:
-                return
+            while queue and idle and len(workers.actors) - len(idle) < room:
+                actor, (pipeline, task) = idle.pop(), (call := queue.popleft())
+                later, decoded = actor.do.remote(
+                    pipeline.kinds, task._replace(decoded=None), task.decoded, self.is_urgent
+                )
+                self.running[later] = _Running(actor, call, decoded)
+            room = math.inf if idle else min(room, len(workers.actors) - len(queue))
+
+
+def suits_resident_workers(settings: Settings, capacity: Capacity) -> bool:
+    """Say whether a job is done sooner, and in less memory, on workers that stay."""
+    return settings.scans and capacity.fixed and capacity.cpus <= MOST_WORKERS
 
 
 class ResidentExecutor(RayExecutor):
-    """Has a fixed number of workers in each pool, from `start` to its end."""
+    """Has a fixed number of workers in each pool, from its first work or `start` to its end."""
+
+    _actor_pools: Sequence[_ActorPool] = ()
 
     def start(self, pipeline: Pipeline, folder: Location) -> None:
         """Start the workers, and wait until they have loaded the pipeline's models."""
         coordinator = self._coordinator_for(pipeline.settings)
-        first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
-        self._pools = [replace(first, serves=(IndexStage.pool, *first.serves)), *others]
-        self._actor_pools = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools]
-        self._loading: list[Any] = []
-        self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
-        self._dispatcher, self._is_wanted = self._urgent, lambda: False
-        self.callback(self._dismiss)
+        self._start_workers(pipeline, folder, coordinator)
         wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         with coordinator.watched(lambda counts, ended: wait.hear(counts)), stopping_on_rays_errors():
-            self._loading = [actor.load.remote() for workers in self._actor_pools for actor in workers.actors]
+            self._load_ahead()
             for loading in self._loading:
                 if error := wait.until_ready(loading):
                     raise error
         self._loading = []
+
+    def _start_workers(self, pipeline: Pipeline, folder: Location, coordinator: Coordinator) -> None:
+        first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
+        self._pools = [replace(first, serves=(IndexStage.pool, *first.serves)), *others]
+        # The workers with the models are started first, since they take longest.
+        started = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools[::-1]]
+        self._actor_pools = started[::-1]
+        self._loading: list[Any] = []
+        self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
+        self._dispatcher, self._is_wanted = self._urgent, lambda: False
+        self.callback(self._dismiss)
+
+    def _load_ahead(self, **options: Any) -> None:
+        actors = (actor for workers in self._actor_pools for actor in workers.actors)
+        self._loading = [actor.load.options(**options).remote() for actor in actors]
 
     def in_the_background(self, is_wanted: Callable[[], bool]) -> Executor:
         other = copy.copy(self)
@@ -214,6 +264,13 @@ class ResidentExecutor(RayExecutor):
         self, pipeline: Pipeline, folder: Location, tasks: list[Task], coordinator: Coordinator
     ) -> list[Task]:
         """In the background, a turn may end while its units go on. The next one then finds them."""
+        if not self._actor_pools:
+            self._start_workers(
+                pipeline.with_stages(method_for(pipeline.settings).stages), folder, coordinator
+            )
+            # New videos will need the models. If loading fails, the first unit tries again and says why.
+            if pipeline.kinds == (IndexStage,):
+                self._load_ahead(max_task_retries=0)
         coordinator.ask(FinishedUnits.clear)
         self._wait = WorkerWait(self._pools, self.capacity, pipeline.settings)
         dispatcher, keys = self._dispatcher, {task.video.key for task in tasks}

@@ -79,19 +79,23 @@ class Worker:
 
     def __call__(self, row: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
         task = pickle.loads(row["task"])
-        if pool_of(task, self.pipeline) not in self.pool.serves:
+        if pool_of(task, self.pipeline) in self.pool.serves:
+            yield from ({"task": pickle.dumps(later)} for later in self.handle(task))
+        else:
             yield row
-            return
+
+    def handle(self, task: Task) -> list[Task]:
+        """Do a task of this pool, and return those that follow from it."""
         try:
             only_decodes = self.pipeline.stages[task.stage].pool not in self.pool.serves
-            for later in self._decode(task) if only_decodes else self._take_on(task):
-                yield {"task": pickle.dumps(later)}
+            return self._decode(task) if only_decodes else self._take_on(task)
         except DualVadError as error:
             self.coordinator.ask(StatusBoard.stop, error)
         except OSError as error:
             self.coordinator.ask(
                 StatusBoard.stop, StoppedError(f"cannot reach the storage: {first_line(error)}")
             )
+        return []
 
     def _stage_name(self, task: Task) -> str:
         return type(self.pipeline.stages[task.stage]).__name__

@@ -15,7 +15,7 @@ from dualvad_ray.cameras.recordings import Timetable, recordings
 from dualvad_ray.errors import InputError
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.timeline.events import PAUSE_SECONDS, alarm_threshold
 from dualvad_ray.timeline.scores import steps_between
 from dualvad_ray.verdicts.log import REAL
@@ -64,7 +64,7 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
     run.require_valid_settings()
     run.warn_if_unfinished()
     videos = run.scored_by_this_release()
-    if older := len(run.videos.filter(IS_SCORED)) - len(videos):
+    if older := len(scored_rows(run.videos)) - len(videos):
         log.warning(
             "This leaves out %s that an earlier release scored differently: see --rescore.",
             counted(older, "video"),

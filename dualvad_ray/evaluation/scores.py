@@ -12,7 +12,7 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import span_of
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.timeline.scores import smooth, smooth_by_time
 
 PAPER_STRIDE, PAPER_SIGMA = 16, 160.0
@@ -81,7 +81,7 @@ class Scores:
 
 
 def run_scores(run: Run) -> Scores:
-    scored, stride = run.videos.filter(IS_SCORED), run.settings.clips.stride
+    scored, stride = scored_rows(run.videos), run.settings.clips.stride
     by_time = run.settings.clips.by_time
 
     def load(names: Collection[str]) -> dict[str, VideoScores]:

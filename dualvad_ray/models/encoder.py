@@ -1,29 +1,57 @@
 """The two towers of an image-text encoder: SigLIP, or any that works like CLIP. Each is loaded alone."""
 
+import gc
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models.identity import PROCESSOR_FILES, SIGLIP, TOKENIZER_FILES, encoder_side, type_of
 from dualvad_ray.models.int8 import use_int8
-from dualvad_ray.models.kernels import fast_linear
+from dualvad_ray.models.kernels import fast_linear, map_over_cores
 from dualvad_ray.models.loading import load_weights, loading
 
-CPU_BATCH, GPU_BATCH = 8, 128  # On a CPU, more frames at once only overflow the caches.
+CORE_BATCH, GPU_BATCH = 2, 128  # On a core, more frames at once only overflow its cache.
 SENTENCE_BATCH, SENTENCE_TOKENS = 16, 64
 
 
-class ImageTower:
-    """Embeds frames as vectors of length 1."""
+class VisionTower(ABC):
+    """Embeds frames or clips as vectors of length 1."""
 
     def __init__(self, model: Any) -> None:
-        self.model = model
-        self.batch = GPU_BATCH if model.device.type == "cuda" else CPU_BATCH
+        self.model, self.is_on_gpu = model, model.device.type == "cuda"
+        # So many inputs keep the device busy.
+        self.batch = GPU_BATCH if self.is_on_gpu else 2 * CORE_BATCH * torch.get_num_threads()
+
+    def embed(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return (inputs, width) embeddings of RGB pixels of one shape, at best `side` pixels square."""
+        size = self.batch if self.is_on_gpu else min(CORE_BATCH, -(-len(inputs) // torch.get_num_threads()))
+        batches = [inputs[first : first + size] for first in range(0, len(inputs), size)]
+        return unit_vectors(list((map if self.is_on_gpu else map_over_cores)(self._embed_batch, batches)))
+
+    @torch.inference_mode()
+    def _embed_batch(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        with fast_linear(self.model):
+            return self._features(inputs)
+
+    def _unmap_weights(self) -> None:
+        """Copy the few weights that 8 bits have not replaced, since they keep their whole file mapped."""
+        for weights in self.model.parameters():
+            weights.data = weights.data.clone()
+        gc.collect()
+
+    @abstractmethod
+    def _features(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        """Pass one batch through the model."""
+
+
+class ImageTower(VisionTower):
+    """The vision tower of SigLIP."""
 
     @classmethod
     def load(cls, name: str, revision: str | None, device: str, dtype: str) -> "ImageTower":
@@ -32,16 +60,9 @@ class ImageTower:
         return cls(load_weights(transformers.SiglipVisionModel, name, revision, device, dtype))
 
     def use_int8(self) -> None:
-        use_int8(self.model, self.embed)
-
-    @torch.inference_mode()
-    def embed(self, frames: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (frames, width) embeddings of RGB frames of one size, at best `side` pixels square."""
-        embedded = []
-        for first in range(0, len(frames), self.batch):
-            with fast_linear(self.model):
-                embedded.append(self._features(frames[first : first + self.batch]))
-        return unit_vectors(embedded)
+        if use_int8(self.model, self._embed_batch):
+            self._unmap_weights()
+            self.model.head.attention = _FixedQueryAttention(self.model.head.attention, self.model.head.probe)
 
     @property
     def side(self) -> int:
@@ -56,6 +77,22 @@ class ImageTower:
         if values.shape[2:] != (self.side, self.side):
             values = torch.nn.functional.interpolate(values, self.side, mode="bilinear", antialias=True)
         return values.to(self.model.dtype)
+
+
+class _FixedQueryAttention(nn.Module):
+    """SigLIP pools its tokens by one learnt query. With that folded into the weights, none is projected."""
+
+    def __init__(self, attention: Any, probe: Tensor) -> None:
+        super().__init__()
+        queries, keys, self.values = attention.in_proj_weight.unflatten(0, (3, attention.num_heads, -1))
+        query_bias, _, self.value_bias = attention.in_proj_bias.unflatten(0, (3, attention.num_heads, -1))
+        query = (queries @ probe.flatten() + query_bias) * attention.head_dim**-0.5
+        self.directions, self.output = torch.einsum("hd,hdw->wh", query, keys), attention.out_proj
+
+    def forward(self, probe: Tensor, tokens: Tensor, same_tokens: Tensor) -> tuple[Tensor]:
+        pooled = (tokens @ self.directions).softmax(dim=1).mT @ tokens
+        heads = torch.einsum("bhw,hdw->bhd", pooled, self.values) + self.value_bias
+        return (self.output(heads.flatten(1)[:, None]),)
 
 
 class OtherImageTower(ImageTower):

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, scaled_dot_product_attention
+from torch.nn.functional import layer_norm
 
-from dualvad_ray.models.kernels import uses_onednn
+from dualvad_ray.models.kernels import attention, attention_dtype, uses_onednn
+from dualvad_ray.models.memory import discard, return_freed_memory
 from dualvad_ray.models.sample_pictures import sample_picture
 
 SMOOTHING = 0.7  # the share of a channel's size that moves from the input to the weights
@@ -26,24 +27,44 @@ ACTIVATIONS = {"gelu_pytorch_tanh": ("gelu", 1.0), "quick_gelu": ("swish", 1.702
 SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
 
 
-def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> None:
-    """Replace the tower's layers, where that is possible. `encode` passes RGB frames through the tower."""
+def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> bool:
+    """Replace the tower's layers, and say whether it could. `encode` passes RGB frames through the tower."""
     if not uses_onednn(tower) or tower.config.hidden_act not in ACTIVATIONS:
-        return
+        return False
     layers, side = tower.encoder.layers, tower.config.image_size
+    kind = Int8VideoLayer if hasattr(layers[0], "message_fc") else Int8Layer
     outputs: dict[nn.Module, Tensor] = {}
-    for norm in (norm for layer in layers for norm in (layer.layer_norm1, layer.layer_norm2)):
-        norm.register_forward_hook(lambda norm, _, output: outputs.update({norm: output.flatten(0, 1)}))
+    rounded: list[Int8Layer] = []
+
+    def round_layer(layer: nn.Module, *unused: object) -> None:
+        """Do each as soon as the samples have passed it, so that few weights are in memory at once."""
+        rounded.append(kind(layer, outputs, tower.config.hidden_act))
+        outputs.clear()
+        _discard_matrices(layer)
+
+    for layer in layers:
+        layer.register_forward_hook(round_layer)
+        for norm in (layer.layer_norm1, layer.layer_norm2):
+            norm.register_forward_hook(lambda norm, _, output: outputs.update({norm: output.flatten(0, 1)}))
     count = round(SAMPLE_PATCHES / (side // tower.config.patch_size) ** 2)
     with torch.inference_mode():
         encode([sample_picture(side, seed) for seed in range(min(max(count, 1), 2))])
-        for depth, layer in enumerate(layers):
-            kind = Int8VideoLayer if hasattr(layer, "message_fc") else Int8Layer
-            layers[depth] = kind(layer, outputs, tower.config.hidden_act)
+        tower.encoder.layers = nn.ModuleList(rounded)
+        if isinstance(last := rounded[-1], Int8VideoLayer):
+            # X-CLIP's patches are four times as large as SigLIP's, so rounding them pays as well.
+            tower.embeddings.patch_embedding = Int8Patches(tower.embeddings.patch_embedding)
+            last.is_last = True
+    return True
+
+
+def _discard_matrices(module: nn.Module) -> None:
+    for matrix in (weights for weights in module.parameters() if weights.ndim == 2):
+        discard(matrix.data_ptr(), matrix.nbytes)
+    return_freed_memory()
 
 
 class Int8Layer(nn.Module):
-    """One transformer layer. Attention itself and the residual stream stay in float32."""
+    """One transformer layer. The residual stream stays in float32."""
 
     def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
         """`samples` has the output of each of the layer's norms for some tokens."""
@@ -52,32 +73,68 @@ class Int8Layer(nn.Module):
         self.heads = attention.num_heads
         projections = [attention.q_proj, attention.k_proj, attention.v_proj]
         self.queries_keys_values = _AfterNorm(first, projections, samples[first])
-        self.attention_output = _TokenByToken(attention.out_proj, after_gelu=False)
+        self.attention_output = _TokenByToken(attention.out_proj.weight, attention.out_proj.bias)
         name, factor = ACTIVATIONS[activation]
         self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], name, factor)
-        self.narrow = _TokenByToken(layer.mlp.fc2, after_gelu=True, factor=factor)
+        self.narrow = _TokenByToken(layer.mlp.fc2.weight, layer.mlp.fc2.bias, after_gelu=True, factor=factor)
 
     def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
+        return self.feed_forward(self.attend(hidden, attention_mask))
+
+    def attend(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
+        tokens, dtype = hidden.flatten(0, 1).contiguous(), attention_dtype()
+        heads = self.queries_keys_values(tokens, dtype).view(*hidden.shape[:2], 3, self.heads, -1)
+        mixed = attention(*heads.permute(2, 0, 3, 1, 4), mask=mask).transpose(1, 2)
+        mixed = mixed.to(torch.float32, memory_format=torch.contiguous_format).reshape(tokens.shape)
+        return self.attention_output.added_to(tokens, mixed).view(hidden.shape)
+
+    def feed_forward(self, hidden: Tensor) -> Tensor:
         tokens = hidden.flatten(0, 1).contiguous()
-        heads = self.queries_keys_values(tokens).view(*hidden.shape[:2], 3, self.heads, -1)
-        queries, keys, values = heads.permute(2, 0, 3, 1, 4)
-        mixed = scaled_dot_product_attention(queries, keys, values, attention_mask)
-        tokens = self.attention_output.added_to(tokens, mixed.transpose(1, 2).reshape(tokens.shape))
         return self.narrow.added_to(tokens, self.widen(tokens)).view(hidden.shape)
 
 
 class Int8VideoLayer(Int8Layer):
     """A layer of X-CLIP, in which each frame gets one more token: a message from the clip's other frames."""
 
+    is_last = False  # Of the last layer's output, only each frame's class token is read.
+
     def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
         super().__init__(layer, samples, activation)
-        self.frames = layer.num_frames
-        self.write, self.norm, self.exchange = layer.message_fc, layer.message_ln, layer.message_attn
+        self.frames, self.norm, self.exchange = layer.num_frames, layer.message_ln, layer.message_attn
+        self.write = Int8Linear(layer.message_fc.weight, layer.message_fc.bias)
+        for name in ("q_proj", "k_proj", "v_proj", "out_proj"):
+            linear = getattr(self.exchange, name)
+            setattr(self.exchange, name, Int8Linear(linear.weight, linear.bias))
 
-    def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
+    def attend(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         messages = self.write(hidden[:, 0]).unflatten(0, (-1, self.frames))
         messages = messages + self.exchange(self.norm(messages))[0]
-        return super().forward(torch.cat([hidden, messages.flatten(0, 1)[:, None]], dim=1))[:, :-1]
+        hidden = super().attend(torch.cat([hidden, messages.flatten(0, 1)[:, None]], dim=1), None)
+        return hidden[:, : 1 if self.is_last else -1]
+
+
+class Int8Patches(nn.Module):
+    """The convolution that embeds a picture's patches, as one matrix product."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.side, self.weight = convolution.stride[0], torch.empty(0)  # transformers reads its type.
+        self.linear = Int8Linear(convolution.weight.permute(0, 2, 3, 1).flatten(1), convolution.bias)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        patches = pictures.unfold(2, self.side, self.side).unfold(3, self.side, self.side)
+        return self.linear(patches.permute(0, 2, 3, 4, 5, 1).flatten(3)).permute(0, 3, 1, 2)
+
+
+class Int8Linear(nn.Module):
+    """A linear layer by itself."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
+        super().__init__()
+        self.layer = _TokenByToken(weight, torch.zeros(len(weight)) if bias is None else bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.layer.added_to(0, hidden.flatten(0, -2).clone()).view(*hidden.shape[:-1], -1)
 
 
 class _Weights:
@@ -90,14 +147,19 @@ class _Weights:
         self.zeros = torch.zeros(len(weights), dtype=torch.long)
 
     def times(
-        self, values: Tensor, zero: int, bias: Tensor | None = None, activation: str = "none"
+        self,
+        values: Tensor,
+        zero: int,
+        bias: Tensor | None = None,
+        activation: str = "none",
+        dtype: torch.dtype = torch.float32,
     ) -> Tensor:
         """Multiply by values from 0 to 255, which are rounded down, and of which `zero` stands for 0."""
         rounded = torch.from_numpy(values.numpy().astype(np.uint8))  # torch's own cast is four times slower.
         return torch.ops.onednn.qlinear_pointwise(
             *(rounded, 1.0, zero),
             *(self.packed, self.scales, self.zeros, bias),
-            *(1.0, 0, torch.float32),
+            *(1.0, 0, dtype),
             *(activation, [], "tanh" if activation == "gelu" else ""),
         )
 
@@ -122,20 +184,20 @@ class _AfterNorm:
         self.weights, self.activation, self.epsilon = _Weights(weights * step), activation, norm.eps
         self.bias = factor * torch.cat([linear.bias for linear in linears]) + weights @ mean
 
-    def __call__(self, tokens: Tensor) -> Tensor:
+    def __call__(self, tokens: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
         values = layer_norm(tokens, self.scale.shape, self.scale, self.shift, self.epsilon).clamp_(0, 255)
-        return self.weights.times(values, MIDDLE_BYTE, self.bias, self.activation)
+        return self.weights.times(values, MIDDLE_BYTE, self.bias, self.activation, dtype)
 
 
 class _TokenByToken:
     """A linear layer whose input gets a scale for each token."""
 
-    def __init__(self, linear: nn.Linear, after_gelu: bool, factor: float = 1) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, after_gelu: bool = False, factor: float = 1) -> None:
         """The input comes multiplied by `factor`."""
-        self.weights, self.bias = _Weights(linear.weight / factor), linear.bias.clone()
+        self.weights, self.bias = _Weights(weight / factor), bias.clone()
         self.after_gelu, self.least_input = after_gelu, factor * GELU_MINIMUM
 
-    def added_to(self, residual: Tensor, tokens: Tensor) -> Tensor:
+    def added_to(self, residual: Tensor | float, tokens: Tensor) -> Tensor:
         """Return the residual plus the layer's output. `tokens` is overwritten."""
         if self.after_gelu:
             zero, largest, least_step = (
@@ -146,9 +208,8 @@ class _TokenByToken:
         else:
             zero, largest, least_step = MIDDLE_BYTE, tokens.abs().amax(dim=1, keepdim=True), 1e-12
         step = (largest / (255 - zero)).clamp_(min=least_step)
-        values = torch.addcmul(torch.tensor(zero + 0.5), tokens, 1 / step, out=tokens)
-        output = self.weights.times(values, zero)
-        return torch.addcmul(residual, output, step, out=output).add_(self.bias)
+        output = self.weights.times(tokens.mul_(1 / step).add_(zero + 0.5), zero)
+        return output.mul_(step).add_(residual).add_(self.bias)
 
 
 @functools.cache

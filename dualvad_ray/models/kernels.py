@@ -1,14 +1,19 @@
-"""Two ways to make a model faster on a CPU that leave its results as they are."""
+"""Choose the kernels and the threads by which a model runs fastest on a CPU."""
 
 import contextlib
-import ctypes
-import platform
-from collections.abc import Callable
-from typing import Any
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
+T = TypeVar("T")
+R = TypeVar("R")
 MIN_ROWS = 32  # below this, a call to oneDNN costs more than it saves
 
 
@@ -35,10 +40,39 @@ def fast_linear(model: Any) -> contextlib.AbstractContextManager[Any]:
     return _OneDNNLinear() if uses_onednn(model) else contextlib.nullcontext()
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each freed tensor back to the kernel, only to fault it in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 512 << 20)
-        libc.mallopt(mmap_threshold, 32 << 20)
+@functools.cache
+def attention_dtype() -> torch.dtype:
+    """Return bfloat16 if the CPU computes in it. Others emulate it, which is slower than float32."""
+    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
+    """Attend with an additive mask. torch's fused kernel runs on MKL, which gains nothing from bfloat16."""
+    if queries.dtype == torch.float32 or (mask is not None and mask.dtype == torch.bool):
+        return scaled_dot_product_attention(queries, keys, values, mask)
+    scores = queries * queries.shape[-1] ** -0.5 @ keys.contiguous().mT
+    return (scores if mask is None else scores.add_(mask.to(scores.dtype))).softmax(dim=-1) @ values
+
+
+def map_over_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Give each of torch's cores items of its own.
+
+    When they share each operation instead, all wait whenever a decoder has taken the core of one.
+    """
+    return _one_thread_a_core(torch.get_num_threads()).map(function, items)
+
+
+@functools.cache
+def _one_thread_a_core(cores: int) -> ThreadPoolExecutor:
+    threads, started = ThreadPoolExecutor(cores, thread_name_prefix="core"), threading.Barrier(cores + 1)
+
+    def keep_to_one_core() -> None:
+        torch.get_num_threads()  # At a thread's first call, torch gives it the default.
+        torch.set_num_threads(1)
+        started.wait()
+
+    for _ in range(cores):
+        threads.submit(keep_to_one_core)
+    started.wait()
+    torch.set_num_threads(cores)  # Their calls have also changed the default for later threads.
+    return threads

@@ -12,7 +12,7 @@ from dualvad_ray.errors import ModelError, first_line
 from dualvad_ray.models import video_llama
 from dualvad_ray.models.gpus import require_gpu
 from dualvad_ray.models.identity import AUTHORS_VIDEO_LLAMA, PROCESSOR_FILES, is_downloaded, read_model_json
-from dualvad_ray.models.kernels import keep_freed_memory
+from dualvad_ray.models.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from dualvad_ray.models.chat import ChatModel

@@ -9,23 +9,24 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from torch import Tensor
 
-from dualvad_ray.models.encoder import SENTENCE_BATCH, bytes_on_device, unit_vectors
+from dualvad_ray.models.encoder import SENTENCE_BATCH, VisionTower, bytes_on_device, unit_vectors
 from dualvad_ray.models.identity import FRAME_REPEATS, TOKENIZER_FILES
 from dualvad_ray.models.int8 import use_int8
 from dualvad_ray.models.kernels import fast_linear
 from dualvad_ray.models.loading import load_weights, loading
 
-CPU_BATCH, GPU_BATCH = 8, 128
 MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # X-CLIP takes ImageNet's, and not CLIP's.
 
 
-class VideoTower:
-    """Embeds clips of a few frames as vectors of length 1."""
+class VideoTower(VisionTower):
+    """Takes clips of the shape (`frames`, `side`, `side`, 3)."""
 
     def __init__(self, model: Any) -> None:
         del model.text_model, model.prompts_generator
-        self.model, config = model, model.config.vision_config
+        super().__init__(model)
+        config = model.config.vision_config
         self.side, self.frames = int(config.image_size), int(config.num_frames) // FRAME_REPEATS
         # A frame and its repeats would get the same features, so they are repeated only for the last part.
         for layer in model.vision_model.encoder.layers:
@@ -33,29 +34,24 @@ class VideoTower:
         model.mit.register_forward_pre_hook(
             lambda _, inputs: inputs[0].repeat_interleave(FRAME_REPEATS, dim=1)
         )
-        self.batch = GPU_BATCH if model.device.type == "cuda" else CPU_BATCH
+        self._mean, self._deviation = (
+            255 * torch.tensor(each, device=model.device) for each in (MEAN, DEVIATION)
+        )
 
     @classmethod
     def load(cls, name: str, revision: str | None, device: str, dtype: str) -> "VideoTower":
         return cls(load_weights(transformers.XCLIPModel, name, revision, device, dtype))
 
     def use_int8(self) -> None:
-        use_int8(
-            self.model.vision_model,
-            lambda pictures: self.embed([np.resize(pictures, (self.frames, *pictures[0].shape))]),
-        )
+        def encode(pictures: list[np.ndarray]) -> None:
+            self._embed_batch([np.resize(pictures, (self.frames, *pictures[0].shape))])
 
-    @torch.inference_mode()
-    def embed(self, clips: Sequence[np.ndarray]) -> np.ndarray:
-        """Return (clips, width) embeddings of RGB clips, each of shape (`frames`, `side`, `side`, 3)."""
-        device, embedded = self.model.device, []
-        mean, deviation = (255 * torch.tensor(each, device=device) for each in (MEAN, DEVIATION))
-        for first in range(0, len(clips), self.batch):
-            values = (bytes_on_device(clips[first : first + self.batch], device) - mean) / deviation
-            with fast_linear(self.model):
-                output = self.model.get_video_features(values.permute(0, 1, 4, 2, 3).to(self.model.dtype))
-            embedded.append(output.pooler_output)
-        return unit_vectors(embedded)
+        if use_int8(self.model.vision_model, encode):
+            self._unmap_weights()
+
+    def _features(self, clips: Sequence[np.ndarray]) -> Tensor:
+        values = (bytes_on_device(clips, self.model.device) - self._mean) / self._deviation
+        return self.model.get_video_features(values.permute(0, 1, 4, 2, 3).to(self.model.dtype)).pooler_output
 
 
 class VideoTextTower:

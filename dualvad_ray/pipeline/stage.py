@@ -98,6 +98,11 @@ class Stage(ABC):
         """Whether its workers load large weights, and so need a GPU or many cores."""
         return False
 
+    @property
+    def expects_units(self) -> bool:
+        """Whether any video can have units here, so that its weights are worth loading ahead."""
+        return True
+
     def units(self, work: VideoWork) -> Sequence[Unit]:
         """Return all of a video's units. The stages before this one are done when it is called."""
         return [0]

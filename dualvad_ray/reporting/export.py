@@ -18,7 +18,7 @@ from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.storage import Location
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.video.names import without_suffix
 from dualvad_ray.wording import some
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def export_probe_vad(selection: Selection, folder: Location) -> int:
     """Write one `<video>.json` each, from centre frame to unsmoothed score. Return how many."""
-    run, scored = selection.run, selection.videos.filter(IS_SCORED)
+    run, scored = selection.run, scored_rows(selection.videos)
     videos = scored["video"].to_pylist()
     # Probe-VAD's folder is flat. Only videos whose names would clash keep their folders and extension.
     short = {name: without_suffix(name.rpartition("/")[2]) for name in videos}

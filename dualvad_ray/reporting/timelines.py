@@ -13,7 +13,7 @@ from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.joined_rows import JoinedRows
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.store.run_files import TableRow, span_of
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.wording import counted
 
 POINTS_IN_ALL = 150_000  # Many timelines each get fewer points.
@@ -23,7 +23,7 @@ HOUR = 3600
 
 def choose_timelines(selection: Selection, events: list[TableRow], most: int) -> list[JoinedRows]:
     """Return what gets a timeline, highest first: the videos of the events, and then the highest others."""
-    scored = selection.videos.filter(IS_SCORED)
+    scored = scored_rows(selection.videos)
     has_event = pc.is_in(scored["video"], pa.array([event["video"] for event in events], pa.string()))
     order = [("has_event", "descending"), ("score", "descending")]
     ranked, groups, covered = (

@@ -23,7 +23,7 @@ from dualvad_ray.storage import Where
 from dualvad_ray.store.embeddings import embeddings_of, require_embeddings
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.store.tables import IS_SCORED, Event
+from dualvad_ray.store.tables import Event, scored_rows
 from dualvad_ray.timeline.scores import at_frames, steps_between
 from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
@@ -84,7 +84,7 @@ def _require_a_scan(run: Run) -> None:
 
 def _is_mixed(run: Run) -> bool:
     """Say whether some of a run's footage has an earlier release's scoring."""
-    return len(run.scored_by_this_release()) < len(run.videos.filter(IS_SCORED))
+    return len(run.scored_by_this_release()) < len(scored_rows(run.videos))
 
 
 def _fitted(run: Run) -> tuple[Heads, list[dict[str, Any]]]:

@@ -14,7 +14,7 @@ from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
 from dualvad_ray.review.listing import Filters
 from dualvad_ray.review.state import Published
 from dualvad_ray.store.excerpts import Excerpt
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.timeline.scores import steps_between
 
 VIDEOS = 100  # that get a timeline
@@ -64,7 +64,7 @@ def video_timelines(published: Published, filters: Filters) -> str:
         filters.selection(published),
         pc.field("camera").is_null() | pc.field("start_time").is_null(),
     )
-    selection.videos = selection.videos.filter(is_untimed & IS_SCORED)
+    selection.videos = scored_rows(selection.videos.filter(is_untimed))
     if not selection.videos and published.files.timetable.cameras:
         return ""
     listed = filters.events(published).filter(is_untimed)[: VIDEOS * 10].to_pylist()

@@ -24,7 +24,7 @@ from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import MEMBERS, first_frames
 from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore
 from dualvad_ray.store.run_files import TableRow, span_of
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.vlm.weights import pinned_to
 from dualvad_ray.wording import counted
 
@@ -49,7 +49,7 @@ class Replay:
 
     def recordings(self) -> Iterator[list[Result]]:
         """Yield the unsmoothed results of up to an hour of files that follow each other, in order of time."""
-        scored = self.selection.videos.filter(IS_SCORED)
+        scored = scored_rows(self.selection.videos)
         current = [
             row for row in scored.to_pylist() if row["scoring_version"] == scoring_version(self.settings)
         ]

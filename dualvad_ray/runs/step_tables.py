@@ -18,7 +18,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.embeddings import embeddings_of, reading_embeddings, require_embeddings
 from dualvad_ray.store.joined import MEMBERS, first_frames
 from dualvad_ray.store.run import Run
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.wording import some
 
 _STEP, _NUMBERS = {"video": pa.string(), "frame": pa.int64(), "time": pa.float64()}, pa.list_(pa.float32())
@@ -34,7 +34,7 @@ ByVideo = Iterator[tuple[str, pa.Table]]
 def each_video_of(run: Run, table: str, videos: Collection[str] | None = None) -> ByVideo:
     """Yield each scored video's name and its rows of one of these tables."""
     require_embeddings(run)
-    scored = run.videos.filter(IS_SCORED)["video"].to_pylist()
+    scored = scored_rows(run.videos)["video"].to_pylist()
     names = scored if videos is None else sorted(set(scored) & set(videos))
     for first in range(0, len(names), VIDEOS_AT_ONCE):
         steps = dict(run.each_video("timeline", ["frame", "time"], names[first : first + VIDEOS_AT_ONCE]))

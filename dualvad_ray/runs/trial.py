@@ -48,7 +48,7 @@ def time_scoring(videos: Videos, settings: Settings) -> Speed | None:
     settings = settings.replace("segments", scorer="none") if settings.scores_by_table else settings
     pipeline = pipeline_for(pinned_to(settings, identify(settings)))
     for stage in pipeline.stages:
-        if not (settings.scans and stage.pool == "probe" and not settings.allocation.clips_per_minute):
+        if stage.expects_units:
             pipeline.prepare(stage)
     loading, counted = time.monotonic() - started, f"{method_for(settings).noun}s"
     deadline, seconds, clips = time.monotonic() + TRIAL_SECONDS, 0.0, 0

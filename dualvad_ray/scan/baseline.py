@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import solve_banded
 
 from dualvad_ray.store.outputs import Output, as_json
 
@@ -22,13 +23,12 @@ class RunningMean:
 
         `sums` has earlier footage's weight and then its weighted sum for each column, or is empty.
         """
-        from scipy.signal import lfilter  # It is slow to import, and only a scan needs it.
-
-        kept = np.exp(-seconds / self.fading_seconds)
         weighted = seconds * np.column_stack([np.ones(len(values)), values - self.typical])
-        start = np.array([sums]) if sums else np.zeros((1, weighted.shape[1]))
-        before, after = lfilter([0, 1], [1, -kept], weighted, axis=0, zi=start)
-        return self.typical + before[:, 1:] / (before[:, :1] + self.typical_seconds), after[0].tolist()
+        added = np.vstack([sums or np.zeros(weighted.shape[1]), weighted])
+        # Each total is the one before, faded, plus its own row. scipy.signal would take long to import.
+        bands = np.repeat([[1], [-np.exp(-seconds / self.fading_seconds)]], len(added), axis=1)
+        totals = solve_banded((1, 0), bands, added, check_finite=False)
+        return self.typical + totals[:-1, 1:] / (totals[:-1, :1] + self.typical_seconds), totals[-1].tolist()
 
 
 # The sums of a camera's running means at one moment, by name. A camera with no past has none.

@@ -12,7 +12,7 @@ from dualvad_ray.video.footage import Footage, VideoIndex
 from dualvad_ray.video.packets import quiet_groups
 from dualvad_ray.video.stillness import MOVED_GREY_LEVELS, new_frames, thumbnail_of
 
-UNIT_STEPS = 256  # The pictures of one unit are held in memory.
+UNIT_STEPS = 128  # The pictures of a busy unit take 70 MB, and a few units are held at a time.
 
 
 @dataclass(frozen=True)

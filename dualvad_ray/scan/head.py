@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, log_expit
 
 from dualvad_ray.scan.findings import MIDDLE_POINTS, POINTS_A_LOGIT
@@ -130,6 +129,8 @@ def _fit(
         return loss, np.append(
             slopes.astype(np.float32) @ vectors + pull, slopes.sum() if others is None else 0
         )
+
+    from scipy.optimize import minimize  # Every worker imports this module, and few fit a head.
 
     head = minimize(loss_and_gradient, np.zeros(width + 1), jac=True, method="L-BFGS-B").x
     return POINTS_A_LOGIT * np.append(head[:-1], head[-1] - centre @ head[:-1])

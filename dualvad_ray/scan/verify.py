@@ -108,6 +108,10 @@ class VerificationStage(ChosenClipsStage):
     reads = (INDEX, ALLOCATION)
 
     @property
+    def expects_units(self) -> bool:
+        return bool(self.settings.allocation.clips_per_minute) and not self.settings.judge
+
+    @property
     def questions(self) -> IncidentQuestions:
         return IncidentQuestions(self.settings)
 

@@ -18,7 +18,7 @@ from dualvad_ray.store.entries import CatalogEntry, entries_of
 from dualvad_ray.store.migrations import open_tables
 from dualvad_ray.store.run_manifest import MANIFEST, published_shards, read_run_manifest
 from dualvad_ray.store.shards import PEAKS, Shard
-from dualvad_ray.store.tables import HIGHEST_FIRST, IS_SCORED, SCHEMAS, consecutive_videos
+from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, consecutive_videos, scored_rows
 from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.video.names import Names
 from dualvad_ray.wording import counted, some
@@ -117,7 +117,7 @@ class Run:
 
     def plot(self, video: str | None = None, axes: Any = None) -> Any:
         """Draw a video's timeline, by default the highest-scoring one's, and return matplotlib's axes."""
-        scored = self.videos.filter(IS_SCORED).sort_by([("score", "descending")])
+        scored = scored_rows(self.videos).sort_by([("score", "descending")])
         names = scored["video"].to_pylist()
         if len(found := Names(names).find(video) if video else names[:1]) != 1:
             raise InputError(f"name one of the scored videos of {self.folder}: {some(found or names)}")
@@ -136,7 +136,7 @@ class Run:
 
     def scored_by_this_release(self) -> pa.Table:
         """Return the rows of the scored videos, but for those that another version of the scoring made."""
-        return self.videos.filter(IS_SCORED & (pc.field("scoring_version") == scoring_version(self.settings)))
+        return scored_rows(self.videos).filter(pc.field("scoring_version") == scoring_version(self.settings))
 
     def table(self, name: str, where: Any = None) -> pa.Table:
         """Read a table, or just the rows that a `pyarrow.compute` expression selects, in no stated order."""

@@ -84,7 +84,6 @@ CONFIRMED, RENAMED, DISMISSED = "confirmed", "renamed", "dismissed"  # what its 
 TAMPERING = "tampering"  # the `kind` of an event that is about the camera itself, with one of these labels
 TAMPERING_LABELS = SHOWS_NOTHING, TURNED_AWAY = "camera shows nothing", "camera turned away"
 
-IS_SCORED = pc.field("status") != "failed"  # of a row of `videos`
 HIGHEST_FIRST = [("peak_score", "descending"), ("video", "ascending"), ("start", "ascending")]
 
 
@@ -116,3 +115,8 @@ def by_video(table: pa.Table, column: str = "video") -> dict[str, pa.Table]:
     counts = np.bincount(codes, minlength=len(encoded.dictionary))
     spans = zip(encoded.dictionary.to_pylist(), counts.cumsum(), counts, strict=True)
     return {name: ordered.slice(end - count, count) for name, end, count in spans}
+
+
+def scored_rows(videos: pa.Table) -> pa.Table:
+    """Leave the failed ones out of some rows of `videos`."""
+    return videos.filter(pc.field("status") != "failed")

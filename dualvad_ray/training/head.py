@@ -21,7 +21,7 @@ from dualvad_ray.scoring.work import joined_entry, work_of
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.embeddings import embeddings_of, reading_embeddings, require_embeddings
 from dualvad_ray.store.run import Run
-from dualvad_ray.store.tables import IS_SCORED
+from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.timeline.scores import at_frames
 from dualvad_ray.video.clips import spread
 from dualvad_ray.video.names import assign
@@ -130,7 +130,7 @@ def _annotated_steps(run: Run, file: Where, only: Where | None) -> Iterator[tupl
 
 def _labelled_steps(run: Run, file: Where, only: Where | None) -> Iterator[tuple[str, Steps]]:
     abnormal = read_video_labels(file)
-    scored = run.videos.filter(IS_SCORED)["video"].to_pylist()
+    scored = scored_rows(run.videos)["video"].to_pylist()
     entries = run.entries(set(scored))
     kept = assign(read_list(only), entries.values(), only) if only else entries
     assigned = assign(abnormal, entries.values(), file)

@@ -1,6 +1,6 @@
 """Evidence from the whole picture: how much better its embedding fits an incident than a calm scene."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,43 +9,39 @@ from dualvad_ray.scan.decode import DecodedUnit
 from dualvad_ray.scan.encoders import embed_all
 from dualvad_ray.scan.evidence.base import Evidence
 from dualvad_ray.scan.findings import Findings, Term
+from dualvad_ray.scan.interpolation import embed_sparingly
 from dualvad_ray.store.outputs import Arrays
 from dualvad_ray.video.stillness import changed_share
 
-REACHES = (2, 1)  # Every fourth step is embedded first, then those halfway between, and then the rest.
+# A step shows more than a stage on the way between two others if it differs from both in this much more of
+# the picture than they do from each other. What is smaller is left to the regions.
+STANDING_OUT = 0.1
 
 
 class NewFrames(NamedTuple):
     """What the encoder is to see of one unit."""
 
     pixels: list[np.ndarray]
-    # How far to either side of each lie the steps between which it looks like a stage on the way, or 0.
-    reaches: np.ndarray
+    steps: np.ndarray
+    thumbnails: np.ndarray
 
 
 class Picture(Evidence):
-    """Embeds each new frame with the image-text encoder, and compares it with sentences."""
+    """Embeds the new frames with the image-text encoder, and compares them with sentences."""
 
     def extract(self, unit: DecodedUnit) -> NewFrames:
-        return NewFrames(unit.pictures, _reaches(unit.thumbnails, unit.new))
+        return NewFrames(unit.pictures, unit.new, unit.thumbnails[unit.new])
 
     def measure(self, extracted: NewFrames, progress: Callable[[int], None]) -> Arrays:
-        """Where the steps on either side of one look alike to the encoder, it gets their mean."""
-        alike, tower, pixels = (
-            self.settings.screen.interpolate_above,
-            self.encoders.image_tower,
-            extracted.pixels,
-        )
-        reaches = extracted.reaches * (alike is not None)
-        first = embed_all(tower, [pixels[at] for at in np.flatnonzero(reaches == 0)], progress)
-        vectors = np.empty((len(reaches), first.shape[1]), np.float32)
-        vectors[reaches == 0] = first
-        for reach in REACHES:
-            between = np.flatnonzero(reaches == reach)
-            before, after = vectors[between - reach], vectors[between + reach]
-            vectors[between] = (before + after) / np.linalg.norm(before + after, axis=1, keepdims=True)
-            if len(unlike := between[(before * after).sum(axis=1) <= (alike or 0)]):
-                vectors[unlike] = embed_all(tower, [pixels[at] for at in unlike], progress)
+        (pixels, steps, thumbnails), alike = extracted, self.settings.screen.interpolate_above
+
+        def embed(wanted: Iterable[int]) -> np.ndarray:
+            return embed_all(self.encoders.image_tower, [pixels[at] for at in wanted], progress)
+
+        if alike is None:
+            vectors = embed(range(len(pixels)))
+        else:
+            vectors = embed_sparingly(embed, steps, lambda gap: _stands_out(thumbnails[gap]), alike)
         return {"vectors": vectors.astype(np.float16)}
 
     def match(self, arrays: Arrays) -> Arrays:
@@ -56,13 +52,7 @@ class Picture(Evidence):
         return {}
 
 
-def _reaches(grey: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """A step that is further from both its neighbours than they are from each other shows a flash."""
-    reaches = np.zeros(len(new), int)
-    for reach in REACHES:
-        earlier, steps, later = new[: -2 * reach], new[reach:-reach], new[2 * reach :]
-        before, middle, after = grey[earlier], grey[steps], grey[later]
-        nearer = np.minimum(changed_share(before, middle), changed_share(middle, after))
-        is_halfway = (steps % (2 * reach) == reach) & (later - earlier == 2 * reach)
-        reaches[reach:-reach][is_halfway & (nearer <= changed_share(before, after))] = reach
-    return reaches
+def _stands_out(thumbnails: np.ndarray) -> bool:
+    """Say whether something passes between the first and the last, such as a flash."""
+    from_first, from_last = (changed_share(end, thumbnails) for end in thumbnails[[0, -1]])
+    return bool(np.minimum(from_first, from_last).max() > from_first[-1] + STANDING_OUT)
