@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from reviewing import mark
 from scanning import film_a_red_thing, found
 from support import SAVED_AS, names, write
 
 from benchmarks.colours import COLOURS, FPS, ColourTower
-from dualvad_ray import Run, load_settings
+from dualvad_ray import Run, learn_from_verdicts, load_settings
 from dualvad_ray.cameras.periods import period_of
 from dualvad_ray.config.hours import DAYS, hours_from
 from dualvad_ray.config.rules import Rule
@@ -191,6 +192,22 @@ def test_a_passing_object_lies_in_its_region_at_the_peak(site, monkeypatch):
     write_video(site.videos / "a.mp4", map(picture, range(8 * FPS)), FPS, qp="0")
     (event,) = site.scan(rules=[{"name": "anyone", "look_for": "anyone"}]).events.to_pylist()
     assert np.median(part_of(picture(event["peak_frame"]), event["region"])[..., 0]) == COLOURS["f"][0]
+
+
+@pytest.mark.parametrize(("marked", "left"), [("fire", "anyone"), ("anyone", "fire")])
+def test_a_false_incident_hides_no_intruder_and_a_false_intruder_no_incident(
+    wide_site, monkeypatch, marked, left
+):
+    monkeypatch.setattr(
+        "benchmarks.colours.RED_WORDS", ("flames", "burning", "person", "pedestrian", "walking")
+    )
+    film_a_red_thing(wide_site.videos / "a.mp4", 40)
+    run = wide_site.scan(rules=[{"name": name, "look_for": name} for name in (marked, left)])
+    events = {event["rule"]: event for event in run.events.to_pylist()}
+    mark(run, events[marked], verdict="false_alarm")
+    learn_from_verdicts(run)
+    after = {event["rule"]: event["peak_score"] for event in Run(run.folder).events.to_pylist()}
+    assert after[left] == events[left]["peak_score"] and after.get(marked, 0) < events[marked]["peak_score"]
 
 
 def test_commas_part_short_names_and_carry_the_days():

@@ -1,8 +1,9 @@
 """Fit a head for each camera to the verdicts on it, and score the run again. No model is loaded."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.runs.preview import compared
 from dualvad_ray.runs.publish import republishing
 from dualvad_ray.scan.camera_heads import HEADS, Heads, write_heads
-from dualvad_ray.scan.head import LabelledFrames, fit_camera_head
+from dualvad_ray.scan.head import CameraHead, LabelledFrames, fit_camera_head
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.results import StoredScores
 from dualvad_ray.scoring.work import joined_entry, work_of
@@ -89,23 +90,28 @@ def _is_mixed(run: Run) -> bool:
 
 def _fitted(run: Run) -> tuple[Heads, list[dict[str, Any]]]:
     """Return a head for each camera that has verdicts, and how many of each kind it has."""
-    heads, counts = {}, []
-    for camera, judged, others in _examples(run):
-        heads[camera] = fit_camera_head(judged, others)
-        real = sum(bool(np.any(example.abnormal)) for example in judged)
-        counts.append({"camera": camera or None, "real": real, "false_alarms": len(judged) - real})
+    heads, counts = defaultdict[str, CameraHead](CameraHead), Counter[tuple[str, bool]]()
+    for of_objects in (False, True):
+        for camera, judged, others in _examples(run, of_objects):
+            fitted = fit_camera_head(judged, others)
+            heads[camera] = replace(heads[camera], objects=fitted.head) if of_objects else fitted
+            counts.update((camera, bool(np.any(example.abnormal))) for example in judged)
     if not heads:
         cure = (
             "use `scan --rescore` on its older footage" if _is_mixed(run) else "mark some in `dualvad review`"
         )
         raise InputError(f"{run.folder} has no verdicts to learn from: {cure}")
-    return heads, counts
+    return dict(heads), [
+        {"camera": camera or None, "real": counts[camera, True], "false_alarms": counts[camera, False]}
+        for camera in sorted(heads)
+    ]
 
 
-def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
-    """Yield each camera that has verdicts, the frames of each verdict, and some of its other frames."""
+def _examples(run: Run, of_objects: bool) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
+    """Yield each camera with verdicts on objects or else incidents, their frames, and some other frames."""
     verdicts, scored = Verdicts(RunFiles(run)), run.scored_by_this_release()
-    spans = verdicts.by_video(verdicts.pieces_on_incidents())
+    pieces = verdicts.pieces_on_incidents()
+    spans = verdicts.by_video(piece for piece in pieces if verdicts.is_on_an_object(piece) == of_objects)
     cameras = scored["camera"].fill_null("")
     for camera in sorted(
         cameras.filter(pc.is_in(scored["video"], pa.array(spans, pa.string()))).unique().to_pylist()
@@ -113,7 +119,7 @@ def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]
         names = scored["video"].filter(pc.equal(cameras, camera)).to_pylist()
         wanted = {names[at] for at in spread(OTHER_VIDEOS, len(names))} | spans.keys() & set(names)
         by_verdict, others = defaultdict(list), []
-        for own, vectors, points, times in _steps(run, wanted, spans):
+        for own, vectors, points, times in _steps(run, wanted, spans, of_objects):
             is_other = np.ones(len(times), bool)
             for span in own:
                 inside = steps_between(times, span.start, span.end)
@@ -123,15 +129,15 @@ def _examples(run: Run) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]
             rest = np.flatnonzero(is_other)
             others.append(vectors[rest[spread(OTHER_FRAMES, len(rest))]])
         judged = []
-        for (_, verdict), pieces in sorted(by_verdict.items()):
-            vectors, points = map(np.concatenate, zip(*pieces, strict=True))
+        for (_, verdict), parts in sorted(by_verdict.items()):
+            vectors, points = map(np.concatenate, zip(*parts, strict=True))
             judged.append(LabelledFrames(vectors, points, np.full(len(points), verdict == REAL)))
         if judged:
             yield camera, judged, np.concatenate(others)
 
 
 def _steps(
-    run: Run, names: set[str], spans: Mapping[str, Sequence[JudgedSpan]]
+    run: Run, names: set[str], spans: Mapping[str, Sequence[JudgedSpan]], of_objects: bool
 ) -> Iterator[tuple[Sequence[JudgedSpan], np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each video's verdicts, and its steps' embeddings, points before any learning, and times."""
     entries, pipeline = run.entries(names), pipeline_for(run.settings)
@@ -154,6 +160,7 @@ def _steps(
             rules = rules_for(
                 run.settings, run.tables.cameras.of(entry.uri, entry.stream), entry.uri, entry.stream
             )
-            by_rule = [scores.under(rule).points.max(axis=1) for rule in rules] or [scores.findings.points]
-            points = at_frames(np.max(by_rule, axis=0), scores.steps - stored.first_frame, frames)
+            by_rule = [scores.under(rule).highest_points(of_objects) for rule in rules]
+            highest = np.max(by_rule or [scores.findings.points], axis=0)
+            points = at_frames(highest, scores.steps - stored.first_frame, frames)
         yield spans.get(name, ()), stored.for_heads(frames), points, times

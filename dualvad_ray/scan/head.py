@@ -42,8 +42,10 @@ def head_points(head: Sequence[float] | np.ndarray, vectors: np.ndarray) -> np.n
 class CameraHead:
     """What the verdicts on one camera teach."""
 
-    head: list[float]
-    ceiling: float  # It adds no more points than this, which is 0 unless something has been marked real.
+    head: Sequence[float] = (0.0,)
+    ceiling: float = 0  # It adds no more points than this, which is 0 unless something has been marked real.
+    # People and vehicles have their own, since someone who has not fallen is still an intruder.
+    objects: Sequence[float] = (0.0,)
 
     def points(self, vectors: np.ndarray) -> np.ndarray:
         return np.minimum(head_points(self.head, vectors), self.ceiling)

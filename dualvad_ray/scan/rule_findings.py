@@ -44,6 +44,11 @@ class RuleFindings:
         families = [self.findings.likeness[:, members].max(axis=1) for members in self._families]
         return np.column_stack([*families, *self._object_points.max(axis=1).T]).astype(float)
 
+    def highest_points(self, of_objects: bool) -> np.ndarray:
+        """Return each step's points for the object, or else for the incident, that fits it best."""
+        own = np.split(self.points, [len(self._families)], axis=1)[of_objects]
+        return own.max(axis=1, initial=UNWANTED_POINTS)
+
     @cached_property
     def scores(self) -> np.ndarray:
         return score_of(self.points)

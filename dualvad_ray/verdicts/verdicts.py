@@ -5,7 +5,7 @@ thresholds and lists, and take whatever lies on their footage.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dualvad_ray.cameras.sites import camera_path
+from dualvad_ray.config.rules import object_named
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.growth import has_grown, opening_of
 from dualvad_ray.store.migrations import camera_of_verdict
@@ -104,17 +105,21 @@ class Verdicts:
             events = events.append_column(field, pa.array(values, pa.string()))
         return events
 
-    def label_of(self, piece: int) -> str | None:
+    def label_of(self, piece: int, fields: Sequence[str] = ("corrected_label", "label")) -> str | None:
         """Return the corrected label of a verdict's span, or else the one that it had when it was marked."""
         overlays, footage = (layers := self._layers()).latest, layers.footage
         middle = np.array([(footage.starts[piece] + footage.ends[piece]) // 2])
-        found = ((overlays[field], overlays[field].at(middle)[0]) for field in ("corrected_label", "label"))
+        found = ((overlays[field], overlays[field].at(middle)[0]) for field in fields)
         return next((overlay.values[at] for overlay, at in found if at >= 0), None)
 
     def pieces_on_incidents(self) -> list[int]:
         """Return the pieces that have a verdict, but for those about a camera that was tampered with."""
         pieces = range(len(self._layers().footage.values))
         return [piece for piece in pieces if self.label_of(piece) not in TAMPERING_LABELS]
+
+    def is_on_an_object(self, piece: int) -> bool:
+        """Say whether a verdict was given on an event of a person or a vehicle."""
+        return object_named(self.label_of(piece, ["label"]) or "") is not None
 
     def real_without(self, events: pa.Table) -> list[int]:
         """Return the pieces that are marked real, and that none of the real ones among some events reach."""

@@ -25,7 +25,7 @@ class TrainedHead(Evidence):
             return f"It is like the footage that was labelled {'abnormal' if points > 0 else 'normal'}"
 
         head = self.settings.screen.head
-        return {"trained": Term(_points(CameraHead(list(head), np.inf), findings), explain)} if head else {}
+        return {"trained": Term(step_points(CameraHead(head, np.inf), findings), explain)} if head else {}
 
 
 class LearntFromVerdicts(Evidence):
@@ -35,10 +35,10 @@ class LearntFromVerdicts(Evidence):
         def explain(spot: Spot, points: float) -> str:
             return f"It is like what has been marked as {'real' if points > 0 else 'a false alarm'}"
 
-        return {"learnt": Term(_points(findings.head, findings), explain)} if findings.head else {}
+        return {"learnt": Term(step_points(findings.head, findings), explain)} if findings.head else {}
 
 
-def _points(head: CameraHead, findings: Findings) -> np.ndarray:
+def step_points(head: CameraHead, findings: Findings) -> np.ndarray:
     """Only one unit's embeddings are held at a time. Each unit's first frame is among them."""
     points = np.zeros(len(findings.frames))
     for unit in (VideoEmbeddings.of_units([arrays]) for arrays in findings.read_units()):

@@ -1,9 +1,9 @@
 """Whether what moves in a region is a person or a vehicle. Only a rule that asks for one uses this."""
 
-import numpy as np
-
 from dualvad_ray.scan.evidence.base import Evidence
+from dualvad_ray.scan.evidence.heads import step_points
 from dualvad_ray.scan.findings import UNWANTED_POINTS, Findings, Term
+from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.objects import object_points
 from dualvad_ray.store.outputs import Arrays
 
@@ -15,9 +15,10 @@ class Objects(Evidence):
         return {"region_objects": self.encoders.object_matcher.margins(arrays["region_vectors"])}
 
     def terms(self, findings: Findings) -> dict[str, Term]:
-        """Verdicts may take points off an object, but the weights for incidents do not suit it."""
+        """Objects have points of their own, from which verdicts on objects may take some off."""
         own = object_points(findings.screening["region_objects"], findings.screening["region_flow"][:, 0])
         points = findings.in_views(own, UNWANTED_POINTS)
-        learnt = findings.terms.get("learnt")
-        findings.objects = points + (np.minimum(learnt.in_three_axes, 0) if learnt else 0)
+        if findings.head and any(findings.head.objects):
+            points += step_points(CameraHead(findings.head.objects), findings)[:, None, None]
+        findings.objects = points
         return {}
