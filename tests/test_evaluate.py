@@ -75,6 +75,15 @@ def test_xd_violence_at_full_size_without_torch_or_ray(data, tmp_path):
     assert int(megabytes) < 2000
 
 
+def test_a_missing_normal_video_of_xd_violence_is_noticed_without_a_list(tmp_path):
+    abnormal, normal = [f"{n}_label_G-0-0" for n in range(500)], [f"{n}_label_A" for n in range(299)]
+    annotations = write(tmp_path / "annotations.txt", "".join(f"{name} 1 1\n" for name in abnormal))
+    scores = write(tmp_path / "scores.csv", table(**dict.fromkeys(abnormal + normal, (0, 1))))
+    with pytest.raises(InputError, match="only 299 of XD-Violence's 300 normal"):
+        evaluate(scores, annotations)
+    assert evaluate(scores, annotations, allow_missing=True)["videos"] == 799
+
+
 def table(**videos):
     rows = (
         f"{name},{frame},{score}\n" for name, scores in videos.items() for frame, score in enumerate(scores)

@@ -14,6 +14,7 @@ from dualvad_ray.store.embeddings import VideoEmbeddings
 from dualvad_ray.video.names import Names
 from dualvad_ray.wording import some
 
+XD_ABNORMAL_VIDEOS, XD_NORMAL_VIDEOS = 500, 300
 SLOW_FPS = 15  # Scores with no times may be of footage as slow as this.
 
 
@@ -105,6 +106,8 @@ def match(
         reasons = "; ".join(f"{len(videos)} {kind}: {some(videos)}" for kind, videos in by_reason.items())
         advice = ". Use --allow-missing to go on without them" if cases else ""
         raise InputError(f"{len(left_out)} of {len(wanted)} videos cannot be evaluated. {reasons}{advice}")
+    if listed is None and not allow_missing:
+        _require_all_normal_videos(annotations, len(wanted))
     annotations.warn_if_seconds(
         (wanted[case.annotated_as][0], case.scores.seconds or case.frames / (fps or SLOW_FPS))
         for case in cases
@@ -113,6 +116,16 @@ def match(
     # In one order whatever the files', so that resampling gives the same intervals.
     cases.sort(key=lambda case: case.annotated_as.casefold().rpartition("/")[2])
     return Matched(cases, left_out, [name for name in scores.videos if name not in claims])
+
+
+def _require_all_normal_videos(annotations: Annotations, found: int) -> None:
+    """XD-Violence's own file names only the abnormal videos, so the others can only be counted."""
+    is_official = annotations.dataset == "xd_violence" and len(annotations.labels) == XD_ABNORMAL_VIDEOS
+    if is_official and (normal := found - XD_ABNORMAL_VIDEOS) < XD_NORMAL_VIDEOS:
+        raise InputError(
+            f"only {normal} of XD-Violence's {XD_NORMAL_VIDEOS} normal test videos have scores. "
+            "Use --allow-missing to go on without the others"
+        )
 
 
 def _wanted(
