@@ -3,6 +3,7 @@
 Rounding a whole tensor on one scale ruins these towers, since a few channels and a few tokens are tens of
 times larger than the rest. So large channels are evened out against the weights (the idea of SmoothQuant,
 arXiv 2211.10438), and tokens get scales of their own. A frame's result never depends on its batch.
+ONNX Runtime's own 8 bits are a little faster, but have nine times the error.
 """
 
 import functools
@@ -23,6 +24,7 @@ HEADROOM = 1.5  # Real frames may go this far past the range of the sample pictu
 MIDDLE_BYTE = 128  # stands for 0 in an input of either sign
 GELU_BYTE, GELU_MINIMUM = 20, -0.171  # GELU is hardly ever negative, so its 0 lies low among the bytes.
 # oneDNN's name for each activation, and the factor on its input. CLIP's GELU is swish(1.702 x) / 1.702.
+# SigLIP's lies within 0.001 of the exact one, which oneDNN works out five times as fast with AVX2.
 ACTIVATIONS = {"gelu_pytorch_tanh": ("gelu", 1.0), "quick_gelu": ("swish", 1.702)}
 SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
 
@@ -160,7 +162,7 @@ class _Weights:
             *(rounded, 1.0, zero),
             *(self.packed, self.scales, self.zeros, bias),
             *(1.0, 0, dtype),
-            *(activation, [], "tanh" if activation == "gelu" else ""),
+            *(activation, [], "none" if activation == "gelu" else ""),
         )
 
 
