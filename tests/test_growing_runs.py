@@ -13,6 +13,7 @@ from support import Archive, flags, lit, names, stamps, tables, write
 from dualvad_ray import Run, drop_videos, evaluate
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
+from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.video.fingerprint import fingerprint
 
 
@@ -47,8 +48,30 @@ def test_a_new_date_alone_redoes_nothing_and_the_file_is_read_once(archive, monk
     before = tables(archive.score())
     os.utime(file, (1, 1))
     assert (tables(archive.score()), archive.probed) == (before, [])
-    monkeypatch.setattr("dualvad_ray.runs.registration.fingerprint", None)
+    monkeypatch.setattr("dualvad_ray.runs.contents.fingerprint", None)
     assert tables(archive.score()) == before
+
+
+def test_footage_written_into_a_reserved_file_is_found_wherever_it_lands(archive, tmp_path):
+    def record(steps):
+        file.write_bytes(footage[: len(footage) * steps // 12].ljust(2_000_000, b"\0"))
+        return fingerprint(Location.of(file))
+
+    footage = (file := archive.add("a.ts", "1" * 12)).read_bytes()
+    before, (frames,) = record(6), archive.score().videos["frames"].to_pylist()
+    assert record(12) == before
+    longer = tables(run := archive.score())
+    assert run.videos["frames"].to_pylist() == [16 * 12] != [frames]
+    assert RunFiles(run).locate(run.entries(["a.ts"])["a.ts"]) == Location.of(file)
+    os.utime(file, (1, 1))
+    assert (tables(archive.score()), archive.probed) == (longer, [])
+
+
+def test_a_transport_stream_is_read_on_after_a_stretch_of_zeros(archive):
+    footage = (file := archive.add("a.ts", "1181")).read_bytes()
+    middle = len(footage) // 188 // 2 * 188
+    file.write_bytes(footage[:middle] + bytes(188 * 2000) + footage[middle:])
+    assert archive.score().videos["frames"].to_pylist() == [64]
 
 
 def test_a_renamed_video_keeps_its_scores_and_its_events_ids(archive):

@@ -12,11 +12,11 @@ from dualvad_ray.config import Settings
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.datasets.segment_table import SegmentTable
 from dualvad_ray.datasets.sources import VideoFile
-from dualvad_ray.storage import Location, short_hash
+from dualvad_ray.runs.contents import content_of, fingerprint_of
+from dualvad_ray.storage import short_hash
 from dualvad_ray.store.catalog import Catalog, unused_name
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.threads import for_each
-from dualvad_ray.video.fingerprint import fingerprint
 from dualvad_ray.video.footage import Reading
 from dualvad_ray.video.names import assign, stream_name
 
@@ -51,7 +51,12 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
     if unsure:
         if len(unsure) >= MANY_FILES:
             log.info("Reading a little of %d new or changed files, to know them by content.", len(unsure))
-        contents = dict(zip(unsure, for_each(content_of, unsure, parallel=True), strict=True))
+        read = for_each(
+            lambda file: content_of(file, at_address.get(file.uri), catalog.folder, settings),
+            unsure,
+            parallel=True,
+        )
+        contents = dict(zip(unsure, read, strict=True))
         known = catalog.related_to(contents.values())
         first_streams = {video_id: entry for video_id, entry in known.items() if not entry.stream}
         at_address = {entry.uri: entry for entry in first_streams.values()}
@@ -108,13 +113,6 @@ def _bring_other_streams(
             result.changed += [now] if now != before else []
 
 
-def content_of(file: VideoFile | CatalogEntry) -> str:
-    try:
-        return fingerprint(Location.of(file.uri))
-    except OSError:  # The index stage finds out whether the file or the disk is to blame.
-        return ""
-
-
 def _match(
     contents: Mapping[VideoFile, str],
     known: Mapping[str, CatalogEntry],
@@ -131,7 +129,7 @@ def _match(
         if entry.size != file.size or entry.uri == file.uri:
             return entry.size == file.size
         # Its content was never read. If its file is still there, that can be compared.
-        return not entry.content and content_of(entry) in ("", contents[file])
+        return not entry.content and fingerprint_of(entry) in ("", contents[file])
 
     def take(file: VideoFile, candidates: Iterator[CatalogEntry | None]) -> None:
         if entry := next((e for e in candidates if e and e.name in free and holds(file, e)), None):

@@ -21,7 +21,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, JoinedVideo, Member, first_frames
 from dualvad_ray.store.outputs import INDEX, FolderStore, MemoryStore, OutputStore
-from dualvad_ray.video.fingerprint import fingerprint, size_and_date
+from dualvad_ray.video.fingerprint import fingerprint, may_hold, size_and_date
 from dualvad_ray.video.footage import Footage, Size, VideoIndex
 
 
@@ -70,7 +70,7 @@ def _check_source(video: CatalogEntry) -> None:
         )
     size, modified = found
     if size != video.size or not (
-        file.same_date(modified, video.modified) or fingerprint(file) == video.content
+        file.same_date(modified, video.modified) or may_hold(video.content, fingerprint(file))
     ):
         raise FileChangedError
 

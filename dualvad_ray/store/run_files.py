@@ -15,7 +15,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.outputs import INDEX, FolderStore
 from dualvad_ray.store.run import Run
-from dualvad_ray.video.fingerprint import fingerprint, size_and_date
+from dualvad_ray.video.fingerprint import fingerprint, may_hold, size_and_date
 from dualvad_ray.video.footage import Footage
 
 TableRow = dict[str, Any]  # of `videos/`
@@ -78,7 +78,11 @@ class RunFiles:
     def locate(self, entry: CatalogEntry) -> Location:
         """Return a video's file as it was scored, or else the copy that `watch` has kept of it."""
         found = size_and_date(file := entry.location)
-        if found and found[0] == entry.size and entry.content in ("", fingerprint(file)):
+        if (
+            found
+            and found[0] == entry.size
+            and (not entry.content or may_hold(entry.content, fingerprint(file)))
+        ):
             return file
         if entry.content and (copy := kept_copy(self.run.folder, entry)).exists():
             return copy

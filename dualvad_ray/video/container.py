@@ -73,12 +73,17 @@ class Container:
             yield stream
 
     def packets(self, stream: Any) -> Iterator[Any]:
-        # A broken container ends the packets early; the caller sees that frames are missing.
-        with contextlib.suppress(av.InvalidDataError, av.EOFError):
-            for packet in stream.container.demux(stream):
+        while True:
+            try:
+                for packet in stream.container.demux(stream):
+                    self.beat()
+                    if packet.size:
+                        yield packet
+                return
+            except av.BlockingIOError:  # A transport stream has a stretch of no data, and FFmpeg is past it.
                 self.beat()
-                if packet.size:
-                    yield packet
+            except (av.InvalidDataError, av.EOFError):  # The caller sees that frames are missing.
+                return
 
     def decode(
         self,

@@ -4,6 +4,7 @@ from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.video.frame_folders import frames_in
 
 SAMPLES, SAMPLE_BYTES = 8, 1 << 15
+WHOLE_BYTES = SAMPLES * SAMPLE_BYTES  # A file of up to this size is hashed whole.
 
 
 def size_and_date(video: Location) -> tuple[int, int] | None:
@@ -31,7 +32,17 @@ def fingerprint(file: Location) -> str:
         return short_hash(*(info.size for info in frames.values()), *(fingerprint(file / n) for n in samples))
     with file.open() as stream:
         size = stream.size()
-        if size <= SAMPLES * SAMPLE_BYTES:
+        if size <= WHOLE_BYTES:
             return short_hash(size, stream.read())
         offsets = ((size - SAMPLE_BYTES) * sample // (SAMPLES - 1) for sample in range(SAMPLES))
         return short_hash(size, *(stream.read_at(SAMPLE_BYTES, offset) for offset in offsets))
+
+
+def edited(found: str, modified: int) -> str:
+    """Name the content of a file that was changed in places that its fingerprint does not cover."""
+    return found + short_hash(modified)
+
+
+def may_hold(content: str, found: str) -> bool:
+    """Say whether a file with the fingerprint `found` may hold some content."""
+    return bool(found) and content.startswith(found)

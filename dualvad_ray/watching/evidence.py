@@ -14,7 +14,7 @@ from dualvad_ray.store.run_files import EVIDENCE, RunFiles, kept_copy
 from dualvad_ray.threads import in_background
 from dualvad_ray.verdicts.log import REAL, VerdictLog
 from dualvad_ray.verdicts.verdicts import Verdicts
-from dualvad_ray.video.fingerprint import fingerprint
+from dualvad_ray.video.fingerprint import fingerprint, may_hold
 from dualvad_ray.watching.streams.folder import StreamFolder
 
 log = logging.getLogger(__name__)
@@ -83,8 +83,8 @@ class Evidence:
                     elif entry.location.exists():
                         entry.location.copy_to(copy)
                         self._sizes[copy.name] = entry.size
-                        if fingerprint(copy) != entry.content:  # The recorder has written over it.
-                            self._delete(copy.name)
+                        if not may_hold(entry.content, fingerprint(copy)):
+                            self._delete(copy.name)  # The recorder has written over the file.
                 except (DualVadError, OSError) as error:
                     self._begun.discard(copy.name)
                     log.warning("No copy of %s is kept for now: %s", entry.name, first_line(error))
