@@ -68,16 +68,20 @@ def test_the_setting_reaches_the_towers_that_can_take_it(configure, tiny, family
     torch.testing.assert_close(found, expected, atol=0.1, rtol=0)
 
 
-def test_a_cpu_without_vnni_gets_weights_that_cannot_overflow():
+def test_a_cpu_without_vnni_gets_weights_that_err_less_than_with_7_bits_or_8():
     script = """
 import torch
 from dualvad_ray.models.int8 import _Weights
-print(float(_Weights(torch.ones(64, 64)).times(torch.full((64, 64), 255.0), 0).mean()))
+weights = torch.randn(256, 256, generator=torch.manual_seed(0))
+values = (128 + 40 * torch.randn(64, 256)).round().clamp(0, 255)
+for limit in (None, 63, 127):
+    print(float((_Weights(weights, limit).times(values, 128) - (values - 128) @ weights.T).std()))
 """
     printed = subprocess.check_output(
         [sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     )
-    assert float(printed) == pytest.approx(255 * 64)
+    chosen, *others = map(float, printed.split())
+    assert chosen < 0.8 * min(others)
 
 
 def test_the_folded_pooling_head_equals_the_models_own(tiny):

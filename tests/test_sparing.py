@@ -140,7 +140,15 @@ def test_steps_between_two_alike_are_interpolated_and_a_change_is_tracked_down(c
 
 
 def test_a_picture_that_stays_is_embedded_itself(configure):
-    assert embedded_steps(configure("scan"), [0] * 6, steps=[0, 1, 2, 40, 41, 42])[0] == [0, 2, 3, 5]
+    assert embedded_steps(configure("scan"), [0] * 6, steps=[0, 1, 2, 40, 41, 42])[0] == [0, 2, 3]
+
+
+@pytest.mark.parametrize(("changed_rows", "expected"), [(0, [0]), (3, [0, 3])])
+def test_a_short_clip_is_embedded_once_unless_its_picture_changes(configure, changed_rows, expected):
+    thumbnails = np.zeros((4, 9, 16))
+    thumbnails[3, :changed_rows] = 150
+    seen, found = embedded_steps(configure("scan"), [0.5] * 4, thumbnails=thumbnails)
+    assert (seen, found) == (expected, pytest.approx([0.5] * 4, abs=2e-3))
 
 
 @pytest.mark.parametrize("step", range(1, 8))

@@ -203,6 +203,7 @@ class ResidentExecutor(RayExecutor):
     """Has a fixed number of workers in each pool, from its first work or `start` to its end."""
 
     _actor_pools: Sequence[_ActorPool] = ()
+    _loading: Sequence[Any] = ()  # Ray's references to the calls that load the models
 
     def start(self, pipeline: Pipeline, folder: Location) -> None:
         """Start the workers, and wait until they have loaded the pipeline's models."""
@@ -214,7 +215,7 @@ class ResidentExecutor(RayExecutor):
             for loading in self._loading:
                 if error := wait.until_ready(loading):
                     raise error
-        self._loading = []
+        self._loading = ()
 
     def _start_workers(self, pipeline: Pipeline, folder: Location, coordinator: Coordinator) -> None:
         first, *others = size_pools(pipeline.stages[1:], pipeline.settings, self.capacity)
@@ -222,7 +223,7 @@ class ResidentExecutor(RayExecutor):
         # The workers with the models are started first, since they take longest.
         started = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools[::-1]]
         self._actor_pools = started[::-1]
-        self._loading: list[Any] = []
+        self._loading = ()
         self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
         self._dispatcher, self._is_wanted = self._urgent, lambda: False
         self.callback(self._dismiss)

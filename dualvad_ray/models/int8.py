@@ -8,7 +8,7 @@ ONNX Runtime's own 8 bits are a little faster, but have nine times the error.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,14 +19,19 @@ from dualvad_ray.models.kernels import attention, attention_dtype, uses_onednn
 from dualvad_ray.models.memory import discard, return_freed_memory
 from dualvad_ray.models.sample_pictures import sample_picture
 
-SMOOTHING = 0.7  # the share of a channel's size that moves from the input to the weights
-HEADROOM = 1.5  # Real frames may go this far past the range of the sample pictures before they are clipped.
 MIDDLE_BYTE = 128  # stands for 0 in an input of either sign
 GELU_BYTE, GELU_MINIMUM = 20, -0.171  # GELU is hardly ever negative, so its 0 lies low among the bytes.
 # oneDNN's name for each activation, and the factor on its input. CLIP's GELU is swish(1.702 x) / 1.702.
 # SigLIP's lies within 0.001 of the exact one, which oneDNN works out five times as fast with AVX2.
 ACTIVATIONS = {"gelu_pytorch_tanh": ("gelu", 1.0), "quick_gelu": ("swish", 1.702)}
 SAMPLE_PATCHES = 400  # enough tokens to show which channels are large
+
+
+class Rounding(NamedTuple):
+    """How the output of a layer norm is mapped onto bytes."""
+
+    smoothing: float  # the share of a channel's size that moves from the input to the weights
+    headroom: float  # Real frames may go this far past the range of the samples before they are clipped.
 
 
 def use_int8(tower: Any, encode: Callable[[list[np.ndarray]], object]) -> bool:
@@ -68,16 +73,18 @@ def _discard_matrices(module: nn.Module) -> None:
 class Int8Layer(nn.Module):
     """One transformer layer. The residual stream stays in float32."""
 
+    rounding = Rounding(smoothing=0.7, headroom=1.5)
+
     def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
         """`samples` has the output of each of the layer's norms for some tokens."""
         super().__init__()
         attention, first, second = layer.self_attn, layer.layer_norm1, layer.layer_norm2
         self.heads = attention.num_heads
         projections = [attention.q_proj, attention.k_proj, attention.v_proj]
-        self.queries_keys_values = _AfterNorm(first, projections, samples[first])
+        self.queries_keys_values = _AfterNorm(first, projections, samples[first], self.rounding)
         self.attention_output = _TokenByToken(attention.out_proj.weight, attention.out_proj.bias)
         name, factor = ACTIVATIONS[activation]
-        self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], name, factor)
+        self.widen = _AfterNorm(second, [layer.mlp.fc1], samples[second], self.rounding, name, factor)
         self.narrow = _TokenByToken(layer.mlp.fc2.weight, layer.mlp.fc2.bias, after_gelu=True, factor=factor)
 
     def forward(self, hidden: Tensor, attention_mask: Tensor | None = None, **unused: Any) -> Tensor:
@@ -86,7 +93,8 @@ class Int8Layer(nn.Module):
     def attend(self, hidden: Tensor, mask: Tensor | None) -> Tensor:
         tokens, dtype = hidden.flatten(0, 1).contiguous(), attention_dtype()
         heads = self.queries_keys_values(tokens, dtype).view(*hidden.shape[:2], 3, self.heads, -1)
-        mixed = attention(*heads.permute(2, 0, 3, 1, 4), mask=mask).transpose(1, 2)
+        queries, keys, values = heads.permute(2, 0, 3, 1, 4)
+        mixed = attention(queries, keys, values, mask).transpose(1, 2)
         mixed = mixed.to(torch.float32, memory_format=torch.contiguous_format).reshape(tokens.shape)
         return self.attention_output.added_to(tokens, mixed).view(hidden.shape)
 
@@ -98,6 +106,7 @@ class Int8Layer(nn.Module):
 class Int8VideoLayer(Int8Layer):
     """A layer of X-CLIP, in which each frame gets one more token: a message from the clip's other frames."""
 
+    rounding = Rounding(smoothing=0.55, headroom=2)  # Its samples do not move, and so have a narrower range.
     is_last = False  # Of the last layer's output, only each frame's class token is read.
 
     def __init__(self, layer: Any, samples: dict[nn.Module, Tensor], activation: str) -> None:
@@ -174,14 +183,16 @@ class _AfterNorm:
         norm: nn.LayerNorm,
         linears: Sequence[nn.Linear],
         sample: Tensor,
+        rounding: Rounding,
         activation: str = "none",
         factor: float = 1,
     ) -> None:
         """The layers' output is multiplied by `factor` before the activation."""
         weights, mean = factor * torch.cat([linear.weight for linear in linears]), sample.mean(dim=0)
         spread = (sample - mean).abs().amax(dim=0).clamp(min=1e-3)
-        step = spread**SMOOTHING / weights.abs().amax(dim=0).clamp(min=1e-4) ** (1 - SMOOTHING)
-        step *= HEADROOM * (spread / step).max() / (MIDDLE_BYTE - 1)
+        smoothing, headroom = rounding
+        step = spread**smoothing / weights.abs().amax(dim=0).clamp(min=1e-4) ** (1 - smoothing)
+        step *= headroom * (spread / step).max() / (MIDDLE_BYTE - 1)
         self.scale, self.shift = norm.weight / step, (norm.bias - mean) / step + MIDDLE_BYTE + 0.5
         self.weights, self.activation, self.epsilon = _Weights(weights * step), activation, norm.eps
         self.bias = factor * torch.cat([linear.bias for linear in linears]) + weights @ mean
@@ -216,7 +227,10 @@ class _TokenByToken:
 
 @functools.cache
 def _largest_weight() -> int:
-    """Without VNNI, a CPU adds pairs of products in 16 bits, which only weights of 7 bits never overflow."""
+    """Without VNNI, a CPU adds pairs of products in 16 bits, and clips a sum that does not fit.
+
+    Weights of up to 63 always fit. With 90 a sum is clipped so rarely that the error is a third smaller.
+    """
     width = 64
     product = _Weights(torch.ones(width, width), limit=127).times(torch.full((width, width), 255.0), 0)
-    return 127 if torch.allclose(product, torch.tensor(255.0 * width)) else 63
+    return 127 if torch.allclose(product, torch.tensor(255.0 * width)) else 90

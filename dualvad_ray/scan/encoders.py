@@ -11,8 +11,6 @@ from dualvad_ray.scan.matching import image_encoder, load_matcher, video_encoder
 from dualvad_ray.scan.objects import ObjectMatcher
 from dualvad_ray.scan.resemblance import Resemblance
 
-BATCHES_A_REPORT = 2  # Progress is reported after this many, and a GPU is waited for only then.
-
 
 class Encoders:
     """Nothing is loaded until a stage asks for it. The video parts need `screen.video_model`."""
@@ -51,7 +49,7 @@ def embed_all(
     tower: Any, inputs: Sequence[np.ndarray], progress: Callable[[int], None], steps: int = 0
 ) -> np.ndarray:
     """Embed some pictures or clips, and report so many steps in all on the way. None give no columns."""
-    size, vectors = BATCHES_A_REPORT * tower.batch, []
+    size, vectors = tower.batch, []
     starts = range(0, len(inputs), size)
     for start, passed in zip(starts, np.array_split(range(steps), max(len(starts), 1)), strict=False):
         vectors.append(tower.embed(inputs[start : start + size]))

@@ -29,6 +29,7 @@ from dualvad_ray.segments.stages import (
 )
 from dualvad_ray.store.embeddings import EMBEDDINGS
 from dualvad_ray.store.outputs import INDEX, Arrays
+from dualvad_ray.threads import for_each
 from dualvad_ray.video.clips import grid_frames, step_frames
 
 CUT_SHARE = 0.6  # of the picture, changing from one step to the next
@@ -96,11 +97,14 @@ class EmbeddingStage(EvidenceStage, DecodingStage):
     def run_model(self, work: VideoWork, decoded: Extracted) -> Arrays:
         def progress(steps: int) -> None:
             work.signals.beat()
-            work.signals.count("frames", steps)
+            if steps:  # Only the regions count them, so no two threads do.
+                work.signals.count("frames", steps)
 
         arrays = {"frames": decoded.new_frames, "damage": decoded.damage}
-        for evidence, extracted in zip(self.evidence, decoded.by_evidence, strict=True):
-            arrays |= evidence.measure(extracted, progress)
+        # A short unit has too few pictures of any one kind to keep the cores busy.
+        kinds = zip(self.evidence, decoded.by_evidence, strict=True)
+        for measured in for_each(lambda kind: kind[0].measure(kind[1], progress), kinds, parallel=True):
+            arrays |= measured
         return arrays
 
     @cached_property

@@ -11,11 +11,6 @@ from dualvad_ray.scan.evidence.base import Evidence
 from dualvad_ray.scan.findings import Findings, Term
 from dualvad_ray.scan.interpolation import embed_sparingly
 from dualvad_ray.store.outputs import Arrays
-from dualvad_ray.video.stillness import changed_share
-
-# A step shows more than a stage on the way between two others if it differs from both in this much more of
-# the picture than they do from each other. What is smaller is left to the regions.
-STANDING_OUT = 0.1
 
 
 class NewFrames(NamedTuple):
@@ -41,7 +36,7 @@ class Picture(Evidence):
         if alike is None:
             vectors = embed(range(len(pixels)))
         else:
-            vectors = embed_sparingly(embed, steps, lambda gap: _stands_out(thumbnails[gap]), alike)
+            vectors = embed_sparingly(embed, steps, thumbnails, alike)
         return {"vectors": vectors.astype(np.float16)}
 
     def match(self, arrays: Arrays) -> Arrays:
@@ -50,9 +45,3 @@ class Picture(Evidence):
     def terms(self, findings: Findings) -> dict[str, Term]:
         """The whole picture is one of each step's views, so it gets its points along with the regions."""
         return {}
-
-
-def _stands_out(thumbnails: np.ndarray) -> bool:
-    """Say whether something passes between the first and the last, such as a flash."""
-    from_first, from_last = (changed_share(end, thumbnails) for end in thumbnails[[0, -1]])
-    return bool(np.minimum(from_first, from_last).max() > from_first[-1] + STANDING_OUT)
