@@ -132,7 +132,7 @@ def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     plain = score_with(site.prober, site.videos, tmp_path / "plain", settings)
     assert np.array(run.timeline["score"]) == pytest.approx(np.array(plain.timeline["score"]), abs=1e-3)
     assert (
-        len(list(site.out.rglob("embeddings-*"))) == 4 and run.clips and run.events["label"].null_count == 0
+        len(list(site.out.rglob("embeddings-*"))) == 5 and run.clips and run.events["label"].null_count == 0
     )
 
 
