@@ -1,4 +1,4 @@
-# Probe-VAD as its authors publish it. docs/departures.md marks the departures that this undoes.
+# Probe-VAD as its authors publish it. docs/papers.md marks the departures that this undoes.
 # The real weights of this model have not been tried.
 model:
   name: DAMO-NLP-SG/VideoLLaMA3-7B
