@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models.identity import PROCESSOR_FILES, SIGLIP, TOKENIZER_FILES, encoder_side, type_of
 from dualvad_ray.models.int8 import use_int8
-from dualvad_ray.models.kernels import fast_linear, map_over_cores
+from dualvad_ray.models.kernels import fast_linear, map_over_cores, one_thread_a_core
 from dualvad_ray.models.loading import load_weights, loading
 
 CORE_BATCH, GPU_BATCH = 2, 128  # On a core, more frames at once only overflow its cache.
@@ -27,6 +27,8 @@ class VisionTower(ABC):
         self.model, self.is_on_gpu = model, model.device.type == "cuda"
         # So many inputs keep the device busy.
         self.batch = GPU_BATCH if self.is_on_gpu else 2 * CORE_BATCH * torch.get_num_threads()
+        if not self.is_on_gpu:  # This must be done before several threads call `embed` at once.
+            one_thread_a_core(torch.get_num_threads())
 
     def embed(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return (inputs, width) embeddings of RGB pixels of one shape, at best `side` pixels square."""

@@ -59,11 +59,12 @@ def map_over_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R
 
     When they share each operation instead, all wait whenever a decoder has taken the core of one.
     """
-    return _one_thread_a_core(torch.get_num_threads()).map(function, items)
+    return one_thread_a_core(torch.get_num_threads()).map(function, items)
 
 
 @functools.cache
-def _one_thread_a_core(cores: int) -> ThreadPoolExecutor:
+def one_thread_a_core(cores: int) -> ThreadPoolExecutor:
+    """Start the threads once. Any other thread that first calls torch meanwhile would get one core too."""
     threads, started = ThreadPoolExecutor(cores, thread_name_prefix="core"), threading.Barrier(cores + 1)
 
     def keep_to_one_core() -> None:
