@@ -34,7 +34,7 @@ def write_splits(folder, videos):
     train = [name for name in names if name not in test]
     (folder / "test.txt").write_text("\n".join(test))
     (folder / "train.txt").write_text("\n".join(train))
-    labels = (f"{name},{'fall' if name.startswith('fall') else 'normal'}" for name in train)
+    labels = (f"{name},{'fall' if is_fall(name) else 'normal'}" for name in train)
     (folder / "labels.csv").write_text("\n".join(["video,label", *labels]))
 
 

@@ -223,7 +223,6 @@ class ResidentExecutor(RayExecutor):
         # The workers with the models are started first, since they take longest.
         started = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools[::-1]]
         self._actor_pools = started[::-1]
-        self._loading = ()
         self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
         self._dispatcher, self._is_wanted = self._urgent, lambda: False
         self.callback(self._dismiss)

@@ -49,10 +49,9 @@ def embed_all(
     tower: Any, inputs: Sequence[np.ndarray], progress: Callable[[int], None], steps: int = 0
 ) -> np.ndarray:
     """Embed some pictures or clips, and report so many steps in all on the way. None give no columns."""
-    size, vectors = tower.batch, []
-    starts = range(0, len(inputs), size)
+    starts, vectors = range(0, len(inputs), tower.batch), []
     for start, passed in zip(starts, np.array_split(range(steps), max(len(starts), 1)), strict=False):
-        vectors.append(tower.embed(inputs[start : start + size]))
+        vectors.append(tower.embed(inputs[start : start + tower.batch]))
         progress(len(passed))
     progress(0 if vectors else steps)
     return np.concatenate(vectors) if vectors else np.empty((0, 0), np.float32)
