@@ -53,6 +53,28 @@ def test_a_long_event_plays_to_its_end_through_a_full_and_an_evicted_buffer(site
         page.wait_for_function("() => player.currentTime > 3 && player.currentTime < 60")
 
 
+def test_making_room_in_a_full_buffer_spares_the_picture_that_is_shown(site, page):
+    site.record(0, "..." + "f" * 12 + "...")
+    site.scan()
+    with reviewing(site.out) as address:
+        page.goto(address)
+        playing(page)
+        removed = page.evaluate("""async () => {
+          player.pause();
+          player.currentTime = 3.65;  // The footage's second key frame comes just after this.
+          const removed = [], buffer = new EventTarget();
+          const finish = () => setTimeout(() => buffer.dispatchEvent(new Event("updateend")));
+          buffer.remove = (from, to) => { removed.push([from, to]); finish(); };
+          buffer.appendBuffer = () => {
+            buffer.appendBuffer = finish;
+            throw new DOMException("It is full.", "QuotaExceededError");
+          };
+          await append(buffer, null, new AbortController().signal);
+          return removed;
+        }""")
+    assert removed == []
+
+
 def test_the_player_shows_the_region_and_more_like_this_takes_the_peak_while_it_loads(site, page):
     film_a_red_thing(site.videos / "gate_20260105_120000.mp4", left=20)
     (event,) = site.scan().events.to_pylist()

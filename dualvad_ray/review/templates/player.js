@@ -55,7 +55,8 @@ async function feed(source, signal) {
   while (!signal.aborted) {
     const playing = Math.min(Math.floor(player.currentTime / PART_SECONDS), last);
     const hasEnough = [0, 0.3].every(ahead => holds(Math.min(player.currentTime + ahead, seconds - 0.3)));
-    const isStarved = !hasEnough && Date.now() - loadedAt.get(playing) > 1000;
+    const isStalled = !player.paused && !player.ended && player.readyState < player.HAVE_FUTURE_DATA;
+    const isStarved = (isStalled || !hasEnough) && Date.now() - loadedAt.get(playing) > 1000;
     if (isStarved) loadedAt.clear();
     const part = [playing, playing + 1].find(each => each <= last && !loadedAt.has(each));
     if (part === undefined) {
@@ -70,7 +71,8 @@ async function feed(source, signal) {
   }
 }
 
-// When the buffer is full, what has been played makes room, as does what lies far ahead.
+// When the buffer is full, the parts that have been played make room, as does what lies far ahead.
+// A browser removes up to the next key frame, so a cut within the playing part could take the present picture.
 async function append(buffer, bytes, signal) {
   for (;;) {
     signal.throwIfAborted();
@@ -80,7 +82,8 @@ async function append(buffer, bytes, signal) {
     } catch (error) {
       if (error.name !== "QuotaExceededError") throw error;
     }
-    for (const [from, to] of [[0, player.currentTime - 3], [player.currentTime + 2 * PART_SECONDS, played.seconds]]) {
+    const partStart = player.currentTime - player.currentTime % PART_SECONDS;
+    for (const [from, to] of [[0, partStart - 3], [partStart + 2 * PART_SECONDS + 3, played.seconds]]) {
       if (from >= to) continue;
       buffer.remove(from, to);
       await once(buffer, "updateend");
