@@ -109,6 +109,7 @@ class Soak:
                     return
                 if len(actions) > 1:
                     self.faults.append((action.__name__, time.time()))
+                    print(time.strftime("%H:%M:%S"), action.__name__, file=sys.stderr)
                 action()
                 time.sleep(self.random.uniform(shortest, longest))
 
@@ -263,14 +264,24 @@ class Soak:
             words = [f"{incident.kind} on {incident.camera} at", next(moments, "never")]
             return next((post for post in posts if all(each in post["message"] for each in words)), None)
 
-        def is_told(outage):
+        def alerts_of(outage):
             title = f"{outage.camera}: no footage" if outage.camera else "The scan has stopped"
-            times = [post["at"] - outage.start for post in posts if post["title"] == title]
-            return any(0 < seconds < OUTAGE_SECONDS + 120 for seconds in times)
+            return [post["at"] for post in posts if post["title"] == title]
+
+        def is_told(outage):
+            return any(0 < at - outage.start < OUTAGE_SECONDS + 120 for at in alerts_of(outage))
+
+        def goes_on_from_the_last(outage):
+            """The last one's alert stands throughout, since its end is told only after this one's."""
+            title = f"{outage.camera or 'the scan'}: back to normal"
+            ends = [post["at"] for post in posts if post["title"] == title]
+            last = max((at for at in alerts_of(outage) if at < outage.start), default=None)
+            return last and min((at for at in ends if at > last), default=0) > outage.start + OUTAGE_SECONDS
 
         def could_be_recorded(incident):
             return not any(c == incident.camera and a < incident.start < b for c, a, b in self.unrecorded)
 
+        untold = [each for each in self.outages if not is_told(each)]
         due = list(filter(could_be_recorded, self.incidents))
         delays = [
             post["at"] - each.start
@@ -295,7 +306,8 @@ class Soak:
             "incidents with two alerts": [i for i in self.incidents if sum(shows(e, i) for e in events) > 1],
             "alerts with no incident": [e for e in events if not any(shows(e, i) for i in self.incidents)],
             "outages": len(self.outages),
-            "outages with no alert": [each for each in self.outages if not is_told(each)],
+            "outages under an alert that still stood": list(filter(goes_on_from_the_last, untold)),
+            "outages with no alert": [each for each in untold if not goes_on_from_the_last(each)],
             "outages that never ended": list(state["outages"]),
             "alerts by type": Counter(line["type"] for line in lines),
             "events that the webhook got twice": len(sent) - len(set(sent)),

@@ -147,11 +147,17 @@ class Disk:
         subprocess.run(["umount", "--lazy", self.point], check=True)
 
     def fill(self):
+        """Whatever room is freed is taken again within ten seconds."""
         with contextlib.suppress(OSError), open(self.behind / "filler", "ab", buffering=0) as file:
             while file.write(bytes(1 << 20)):
                 pass
+        self.refill = threading.Timer(10, self.fill)
+        self.refill.start()
 
     def empty(self):
+        while (refill := self.refill).is_alive():
+            refill.cancel()
+            refill.join()
         (self.behind / "filler").unlink()
 
 

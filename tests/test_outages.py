@@ -69,6 +69,29 @@ def test_a_camera_that_was_dead_before_the_first_start_is_reported(site, guard, 
     assert told(guard)[1:] == [("recovery", "yard")]
 
 
+def test_a_disk_that_is_away_when_the_scan_starts_again_is_known_to_be_away(site, guard, wait):
+    site.record(0, "....")
+    with guard.job(watch__silence_seconds=None) as watcher:
+        guard.settle()
+        site.videos.rename(site.videos.with_name("away"))
+        site.videos.mkdir()
+        assert list(watcher.arrivals.everything()) == []
+        wait(2)
+    assert told(guard) == [("silence", "videos")]
+
+
+def test_a_scan_that_keeps_stopping_is_one_outage_though_it_runs_in_between(site, guard, wait):
+    with guard.job() as watcher:
+        for at in range(6):
+            watcher.health.stopped("No space left on device")
+            guard.session.outages.check()
+            site.record(10 * at, "." * (4 + at))
+            wait(0.3)
+        assert guard.labels == ["stop"]
+        wait(1)
+    assert guard.labels == ["stop", "recovery"]
+
+
 @pytest.mark.parametrize("leaves_a_mount_point", [False, True])
 def test_a_disk_that_was_away_is_watched_again_and_one_that_stays_away_is_an_alert(
     site, guard, wait, leaves_a_mount_point

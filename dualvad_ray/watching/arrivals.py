@@ -94,6 +94,7 @@ class Arrivals(contextlib.ExitStack):
             for stream in streams
         ]
         self._watched: list[_WatchedFolder] = []
+        self._disks: dict[Location, tuple[int, int] | None] = {}  # One may be away when the scan restarts.
         self._found: list[Arrival] = []
         self._started = time.time()
 
@@ -106,13 +107,13 @@ class Arrivals(contextlib.ExitStack):
 
     def everything(self) -> Iterator[Arrival]:
         """Yield all files that there are, which the run may have already. `new` goes on from here."""
+        self._disks |= {folder.watch.root: folder.watch.disk for folder in self._watched}
         self._watched, self._found = [], []
         for file in self.recordings.files():
             yield Arrival(file, True, file.modified / 1e9)
         for root in self.folders:
-            folder = _WatchedFolder(
-                FolderWatch(root, self.run, self.settings.cameras), self.state.first_starts[str(root)]
-            )
+            watch = FolderWatch(root, self.run, self.settings.cameras, self._disks.get(root))
+            folder = _WatchedFolder(watch, self.state.first_starts[str(root)])
             for file, arrived in folder.watch.first_look():
                 yield Arrival(file, arrived >= folder.first_start, arrived)
             self._watched.append(folder)

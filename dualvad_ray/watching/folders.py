@@ -56,7 +56,9 @@ class _Candidate:
 class FolderWatch:
     """Follows one folder. It polls, so that it also works on network disks."""
 
-    def __init__(self, root: Location, run: Location, settings: CameraSettings) -> None:
+    def __init__(
+        self, root: Location, run: Location, settings: CameraSettings, disk: tuple[int, int] | None = None
+    ) -> None:
         self.root, self.settings = root, settings
         self.last_change = 0.0  # of any file
         self.looked_at = self.there_since = 0.0  # when it was last seen, and since when without a break
@@ -64,7 +66,7 @@ class FolderWatch:
         self._last_seen: dict[
             str, float
         ] = {}  # the last change by the path of each camera with several files
-        self._disk: tuple[int, int] | None = None  # the device and the inode of the folder
+        self.disk = disk  # the device and the inode that the folder had when it was last seen
         self._told_formats: set[str] = set()
         self._run = os.path.realpath(run.path)
         self._folders, self._active, self._turns = dict[str, _Folder](), set[str](), deque[str]()
@@ -88,7 +90,7 @@ class FolderWatch:
         try:
             status = os.stat(self.root.path)
             with os.scandir(self.root.path) as entries:
-                if self._disk not in (None, (status.st_dev, status.st_ino)) and not any(entries):
+                if self.disk not in (None, (status.st_dev, status.st_ino)) and not any(entries):
                     raise OSError(0, "an empty folder has taken its place, as when a disk is unmounted")
         except OSError as error:
             if not self.problem:
@@ -97,7 +99,7 @@ class FolderWatch:
             return False
         if self.problem:
             log.info("%s is watched again.", self.root)
-        self._disk, self.problem = (status.st_dev, status.st_ino), ""
+        self.disk, self.problem = (status.st_dev, status.st_ino), ""
         self.there_since = self.there_since or time.time()
         return True
 

@@ -33,28 +33,36 @@ class ScanHealth:
         self.has_run = False
         self._stepped_at = time.time()
         self._running_since: float | None = None
-        self._stopped: Trouble | None = None  # It stands until the scan has proved itself again.
-        self._unwritable_since = 0.0
+        self._fault: Trouble | None = None  # It stands until the scan has run for a while without another.
+        self._failed_at = 0.0
         self._footage: dict[str, Trouble | None] = {}  # by camera
 
-    def stepped(self, has_scanned: bool = False) -> None:
+    def stepped(self) -> None:
+        """On a full disk the scan runs whenever a little room is freed, so one good step proves nothing."""
         now = self._stepped_at = time.time()
         self.has_run, self._running_since = True, self._running_since or now
-        # On a full disk it runs well until the next file comes.
-        if has_scanned or now - self._running_since >= self.patience.fault:
-            self._stopped = None
+        if now - max(self._running_since, self._failed_at) >= self.patience.fault:
+            self._fault = None
 
     def stopped(self, reason: str) -> Trouble:
-        self._stopped = Trouble(STOP, SCAN, self._stopped.since if self._stopped else time.time(), reason)
         self._stepped_at, self._running_since = time.time(), None
-        return self._stopped
+        return self._failed(reason)
+
+    def _failed(self, reason: str) -> Trouble:
+        self._failed_at = time.time()
+        self._fault = Trouble(STOP, SCAN, self._fault.since if self._fault else self._failed_at, reason)
+        return self._fault
+
+    def _present_fault(self) -> Trouble | None:
+        if self._fault and not self._running_since:
+            return self._fault
+        return self._failed(self.alerts.storage_problem) if self.alerts.storage_problem else None
 
     def problem(self) -> str:
         """Say why the scan does not keep up just now, or nothing if it does."""
         now = time.time()
-        if self.alerts.storage_problem or (self._stopped and not self._running_since):
-            reason = self._stopped.reason if self._stopped else self.alerts.storage_problem
-            return f"the scan has stopped: {reason}"
+        if fault := self._present_fault():
+            return f"the scan has stopped: {fault.reason}"
         if not self._running_since:
             return "it is starting"
         lag = max(now - self._stepped_at, *map(self.lag_of, [*self.waiting_since, *self._last_lags]), 0)
@@ -76,18 +84,15 @@ class ScanHealth:
 
     def reports(self) -> Reports:
         now, patience = time.time(), self.patience
-        self._unwritable_since = (self._unwritable_since or now) if self.alerts.storage_problem else 0
         longest_step = max(patience.silence, FAULT_SECONDS if self._running_since else STARTING_SECONDS)
-        if self._stopped and not self._running_since and now - self._stopped.since >= patience.fault:
-            yield THE_SCAN, self._stopped
-        elif self._unwritable_since and now - self._unwritable_since >= patience.fault:
-            yield THE_SCAN, Trouble(STOP, SCAN, self._unwritable_since, self.alerts.storage_problem)
+        if (fault := self._present_fault()) and now - fault.since >= patience.fault:
+            yield THE_SCAN, fault
         elif now - self._stepped_at >= longest_step:
             yield (
                 THE_SCAN,
                 Trouble(STOP, SCAN, self._stepped_at, "it hangs, perhaps on a disk that does not answer"),
             )
-        elif self._running_since and not (self._stopped or self._unwritable_since):
+        elif self._running_since and not self._fault:
             yield THE_SCAN, None
             yield from self._lag(now)
         for camera, trouble in list(self._footage.items()):

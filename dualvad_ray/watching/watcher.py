@@ -120,7 +120,7 @@ class Watcher:
         is_behind = bool(present) and self._note_lag(time.time() - waited_since)
         was_busy = is_behind or self._side_work() or bool(present)
         self.health.waiting_since = self._waiting_since()
-        self.health.stepped(has_scanned=bool(present))
+        self.health.stepped()
         return was_busy
 
     def _waiting_since(self) -> dict[str | None, float]:
