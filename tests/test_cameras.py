@@ -123,6 +123,11 @@ def test_a_pattern_reads_any_other(pattern, path):
     assert read(path, pattern=pattern) == ("gate", 0)
 
 
+def test_a_name_that_gives_the_end_of_its_clip_is_read_as_that(site):
+    site.add("Drive/2026-01-05/2026-01-05T14-30-08 motion.mp4", "........")
+    assert site.scan().videos["start_time"].to_pylist() == [datetime(2026, 1, 5, 14, 30, tzinfo=UTC)]
+
+
 def test_the_time_zone_applies_to_names_that_do_not_have_their_own():
     berlin = {"timezone": "europe/berlin"}
     assert read("gate_20260105_143000.mp4", **berlin) == ("gate", -3600)

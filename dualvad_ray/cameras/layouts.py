@@ -34,7 +34,8 @@ LAYOUTS = {
     "UniFi's export": _BEFORE + r"(?<!\d)(?P<m>\d\d?)-(?P<d>\d\d?)-(?P<Y>20\d\d), "
     r"(?P<I>\d\d?)\.(?P<M>\d\d)\.(?P<S>\d\d) ?(?P<p>[ap]m)(?: GMT(?P<z>[+-]\d\d?(?:[:.]\d\d)?))?[^/]*",
     "UniFi's backup": r"(?P<camera>[^/]+)/\d{4}-\d\d-\d\d/"
-    rf"{_DATE}T{_TIME} (?:motion|ring|line|smart|person|vehicle|animal|package|face|license|finger|nfc)[^/]*",
+    rf"{_DATE}T{_TIME}(?P<end>)"
+    r" (?:motion|ring|line|smart|person|vehicle|animal|package|face|license|finger|nfc)[^/]*",
     "Axis's card": r"(?P<camera>[^/]+)/\d{8}/\d\d/\d{8}_\d{6}_[^/]+/\d{8}_\d\d/"
     rf"{_DATE}_{_TIME}_[0-9a-f]{{4}}(?P<utc>)",
     # The name, if any, the camera's number, if any, and the event's.
@@ -99,6 +100,7 @@ class Origin(NamedTuple):
     folder: str = ""  # the folders above, as they are
     year: int | None = None
     readings: tuple[float, ...] = ()  # in the hour in which the clocks change, the two that the start may be
+    is_end: bool = False  # whether the time is that of the last frame, as in UniFi's backups
 
 
 def origin_of(uri: str, settings: CameraSettings) -> Origin:
@@ -114,7 +116,7 @@ def origin_of(uri: str, settings: CameraSettings) -> Origin:
         except ValueError:  # The digits only looked like a date.
             continue
         site = _DATE_FOLDERS.sub("", folder := path[: found.start()].rstrip("/"))
-        origin = Origin(_camera(fields, site), site=site, folder=folder)
+        origin = Origin(_camera(fields, site), site=site, folder=folder, is_end="end" in fields)
         if not readings:
             return origin._replace(is_date_in_doubt="M" in fields)
         origin = origin._replace(year=datetime.fromtimestamp(readings[0], UTC).year)

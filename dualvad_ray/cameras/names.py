@@ -68,10 +68,12 @@ class CameraNames:
         In an hour that comes twice, `fold` says whether the video is from the first (0) or the second (1).
         """
         origin = origin_of(uri, self.settings)
-        if origin.readings:
-            return self._name_from(origin, stream), None if fold == UNKNOWN_FOLD else origin.readings[fold]
-        created = index.created if index and not origin.is_date_in_doubt else None
-        return self._name_from(origin, stream), origin.start or created or None
+        start = origin.readings[fold] if origin.readings and fold != UNKNOWN_FOLD else origin.start
+        if index and start and origin.is_end:
+            start -= index.end
+        elif index and not (start or origin.readings or origin.is_date_in_doubt):
+            start = index.created
+        return self._name_from(origin, stream), start or None
 
     def ending_in(self, written: str) -> set[str]:
         """Return the cameras whose paths end in a name such as `gate` or `north/gate`."""
