@@ -128,6 +128,7 @@ def test_the_digest_comes_once_a_day_with_pictures_and_also_when_nothing_happene
             _, second = digests("07 11:00", "07 11:01")
     assert first["title"] == "Digest: 2 events, 2 outages"
     lines = first["message"].splitlines()
+    assert lines[0].startswith("2 events since Mon 2026-01-05 10:00")  # That is when it was first started.
     assert lines[1:4] == [
         "1. fire on gate at Mon 2026-01-05 12:00:01",
         "2. flood on yard at Mon 2026-01-05 12:01:02",

@@ -56,7 +56,9 @@ class Digest:
             return
         if self.problem() and now.timestamp() - max(due.timestamp(), self._started) < WAITING_SECONDS:
             return
-        alert = self._alert(min(self.state.last_digest, now.timestamp() - DAY_SECONDS), now)
+        # It covers a whole day, but makes no claim about the time before the first start.
+        earliest = max(now.timestamp() - DAY_SECONDS, min(self.state.first_starts.values()))
+        alert = self._alert(min(self.state.last_digest, earliest), now)
         with self.alerts.lock:
             self.alerts.add(alert)
             self.state.last_digest = now.timestamp()

@@ -65,7 +65,8 @@ class Session:
         if catalog.stored is None:  # From here on the folder is a run, whatever else comes to lie in it.
             self._run.commit()
         state = WatchState.read(self.folder, catalog.cameras)
-        state.first_starts = dict.fromkeys(map(str, site.folders), started) | state.first_starts
+        sources = [*map(str, site.folders), *(stream.camera for stream in site.streams)]
+        state.first_starts = dict.fromkeys(sources, started) | state.first_starts
         self.alerts = Alerts(self.folder, state, Outbox(self.folder, site.receivers))
         self.outages = Outages(self.alerts, settings)
         self.arrivals = Arrivals(self.folder, site.folders, site.streams, state, settings)

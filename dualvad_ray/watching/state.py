@@ -46,7 +46,7 @@ class WatchState(BaseModel):
     """It is written before the step that it is about, so that a restart can finish that step."""
 
     format_version: Literal[2] = 2
-    first_starts: dict[str, float] = {}  # by folder. What was there before then raises no alert.
+    first_starts: dict[str, float] = {}  # by folder or stream. Footage from before raises no alert.
     recent: dict[str, float] = {}  # the ids of the live videos whose events may still change, and since when
     alerted: list[Alerted] = []
     cameras: dict[str, list[str]] = {}  # those that each folder has had files from
