@@ -92,11 +92,9 @@ def test_the_folded_pooling_head_equals_the_models_own(tiny):
     torch.testing.assert_close(head(tokens), expected)
 
 
-def test_attention_in_bfloat16_is_near_that_in_float32():
-    inputs, mask = (
-        torch.randn(3, 2, 4, 20, 8, generator=torch.manual_seed(0)),
-        torch.linspace(-3, 0, 20)[None],
-    )
+@pytest.mark.parametrize("mask", [None, torch.arange(20)[None] < 15])
+def test_attention_in_bfloat16_is_near_that_in_float32(mask):
+    inputs = torch.randn(3, 2, 4, 20, 8, generator=torch.manual_seed(0))
     torch.testing.assert_close(
         attention(*inputs.bfloat16(), mask).float(), attention(*inputs, mask), atol=0.05, rtol=0
     )

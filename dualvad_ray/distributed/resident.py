@@ -82,12 +82,10 @@ class ResidentWorker:
     @ray.method(num_returns=2)
     def do(
         self, kinds: Sequence[type[Stage]], task: Task, decoded: Any, is_urgent: bool
-    ) -> tuple[list[Task], Any]:
-        """Return the tasks that follow, and apart from them any decoded unit, for the driver to pass on."""
+    ) -> tuple[list[Task] | None, Any]:
+        """Return the tasks that follow, or else the decoded unit, which the driver passes on unread."""
         later = self._in_its_lane(kinds, task._replace(decoded=decoded), is_urgent)
-        if later and later[0].decoded is not None:
-            return [later[0]._replace(decoded=True)], later[0].decoded
-        return later, None
+        return (None, later[0].decoded) if later and later[0].decoded is not None else (later, None)
 
     def tidy(self) -> None:
         """Let go of the memory of the last decoded unit, which Ray has copied by now."""
@@ -162,9 +160,8 @@ class _Dispatcher:
         for reference in ray.wait(list(self.running), timeout=seconds)[0]:
             actor, call, decoded = self.running.pop(reference)
             self._units.remove(call.unit)
-            later = ray.get(reference)
-            if later and later[0].decoded:
-                later = [later[0]._replace(decoded=decoded)]
+            if (later := ray.get(reference)) is None:
+                later = [call.task._replace(decoded=decoded)]
                 actor.tidy.options(max_task_retries=0).remote()
             self._add(_Call(call.pipeline, task) for task in later)
             self._hand_out()

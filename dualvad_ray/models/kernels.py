@@ -47,11 +47,10 @@ def attention_dtype() -> torch.dtype:
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    """Attend with an additive mask. torch's fused kernel runs on MKL, which gains nothing from bfloat16."""
-    if queries.dtype == torch.float32 or (mask is not None and mask.dtype == torch.bool):
+    """torch's fused kernel runs on MKL, which gains nothing from bfloat16, so that takes plain products."""
+    if queries.dtype == torch.float32 or mask is not None:
         return scaled_dot_product_attention(queries, keys, values, mask)
-    scores = queries * queries.shape[-1] ** -0.5 @ keys.contiguous().mT
-    return (scores if mask is None else scores.add_(mask.to(scores.dtype))).softmax(dim=-1) @ values
+    return (queries * queries.shape[-1] ** -0.5 @ keys.contiguous().mT).softmax(dim=-1) @ values
 
 
 def map_over_cores(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

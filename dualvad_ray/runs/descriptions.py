@@ -8,7 +8,6 @@ from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.job import Job
 from dualvad_ray.scoring.asking import excerpt_frames
 from dualvad_ray.scoring.description import DESCRIBED_PEAKS, EVENT_SENTENCE, SHOWN_FRAMES, DescriptionStage
-from dualvad_ray.scoring.results import read_descriptions
 from dualvad_ray.storage import short_hash
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.excerpts import Excerpt
@@ -49,7 +48,8 @@ def describe_events(job: Job, events: list[Event], published: Run, retry_failed:
         except DamagedFileError:  # Its files changed on the way, and the next job tries again.
             continue
         outputs.write(
-            DESCRIBED_PEAKS, [*(d for d in read_descriptions(outputs) if d[0] != peak), (peak, sentence)]
+            DESCRIBED_PEAKS,
+            [*(d for d in outputs.read_list(DESCRIBED_PEAKS) if d[0] != peak), (peak, sentence)],
         )
         run.writer.renew([file.video_id])
     run.release(request.excerpt for request in requests)
@@ -61,7 +61,7 @@ def _request(job: Job, files: RunFiles, event: Event, retry_failed: bool) -> _Re
     piece = excerpt.piece_at(event["peak_time"])
     (file,) = files.run.entries({piece.row["video"]}).values()
     peak = round(event["peak_time"] - piece.start + 1e-3, 3)  # just inside the peak's step
-    if not retry_failed and (peak, "") in read_descriptions(job.run.work(file).outputs):
+    if not retry_failed and (peak, "") in job.run.work(file).outputs.read_list(DESCRIBED_PEAKS):
         return None
     try:
         opened = excerpt.open()

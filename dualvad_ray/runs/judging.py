@@ -15,7 +15,6 @@ from dualvad_ray.scoring.judgements import (
     is_for_the_judge,
     judgement_of,
     question_key,
-    read_judgements,
 )
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.excerpts import Excerpt
@@ -56,7 +55,7 @@ class EventJudging:
             if file is None or self.run.has_older_scoring(file):
                 return None
             peak = event["peak_time"] - piece.start
-            known = judgement_of(read_judgements(self.run.work(file).outputs), peak, length, settings)
+            known = judgement_of(self.run.work(file).outputs.read_list(JUDGEMENTS), peak, length, settings)
             if known and known.is_real is not None:  # The last job ended before it had published this.
                 self._renew(file)
             if known and (known.is_real is not None or not retry_failed):
@@ -75,7 +74,7 @@ class EventJudging:
     def store(self, hearing: Hearing, judgement: Judgement) -> None:
         """The event's row changes with the run's next commit."""
         outputs = self.run.work(hearing.file).outputs
-        outputs.write(JUDGEMENTS, [judgement, *read_judgements(outputs)])
+        outputs.write(JUDGEMENTS, [judgement, *outputs.read_list(JUDGEMENTS)])
         self._renew(hearing.file)
 
     def _renew(self, file: CatalogEntry) -> None:

@@ -13,9 +13,10 @@ from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.joining import JOINED_SECONDS
 from dualvad_ray.runs.open_run import OpenRun
+from dualvad_ray.scoring.description import DESCRIBED_PEAKS
 from dualvad_ray.scoring.events import with_events
-from dualvad_ray.scoring.judgements import read_judgements
-from dualvad_ray.scoring.results import Result, StoredScores, read_descriptions
+from dualvad_ray.scoring.judgements import JUDGEMENTS
+from dualvad_ray.scoring.results import Result, StoredScores
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.joined import DAMAGED_MEMBER, LOST_MEMBER, MEMBERS, first_frames
@@ -176,8 +177,8 @@ class Outcomes:
         damage = self.run.work(joined).outputs.read(note) if note.name in finished.outputs else ""
         rules = rules_for(self.settings, origin[0], video.uri, video.stream)
         result = finished.scores.result(video.name, video.key, index, origin, rules, first, damage)
-        judgements = read_judgements(work.outputs) if self.settings.judge else ()
-        return replace(result, descriptions=read_descriptions(work.outputs), judgements=judgements)
+        judgements = work.outputs.read_list(JUDGEMENTS) if self.settings.judge else ()
+        return replace(result, descriptions=work.outputs.read_list(DESCRIBED_PEAKS), judgements=judgements)
 
     def _read_work(self, joined: CatalogEntry, camera: str | None) -> _Finished | None:
         work = self.run.work(joined._replace(name=joined.name or "joined files"))

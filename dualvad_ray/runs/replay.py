@@ -16,7 +16,7 @@ from dualvad_ray.runs.joining import in_bounded_groups
 from dualvad_ray.scan.baseline import BASELINE, Baseline
 from dualvad_ray.scan.camera_heads import Heads, read_heads
 from dualvad_ray.scan.score import SCREENING
-from dualvad_ray.scoring.judgements import read_judgements
+from dualvad_ray.scoring.judgements import JUDGEMENTS
 from dualvad_ray.scoring.methods import SCREEN_ONLY, method_for, pipeline_for
 from dualvad_ray.scoring.results import Result, StoredScores
 from dualvad_ray.scoring.work import joined_entry, work_of
@@ -100,7 +100,7 @@ class Replay:
         )
         return replace(
             result,
-            judgements=read_judgements(FolderStore(self.run.folder, video.key))
+            judgements=FolderStore(self.run.folder, video.key).read_list(JUDGEMENTS)
             if self.settings.judge
             else (),
         )

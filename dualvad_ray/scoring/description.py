@@ -20,7 +20,9 @@ _JSON = Format(lambda value: json.dumps(value).encode(), json.loads)
 SHOWN_FRAMES: Output[list[int]] = Output("shown.json", _JSON)
 EVENT_SENTENCE: Output[str] = Output("description.json", _JSON)
 # In the work of a file: the second of each described peak, and its sentence, which is empty after a failure.
-DESCRIBED_PEAKS: Output[list[tuple[float, str]]] = Output("descriptions.json", _JSON)
+DESCRIBED_PEAKS: Output[list[tuple[float, str]]] = Output(
+    "descriptions.json", Format(_JSON.encode, lambda data: [(peak, text) for peak, text in json.loads(data)])
+)
 
 
 class DescriptionStage(Stage):

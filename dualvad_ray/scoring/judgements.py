@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.rules import object_named
-from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.outputs import Format, Output, OutputStore
+from dualvad_ray.store.outputs import Format, Output
 from dualvad_ray.store.tables import CONFIRMED, DISMISSED, RENAMED, TAMPERING, Event
 
 # An event whose peak has moved further, or that has grown by more, holds what the model did not see.
@@ -43,14 +42,6 @@ def question_key(settings: Settings) -> str:
     return short_hash(settings.judge, [(each.label, each.question) for each in settings.screen.incidents])[
         :12
     ]
-
-
-def read_judgements(outputs: OutputStore) -> list[Judgement]:
-    """Damaged ones are asked for again."""
-    try:
-        return outputs.read(JUDGEMENTS) if outputs.has(JUDGEMENTS) else []
-    except DamagedFileError:
-        return []
 
 
 def judgement_of(

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.rules import Rule
-from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.clip_stage import ClipStage, ProbedClips
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
@@ -21,12 +20,10 @@ from dualvad_ray.scan.findings import Findings
 from dualvad_ray.scan.head import CameraHead
 from dualvad_ray.scan.rule_findings import RuleFindings
 from dualvad_ray.scan.tampering import Faults
-from dualvad_ray.scoring.description import DESCRIBED_PEAKS
 from dualvad_ray.scoring.judgements import Judgement
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.segments.prediction import PredictionStage
 from dualvad_ray.segments.stages import ALLOCATION, SEGMENTATION
-from dualvad_ray.store.outputs import OutputStore
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, TAMPERING, Event, event_id, time_of_day
 from dualvad_ray.timeline.plots import plot_timeline
 from dualvad_ray.video.clips import step_frames
@@ -132,18 +129,6 @@ class Result:
 def _track_of(event: Event) -> str:
     """Return what keeps the id of an event apart from that of another which starts at the same step."""
     return TAMPERING if event["kind"] == TAMPERING else event.get("rule") or ""
-
-
-def read_descriptions(outputs: OutputStore) -> list[tuple[float, str]]:
-    """Return the second and the sentence of each described peak of a file. Damaged ones are made again."""
-    try:
-        return (
-            [(peak, text) for peak, text in outputs.read(DESCRIBED_PEAKS)]
-            if outputs.has(DESCRIBED_PEAKS)
-            else []
-        )
-    except DamagedFileError:
-        return []
 
 
 class StoredScores:

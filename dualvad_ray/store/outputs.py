@@ -83,6 +83,13 @@ class OutputStore(ABC):
         except Exception as error:  # The zip, zlib, JSON and Parquet readers each have their own errors.
             raise DamagedFileError(output.name) from error
 
+    def read_list(self, output: Output[list[T]]) -> list[T]:
+        """Return a list that jobs add to. If it is missing or damaged, it is empty and so is made again."""
+        try:
+            return self.read(output)
+        except DamagedFileError:
+            return []
+
     def discard_damaged(self, known: str, video: str) -> None:
         """Remove an output that is known to be damaged, and any other: one fault often damages several."""
         for name in sorted(self.names() | {known}):
