@@ -139,7 +139,7 @@ def test_a_rule_has_its_own_level_and_least_duration(site):
 def test_a_rule_that_fits_no_camera_and_a_camera_without_a_rule_get_warnings(site, caplog):
     site.record(0, "..fff...")
     assert found(site.scan(rules=[{"name": "fire", "cameras": "gaet"}])) == []
-    assert "The rule fire fits no camera called gaet. The run has gate." in caplog.text
+    assert "The rule fire fits no camera called gaet. So far the run has gate." in caplog.text
     assert "nothing is looked for on them: gate." in caplog.text
 
 

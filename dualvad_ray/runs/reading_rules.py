@@ -93,8 +93,10 @@ def check_rules(catalog: Catalog, settings: Settings) -> None:
                 cameras.of(v.uri, v.stream) or "" for v in videos if fits(key, v.uri, settings, v.stream)
             }
             if not (named or fitting):
-                known = f"The run has {some(set(cameras.by_path.values()), 20) or 'none'}."
-                log.warning("The rule %s fits no camera called %s. %s", rule.name, key, known)
+                known = some(set(cameras.by_path.values()), 20) or "no footage from any camera"
+                log.warning(
+                    "The rule %s fits no camera called %s. So far the run has %s.", rule.name, key, known
+                )
             covered |= named | fitting
     if all(rule.cameras for rule in settings.rules) and (left := set(cameras.by_path.values()) - covered):
         log.warning("No rule covers these cameras, so nothing is looked for on them: %s.", some(left, 20))

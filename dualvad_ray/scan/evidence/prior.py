@@ -34,9 +34,8 @@ class Prior(Evidence):
         head_start = HEAD_START * np.log(USUAL_INCIDENTS / lengths) * findings.screening["unfamiliar"][0]
 
         def explain(spot: Spot, points: float) -> str:
-            return (
-                f"This list asks for {'less' if points > 0 else 'more'} evidence of {findings.label_of(spot)}"
-            )
+            amount = "less" if points > 0 else "more"
+            return f"An alarm for {findings.label_of(spot)} is set to need {amount} evidence"
 
         return {"prior": Term(biases * share_of_bias(findings.fits - WEIGHTS["base"]) + head_start, explain)}
 
