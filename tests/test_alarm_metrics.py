@@ -135,11 +135,10 @@ def test_misses_and_false_alarms_are_those_of_a_count_frame_by_frame(videos):
 )
 def test_a_table_of_classes_is_read_as_people_save_it(tmp_path, text):
     file = write(tmp_path / "classes.csv", text)
-    labels = read_annotations(file, need_times=False).labels
+    labels = read_annotations(file).labels
     assert {name: label.category for name, label in labels.items()} == {"a.mp4": "fight", "b.mp4": None}
     assert read_video_labels(file) == {"a.mp4": True, "b.mp4": False}
-    with pytest.raises(DualVadError, match="needs the incidents' times"):
-        read_annotations(file)
+    assert not read_annotations(file).has_times
 
 
 @pytest.mark.parametrize(
@@ -152,12 +151,12 @@ def test_a_table_of_classes_is_read_as_people_save_it(tmp_path, text):
 )
 def test_an_unclear_table_of_classes_is_refused(tmp_path, text, message):
     with pytest.raises(DualVadError, match=message):
-        read_annotations(write(tmp_path / "classes.csv", text), need_times=False)
+        read_annotations(write(tmp_path / "classes.csv", text))
 
 
 def test_frames_after_a_class_are_still_times(tmp_path):
     file = write(tmp_path / "lines.csv", "video,class,s1,e1\na.mp4,fight,3,9\n")
-    assert read_annotations(file, need_times=False).labels["a.mp4"].intervals == [(3, 9)]
+    assert read_annotations(file).labels["a.mp4"].intervals == [(3, 9)]
 
 
 def test_a_label_names_the_datasets_spellings_of_its_class():

@@ -288,7 +288,7 @@ def test_a_large_camera_does_not_empty_the_training_split(sizes):
 
 def test_a_table_of_classes_is_no_official_test_set(tmp_path):
     names = [f"Abuse00{n}_x264.mp4" for n in range(3)]
-    truth = read_annotations(write(tmp_path / "a.csv", f"video,class\n{names[0]},Abuse"), need_times=False)
+    truth = read_annotations(write(tmp_path / "a.csv", f"video,class\n{names[0]},Abuse"))
     videos = [CatalogEntry(name, name, 1, 0, "", name, name) for name in names]
     assert not OfficialTestVideos(videos, truth, has_list=False).to_hold_out
 

@@ -139,12 +139,14 @@ def test_the_table_is_printed_with_the_published_figures(bench):
         ("probe_vad_answers", "ucf_crime: {videos: v, annotations: a}", "needs msad"),
         ("probe_vad_answers", "msad: {videos: v}", "msad, annotations: Field required"),
         ("probe_vad_answers", "msad: {videos: v, annotations: a}", "no such file"),
+        ("probe_vad_answers", "msad: {videos: v, annotations: classes.csv}", "needs the incidents' times"),
         ("dual_vad_sampling", "ucf_crime: {videos: v, annotations: a.csv}", "needs a train_list"),
         ("probe_vad_threshold_count", "msad: {videos: v, annotations: a.csv}", "0.2 among probe.thresholds"),
     ],
 )
 def test_a_mistake_is_refused_before_any_work(tmp_path, recipe, data, message):
     write(tmp_path / "a.csv", "video,start,end\nv,1,2\n")
+    write(tmp_path / "classes.csv", "video,class\nv,fire\n")
     with pytest.raises(DualVadError, match=message):
         reproduce(
             recipe_named(recipe),

@@ -9,7 +9,13 @@ from dualvad_ray.reporting.pages import clock
 from dualvad_ray.wording import counted, some
 
 COMPARED = ("frame_auc", "frame_ap", "abnormal_only_auc", "video_auc")
-COMPARED_WITHOUT_TIMES = ("video_auc", "event_recall", "normal_videos_with_alarm", "label_accuracy")
+COMPARED_WITHOUT_TIMES = (
+    "video_auc",
+    "event_recall",
+    "false_alarms_per_hour",
+    "normal_videos_with_alarm",
+    "label_accuracy",
+)
 LISTED = 5  # the most rows of each list of mistakes, and of the curve
 MISTAKES = {
     "misses": ("Misses, the nearest to an alarm first", ("class",)),

@@ -152,7 +152,6 @@ def read_annotations(
     source: Where | TableLike,
     dataset: Dataset | None = None,
     *,
-    need_times: bool = True,
     keep_untimed: bool = False,
 ) -> Annotations:
     """Read any supported form. Unless it is given, the dataset is recognised by the form and the names.
@@ -174,8 +173,6 @@ def read_annotations(
             _drop_untimed_classes(file, labels)
     elif has_times:
         labels = _read_lines(file, text)
-    elif need_times:
-        raise InputError(f"{file} gives a class for each video, but this command needs the incidents' times")
     else:
         labels = {name: Label(category=category) for name, category in read_video_classes(file, text).items()}
         for row in table_rows(file, text, CLASS_COLUMNS):

@@ -143,7 +143,7 @@ class Paired:
         if run := self.scores[0].run:
             warn_of_small_model(run.settings)
         stored = run.settings.evaluation if run else EvaluationSettings()
-        self.truth = read_annotations(annotations, options.dataset or stored.dataset, need_times=False)
+        self.truth = read_annotations(annotations, options.dataset or stored.dataset)
         self.protocol, listed = options.protocol or stored.protocol, read_list(only) if only else None
         fps = options.fps or DATASET_FPS.get(self.truth.dataset)
         sides = [

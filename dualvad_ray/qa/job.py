@@ -50,9 +50,7 @@ def build_qa_set(
     )
     held_out = list(read_list(test_list)) if test_list else []
     dataset = settings.evaluation.dataset
-    labels = (
-        read_annotations(annotations, dataset, need_times=False, keep_untimed=True) if annotations else None
-    )
+    labels = read_annotations(annotations, dataset, keep_untimed=True) if annotations else None
     _check_teacher(settings)
     for stages in (SEGMENT_SCORING_STAGES, TEACHING):
         executor.check(Pipeline(settings, stages))

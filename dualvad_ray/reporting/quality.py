@@ -28,7 +28,7 @@ def measure_quality(
     The pictures of the misses may take `picture_bytes`, and those of the false alarms as many.
     """
     scores, settings = run_scores(selection.run), selection.run.settings.evaluation
-    truth = read_annotations(annotations, settings.dataset, need_times=False)
+    truth = read_annotations(annotations, settings.dataset)
     matched = match(scores, truth, read_list(only) if only else None, settings.protocol, allow_missing=True)
     result = Evaluation(scores, truth, matched.cases, Options())
     precision, recall = result.pooled.counts.precision_recall()

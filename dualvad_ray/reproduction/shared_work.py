@@ -76,7 +76,7 @@ class SharedWork:
         """Runs are stored with `timeline`, and a row's own smoothing is applied when it is measured."""
         self.dataset, self.files, self.folder = dataset, files, folder
         self.timeline, self.allow_missing = timeline, allow_missing
-        read_annotations(files.annotations)
+        self._has_times = read_annotations(files.annotations).has_times
         testing, training = (read_list(file) if file else {} for file in (files.test_list, files.train_list))
         if testing and not allow_missing and not folder.exists():
             self._require_all(len(testing))
@@ -97,6 +97,11 @@ class SharedWork:
     def check(self, row: Row, column: Column, settings: Settings) -> None:
         """Refuse a cell that could never be filled, before hours are spent on the others."""
         row.read.check(settings.probe)
+        if not (self._has_times or column.metric in ("video_auc", *COSTS)):
+            raise InputError(
+                f"the column {column.name!r} needs the incidents' times, "
+                f"and {self.files.annotations} gives only a class for each video"
+            )
         if column.video_score == "predicted" and not settings.allocation.predict:
             raise InputError(f"the column {column.name!r} needs allocation.predict=true")
         if row.tuned and not (self.files.train_list and self.files.test_list):

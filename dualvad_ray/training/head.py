@@ -121,6 +121,8 @@ def _annotated_steps(run: Run, file: Where, only: Where | None) -> Iterator[tupl
         read_annotations(file, run.settings.evaluation.dataset),
         run.settings.evaluation.protocol,
     )
+    if not annotations.has_times:
+        raise InputError(f"{file} gives a class for each video and no times, so give it as --labels")
     listed = read_list(only) if only else None
     matched = match(run_scores(run), annotations, listed, protocol, allow_missing=True)
     _warn_of_unused(matched.left_out, file)
