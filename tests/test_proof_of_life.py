@@ -19,7 +19,7 @@ from watching import Job
 
 from benchmarks.live import PASSWORD, HttpServer, Webhook
 from benchmarks.processes import wait_for
-from dualvad_ray.watching import digest
+from dualvad_ray.watching import digest, incidents
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 KEY = "k" * 24
@@ -92,11 +92,12 @@ def test_the_heartbeat_stops_while_the_scan_does(site, guard, monkeypatch):
 
 @pytest.fixture
 def at(monkeypatch):
-    """Set the digest's clock to a time in January 2026."""
+    """Set the clock of the digest and of the alerts to a time in January 2026."""
 
     def at(day_and_time):
         moment = datetime.fromisoformat(f"2026-01-{day_and_time}Z").timestamp()
-        monkeypatch.setattr(digest, "time", SimpleNamespace(time=lambda: moment))
+        for module in (digest, incidents):
+            monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: moment))
 
     return at
 
@@ -139,6 +140,18 @@ def test_the_digest_comes_once_a_day_with_pictures_and_also_when_nothing_happene
     (red, _, _), (_, _, blue) = sheet.getpixel((200, 200)), sheet.getpixel((600, 200))
     assert min(red, blue) > 170
     assert second["message"].startswith("No events since Tue 2026-01-06 07:00")
+
+
+def test_a_digest_lists_an_alert_whose_footage_is_from_before_its_period(site, guard, at):
+    at("20 09:00")
+    with guard.job(watch__digest="7:00"):
+        at("20 10:00")
+        site.record(0, "..fff...")
+        guard.settle()
+        at("21 07:01")
+        guard.session.digest.send_if_due()
+        guard.settle()
+    assert guard.alerts[-1]["event_count"] == 1
 
 
 def test_a_digest_waits_for_the_footage_that_came_meanwhile_and_comes_once_when_the_clocks_go_forward(

@@ -177,6 +177,29 @@ def test_a_rule_that_is_taken_out_of_the_file_while_watch_is_down_goes(site, gua
     assert guard.labels == ["flood"]
 
 
+def test_an_incident_from_before_the_rules_gets_no_second_alert_under_them(site, guard):
+    with guard.job():
+        site.record(0, "..fff...")
+        guard.settle()
+    assert site.scan(rules=[{"name": "fire", "look_for": "fire"}]).events["rule"].to_pylist() == ["fire"]
+    with guard.job():
+        guard.settle()
+    assert guard.labels == ["fire"]
+
+
+def test_the_footage_of_an_alert_in_version_1_of_the_state_is_kept(site, guard):
+    with guard.job():
+        pass
+    site.record(0, "..fff...")
+    (event,) = site.scan().events.to_pylist()
+    times = {"start": event["start_time"].timestamp(), "end": event["end_time"].timestamp()}
+    incident = times | {"alert": "0a", "track": "gate", "label": "fire", "last_seen": time.time()}
+    write(site.out / "watch.json", json.dumps({"format_version": 1, "alerted": [incident]}))
+    with guard.job():
+        guard.settle()
+        assert len(wait_for(lambda: list(site.out.glob("evidence/[!.]*")), 30)) == 1
+
+
 def test_a_pause_holds_back_alerts_but_no_events_also_across_a_restart(site, guard):
     rules = [{"name": "all", "pause_seconds": 100}]
     with guard.job(rules=rules):

@@ -305,7 +305,9 @@ def upgrade_watch_state(state: dict[str, Any], cameras: CameraNames) -> dict[str
         return sorted(cameras.ending_in(camera)) or [camera]
 
     silent = state.get("silent", {})  # The scan's own key was empty, as it still is.
+    last_seen = max((incident["last_seen"] for incident in state.get("alerted", ())), default=0)
     for incident in state.get("alerted", ()):
+        incident["grown_at"] = last_seen  # The next job keeps the footage of those that grew last.
         site, _, camera = incident["track"].rpartition("/")
         incident["track"] = cameras.by_path.get(path_at(site, camera), incident["track"])
     return state | {

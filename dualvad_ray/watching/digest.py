@@ -65,13 +65,13 @@ class Digest:
             self.alerts.save()
 
     def _events_since(self, since: datetime, files: RunFiles) -> list[Event]:
-        """Return them highest first. One without a time of day counts by the time of its alert."""
+        """Return them highest first. One that came late, or has no time of day, counts by its alert."""
         ids = [
             each.fields["id"]
             for each in list(self.state.alerted)
             if each.fields and each.grown_at > since.timestamp()
         ]
-        is_alerted = pc.field("start_time").is_null() & pc.field("id").isin(pa.array(ids, pa.string()))
+        is_alerted = pc.field("id").isin(pa.array(ids, pa.string()))
         found = Selection.of(files).events.filter(is_alerted | (pc.field("end_time") > since)).to_pylist()
         return [e for e in found if e["verdict"] != FALSE_ALARM and e["judgement"] != DISMISSED]
 

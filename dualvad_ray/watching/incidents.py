@@ -83,14 +83,12 @@ class Incidents:
 
     def footage(self, files: RunFiles) -> set[str]:
         """Return the videos around the incidents that have had an alert, and have grown of late."""
-        names, since, self._footage_asked_at = set(), self._footage_asked_at - QUIET_SECONDS, time.time()
+        names, since, self._footage_asked_at = set[str](), self._footage_asked_at - QUIET_SECONDS, time.time()
         for incident in self.state.alerted:
-            if incident.fields and incident.grown_at > since:
+            if not incident.is_waiting and incident.grown_at > since:
                 start, end = incident.start - SPARED_SECONDS, incident.end + SPARED_SECONDS
-                names |= {
-                    incident.fields["video"],
-                    *(f.name for f in files.timetable.between(incident.track, start, end)),
-                }
+                names.update(file.name for file in files.timetable.between(incident.track, start, end))
+                names.update([incident.fields["video"]] if incident.fields else ())
         return names
 
     def _end_of_the_pause(self, incident: Alerted) -> float:
@@ -149,10 +147,8 @@ class Incidents:
 
     def _is(self, seen: Alerted, known: Alerted) -> bool:
         """Say whether an event shows an incident that is known, and not a second one during its alarm."""
-        if (seen.track, seen.rule, self._family_of(seen.label)) != (
-            known.track,
-            known.rule,
-            self._family_of(known.label),
+        if not _shares_camera_and_rule(seen, known) or self._family_of(seen.label) != self._family_of(
+            known.label
         ):
             return False
         peaks_late = (seen.peak or 0) - known.start > SAME_INCIDENT_SECONDS
@@ -163,11 +159,14 @@ class Incidents:
         return self._families.get(label or "", label)
 
 
+def _shares_camera_and_rule(seen: Alerted, known: Alerted) -> bool:
+    """An incident from before the site had rules may come back under any of them."""
+    return seen.track == known.track and known.rule in (None, seen.rule)
+
+
 def _is_renamed(seen: Alerted, known: Alerted) -> bool:
     """More footage, or the model, may give an event a label of another family. It then stays where it was."""
-    if (seen.track, seen.rule) != (known.track, known.rule) or {seen.label, known.label} & set(
-        TAMPERING_LABELS
-    ):
+    if not _shares_camera_and_rule(seen, known) or {seen.label, known.label} & set(TAMPERING_LABELS):
         return False
     peaks_apart = 0 if seen.peak is None or known.peak is None else abs(seen.peak - known.peak)
     return seen.start < known.end and max(peaks_apart, abs(seen.start - known.start)) <= NAMING_SECONDS
