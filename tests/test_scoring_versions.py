@@ -75,13 +75,15 @@ def test_old_rows_follow_a_new_time_zone_a_new_name_and_the_loss_of_the_alarm_le
     ]
 
 
-def test_one_command_scores_the_old_footage_again(site, scan, upgraded):
+def test_one_command_scores_the_old_footage_again(site, scan, upgraded, caplog):
     old_work, before = set((site.out / "_work").iterdir()), judged(Run(site.out))
     (site.videos / "gate_20260105_120140.mp4").unlink()
     with pytest.raises(DualVadError, match="--rescore"):
         learn_from_verdicts(site.out)
     assert "0 videos" in scan("--dry-run").out and "2 videos" in scan("--dry-run", "--rescore").out
-    assert "added 2 videos" in scan("--rescore").out
+    assert "cannot show what --rescore would find" in scan("--rescore", "--preview").err
+    rescored = scan("--rescore")
+    assert "added 2 videos" in rescored.out and "files found: gate_20260105_120140.mp4." in rescored.err
     fire, flood = judged(Run(site.out))
     assert (versions(site), flood) == ([3, 3, 2], before[1])  # Without its file, a video keeps its rows.
     assert (fire["id"], fire["verdict"]) == (before[0]["id"], "real") and fire["peak_score"] != before[0][
@@ -89,6 +91,7 @@ def test_one_command_scores_the_old_footage_again(site, scan, upgraded):
     ]
     assert len(old_work & set((site.out / "_work").iterdir())) == 1
     assert learn_from_verdicts(site.out)["cameras"] == [{"camera": "gate", "real": 1, "false_alarms": 0}]
+    assert "verdicts on gate_20260105_120140.mp4 cannot be learnt from" in caplog.text
 
 
 @pytest.mark.parametrize("gone", ["120000", "120008"])

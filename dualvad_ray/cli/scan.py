@@ -70,6 +70,8 @@ def scan(
 
     settings = partial(settings_from, ["scan", *(configs or ())], overrides, look_for=look_for, reset=reset)
     narrowing = Narrowing(cameras or (), since, until)
+    if preview and rescore:
+        raise InputError("--preview works from what is stored, so it cannot show what --rescore would find")
     if preview:
         _preview(out, settings(local_gpus), narrowing, as_json)
     elif not sources:

@@ -92,6 +92,8 @@ def _in_brief(key: str, value: Any) -> str:
         and all(isinstance(each, dict) for each in value)
     ):
         return f"[{some((str(incident.get('label')) for incident in value), 4)}]"
+    if key.startswith("screen.calm") and isinstance(value, list):
+        return counted(len(value), "sentence")
     if key == "events.levels" and isinstance(value, list):
         return counted(len(value), "level")
     return _BRIEF.repr(value)
@@ -99,7 +101,8 @@ def _in_brief(key: str, value: Any) -> str:
 
 def _change_in_words(key: str, before: Any, now: Any) -> str:
     if key != "rules" or not (isinstance(before, list) and all(isinstance(rule, dict) for rule in before)):
-        return f"{key} was {_in_brief(key, before)} and is now {_in_brief(key, now)}"
+        was, has_become = _in_brief(key, before), _in_brief(key, now)
+        return f"{key} has changed" if was == has_become else f"{key} was {was} and is now {has_become}"
     old, new = ({str(rule.get("name")): rule for rule in rules} for rules in (before, now))
     changes = {
         "added": new.keys() - old.keys(),

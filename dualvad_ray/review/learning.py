@@ -29,6 +29,7 @@ from dualvad_ray.timeline.scores import at_frames, steps_between
 from dualvad_ray.verdicts.log import REAL
 from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
 from dualvad_ray.video.clips import spread
+from dualvad_ray.wording import some
 
 log = logging.getLogger(__name__)
 SPAN_FRAMES = 32  # the most that are taken from a span in one file
@@ -45,7 +46,7 @@ def learn_from_verdicts(run: Run | Where, forget: bool = False) -> dict[str, Any
     _require_a_scan(run)
     summary: dict[str, Any] = {"cameras": [], "events_before": len(run.events), "events_after": None}
     if forget:
-        if (run.folder / HEADS).exists() and _is_mixed(run):
+        if (run.folder / HEADS).exists() and len(run.scored_by_this_release()) < len(scored_rows(run.videos)):
             log.warning("Footage with an older scoring keeps what was learnt until you use `scan --rescore`.")
         (run.folder / HEADS).delete()
     else:
@@ -83,33 +84,36 @@ def _require_a_scan(run: Run) -> None:
         )
 
 
-def _is_mixed(run: Run) -> bool:
-    """Say whether some of a run's footage has an earlier release's scoring."""
-    return len(run.scored_by_this_release()) < len(scored_rows(run.videos))
-
-
 def _fitted(run: Run) -> tuple[Heads, list[dict[str, Any]]]:
     """Return a head for each camera that has verdicts, and how many of each kind it has."""
     heads, counts = defaultdict[str, CameraHead](CameraHead), Counter[tuple[str, bool]]()
+    verdicts, scored = Verdicts(RunFiles(run)), run.scored_by_this_release()
     for of_objects in (False, True):
-        for camera, judged, others in _examples(run, of_objects):
+        for camera, judged, others in _examples(run, scored, verdicts, of_objects):
             fitted = fit_camera_head(judged, others)
             heads[camera] = replace(heads[camera], objects=fitted.head) if of_objects else fitted
             counts.update((camera, bool(np.any(example.abnormal))) for example in judged)
-    if not heads:
-        cure = (
-            "use `scan --rescore` on its older footage" if _is_mixed(run) else "mark some in `dualvad review`"
+    older = set(scored_rows(run.videos)["video"].to_pylist()) - set(scored["video"].to_pylist())
+    if left_out := older & verdicts.by_video(verdicts.pieces_on_incidents()).keys():
+        reason = (
+            f"verdicts on {some(left_out)} cannot be learnt from until `scan --rescore` has scored "
+            "that footage again, since an earlier release scored it differently"
         )
-        raise InputError(f"{run.folder} has no verdicts to learn from: {cure}")
+        if not heads:
+            raise InputError(f"the {reason}")
+        log.warning("The %s.", reason)
+    if not heads:
+        raise InputError(f"{run.folder} has no verdicts to learn from: mark some in `dualvad review`")
     return dict(heads), [
         {"camera": camera or None, "real": counts[camera, True], "false_alarms": counts[camera, False]}
         for camera in sorted(heads)
     ]
 
 
-def _examples(run: Run, of_objects: bool) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
+def _examples(
+    run: Run, scored: pa.Table, verdicts: Verdicts, of_objects: bool
+) -> Iterator[tuple[str, list[LabelledFrames], np.ndarray]]:
     """Yield each camera with verdicts on objects or else incidents, their frames, and some other frames."""
-    verdicts, scored = Verdicts(RunFiles(run)), run.scored_by_this_release()
     pieces = verdicts.pieces_on_incidents()
     spans = verdicts.by_video(piece for piece in pieces if verdicts.is_on_an_object(piece) == of_objects)
     cameras = scored["camera"].fill_null("")

@@ -54,6 +54,12 @@ def score_videos(
         job = Job(run, executor)
         probe_job = ProbeJob(job)
         job.work_through(sources, listing, retry_failed, probe_job.work_on, rescore)
+        if rescore and (older := list(filter(run.has_older_scoring, run.catalog.published.values()))):
+            log.warning(
+                "These videos keep their older scoring, since they or others of their events were not "
+                "among the files found: %s.",
+                some(video.name for video in older),
+            )
         if run.settings.judge:  # Its reasons describe the events too.
             judge_events(run, retry_failed)
         elif count := run.settings.events.describe:

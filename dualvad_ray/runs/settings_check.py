@@ -42,7 +42,8 @@ log = logging.getLogger(__name__)
 
 NEW_SCORING = (
     "This release scores footage differently from the one that made the run. Its videos keep their rows and "
-    "verdicts, whatever is changed, until `--rescore` scores them again. New footage gets the new scoring. "
+    "verdicts, whatever is changed, until `--rescore` on `scan` or `probe` scores them again, "
+    "which needs their files. New footage gets the new scoring. "
     "An alarm level that you chose or calibrated does not carry over, so run `dualvad calibrate` again, "
     "or go back to the default with `--reset events.threshold`. What `dualvad learn` has learnt is not "
     "applied to it: run that again after `--rescore`. A head from `train-head` still counts, but fits "

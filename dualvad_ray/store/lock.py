@@ -111,7 +111,9 @@ def _refuse_if_unmounted(folder: Location) -> None:
 
 
 def _busy(file: Location) -> BusyError:
-    return BusyError(f"another job is writing to {file.parent}: wait for it, or use another --out")
+    return BusyError(
+        f"another job is writing to {file.parent}: wait for it, or stop it, or use another --out"
+    )
 
 
 @contextlib.contextmanager
