@@ -17,7 +17,7 @@ from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.pipeline.failures import recording_failures
 from dualvad_ray.pipeline.pipeline import News, PendingUnits, Pipeline, Report
 from dualvad_ray.pipeline.stage import Signals
-from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.runs.scoring_job import score_videos
 from dualvad_ray.scoring.methods import method_for, pipeline_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
@@ -102,7 +102,7 @@ class PlainExecutor:
     def check(self, pipeline: Pipeline) -> None:
         pass
 
-    def in_the_background(self, is_wanted):
+    def in_the_background(self, should_yield):
         return self
 
     def run(

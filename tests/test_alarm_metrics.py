@@ -1,6 +1,7 @@
 """Misses, false alarms and labels, from annotations with times or with one class a video."""
 
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pandas
@@ -15,6 +16,8 @@ from dualvad_ray import DualVadError, compare, evaluate, load_settings, write_re
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.classes import names_class, names_family
 from dualvad_ray.datasets.video_labels import read_video_labels
+from dualvad_ray.evaluation.alarms import Alarms
+from dualvad_ray.evaluation.outcomes import Outcomes
 from dualvad_ray.timeline.events import runs
 
 CLASSES = "video,class\nfire.mp4,Arson\nfight.mp4,fight\ntheft.mp4,<theft>\nlamp.mp4,normal\ncalm.mp4,\n"
@@ -208,3 +211,18 @@ def test_the_benchmarks_level_lets_only_the_allowed_share_of_each_kind_of_normal
 )
 def test_a_label_of_the_right_family(label, category, is_right):
     assert names_family(label, category, load_settings("scan", "cpu").screen.incidents) == is_right
+
+
+SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(1, 20)), max_size=5)
+
+
+@given(SPANS, SPANS)
+def test_an_alarm_is_false_unless_it_overlaps_an_incident_however_alarms_nest(alarmed, annotated):
+    (starts, ends), (firsts, stops) = (
+        np.array(sorted(spans), int).reshape(-1, 2).cumsum(axis=1).T for spans in (alarmed, annotated)
+    )
+    overlaps = (starts[:, None] < stops) & (firsts < ends[:, None])
+    incidents = SimpleNamespace(starts=firsts[::-1], ends=stops[::-1], footage=None)
+    outcomes = Outcomes(incidents, Alarms(starts, ends, starts, np.ones(len(starts))))
+    assert outcomes.is_false.tolist() == (~overlaps.any(axis=1)).tolist()
+    assert outcomes.is_found.tolist() == overlaps.any(axis=0)[::-1].tolist()

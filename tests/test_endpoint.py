@@ -199,7 +199,7 @@ def test_each_event_is_seen_once_and_a_dismissed_one_stays_visible(
     assert run.events["judgement_score"].to_pylist() == pytest.approx([0.9, 0.2])
     kept = ["id", "start", "end", "peak_score"]
     assert run.events.select(kept) == before.select(kept) and "dismissed" in printed.out
-    assert run.events["reason"][0].as_py().startswith("The screen called it “flames”.")
+    assert run.events["reason"][0].as_py().startswith("The scan first labelled it “flames”.")
     page.goto(f"file://{write_report(run)}")
     assert page.locator(".badge.dismissed").is_visible() and "<b>puddle</b>" in page.inner_text("body")
     truth = write(tmp_path / "truth.csv", "video,start_seconds,end_seconds\na.mp4,4,7")

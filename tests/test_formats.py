@@ -176,7 +176,8 @@ def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path,
         (e["verdict"], e["corrected_label"], e["note"]) for e in judged(run)
     ]
     settings = load_settings("scan", "cpu", overrides={"screen.incidents": ["fall"], "screen.calm": ["calm"]})
-    assert read_heads(run.folder, settings)["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
+    heads = read_heads(run.folder, settings, run.tables.cameras)
+    assert heads["gate"].points(np.array([[0, 1], [9, 0]])).tolist() == [-1.5, 1]
     memory = WatchState.read(run.folder, CameraNames(run.settings.cameras))
     assert (memory.last_alert, len(memory.alerted), len(memory.outages), list(memory.recent)) == (
         "0b",

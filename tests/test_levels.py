@@ -13,6 +13,8 @@ from benchmarks.stand_in import score_with
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
+from dualvad_ray.store.lock import claim
+from dualvad_ray.store.run_manifest import MANIFEST
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
@@ -114,6 +116,15 @@ def test_a_running_watch_can_be_previewed_and_takes_new_levels(site, cli, monkey
     assert len(Run(site.out).settings.events.levels) == 2
 
 
+def test_a_second_calibration_keeps_the_levels_that_the_first_has_left_for_a_job(site, cli):
+    record_a_noisy_and_a_quiet_camera(site)
+    run = site.scan()
+    with claim(run.folder, MANIFEST):
+        for camera in ("gate", "yard"):
+            cli("calibrate", site.out, "--false-alarms-per-hour=30", "--apply", f"--camera={camera}")
+    assert [level.camera for level in scan_again(site).settings.events.levels] == ["gate", "yard"]
+
+
 def test_a_period_that_cuts_an_event_changes_nothing_in_a_preview(site, cli):
     for at, seconds in enumerate(("......ee", "ffff....")):
         site.record(8 * at, seconds)
@@ -128,6 +139,6 @@ def test_a_new_phrase_ends_what_was_learnt_only_on_its_own_cameras(wide_site):
     run = wide_site.scan(rules=[{"name": "all"}])
     mark(run, judged(run)[0], verdict="false_alarm")
     learn_from_verdicts(run)
-    for camera, events in (("yard", 0), ("gate", 1)):
+    for camera, events in (("yard", 0), ("gate", 1), ("south/gate", 0), ("ga*", 1)):
         rules = [{"name": "all"}, {"name": "blue", "look_for": "something blue", "cameras": camera}]
         assert len(wide_site.scan(rules=rules).events) == events

@@ -53,7 +53,7 @@ def test_it_joins_an_existing_scan_whose_other_jobs_never_need_its_code(site, se
     for _ in range(2):
         run = probe_dataset(site.videos, site.out, settings_with(embers))
     assert found(run) == [("flood", 4, 7)] and not ColourTower.embedded
-    assert "Embers speaks for it (+9.0)" in run.events["reason"][0].as_py()
+    assert "Embers raises the score (+9.0)" in run.events["reason"][0].as_py()
     assert Scorer(settings_with(embers)).score(video).timeline["raw"] == run.timeline["raw"]
     assert __name__ not in (site.out / "run.json").read_text()
 

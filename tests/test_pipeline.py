@@ -17,7 +17,7 @@ from dualvad_ray.pipeline.clip_stage import CLIPS
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import Stage
 from dualvad_ray.probe.dense import DenseProbeStage
-from dualvad_ray.runs.probe_job import score_videos
+from dualvad_ray.runs.scoring_job import score_videos
 from dualvad_ray.scoring.methods import Probe, pipeline_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.outputs import Output, as_json

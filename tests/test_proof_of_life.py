@@ -62,7 +62,7 @@ def test_the_status_is_the_same_on_the_command_line_and_over_http(site, cli, tmp
 def test_a_watch_that_was_killed_or_hangs_is_not_well(site, guard, cli, monkeypatch):
     with guard.job():
         guard.settle()
-        guard.session.beacon.report()
+        guard.session.reporter.report()
         stored = json.loads((site.out / "status.json").read_text())
         assert cli("status", site.out).code == 0
     with subprocess.Popen([sys.executable, "-c", ""]) as dead:
@@ -77,16 +77,16 @@ def test_a_watch_that_was_killed_or_hangs_is_not_well(site, guard, cli, monkeypa
 
 
 def test_the_heartbeat_stops_while_the_scan_does(site, guard, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.watching.beacon.HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.watching.status_reporter.HEARTBEAT_SECONDS", 0)
     beats = []
     with (
         HttpServer(lambda request: (beats.append(request.path), request.reply(200))) as server,
         guard.job(watch__heartbeat=f"http://127.0.0.1:{server.port}/ping"),
     ):
         guard.settle()
-        guard.session.beacon.beat()
+        guard.session.reporter.beat()
         guard.session.health.stopped("Ray has gone")
-        guard.session.beacon.beat()
+        guard.session.reporter.beat()
     assert beats == ["/ping"]
 
 

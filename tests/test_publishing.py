@@ -31,8 +31,8 @@ def test_a_stopped_job_leaves_the_run_readable(archive, cli, tmp_path):
 
 
 def test_a_job_publishes_as_it_goes_and_the_report_says_how_far(archive, monkeypatch):
-    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SECONDS", 0)
-    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SHARE", 1e9)
+    monkeypatch.setattr("dualvad_ray.runs.scoring_job.PUBLISH_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.runs.scoring_job.PUBLISH_SHARE", 1e9)
     for level, name in enumerate("abc"):
         archive.add(f"{name}.mp4", f"0{level + 1}")
     seen = []

@@ -7,7 +7,7 @@ from benchmarks.footage import shots
 from benchmarks.generated_run import write_archive, write_run
 from dualvad_ray import Run, write_report
 from dualvad_ray.errors import VideoError
-from dualvad_ray.reporting.pages import clock, clock_span
+from dualvad_ray.reporting.times import clock, clock_span
 
 HOSTILE = '<img src=x onerror="throw 1"> & {{ 7*7 }}.mp4'
 

@@ -259,7 +259,7 @@ def test_back_and_reload_lead_to_each_event_search_and_moment(site, page):
 def test_the_reason_is_one_sentence_of_what_speaks_most_for_an_event():
     reason = (
         "The likeliest kinds are fire and explosion. The region is like “Mr. X burns” (+1.4). "
-        "Much moves in it (+0.3). Its motion picks up (-0.4). "
+        "It has much motion (+0.3). Its motion picks up (-0.4). "
         "Its action is like “fire” (+1.9). Its motion is irregular (+0.8)."
     )
     assert (

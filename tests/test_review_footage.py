@@ -229,7 +229,7 @@ def test_the_cameras_screen_says_which_camera_is_not_seen_and_when_watch_is_down
     with guard.job(streams=["dock=rtsp://127.0.0.1:9/dock"]):
         site.record(0, "....")
         guard.settle()
-        guard.session.beacon.report()
+        guard.session.reporter.report()
         with reviewing(site.out) as address:
             page.goto(f"{address}/#view=cameras")
             expect(page.locator("#cameras .badge")).to_have_text(["not seen", "live"])

@@ -12,6 +12,7 @@ from dualvad_ray import Run
 from dualvad_ray.distributed.agreements import CrashRecord, FinishedUnits
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.storage import Location
+from dualvad_ray.store.outputs import JSON, MemoryStore, Output
 
 
 def once(archive, at_name, action):
@@ -201,7 +202,7 @@ def test_a_damaged_table_is_rebuilt_also_for_videos_that_have_gone(archive, tabl
     gone.unlink()
     cut_off(next((archive.out / table).iterdir()))
     if table == "timeline":
-        with pytest.raises(InputError, match="probe command again rebuilds it"):
+        with pytest.raises(InputError, match="command again to rebuild it"):
             Run(archive.out).table("timeline")
     assert (tables(archive.score()), archive.probed) == (before, [])
 
@@ -225,7 +226,7 @@ def play(story):
         assert [record.begin(video) for _ in range(3)] == [True, True, False]
         if record.suspect("probe", video, video):
             return f"stopped at {video}"
-    verdict = record.verdict()
+    verdict = record.videos_to_blame()
     return "stopped at the end" if isinstance(verdict, StoppedError) else "".join(sorted(verdict))
 
 
@@ -250,3 +251,12 @@ def test_a_restarted_worker_is_told_the_same_about_being_last():
     arrivals = FinishedUnits()
     told = [arrivals.is_last("probe", "video", unit, 3) for unit in (2, 0, 2, 1, 1, 0)]
     assert told == [False, False, False, True, True, False]
+
+
+def test_a_damaged_output_takes_no_whole_one_with_it():
+    store = MemoryStore()
+    for name, value in {"list.json": [[1.0, "a"]], "text.json": "a", "fields.json": {"a": 1}}.items():
+        store.write(Output(name, JSON), value)
+    store.save("cut.json", b"[[1.0,")
+    store.discard_damaged("index.npz", "a.mp4")
+    assert store.names() == {"list.json", "text.json", "fields.json"}

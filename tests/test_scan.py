@@ -191,8 +191,8 @@ def test_baselines_are_the_same_in_whatever_order_videos_end(site, monkeypatch):
         def run(self, pipeline, folder, videos, report):
             super().run(pipeline, folder, videos[::-1], report)
 
-    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SECONDS", 0)
-    monkeypatch.setattr("dualvad_ray.runs.probe_job.PUBLISH_SHARE", np.inf)
+    monkeypatch.setattr("dualvad_ray.runs.scoring_job.PUBLISH_SECONDS", 0)
+    monkeypatch.setattr("dualvad_ray.runs.scoring_job.PUBLISH_SHARE", np.inf)
     daily = other_site(site)
     for number in range(3):
         glowing_gate(site, [number])

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from unittest import mock
 
 import pytest
+import requests
 from PIL import Image
 from playwright.sync_api import expect
 from reviewing import PAUSE, judged, mark, reviewing
@@ -18,9 +19,10 @@ from watching import Job
 
 from benchmarks.colours import ColourTower, film
 from benchmarks.live import PASSWORD, MqttBroker, StreamServer, Webhook
-from benchmarks.processes import wait_for
+from benchmarks.processes import free_port, wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run
+from dualvad_ray.review.server import ReviewServer
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 FIRE = "rules:\n- {name: fire, look_for: fire}\n"
@@ -253,7 +255,7 @@ def test_alerted_and_confirmed_footage_outlasts_the_recorders_own(site, guard, c
         files = [site.record(8 * at, seconds) for at, seconds in enumerate(("......ff", "ff......"))]
         files.append(site.record(100, "........"))
         mark(run := guard.settle(), judged(run)[1], verdict="real")
-        watcher.evidence.keep_what_is_real()
+        watcher.kept_footage.keep_what_is_real()
         wait_for(lambda: len(list(site.out.glob("evidence/*.mp4"))) == 3, 30)
     originals = {file.name: file.read_bytes() for file in files[:2]}
     for file in (*old, *files):
@@ -273,14 +275,37 @@ def test_past_the_disk_limit_the_oldest_copy_goes_that_is_not_marked_real(site, 
             run = guard.settle()
             if not at:
                 mark(run, judged(run)[0], verdict="real")
-                watcher.evidence.keep_what_is_real()
+                watcher.kept_footage.keep_what_is_real()
             wait_for(lambda: files[-1].read_bytes() in stored_bytes(site.out / "evidence"), 30)
     assert [file.read_bytes() in stored_bytes(site.out / "evidence") for file in files] == [True, False, True]
 
 
+def test_a_copy_that_has_made_room_for_others_is_made_again_when_it_is_marked_real(site, guard):
+    size = film(site.videos.with_name("sample.mp4"), "..fff...").stat().st_size
+    with guard.job(watch__keep_gigabytes=1.6 * size / 1e9) as watcher:
+        files = []
+        for at, seconds in enumerate(("..fff...", "...fff..")):
+            files.append(site.record(100 * at, seconds))
+            run = guard.settle()
+            wait_for(lambda: files[-1].read_bytes() in stored_bytes(site.out / "evidence"), 30)
+        mark(run, judged(run)[0], verdict="real")
+        watcher.kept_footage.keep_what_is_real()
+        assert wait_for(lambda: files[0].read_bytes() in stored_bytes(site.out / "evidence"), 30)
+
+
+def test_the_app_beside_a_watch_follows_an_edit_of_its_address(site):
+    site.record(0, "....")
+    run, port = site.scan(), free_port()
+    with ReviewServer("127.0.0.1", port) as server:
+        for name in ("old.example", "new.example"):
+            server.start_beside(run, run.settings.replace("watch", url=f"https://{name}/"))
+        answers = [requests.get(server.url, headers={"Host": f"{n}.example"}) for n in ("old", "new")]
+    assert [answer.status_code for answer in answers] == [403, 200]
+
+
 def test_footage_is_kept_after_a_restart_if_the_job_died_right_after_the_alert(site, guard, monkeypatch):
     with monkeypatch.context() as dying, guard.job():
-        dying.setattr("dualvad_ray.watching.evidence.in_background", lambda work: None)
+        dying.setattr("dualvad_ray.watching.kept_footage.in_background", lambda work: None)
         file = site.record(0, "..fff...")
         guard.settle()
     later = time.time() + 3600
@@ -295,7 +320,7 @@ def test_a_restart_keeps_the_copy_of_what_is_marked_real(site, guard):
         real = site.record(0, "..fff...").read_bytes()
         mark(run := guard.settle(), judged(run)[0], verdict="real")
         wait_for(lambda: real in stored_bytes(site.out / "evidence"), 30)
-    with guard.job(), mock.patch("dualvad_ray.watching.evidence.in_background", lambda work: work()):
+    with guard.job(), mock.patch("dualvad_ray.watching.kept_footage.in_background", lambda work: work()):
         site.record(100, "...fff..")
         guard.settle()
     assert stored_bytes(site.out / "evidence") == real

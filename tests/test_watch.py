@@ -188,7 +188,7 @@ class Impatient(PlainExecutor):
 def test_a_long_file_holds_up_no_other_camera_and_gets_its_turns(site, guard, monkeypatch):
     monkeypatch.setattr("dualvad_ray.scan.decode.UNIT_STEPS", 16)
     monkeypatch.setattr(loop, "SHORT_SECONDS", 10)
-    guard.executor.in_the_background = lambda is_wanted: Impatient()
+    guard.executor.in_the_background = lambda should_yield: Impatient()
     with guard.job() as watcher:
         site.record(0, "." * 20 + "fff.", camera="yard")
         for at, expected in enumerate([["flood"], ["flood"], ["flood", "fire"]]):

@@ -81,7 +81,7 @@ class Job(threading.Thread):
         monkeypatch.setattr("dualvad_ray.watching.outages.LOOK_SECONDS", 0.05)
         monkeypatch.setattr("dualvad_ray.watching.outages.FAULT_SECONDS", 0.3)
         monkeypatch.setattr("dualvad_ray.watching.setup.LOOK_SECONDS", 0.05)
-        monkeypatch.setattr("dualvad_ray.watching.beacon.REPORTING_SECONDS", 0.1)
+        monkeypatch.setattr("dualvad_ray.watching.status_reporter.REPORTING_SECONDS", 0.1)
         site.videos.mkdir(exist_ok=True)
         self.lines, self.stop, self.error = io.StringIO(), threading.Event(), None
         make_pipeline, settings = (

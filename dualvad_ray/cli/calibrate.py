@@ -85,7 +85,7 @@ def _for_each_camera(selection: "Selection", rate: float, file: "Location | None
                 {"events": {"levels": [each.model_dump() for each in levels]}}, sort_keys=False
             ).encode()
         )
-        output.heading(f"Use it with --config {file}")
+        output.heading(output.config_advice(file))
     if apply:
         has_applied = apply_levels(selection.run, levels)
         output.heading("The run has these levels now." if has_applied else output.LEFT_FOR_THE_JOB)
@@ -108,7 +108,7 @@ def _one_for_all(normal: "Run", false_alarms_per_hour: float, file: "Location", 
         if verdict in result.judged:
             total, reaching = result.judged[verdict]
             output.stdout(f"Events marked {words} that reach it: {reaching} of {total}.")
-    output.stdout("Copy it to a local file for --config." if file.scheme else f"Use it with --config {out}")
+    output.stdout(output.config_advice(out))
     if result.hours < result.hours_for_confidence:
         output.stderr(
             "Warning: the footage is too short to confirm that rate; "

@@ -122,7 +122,9 @@ def evaluate(
         resamples=resamples,
     )
     if unread := {text.partition("=")[0].strip().lower() for text in overrides or ()} - EVALUATE_READS:
-        output.stderr(f"Warning: evaluate does not read {some(unread)}. To change scores, run probe again.")
+        output.stderr(
+            f"Warning: evaluate does not read {some(unread)}. To change scores, run scan or probe again."
+        )
     if as_json:
         print(json.dumps(result, indent=2))
     else:

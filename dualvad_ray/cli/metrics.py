@@ -5,7 +5,7 @@ from typing import Any
 from dualvad_ray.cli import output
 from dualvad_ray.evaluation.evaluate import AT_FALSE_RATE
 from dualvad_ray.evaluation.measures import NOT_APPLICABLE
-from dualvad_ray.reporting.pages import clock
+from dualvad_ray.reporting.times import clock
 from dualvad_ray.wording import counted, some
 
 COMPARED = ("frame_auc", "frame_ap", "abnormal_only_auc", "video_auc")

@@ -26,7 +26,9 @@ Overrides = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", hel
 Reset = Annotated[
     list[str] | None,
     Option(
-        "--reset", metavar="KEY", help="Give a run's setting, a section or all their defaults. Repeatable."
+        "--reset",
+        metavar="KEY",
+        help="Reset a run's setting, a section or `all` to the defaults. Repeatable.",
     ),
 ]
 Rescore = Annotated[

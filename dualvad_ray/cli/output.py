@@ -27,6 +27,11 @@ def stderr(text: str) -> None:
     console.print(_printable(text))
 
 
+def config_advice(file: object) -> str:
+    """Say how to use a config file that a command has written. `--config` reads only local ones."""
+    return "Copy it to a local file for --config." if "://" in str(file) else f"Use it with --config {file}"
+
+
 def only_results() -> contextlib.AbstractContextManager[object]:
     """Keep what Ray prints during a job, such as a worker's death, off standard output."""
     return contextlib.redirect_stdout(sys.stderr)

@@ -38,7 +38,7 @@ def learn(
         bool, Option("--forget", help="Go back to the scores without what was learnt.")
     ] = False,
 ) -> None:
-    """Lower the false alarms that you have marked in review."""
+    """Learn from your verdicts, to raise fewer false alarms."""
     from dualvad_ray.review.learning import learn_from_verdicts
 
     learnt = learn_from_verdicts(run, forget=forget)

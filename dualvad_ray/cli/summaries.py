@@ -20,7 +20,7 @@ TOP_EVENTS, PREVIEWED_EVENTS = 10, 50
 
 
 def print_dry_run(forecast: "Forecast", settings: "Settings", as_json: bool) -> None:
-    from dualvad_ray.reporting.pages import local_time, zone_in_words
+    from dualvad_ray.reporting.times import local_time, zone_in_words
 
     if as_json:
         _print_json(dataclasses.asdict(forecast), settings)
@@ -65,14 +65,14 @@ def print_time(seconds: float | None, is_from_trial: bool) -> None:
 
 
 def _print_json(value: object, settings: "Settings") -> None:
-    from dualvad_ray.reporting.pages import iso_time
+    from dualvad_ray.reporting.times import iso_time
 
     print(json.dumps(value, indent=2, default=lambda moment: iso_time(moment, settings)))
 
 
 def _print_events(events: list[dict[str, Any]], settings: "Settings") -> None:
     """A column is left out if no event has a value in it."""
-    from dualvad_ray.reporting.pages import clock_span, local_time
+    from dualvad_ray.reporting.times import clock_span, local_time
 
     columns = {
         "score": [f"{event['peak_score']:.3f}" for event in events],
@@ -126,7 +126,7 @@ def print_preview(preview: "Preview", settings: "Settings", as_json: bool) -> No
 
 
 def print_hits(hits: list[dict[str, Any]], settings: "Settings", as_json: bool) -> None:
-    from dualvad_ray.reporting.pages import clock, local_time
+    from dualvad_ray.reporting.times import clock, local_time
 
     if as_json:
         _print_json(hits, settings)

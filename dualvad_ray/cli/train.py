@@ -157,4 +157,4 @@ def train_head(
         f"Learnt from {counted(learnt['steps'], 'step')} of {counted(learnt['videos'], 'video')}, "
         f"{learnt['abnormal_videos']} with an incident."
     )
-    output.stdout("Copy it to a local file for --config." if "://" in out else f"Use it with --config {out}")
+    output.stdout(output.config_advice(out))

@@ -75,7 +75,7 @@ def status(run: RunFolder, as_json: AsJson = False) -> None:
 
 
 def _print_status(status: "Status", settings: "Settings") -> None:
-    from dualvad_ray.reporting.pages import local_time
+    from dualvad_ray.reporting.times import local_time
 
     def when(moment: datetime | None) -> str:
         return local_time(moment, settings) if moment else "none yet"
@@ -108,8 +108,8 @@ def _print_status(status: "Status", settings: "Settings") -> None:
 
 def test_alert(configs: Configs = None, notify: Notify = None, overrides: Overrides = None) -> None:
     """Send one alert to each receiver, and say whether it took it."""
-    from dualvad_ray.watching.proving import send_a_test
     from dualvad_ray.watching.site import receivers_of
+    from dualvad_ray.watching.trial_alert import send_a_test
 
     if not (
         receivers := receivers_of(settings_from(["scan", *(configs or ())], overrides, None), notify or ())

@@ -115,6 +115,10 @@ def with_built_in_list(values: dict[str, Any]) -> dict[str, Any]:
     return read_config(str(BUILT_IN_LIST)) | values if values.get("segments.scorer") == "screen" else values
 
 
+def built_in_incidents() -> list[Incident]:
+    return list(map(Incident.model_validate, read_config(str(BUILT_IN_LIST))["screen.incidents"]))
+
+
 def preset_layers(*presets: str) -> list[Layer]:
     return _layers(presets, ())[:-1]
 
@@ -227,8 +231,9 @@ def _with_the_rules_phrases(settings: Settings) -> Settings:
     incidents = [each for each in settings.screen.incidents if not each.is_for_a_rule]
     for phrase in sorted({phrase for rule in settings.rules for phrase in rule.look_for}):
         if not (object_named(phrase) or any(each.is_called(phrase) for each in incidents)):
-            built_in = map(Incident.model_validate, read_config(str(BUILT_IN_LIST))["screen.incidents"])
-            found = [each for each in built_in if each.is_called(phrase)] or [Incident(label=phrase)]
+            found = [each for each in built_in_incidents() if each.is_called(phrase)] or [
+                Incident(label=phrase)
+            ]
             incidents += [
                 new.model_copy(update={"is_for_a_rule": True})
                 for new in found

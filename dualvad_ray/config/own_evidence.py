@@ -33,7 +33,7 @@ class OwnEvidence(ABC):
     ) -> "ArrayLike | Mapping[str, ArrayLike]":
         """Return the points of each step: for every incident alike, or as a dictionary by label.
 
-        `frames` yields the RGB frames of up to 256 steps in a row, and `times` has their seconds.
+        `frames` yields the RGB frames of up to 128 steps in a row, and `times` has their seconds.
         """
 
 

@@ -94,7 +94,7 @@ class CrashRecord:
         self._proven.add(stage)
         self._in_a_row[stage].clear()
 
-    def verdict(self) -> set[str] | StoppedError:
+    def videos_to_blame(self) -> set[str] | StoppedError:
         """Return the keys of the videos to blame, or an error if several died where none came through."""
         for stage, suspects in self._in_a_row.items():
             if len(suspects) > 1 and stage not in self._proven:

@@ -80,7 +80,7 @@ class RayExecutor(contextlib.ExitStack):
                         tasks = self._stream(pipeline, folder, tasks, coordinator)
                         if error := coordinator.ask(StatusBoard.error):
                             raise error
-        if isinstance(blamed := coordinator.ask(CrashRecord.verdict), StoppedError):
+        if isinstance(blamed := coordinator.ask(CrashRecord.videos_to_blame), StoppedError):
             raise blamed
         for key in blamed:
             reason = f"it killed or hung its worker {counted(pipeline.settings.job.attempts, 'time')}"

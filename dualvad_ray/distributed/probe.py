@@ -11,8 +11,8 @@ from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.resident import ResidentExecutor, suits_resident_workers
 from dualvad_ray.distributed.runtime import check_output
 from dualvad_ray.runs.narrowing import Narrowing
-from dualvad_ray.runs.probe_job import score_videos
 from dualvad_ray.runs.reading import Run
+from dualvad_ray.runs.scoring_job import score_videos
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where

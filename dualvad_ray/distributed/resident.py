@@ -221,20 +221,20 @@ class ResidentExecutor(RayExecutor):
         started = [self._actor_pool(pipeline, pool, folder, coordinator) for pool in self._pools[::-1]]
         self._actor_pools = started[::-1]
         self._urgent, self._background = (_Dispatcher(self._actor_pools, each) for each in (True, False))
-        self._dispatcher, self._is_wanted = self._urgent, lambda: False
+        self._dispatcher, self._should_yield = self._urgent, lambda: False
         self.callback(self._dismiss)
 
     def _load_ahead(self, **options: Any) -> None:
         actors = (actor for workers in self._actor_pools for actor in workers.actors)
         self._loading = [actor.load.options(**options).remote() for actor in actors]
 
-    def in_the_background(self, is_wanted: Callable[[], bool]) -> Executor:
+    def in_the_background(self, should_yield: Callable[[], bool]) -> Executor:
         other = copy.copy(self)
-        other._dispatcher, other._is_wanted = self._background, is_wanted
+        other._dispatcher, other._should_yield = self._background, should_yield
         return other
 
     def _adapt_ray_data(self) -> None:
-        """It is not used, and takes seconds to import."""
+        """Leave Ray Data alone, since it is not used here and takes seconds to import."""
 
     def _actor_pool(
         self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator
@@ -277,6 +277,6 @@ class ResidentExecutor(RayExecutor):
             while dispatcher.has_work_for(keys):
                 dispatcher.advance(0.25)
                 self._wait.check()
-                if time.monotonic() > turn_ends or self._is_wanted():
+                if time.monotonic() > turn_ends or self._should_yield():
                     break
         return []

@@ -11,7 +11,7 @@ from typing import ClassVar
 
 
 class Watchdog:
-    """It uses faulthandler's timer, which ends even a process that is stuck with the GIL held.
+    """A deadline on faulthandler's timer, which ends even a process that is stuck with the GIL held.
 
     A process has one such timer, so that is set to the earliest deadline of all its watchdogs.
     """

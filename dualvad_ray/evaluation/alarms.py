@@ -18,7 +18,7 @@ from dualvad_ray.video.timing import unbroken
 
 @dataclass(frozen=True)
 class Alarms:
-    """Alarms in the order of the footage, with their frames counted through all of it. None overlap."""
+    """Alarms in the order of the footage, with their frames counted through all of it. They may overlap."""
 
     starts: np.ndarray
     ends: np.ndarray  # exclusive

@@ -19,7 +19,7 @@ from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.timeline.events import PAUSE_SECONDS, alarm_threshold
 from dualvad_ray.timeline.scores import steps_between
 from dualvad_ray.verdicts.log import REAL
-from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.verdicts.verdicts import Verdicts, VerdictSpan
 from dualvad_ray.video.timing import NOMINAL_FPS, unbroken
 from dualvad_ray.wording import counted
 
@@ -105,7 +105,7 @@ def calibrate(run: Run, false_alarms_per_hour: float) -> Calibration:
 def _timelines(
     run: Run,
     names: set[str] | None,
-    spans: Mapping[str, list[JudgedSpan]],
+    spans: Mapping[str, list[VerdictSpan]],
     ends: dict[str, tuple[float, float]],
     peaks: dict[tuple[str, int], float],
 ) -> Iterator[np.ndarray]:
@@ -130,7 +130,7 @@ def _timelines(
 
 
 def _without_real_events(
-    scores: np.ndarray, times: np.ndarray, spans: list[JudgedSpan], peaks: dict[tuple[str, int], float]
+    scores: np.ndarray, times: np.ndarray, spans: list[VerdictSpan], peaks: dict[tuple[str, int], float]
 ) -> np.ndarray:
     normal = scores.copy()
     for start, end, verdict, piece in spans:

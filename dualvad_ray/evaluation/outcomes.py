@@ -52,14 +52,13 @@ class Outcomes:
 
     def __init__(self, incidents: Incidents, alarms: Alarms) -> None:
         self.incidents, self.alarms, self.footage = incidents, alarms, incidents.footage
-        # The alarms that overlap an incident are those from its first to before its stop.
+        # The alarms that overlap an incident are among those from its first to before its stop.
         self._first = np.searchsorted(np.maximum.accumulate(alarms.ends), incidents.starts, "right")
         self._stop = np.searchsorted(alarms.starts, incidents.ends, "left")
         self.is_found = self._first < self._stop
-        opened, closed = (
-            np.bincount(at, minlength=len(alarms.starts) + 1) for at in (self._first, self._stop)
-        )
-        self.is_false = (opened - closed).cumsum()[:-1] == 0
+        order = incidents.starts.argsort()
+        latest_ends = np.maximum.accumulate(np.append(0, incidents.ends[order]))
+        self.is_false = latest_ends[np.searchsorted(incidents.starts[order], alarms.ends)] <= alarms.starts
 
     def measures(self, pooled: Pooled) -> dict[str, Measure]:
         """Return the measures that count alarms, by the names that `evaluate` gives them."""

@@ -165,5 +165,5 @@ class Executor(Protocol):
 class StandingExecutor(Executor, Protocol):
     """An executor whose workers stay, and on which some work can stand back for the rest."""
 
-    def in_the_background(self, is_wanted: Callable[[], bool]) -> Executor:
-        """Return an executor whose units pause for this one's. Its `run` ends early once `is_wanted()`."""
+    def in_the_background(self, should_yield: Callable[[], bool]) -> Executor:
+        """Return an executor whose units pause for this one's. Its `run` ends once `should_yield()`."""

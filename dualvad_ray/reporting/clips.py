@@ -13,10 +13,10 @@ from dualvad_ray.cameras.recordings import recordings
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError, VideoError
 from dualvad_ray.reporting.mp4 import write_clip
-from dualvad_ray.reporting.pages import clock
 from dualvad_ray.reporting.progress import ProgressBar
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.reporting.sound import sound_of
+from dualvad_ray.reporting.times import clock
 from dualvad_ray.storage import Location
 from dualvad_ray.store.excerpts import MARGIN_SECONDS, Excerpt
 from dualvad_ray.store.run_files import RunFiles

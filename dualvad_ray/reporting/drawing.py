@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.config import Settings
-from dualvad_ray.reporting.pages import clock
+from dualvad_ray.reporting.times import clock
 from dualvad_ray.video.clips import nearest
 from dualvad_ray.wording import counted
 

@@ -15,8 +15,8 @@ from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.evaluation.export_note import EXPORT_NOTE, write_export_note
 from dualvad_ray.evaluation.scores import run_scores
-from dualvad_ray.reporting.pages import iso_time
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.reporting.times import iso_time
 from dualvad_ray.storage import Location
 from dualvad_ray.store.tables import scored_rows
 from dualvad_ray.verdicts.log import REAL

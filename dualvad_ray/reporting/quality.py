@@ -12,7 +12,7 @@ from dualvad_ray.evaluation.matching import Case, match
 from dualvad_ray.evaluation.measures import NOT_APPLICABLE
 from dualvad_ray.evaluation.scores import run_scores
 from dualvad_ray.reporting import drawing
-from dualvad_ray.reporting.evidence import add_evidence
+from dualvad_ray.reporting.event_frames import add_evidence
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.storage import Where
 

@@ -9,7 +9,7 @@ from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.cameras.periods import TimeLike
 from dualvad_ray.config.reliability import UNRELIABLE, rests_on_small_model
 from dualvad_ray.errors import InputError
-from dualvad_ray.reporting.evidence import add_evidence
+from dualvad_ray.reporting.event_frames import add_evidence
 from dualvad_ray.reporting.footage_by_camera import coverage_of, footage_by_camera
 from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.quality import measure_quality

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dualvad_ray.cameras.periods import TimeLike, period_of
 from dualvad_ray.cameras.recordings import spans_of
 from dualvad_ray.errors import InputError
-from dualvad_ray.reporting.pages import local_time
+from dualvad_ray.reporting.times import local_time
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.verdicts.marked_events import with_marked_events

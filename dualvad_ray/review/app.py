@@ -22,7 +22,7 @@ from dualvad_ray.vlm.prompts import MAX_QUESTION
 
 def create_app(review: Review, key: bytes | None) -> FastAPI:
     app, settings = FastAPI(openapi_url=None), review.settings
-    allowed = [guard(app, key, _allowed_hosts(settings))]
+    allowed = [guard(app, key, lambda: _allowed_hosts(review.settings))]
     api, health = APIRouter(prefix="/api", dependencies=allowed), APIRouter(dependencies=allowed)
     for add_routes in (add_list_routes, add_footage_routes, add_verdict_routes, add_camera_routes):
         add_routes(api, review)

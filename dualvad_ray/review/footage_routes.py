@@ -18,7 +18,8 @@ from dualvad_ray.datasets.text import typed_text
 from dualvad_ray.errors import InputError, VideoError
 from dualvad_ray.reporting.clips import clip_name, tags_of, write_excerpt
 from dualvad_ray.reporting.mp4 import stream_clip
-from dualvad_ray.reporting.pages import frame_caption, render
+from dualvad_ray.reporting.pages import render
+from dualvad_ray.reporting.times import frame_caption
 from dualvad_ray.review import plots
 from dualvad_ray.review.moments import PLAYED_SECONDS, Moment, Seconds, Span, footage_at
 from dualvad_ray.review.state import Published, Review

@@ -27,7 +27,7 @@ from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import Event, scored_rows
 from dualvad_ray.timeline.scores import at_frames, steps_between
 from dualvad_ray.verdicts.log import REAL
-from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.verdicts.verdicts import Verdicts, VerdictSpan
 from dualvad_ray.video.clips import spread
 from dualvad_ray.wording import some
 
@@ -141,8 +141,8 @@ def _examples(
 
 
 def _steps(
-    run: Run, names: set[str], spans: Mapping[str, Sequence[JudgedSpan]], of_objects: bool
-) -> Iterator[tuple[Sequence[JudgedSpan], np.ndarray, np.ndarray, np.ndarray]]:
+    run: Run, names: set[str], spans: Mapping[str, Sequence[VerdictSpan]], of_objects: bool
+) -> Iterator[tuple[Sequence[VerdictSpan], np.ndarray, np.ndarray, np.ndarray]]:
     """Yield each video's verdicts, and its steps' embeddings, points before any learning, and times."""
     entries, pipeline = run.entries(names), pipeline_for(run.settings)
     steps = dict(run.each_video("timeline", ["frame", "time"], names))

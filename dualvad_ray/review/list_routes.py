@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from dualvad_ray.cameras.layouts import zone_of
 from dualvad_ray.errors import InputError
-from dualvad_ray.reporting.pages import zone_in_words
+from dualvad_ray.reporting.times import zone_in_words
 from dualvad_ray.review import plots
 from dualvad_ray.review.listing import HITS, Filters, Page, event_page, hit_page, items_of
 from dualvad_ray.review.moments import Moment, Seconds, spot_at

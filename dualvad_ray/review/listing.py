@@ -8,8 +8,9 @@ import pyarrow.compute as pc
 from pydantic import BaseModel, Field
 
 from dualvad_ray.config import Settings
-from dualvad_ray.reporting.pages import frame_caption, render
+from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.selection import Selection, Verdict
+from dualvad_ray.reporting.times import frame_caption
 from dualvad_ray.review.moments import overlapping
 from dualvad_ray.review.state import Published
 from dualvad_ray.searching.search import Hit
@@ -86,7 +87,7 @@ def hit_page(published: Published, hits: list[Hit], found_by: str) -> dict[str, 
     regions = pa.array([hit["region"] for hit in hits], moments["region"].type)
     moments = moments.set_column(moments.column_names.index("region"), "region", regions)
     return {
-        "items": items_of(published, published.judged(moments), found_by),
+        "items": items_of(published, published.with_verdicts(moments), found_by),
         "total": len(hits),
         "more": False,
     }

@@ -18,7 +18,7 @@ Seconds = Annotated[float, Field(ge=-1e9, le=1e10, allow_inf_nan=False)]
 
 
 class Span(BaseModel):
-    """Its seconds count from the start of its video."""
+    """A span of footage, in seconds from the start of its video."""
 
     video: str = Field(min_length=1)  # With any limit, pydantic also refuses text that is not UTF-8.
     start: Seconds
@@ -45,12 +45,12 @@ class Moment(Span):
         """Return its event, or the span by itself if it is no event or no longer one."""
         found = published.events.filter(pc.field("id") == (self.id or ""))
         if not found and self.id and published.run.settings.ranks_peaks:
-            found = published.judged(published.run.all_events(pc.field("id") == self.id))
+            found = published.with_verdicts(published.run.all_events(pc.field("id") == self.id))
         return found or self.by_itself(published)
 
     def by_itself(self, published: Published) -> pa.Table:
         self.excerpt(published)
-        return published.judged(
+        return published.with_verdicts(
             moment_table(published.files, [(self.video, self.start, self.end, self.peak_time)])
         )
 

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from dualvad_ray.reporting import drawing
 from dualvad_ray.reporting.footage_by_camera import Period, coverage_of, footage_by_camera, period_covered
-from dualvad_ray.reporting.pages import local_time, render
+from dualvad_ray.reporting.pages import render
 from dualvad_ray.reporting.timelines import choose_timelines, draw_timelines
+from dualvad_ray.reporting.times import local_time
 from dualvad_ray.review.listing import Filters
 from dualvad_ray.review.state import Published
 from dualvad_ray.store.excerpts import Excerpt

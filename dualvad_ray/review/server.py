@@ -20,22 +20,26 @@ CLOSING_SECONDS = 2
 
 
 class ReviewServer(contextlib.AbstractContextManager["ReviewServer"]):
-    """It takes its port at once, so that one which is in use stops a job before that has begun."""
+    """Serves the app. It takes its port at once, so that one which is in use stops a job at its start."""
 
     def __init__(self, host: str, port: int) -> None:
         self._socket = listen_on(host, port)
         name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         self.url = f"http://{name}:{port}/"
         self._beside: tuple[uvicorn.Server, threading.Thread] | None = None
+        self._review: Review | None = None
 
     def serve(self, run: Run, settings: Settings) -> None:
         """Serve until Ctrl-C or SIGTERM."""
-        self._server_for(run, settings).run([self._socket])
+        self._server_for(Review(run, settings)).run([self._socket])
 
     def start_beside(self, run: Run, settings: Settings) -> None:
-        """Serve from a thread, unless that is being done already."""
-        if self._beside is None:
-            server = self._server_for(run, settings)
+        """Serve from a thread. If that is being done already, go on with these settings."""
+        if self._review:
+            self._review.settings = settings
+        else:
+            self._review = Review(run, settings)
+            server = self._server_for(self._review)
             self._beside = server, threading.Thread(target=server.run, args=([self._socket],), daemon=True)
             self._beside[1].start()
 
@@ -45,9 +49,9 @@ class ReviewServer(contextlib.AbstractContextManager["ReviewServer"]):
             self._beside[1].join(CLOSING_SECONDS + 1)
         self._socket.close()
 
-    def _server_for(self, run: Run, settings: Settings) -> uvicorn.Server:
-        app = create_app(Review(run, settings), key_digest(os.environ.get(API_KEY)))
-        log.info("Reviewing %s on %s (Ctrl-C stops it)", run.folder, self.url)
+    def _server_for(self, review: Review) -> uvicorn.Server:
+        app = create_app(review, key_digest(os.environ.get(API_KEY)))
+        log.info("Reviewing %s on %s (Ctrl-C stops it)", review.published.run.folder, self.url)
         return uvicorn.Server(
             uvicorn.Config(
                 app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=CLOSING_SECONDS

@@ -52,7 +52,7 @@ class Published:
         """Return some of the run's events as the list has them, with what else is marked real."""
         return _with_shown_label(with_marked_events(self.verdicts, found))
 
-    def judged(self, moments: pa.Table) -> pa.Table:
+    def with_verdicts(self, moments: pa.Table) -> pa.Table:
         return _with_shown_label(self.verdicts.on(moments))
 
     def summary(self) -> dict[str, Any]:

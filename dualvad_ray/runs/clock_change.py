@@ -27,7 +27,7 @@ class _File(NamedTuple):
 
     @property
     def start(self) -> float:
-        """Its start if it is from the first of the two hours."""
+        """The file's start if it is from the first of the two hours."""
         return self.readings[0]
 
     @property

@@ -12,10 +12,10 @@ from dualvad_ray.pipeline.failures import FAILURE, failure_of, recording_failure
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import IndexStage, VideoWork
 from dualvad_ray.runs.amount import Amount
+from dualvad_ray.runs.camera_settings import check_patterns, read_differently
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.job import register_job
 from dualvad_ray.runs.narrowing import Narrowing
-from dualvad_ray.runs.reading_rules import check_patterns, read_differently
 from dualvad_ray.runs.registration import name_cameras, with_new_work
 from dualvad_ray.runs.settings_check import is_discarded, looks_for_other_things, report_changes, stale_stages
 from dualvad_ray.runs.trial import time_scoring

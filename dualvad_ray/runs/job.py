@@ -12,9 +12,9 @@ from dualvad_ray.pipeline.feature_cache import FEATURES
 from dualvad_ray.pipeline.pipeline import Executor, News, PendingUnits, Pipeline, Report
 from dualvad_ray.pipeline.stage import OTHER_INPUTS, TOTAL_CORRECTION, IndexStage
 from dualvad_ray.reporting.progress import ProgressBar
+from dualvad_ray.runs.camera_settings import check_patterns
 from dualvad_ray.runs.intake import Intake
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.reading_rules import check_patterns
 from dualvad_ray.runs.registration import Registration, register
 from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.store.catalog import Catalog

@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Hearing(NamedTuple):
+class JudgeRequest(NamedTuple):
     """An event that is ready to be sent."""
 
     file: CatalogEntry  # which holds its peak
-    request: "ChatRequest"
+    chat: "ChatRequest"
     unanswered: Judgement
 
 
@@ -45,7 +45,7 @@ class EventJudging:
 
         self.run, self.judge = run, Judge(run.settings)
 
-    def prepare(self, files: RunFiles, event: Event, retry_failed: bool = False) -> Hearing | None:
+    def prepare(self, files: RunFiles, event: Event, retry_failed: bool = False) -> JudgeRequest | None:
         """Return None if the model has seen the event already, or it cannot be shown."""
         settings, length = self.run.settings, event["end"] - event["start"]
         try:
@@ -63,19 +63,19 @@ class EventJudging:
             opened = excerpt.open()
             if opened.missing:  # The rest might look harmless.
                 return None
-            request = self.judge.request(opened.video, event, opened.start)
+            chat = self.judge.request(opened.video, event, opened.start)
         except (InputError, OSError):
             return None
-        return Hearing(file, request, Judgement(peak, length, question_key(settings)))
+        return JudgeRequest(file, chat, Judgement(peak, length, question_key(settings)))
 
-    def ask(self, hearing: Hearing) -> Judgement:
-        return self.judge.ask(hearing.request, hearing.unanswered)
+    def ask(self, request: JudgeRequest) -> Judgement:
+        return self.judge.ask(request.chat, request.unanswered)
 
-    def store(self, hearing: Hearing, judgement: Judgement) -> None:
+    def store(self, request: JudgeRequest, judgement: Judgement) -> None:
         """The event's row changes with the run's next commit."""
-        outputs = self.run.work(hearing.file).outputs
+        outputs = self.run.work(request.file).outputs
         outputs.write(JUDGEMENTS, [judgement, *outputs.read_list(JUDGEMENTS)])
-        self._renew(hearing.file)
+        self._renew(request.file)
 
     def _renew(self, file: CatalogEntry) -> None:
         if file.video_id in self.run.catalog.published:
@@ -97,13 +97,13 @@ def judge_events(run: OpenRun, retry_failed: bool) -> None:
     advice = "The model gave no usable answer, or could not be shown the footage. --retry-failed asks again."
     with ProgressBar("Judging", "events", len(events)) as bar:
         for done, event in enumerate(events, 1):
-            if hearing := judging.prepare(files, event, retry_failed):
+            if request := judging.prepare(files, event, retry_failed):
                 try:
-                    judgement = judging.ask(hearing)
+                    judgement = judging.ask(request)
                 except DualVadError as error:
                     advice = f"That is because {error}."
                     break
-                judging.store(hearing, judgement)
+                judging.store(request, judgement)
             bar.show(done)
     commit_and_rebuild(run)
     if left := unjudged(Run(run.folder)):

@@ -7,17 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dualvad_ray.config.rules import EVERYTHING, Level, Rule, object_named
+from dualvad_ray.config.stored import stored_form
 from dualvad_ray.errors import BusyError, InputError
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.runs.publish import republishing
 from dualvad_ray.runs.replay import Replay
 from dualvad_ray.scoring.events import Recording, Stretch
-from dualvad_ray.store.new_levels import leave_levels
+from dualvad_ray.store.new_levels import leave_levels, with_new_levels
 from dualvad_ray.store.run import Run
 from dualvad_ray.timeline.events import scan_alarms
 from dualvad_ray.timeline.scores import steps_between
 from dualvad_ray.verdicts.log import FALSE_ALARM, REAL
-from dualvad_ray.verdicts.verdicts import JudgedSpan
+from dualvad_ray.verdicts.verdicts import VerdictSpan
 
 # A quiet camera would spend its budget on anything that moves, so no level goes far below the usual one.
 LEVELS = np.arange(45, 100) / 100
@@ -53,7 +54,7 @@ class Budget:
         """Incidents are rare, so an alarm counts as false unless it is marked real. Objects are not."""
         return any(map(object_named, self.rule.look_for))
 
-    def add(self, stretch: Stretch, spans: Mapping[str, Sequence[JudgedSpan]]) -> None:
+    def add(self, stretch: Stretch, spans: Mapping[str, Sequence[VerdictSpan]]) -> None:
         recording, scores = stretch.recording, stretch.line_of(self.rule).scores
         holds = recording.by_kind(self.rule)[1][stretch.steps]
         self.hours += float(np.diff(stretch.bounds) @ holds) / 3600
@@ -94,11 +95,11 @@ def levels_from(budgets: Sequence[Budget], rate: float, run: Run) -> list[Level]
         {rule.name: rule for rule in (EVERYTHING, *run.settings.rules)},
         run.settings.events.threshold,
     )
-    levels = {
-        (level.camera, level.rule): level
-        for level in run.settings.events.levels
-        if (level.rule or "") in rules
-    }
+    # The last calibration may still wait for a job to take it.
+    present = map(
+        Level.model_validate, with_new_levels(run.folder, stored_form(run.settings))["events"]["levels"]
+    )
+    levels = {(level.camera, level.rule): level for level in present if (level.rule or "") in rules}
     for budget in budgets:
         if (place := budget.place_for(rate)) is not None:
             rule = rules[budget.rule.name]

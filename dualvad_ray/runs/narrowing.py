@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Narrowing:
-    """It goes by the paths, so that the other files are never opened."""
+    """A filter by camera and period. It goes by the paths, so that the other files are never opened."""
 
     cameras: Sequence[str] = ()
     since: TimeLike = None

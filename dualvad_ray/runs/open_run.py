@@ -19,8 +19,8 @@ from dualvad_ray.pipeline.failures import FAILURE, Failure
 from dualvad_ray.pipeline.pipeline import Pipeline
 from dualvad_ray.pipeline.stage import VideoWork
 from dualvad_ray.runs import settings_check
+from dualvad_ray.runs.camera_settings import read_differently
 from dualvad_ray.runs.clock_change import published_with_folds
-from dualvad_ray.runs.reading_rules import read_differently
 from dualvad_ray.runs.registration import Registration, name_cameras, with_new_work
 from dualvad_ray.scan.camera_heads import Heads, read_heads
 from dualvad_ray.scoring.methods import method_for
@@ -125,7 +125,7 @@ class OpenRun:
 
         Return the videos that were published with another head, or other rules or levels, newest first.
         """
-        self.heads, self._stamps = read_heads(self.folder, self.settings), {}
+        self.heads, self._stamps = read_heads(self.folder, self.settings, self.catalog.cameras), {}
         is_current = ~pc.field("failed") & (pc.field("scoring_version") == scoring_version(self.settings))
         rows = self.catalog.all_rows().filter(is_current).sort_by([("start", "descending")])
         cameras = rows["camera"].fill_null("").combine_chunks().dictionary_encode()

@@ -130,7 +130,7 @@ class Outcomes:
         """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
         threshold = min((rule.threshold for rule in file.rules if rule.threshold is not None), default=None)
         scores = file.timeline["score"].to_numpy()
-        return file.has_a_young_fault or (
+        return file.may_hold_tampering_event or (
             threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
         )
 

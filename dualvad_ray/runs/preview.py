@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.runs.camera_settings import read_differently
 from dualvad_ray.runs.narrowing import Narrowing
-from dualvad_ray.runs.reading_rules import check_rules, read_differently
 from dualvad_ray.runs.replay import Replay
+from dualvad_ray.runs.rule_warnings import check_rules
 from dualvad_ray.runs.settings_check import report_changes, stale_stages
 from dualvad_ray.scan.camera_heads import Heads
 from dualvad_ray.scoring.events import with_events

@@ -97,11 +97,15 @@ def add_finished(run: OpenRun, videos: Iterable[CatalogEntry], added: Amount | N
     """Put in the rows of those of the videos that still wait, and are done or have failed."""
     pending = [video for video in dict.fromkeys(videos) if run.catalog.pending.get(video.video_id) == video]
     joined = {each.key: each for each in (joined_entry(video, run.settings) for video in pending)}
-    list(run.each(partial(_forgive_the_model, run), joined.values() if run.settings.scans else ()))
+    list(
+        run.each(
+            partial(_keep_scores_if_verification_failed, run), joined.values() if run.settings.scans else ()
+        )
+    )
     _add(run, pending, added)
 
 
-def _forgive_the_model(run: OpenRun, video: CatalogEntry) -> None:
+def _keep_scores_if_verification_failed(run: OpenRun, video: CatalogEntry) -> None:
     """A scanned video that fails only while the model is asked about it keeps its scores and events."""
     work = run.work(video)
     with contextlib.suppress(DamagedFileError):

@@ -40,7 +40,7 @@ class Replay:
         self.settings = pinned_to(settings, self.run.info.get("identities", {}))
         self.method, self.heads = (
             method_for(self.settings),
-            heads or read_heads(self.run.folder, self.settings),
+            heads or read_heads(self.run.folder, self.settings, self.run.tables.cameras),
         )
         self.pipeline = pipeline_for(self.settings)
         self._screen_only: Pipeline = self.pipeline.with_stages(SCREEN_ONLY)

@@ -117,11 +117,11 @@ def changes_published_rows(catalog: Catalog, settings: Settings, but_for_the_lev
         for key in PUBLISHED_SETTINGS
         if not (key == "events.threshold" and has_levels and but_for_the_level)
     )
-    return bool(_changes(catalog, settings, keys)) or judge not in (None, settings.judge)
+    return _changes(catalog, settings, keys) or judge not in (None, settings.judge)
 
 
 def looks_for_other_things(catalog: Catalog, settings: Settings) -> bool:
-    return settings.screens and bool(_changes(catalog, settings, LOOKED_FOR))
+    return settings.screens and _changes(catalog, settings, LOOKED_FOR)
 
 
 def only_the_rules_look_for_other_things(catalog: Catalog, settings: Settings) -> bool:
@@ -133,7 +133,7 @@ def only_the_rules_look_for_other_things(catalog: Catalog, settings: Settings) -
 def predicts_anew(catalog: Catalog, settings: Settings) -> bool:
     """Say whether the published videos lack the predicted scores that these settings call for."""
     prefix = "allocation." if settings.allocation.predict else "allocation.predict"
-    return bool(_changes(catalog, settings, (prefix,)))
+    return _changes(catalog, settings, (prefix,))
 
 
 def is_discarded(output_name: str, stale: list[Stage]) -> bool:
@@ -150,9 +150,9 @@ def discard_outputs(folder: Location, stale: list[Stage]) -> None:
                 store.delete(name)
 
 
-def _changes(catalog: Catalog, settings: Settings, prefixes: tuple[str, ...]) -> list[str]:
+def _changes(catalog: Catalog, settings: Settings, prefixes: tuple[str, ...]) -> bool:
     changes = changed_settings(catalog.stored.info["settings"], settings) if catalog.stored else {}
-    return [words for key, words in changes.items() if key.startswith(prefixes)]
+    return any(key.startswith(prefixes) for key in changes)
 
 
 def _has_answers(catalog: Catalog, stale: list[Stage]) -> bool:
@@ -181,8 +181,9 @@ def settings_for(folder: Location, asked: Settings) -> Settings:
     stored, is_whole = readable_settings(folder)
     if not is_whole:
         log.warning(
-            "%s has lost some or all of its settings, so this job's stand in. They must be those that it was "
-            "made with. No recording is deleted until watch.keep_days or watch.keep_gigabytes is set again.",
+            "%s has lost some or all of its settings, so this job's are used instead. They must be those "
+            "that it was made with. No recording is deleted until watch.keep_days or watch.keep_gigabytes is "
+            "set again.",
             folder,
         )
         stored = stored_form(asked.replace("watch", keep_days=None, keep_gigabytes=None)) | stored

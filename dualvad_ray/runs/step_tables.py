@@ -76,7 +76,7 @@ def _label_scores(run: Run, steps: dict[str, pa.Table]) -> ByVideo:
     current = entries.keys() & set(run.scored_by_this_release()["video"].to_pylist())
     if lacking := steps.keys() - current:
         raise InputError(f"each label's scores need this release's scan of {some(lacking)}: see --rescore")
-    pipeline, heads = pipeline_for(settings), read_heads(run.folder, settings)
+    pipeline, heads = pipeline_for(settings), read_heads(run.folder, settings, run.tables.cameras)
     labels = np.array([incident.label for incident in settings.screen.incidents], object)
     camera_of = dict(zip(*(run.videos[name].to_pylist() for name in ("video", "camera")), strict=True))
     for _, sharing in itertools.groupby(sorted(entries.values(), key=work_key), work_key):

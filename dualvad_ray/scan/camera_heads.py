@@ -8,7 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from dualvad_ray.cameras.names import ends_in
+from dualvad_ray.cameras.names import CameraNames
+from dualvad_ray.cameras.rules import names_video
 from dualvad_ray.config import Settings
 from dualvad_ray.config.versions import scoring_version
 from dualvad_ray.scan.head import CameraHead
@@ -45,7 +46,7 @@ def write_heads(run: Location, settings: Settings, heads: Heads) -> None:
     )
 
 
-def read_heads(run: Location, settings: Settings) -> Heads:
+def read_heads(run: Location, settings: Settings, cameras: CameraNames) -> Heads:
     """Return the heads that hold for these settings."""
     if not (settings.scans and (file := run / HEADS).exists()):
         return {}
@@ -65,8 +66,14 @@ def read_heads(run: Location, settings: Settings) -> Heads:
     rules = [
         rule for rule in settings.rules if any(each.is_called(name) for each in new for name in rule.look_for)
     ]
-    keys = [key for rule in rules for key in rule.cameras or [""]]
-    if lapsed := {camera for camera in stored.heads for key in keys if not key or ends_in(camera, key)}:
+    keys = [key for rule in rules for key in rule.cameras]
+    named = {
+        name
+        for path, name in cameras.by_path.items()
+        for key in keys
+        if names_video(key, settings, name, path)
+    }
+    if lapsed := stored.heads.keys() & (named if all(rule.cameras for rule in rules) else stored.heads):
         log.warning("A rule looks for something new on %s: run `dualvad learn` again.", some(lapsed))
     return {camera: head for camera, head in stored.heads.items() if camera not in lapsed}
 

@@ -58,7 +58,7 @@ def margins_of_nothing(encoder: SentenceEncoder, matcher: Matcher) -> np.ndarray
 
 
 def _drawn_pictures() -> list[np.ndarray]:
-    """They are as dull, coarse and compressed as a camera's regions."""
+    """Draw pictures that are as dull, coarse and compressed as a camera's regions."""
     pictures = []
     for seed in range(PICTURES):
         colours, side = sample_picture(SIDE, seed), COARSE_SIDES[seed % len(COARSE_SIDES)]

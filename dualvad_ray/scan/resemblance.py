@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dualvad_ray.config.loading import BUILT_IN_LIST, read_config
+from dualvad_ray.config.loading import built_in_incidents
 from dualvad_ray.config.schema import Incident
 from dualvad_ray.scan.matching import Matcher, SentenceEncoder, sentences_of
 
@@ -18,7 +18,7 @@ class Resemblance:
     """Knows the nearest built-in incident of each one that is looked for."""
 
     def __init__(self, incidents: Sequence[Incident], encoder: SentenceEncoder, matcher: Matcher) -> None:
-        built_in = list(map(Incident.model_validate, read_config(str(BUILT_IN_LIST))["screen.incidents"]))
+        built_in = built_in_incidents()
         similarities = matcher.similarities([encoder.embed(sentences_of(each)) for each in built_in])
         self.shares = np.interp(similarities.max(axis=1), SIMILARITIES, BORROWED_SHARES).astype(np.float32)
         self._nearest = [built_in[at] for at in similarities.argmax(axis=1)]

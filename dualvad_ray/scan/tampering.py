@@ -51,7 +51,7 @@ class Faults(NamedTuple):
         return [(a, b) for a, b in runs(self.lost_for > 0).tolist() if (self.kind[a:b] == BLANK).any()]
 
     @property
-    def has_a_young_fault(self) -> bool:
+    def may_hold_tampering_event(self) -> bool:
         """Whether an event may reach into these steps."""
         return bool(((self.lost_for > 0) & (self.lost_for <= EVENT_SECONDS)).any())
 

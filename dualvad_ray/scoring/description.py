@@ -9,19 +9,18 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from dualvad_ray.pipeline.stage import Stage, Unit, VideoWork
-from dualvad_ray.store.outputs import Format, Output
+from dualvad_ray.store.outputs import JSON, Format, Output
 from dualvad_ray.vlm.prompts import DESCRIPTION_QUESTION, first_sentence
 
 if TYPE_CHECKING:
     from dualvad_ray.vlm.prober import ClipProber
 
 DESCRIPTION_TOKENS = 48
-_JSON = Format(lambda value: json.dumps(value).encode(), json.loads)
-SHOWN_FRAMES: Output[list[int]] = Output("shown.json", _JSON)
-EVENT_SENTENCE: Output[str] = Output("description.json", _JSON)
+SHOWN_FRAMES: Output[list[int]] = Output("shown.json", JSON)
+EVENT_SENTENCE: Output[str] = Output("description.json", JSON)
 # In the work of a file: the second of each described peak, and its sentence, which is empty after a failure.
 DESCRIBED_PEAKS: Output[list[tuple[float, str]]] = Output(
-    "descriptions.json", Format(_JSON.encode, lambda data: [(peak, text) for peak, text in json.loads(data)])
+    "descriptions.json", Format(JSON.encode, lambda data: [(peak, text) for peak, text in json.loads(data)])
 )
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from dualvad_ray.config import Settings
 from dualvad_ray.config.rules import object_named
 from dualvad_ray.storage import short_hash
-from dualvad_ray.store.outputs import Format, Output
+from dualvad_ray.store.outputs import JSON, Format, Output
 from dualvad_ray.store.tables import CONFIRMED, DISMISSED, RENAMED, TAMPERING, Event
 
 # An event whose peak has moved further, or that has grown by more, holds what the model did not see.
@@ -33,7 +33,7 @@ class Judgement(NamedTuple):
 # In the work of a file, with the newest first.
 JUDGEMENTS: Output[list[Judgement]] = Output(
     "judgements.json",
-    Format(lambda each: json.dumps(each).encode(), lambda data: [Judgement(*j) for j in json.loads(data)]),
+    Format(JSON.encode, lambda data: [Judgement(*j) for j in json.loads(data)]),
 )
 
 
@@ -51,7 +51,7 @@ def judgement_of(
 
 
 def is_for_the_judge(event: Event) -> bool:
-    """It is asked about incidents, and would dismiss a person who only walks by."""
+    """The judge is asked only about incidents, since it would dismiss a person who only walks by."""
     return event["kind"] != TAMPERING and not (event.get("rule") and object_named(event.get("label") or ""))
 
 
@@ -67,7 +67,7 @@ def judged(event: Event, judgement: Judgement | None, settings: Settings) -> Eve
         return event | said | {"judgement": CONFIRMED}
     renaming = {
         "label": judgement.label,
-        "reason": f"The screen called it “{event['label']}”. {event['reason']}",
+        "reason": f"The scan first labelled it “{event['label']}”. {event['reason']}",
     }
     return (
         event | said | renaming | {"judgement": CONFIRMED if kinds[0].family == event["label"] else RENAMED}

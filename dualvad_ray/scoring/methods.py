@@ -1,4 +1,4 @@
-"""The two methods that score a video, the papers' probe and the scan. Jobs tell them apart only here."""
+"""The two methods that score a video, the papers' probe and the scan."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

@@ -71,7 +71,7 @@ class Result:
     rules: tuple[Rule, ...] = ()  # those for its camera, each with its threshold
     scan: "ScannedSteps | None" = None  # in a scan, until the events are found
     blank: Sequence[dict[str, float]] = ()  # the seconds in which the camera shows nothing
-    has_a_young_fault: bool = False  # whether a tampering event may reach into it
+    may_hold_tampering_event: bool = False  # whether a tampering event may reach into it
 
     def __repr__(self) -> str:
         events = self.events.to_pylist()
@@ -213,7 +213,7 @@ class StoredScores:
             rules=rules,
             scan=scan,
             blank=[{"start": bounds[start], "end": bounds[stop]} for start, stop in blank_steps],
-            has_a_young_fault=bool(scan and scan.faults.has_a_young_fault),
+            may_hold_tampering_event=bool(scan and scan.faults.may_hold_tampering_event),
         )
 
     def under(self, rule: Rule) -> RuleFindings:

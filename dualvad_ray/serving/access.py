@@ -6,7 +6,7 @@ import hmac
 import ipaddress
 import os
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -46,7 +46,7 @@ def key_digest(key: str | None) -> bytes | None:
     return hashlib.sha256(key.strip().encode()).digest() if key else None
 
 
-def guard(api: FastAPI, digest: bytes | None, allowed_hosts: Collection[str]) -> Any:
+def guard(api: FastAPI, digest: bytes | None, allowed_hosts: Callable[[], Collection[str]]) -> Any:
     """Give an application the access rules, and return the dependency for its routes that need the key."""
     if digest is None:
         api.add_middleware(OwnSiteOnly, allowed_hosts)
@@ -78,7 +78,7 @@ class OwnSiteOnly:
     site has pointed its own name at loopback, by the `Host` header.
     """
 
-    def __init__(self, app: ASGIApp, allowed_hosts: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, allowed_hosts: Callable[[], Collection[str]]) -> None:
         self.app, self.allowed_hosts = app, allowed_hosts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -94,11 +94,11 @@ class OwnSiteOnly:
     def _foreign_header(self, scope: Scope) -> str | None:
         headers, bound_to = Headers(scope=scope), (scope.get("server") or ["localhost"])[0]
         host, origin = headers.get("host", "localhost").lower(), headers.get("origin")
-        if not (is_loopback(name := _host_name(f"//{host}")) or name in (bound_to, *self.allowed_hosts)):
+        if not (is_loopback(name := _host_name(f"//{host}")) or name in (bound_to, *self.allowed_hosts())):
             return f"Host {host!r}"
         # A page on another port of this machine is another site too.
         is_own = origin is None or origin.lower().partition("://")[2] == host
-        return None if is_own or _host_name(origin or "") in self.allowed_hosts else f"Origin {origin!r}"
+        return None if is_own or _host_name(origin or "") in self.allowed_hosts() else f"Origin {origin!r}"
 
 
 def _host_name(address: str) -> str:

@@ -60,7 +60,9 @@ def create_api(
     problems: dict[int | str, dict[str, Any]] = {
         code: {"model": Problem} for code in (401, 403, 408, 413, 422, 503)
     }
-    v1 = APIRouter(prefix="/v1", dependencies=[guard(api, key, limits.allowed_hosts)], responses=problems)
+    v1 = APIRouter(
+        prefix="/v1", dependencies=[guard(api, key, lambda: limits.allowed_hosts)], responses=problems
+    )
 
     queued = [Depends(place_in_queue)]
 

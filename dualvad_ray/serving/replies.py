@@ -25,6 +25,7 @@ class Event(BaseModel):
     label: str | None = None  # With the scan preset: what was found,
     reason: str | None = None  # why it scored as it did,
     region: list[float] | None = None  # and where: left, top, right and bottom as shares of the picture.
+    rule: str | None = None  # the one that raised it, if there are rules
     judgement: str | None = None  # With model.base_url too: confirmed, renamed or dismissed,
     judgement_score: float | None = None  # the model's probability that it is real,
     description: str | None = None  # and its reason.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dualvad_ray.store.entries import CatalogEntry
-from dualvad_ray.store.outputs import Format, Output
+from dualvad_ray.store.outputs import JSON, Format, Output
 from dualvad_ray.video.footage import Footage, Size, VideoIndex
 
 BLACK_SIZE = (64, 64)
@@ -26,7 +26,7 @@ class Member(NamedTuple):
 MEMBERS = Output(
     "members.json",
     Format(
-        lambda members: json.dumps(members).encode(),
+        JSON.encode,
         lambda data: [Member(CatalogEntry(*video), *rest) for video, *rest in json.loads(data)],
     ),
 )

@@ -1,4 +1,4 @@
-"""All that knows how earlier releases stored things. The rest of the package sees only today's format.
+"""Upgrade what earlier releases stored, so that the rest of the package sees only today's format.
 
 An old run is read as it is, through the classes here. The first job on it writes its tables anew.
 """

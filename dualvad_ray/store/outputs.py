@@ -147,6 +147,9 @@ class MemoryStore(OutputStore):
         self._outputs[name] = data
 
 
+JSON: Format[Any] = Format(lambda value: json.dumps(value).encode(), json.loads)
+
+
 def as_json(kind: Callable[..., T]) -> Format[T]:
     """The format of a dataclass of plain values."""
     return Format(
@@ -191,7 +194,7 @@ def parquet_table(data: bytes) -> pa.Table:
 
 
 _BY_SUFFIX: dict[str, Format[Any]] = {
-    "json": as_json(dict),
+    "json": JSON,
     "npz": ARRAYS,
     "parquet": Format(parquet_bytes, parquet_table),
 }

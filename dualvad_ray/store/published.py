@@ -84,7 +84,7 @@ class PublishedTables:
         except (OSError, pa.ArrowException) as error:
             raise InputError(
                 f"cannot read {file.published(self.folder)}: {first_line(error).rstrip('.')}. "
-                "If it is damaged, running the run's probe command again rebuilds it."
+                "If it is damaged, run its `scan` or `probe` command again to rebuild it."
             ) from error
 
     def _names(self, videos: TableFile) -> pa.Array:

@@ -20,7 +20,7 @@ from dualvad_ray.video.footage import Footage
 
 TableRow = dict[str, Any]  # of `videos/`
 SAME_MOMENT_SECONDS = 1e-3
-EVIDENCE = "evidence"  # in the run
+KEPT_FOLDER = "evidence"  # in the run
 
 
 class RunFiles:
@@ -92,7 +92,7 @@ class RunFiles:
 
 
 def kept_copy(run: Location, entry: CatalogEntry) -> Location:
-    return run / EVIDENCE / (entry.content + posixpath.splitext(entry.uri)[1].lower())
+    return run / KEPT_FOLDER / (entry.content + posixpath.splitext(entry.uri)[1].lower())
 
 
 def span_of(row: TableRow) -> float:

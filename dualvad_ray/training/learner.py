@@ -55,7 +55,7 @@ class Learner(torch.nn.Module, ABC):
 
 
 class EngineLearner(Learner):
-    """It uses the probe's own decoder, so all questions about the same frames take one pass."""
+    """A learner on the probe's own decoder, so all questions about the same frames take one pass."""
 
     family: Family
 
@@ -77,7 +77,7 @@ class EngineLearner(Learner):
 
 
 class PlainLearner(Learner):
-    """It uses the model's own forward pass, once for each question."""
+    """A learner that runs the model's own forward pass, once for each question."""
 
     def __init__(self, family: ChatModel, settings: Settings) -> None:
         if settings.train.gradient_checkpointing and family.language.supports_gradient_checkpointing:

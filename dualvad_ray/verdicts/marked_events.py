@@ -10,10 +10,10 @@ from dualvad_ray.store.run_files import TableRow, span_of
 from dualvad_ray.store.tables import HIGHEST_FIRST, SCHEMAS, event_id, time_of_day
 from dualvad_ray.timeline.scores import steps_between
 from dualvad_ray.verdicts.log import REAL
-from dualvad_ray.verdicts.verdicts import JudgedSpan, Verdicts
+from dualvad_ray.verdicts.verdicts import Verdicts, VerdictSpan
 
 KIND = "marked"
-Parts = list[tuple[TableRow, JudgedSpan]]  # the files that one verdict lies in, each with its seconds
+Parts = list[tuple[TableRow, VerdictSpan]]  # the files that one verdict lies in, each with its seconds
 
 
 def with_marked_events(verdicts: Verdicts, found: pa.Table) -> pa.Table:

@@ -29,7 +29,7 @@ CAMERA, VIDEO = "camera ", "video "  # how the name of a track begins
 LEAST_SECONDS = 0.05  # A span that reaches less far into a file does not count for it.
 
 
-class JudgedSpan(NamedTuple):
+class VerdictSpan(NamedTuple):
     """Some seconds of one video that have a verdict."""
 
     start: float
@@ -130,7 +130,7 @@ class Verdicts:
         is_left = reached[np.searchsorted(starts[order], overlay.ends)] <= overlay.starts
         return [piece for piece in np.flatnonzero(is_left).tolist() if overlay.values[piece] == REAL]
 
-    def by_video(self, pieces: Iterable[int] | None = None) -> dict[str, list[JudgedSpan]]:
+    def by_video(self, pieces: Iterable[int] | None = None) -> dict[str, list[VerdictSpan]]:
         """Return the spans of each video that have a verdict, in order. By default all pieces count."""
         layers = self._layers()
         tracks, overlay, spans = layers.tracks, layers.footage, defaultdict(list)
@@ -138,7 +138,7 @@ class Verdicts:
             number, start = divmod(overlay.starts[piece], TRACK_LENGTH)
             place = Place(tracks[number], start / 1000, overlay.ends[piece] % TRACK_LENGTH / 1000)
             for name, first, last in self._in_files(place):
-                spans[name].append(JudgedSpan(first, last, overlay.values[piece], piece))
+                spans[name].append(VerdictSpan(first, last, overlay.values[piece], piece))
         lengths = {n: span_of(row) for n, row in self.files.rows(spans).items() if row["status"] != "failed"}
         return {
             name: [

@@ -9,7 +9,7 @@ SILENCE, STOP, BEHIND, UNDELIVERED, RECOVERY = "silence", "stop", "behind", "und
 
 
 class Alert(NamedTuple):
-    """It is stored as a list of these fields, so a new one goes last."""
+    """One message for the receivers. It is stored as a list of these fields, so a new one goes last."""
 
     title: str
     body: str

@@ -15,7 +15,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.threads import in_background
 from dualvad_ray.watching.alert import SILENCE
 from dualvad_ray.watching.folders import FolderWatch
-from dualvad_ray.watching.outages import Patience, Reports, Trouble
+from dualvad_ray.watching.outages import OutageDelays, Reports, Trouble
 from dualvad_ray.watching.state import WatchState
 from dualvad_ray.watching.streams.address import Stream
 from dualvad_ray.watching.streams.folder import StreamFolder
@@ -83,7 +83,7 @@ class Arrivals(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self.run, self.folders, self.state, self.settings = run, folders, state, settings
-        self.recordings, self.patience = StreamFolder(run), Patience.of(settings.watch)
+        self.recordings, self.delays = StreamFolder(run), OutageDelays.of(settings.watch)
         self.names: Mapping[str, str] = {}  # of the cameras, by their paths
         self._recorded: queue.SimpleQueue[VideoFile] = queue.SimpleQueue()
         logins = defaultdict[tuple[str | None, str], Login](Login)
@@ -175,8 +175,8 @@ class Arrivals(contextlib.ExitStack):
 
     def _of_stream(self, camera: str, recorder: Recorder) -> Reports:
         """A stream that has never worked is told of soon, since its address may be wrong."""
-        since, patience = recorder.heard or self._started, self.patience
-        limit = 0 if recorder.is_refused else patience.silence if recorder.heard else patience.fault
+        since, delays = recorder.heard or self._started, self.delays
+        limit = 0 if recorder.is_refused else delays.silence if recorder.heard else delays.fault
         if time.time() - since >= limit:
             yield camera, Trouble(SILENCE, camera, since, recorder.problem)
         elif not recorder.problem:
@@ -187,7 +187,7 @@ class Arrivals(contextlib.ExitStack):
         since = folder.asked_at if folder.hangs and not watch.problem else watch.looked_at or self._started
         if not (watch.problem or folder.hangs):
             yield key, None
-        elif time.time() - since >= self.patience.fault:
+        elif time.time() - since >= self.delays.fault:
             yield key, Trouble(SILENCE, watch.root.name, since, watch.problem or "its folder does not answer")
 
     def _of_cameras_in_folders(self) -> Reports:
@@ -195,9 +195,9 @@ class Arrivals(contextlib.ExitStack):
         limit = self.settings.watch.silence_seconds
         for camera, (heard, watch) in self._heard_in_folders().items() if limit else ():
             since = heard or self._started
-            if watch.looked_at - since < self.patience.silence:
+            if watch.looked_at - since < self.delays.silence:
                 yield from [(camera, None)] if heard else []
-            elif watch.there_since and watch.looked_at - watch.there_since >= self.patience.fault:
+            elif watch.there_since and watch.looked_at - watch.there_since >= self.delays.fault:
                 yield camera, Trouble(SILENCE, camera, since)
 
     def _heard_in_folders(self) -> dict[str, tuple[float, FolderWatch]]:

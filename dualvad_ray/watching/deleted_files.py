@@ -11,7 +11,7 @@ from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry, entries_of
-from dualvad_ray.watching.sparing import Sparing
+from dualvad_ray.watching.protected_footage import ProtectedFootage
 
 FILES_AT_ONCE = 2000
 
@@ -21,7 +21,7 @@ class DeletedFiles:
 
     def __init__(self, run: OpenRun, folders: Sequence[Location]) -> None:
         self.run, self.catalog, self.roots = run, run.catalog, tuple(f"{folder}/" for folder in folders)
-        self._sparing, self._turn = Sparing(run), 0
+        self._protected, self._turn = ProtectedFootage(run), 0
         self._unchecked: deque[CatalogEntry] = deque()
         self._missing: list[CatalogEntry] = []
 
@@ -50,7 +50,7 @@ class DeletedFiles:
             return
         video_ids = [video.video_id for video in videos]
         period = pc.min_max(self.catalog.rows_for(video_ids)["start"]).as_py()
-        spared = self._sparing.spared(period["min"] or 0, period["max"] or 0, video_ids)
+        spared = self._protected.spared(period["min"] or 0, period["max"] or 0, video_ids)
         if doomed := [video for video in videos if video.name not in spared]:
             self.run.remove(doomed)
             commit_and_rebuild(self.run)

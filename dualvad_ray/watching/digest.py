@@ -11,15 +11,15 @@ from PIL import Image, ImageDraw, ImageOps
 
 from dualvad_ray.cameras.periods import period_of
 from dualvad_ray.config import Settings
-from dualvad_ray.reporting.pages import iso_time, local_time
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.reporting.times import iso_time, local_time
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import DISMISSED, Event
 from dualvad_ray.verdicts.log import FALSE_ALARM
 from dualvad_ray.watching.alert import DIGEST, Alert
-from dualvad_ray.watching.alerts import Alerts
-from dualvad_ray.watching.event_alerts import as_text, event_fields, in_words, peak_picture
+from dualvad_ray.watching.alert_queue import AlertQueue
+from dualvad_ray.watching.event_messages import as_text, event_fields, in_words, peak_picture
 from dualvad_ray.watching.state import Outage
 from dualvad_ray.wording import counted
 
@@ -30,10 +30,10 @@ WAITING_SECONDS = 900  # for the scan to catch up
 
 
 class Digest:
-    """One that fell due while `watch` was down is sent when that has caught up."""
+    """Sends the daily digest. One that fell due while `watch` was down is sent when that has caught up."""
 
     def __init__(
-        self, alerts: Alerts, settings: Settings, url: str | None, problem: Callable[[], str]
+        self, alerts: AlertQueue, settings: Settings, url: str | None, problem: Callable[[], str]
     ) -> None:
         """`problem` says why the scan does not keep up, if it does not."""
         self.alerts, self.state, self.settings, self.url, self.problem = (

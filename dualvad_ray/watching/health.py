@@ -6,12 +6,12 @@ import pyarrow as pa
 
 from dualvad_ray.store.run_files import TableRow, span_of
 from dualvad_ray.watching.alert import BEHIND, SILENCE, STOP
-from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.outages import (
     BACKLOG,
     FAULT_SECONDS,
     THE_SCAN,
-    Patience,
+    OutageDelays,
     Reports,
     Trouble,
     picture_of,
@@ -24,10 +24,10 @@ SCAN = "the scan"
 
 
 class ScanHealth:
-    """The loop tells it what happens, and the thread of `Outages` asks for its reports."""
+    """The scan's health. The loop reports what happens, and the thread of `Outages` reads that."""
 
-    def __init__(self, alerts: Alerts, patience: Patience) -> None:
-        self.alerts, self.patience = alerts, patience
+    def __init__(self, alerts: AlertQueue, delays: OutageDelays) -> None:
+        self.alerts, self.delays = alerts, delays
         self.waiting_since: dict[str | None, float] = {}  # of each camera's oldest file that is not scanned
         self._last_lags: dict[str | None, tuple[float, float]] = {}  # of each camera's last file, and when
         self.has_run = False
@@ -41,7 +41,7 @@ class ScanHealth:
         """On a full disk the scan runs whenever a little room is freed, so one good step proves nothing."""
         now = self._stepped_at = time.time()
         self.has_run, self._running_since = True, self._running_since or now
-        if now - max(self._running_since, self._failed_at) >= self.patience.fault:
+        if now - max(self._running_since, self._failed_at) >= self.delays.fault:
             self._fault = None
 
     def stopped(self, reason: str) -> Trouble:
@@ -83,9 +83,9 @@ class ScanHealth:
                 self._footage[camera] = Trouble(SILENCE, camera, since, reason) if reason else None
 
     def reports(self) -> Reports:
-        now, patience = time.time(), self.patience
-        longest_step = max(patience.silence, FAULT_SECONDS if self._running_since else STARTING_SECONDS)
-        if (fault := self._present_fault()) and now - fault.since >= patience.fault:
+        now, delays = time.time(), self.delays
+        longest_step = max(delays.silence, FAULT_SECONDS if self._running_since else STARTING_SECONDS)
+        if (fault := self._present_fault()) and now - fault.since >= delays.fault:
             yield THE_SCAN, fault
         elif now - self._stepped_at >= longest_step:
             yield (
@@ -96,14 +96,14 @@ class ScanHealth:
             yield THE_SCAN, None
             yield from self._lag(now)
         for camera, trouble in list(self._footage.items()):
-            if not trouble or now - trouble.since >= patience.fault:
+            if not trouble or now - trouble.since >= delays.fault:
                 yield picture_of(camera), trouble
 
     def _lag(self, now: float) -> Reports:
         since = max(
             min(self.waiting_since.values(), default=now), self._running_since or now
         )  # A stop has had its own alert.
-        if now - since >= max(self.patience.silence, FAULT_SECONDS):
+        if now - since >= max(self.delays.silence, FAULT_SECONDS):
             yield BACKLOG, Trouble(BEHIND, SCAN, since)
         elif now - since < FAULT_SECONDS / 2:
             yield BACKLOG, None

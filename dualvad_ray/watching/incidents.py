@@ -15,11 +15,11 @@ from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import CONFIRMED, DISMISSED, SHOWS_NOTHING, TAMPERING_LABELS, Event, time_of_day
 from dualvad_ray.timeline.events import LEAP_LOG_ODDS
 from dualvad_ray.watching.alert import EVENT, UPDATE, Alert
-from dualvad_ray.watching.alerts import Alerts
-from dualvad_ray.watching.event_alerts import event_alert, event_fields
+from dualvad_ray.watching.alert_queue import AlertQueue
+from dualvad_ray.watching.event_messages import event_alert, event_fields
 from dualvad_ray.watching.judging import QUIET_SECONDS
 from dualvad_ray.watching.outages import picture_of
-from dualvad_ray.watching.sparing import SPARED_SECONDS
+from dualvad_ray.watching.protected_footage import SPARED_SECONDS
 from dualvad_ray.watching.state import Alerted, Outage
 
 SAME_INCIDENT_SECONDS = 10.0  # An event so soon after one of its family belongs to that incident.
@@ -31,7 +31,7 @@ REPEATED = ("id", "video", "camera", "label", "rule", "start_time", "link")  # i
 class Incidents:
     """Knows which incidents have had their alerts, and tells programs what becomes of each."""
 
-    def __init__(self, alerts: Alerts, settings: Settings, url: str | None) -> None:
+    def __init__(self, alerts: AlertQueue, settings: Settings, url: str | None) -> None:
         """`url` is that of the review app."""
         self.alerts, self.state, self.settings, self.url = alerts, alerts.state, settings, url
         self._families = {each.label: each.family for each in settings.screen.incidents if each.family}

@@ -5,7 +5,7 @@ import time
 from concurrent.futures import Future
 
 from dualvad_ray.errors import first_line
-from dualvad_ray.runs.judging import EventJudging, Hearing, unjudged
+from dualvad_ray.runs.judging import EventJudging, JudgeRequest, unjudged
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.scoring.judgements import Judgement
@@ -25,7 +25,7 @@ class BackgroundJudging:
 
     def __init__(self, run: OpenRun) -> None:
         self.run, self.judging = run, EventJudging(run)
-        self._asking: tuple[Event, Hearing, Future[Judgement]] | None = None
+        self._asking: tuple[Event, JudgeRequest, Future[Judgement]] | None = None
         self._passed: set[tuple[str, float, float]] = set()  # the events that need no more looking at
         self._waiting = unjudged(Run(run.folder))  # with the newest last
         self._next_look, self._next_try, self._is_failing = 0.0, 0.0, False
@@ -41,8 +41,8 @@ class BackgroundJudging:
             return False
         self._waiting.remove(event)
         self._passed.add(_version(event))
-        if hearing := self.judging.prepare(RunFiles(self.run.catalog.last_commit([event["video"]])), event):
-            self._asking = event, hearing, in_background(lambda: self.judging.ask(hearing))
+        if request := self.judging.prepare(RunFiles(self.run.catalog.last_commit([event["video"]])), event):
+            self._asking = event, request, in_background(lambda: self.judging.ask(request))
         return True
 
     def _look(self) -> None:
@@ -58,12 +58,12 @@ class BackgroundJudging:
         )
         self._next_look = time.monotonic() + LOOK_SECONDS
 
-    def _finish(self, event: Event, hearing: Hearing, answer: Future[Judgement]) -> bool:
+    def _finish(self, event: Event, request: JudgeRequest, answer: Future[Judgement]) -> bool:
         self._asking = None
         if error := answer.exception():
             if not self._is_failing:
                 reason = first_line(error).partition(": run the same command")[0]
-                log.warning("Events are not judged for now, since %s. Alerts go on as ever.", reason)
+                log.warning("Events are not judged for now, since %s. Alerts are still sent.", reason)
             self._passed.discard(_version(event))
             self._waiting.append(event)
             self._next_try, self._is_failing = time.monotonic() + RETRY_SECONDS, True
@@ -71,7 +71,7 @@ class BackgroundJudging:
         if self._is_failing:
             log.info("Events are judged again.")
         self._is_failing = False
-        self.judging.store(hearing, answer.result())
+        self.judging.store(request, answer.result())
         commit_and_rebuild(self.run)
         return True
 

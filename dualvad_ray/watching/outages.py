@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from dualvad_ray.config import Settings
 from dualvad_ray.config.schema import WatchSettings
-from dualvad_ray.reporting.pages import iso_time, local_time
+from dualvad_ray.reporting.times import iso_time, local_time
 from dualvad_ray.watching.alert import BEHIND, EVENT, RECOVERY, SILENCE, STOP, UNDELIVERED, Alert
-from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.outbox import Sender
 from dualvad_ray.watching.receivers import STANDARD_OUTPUT
 from dualvad_ray.watching.state import Outage
@@ -40,14 +40,14 @@ class Trouble(NamedTuple):
 Reports = Iterator[tuple[str, Trouble | None]]
 
 
-class Patience(NamedTuple):
+class OutageDelays(NamedTuple):
     """The seconds that an outage must last."""
 
     silence: float  # with no sign of a cause
     fault: float
 
     @classmethod
-    def of(cls, settings: WatchSettings) -> "Patience":
+    def of(cls, settings: WatchSettings) -> "OutageDelays":
         silence = settings.silence_seconds or WatchSettings().silence_seconds or 0
         return cls(silence, min(silence, FAULT_SECONDS))
 
@@ -64,9 +64,9 @@ def _key_of(sender: Sender) -> str:
 class Outages(threading.Thread):
     """Raises an alert when a part's trouble is first reported, and another when it is well again."""
 
-    def __init__(self, alerts: Alerts, settings: Settings) -> None:
+    def __init__(self, alerts: AlertQueue, settings: Settings) -> None:
         super().__init__(name="outages", daemon=True)
-        self.alerts, self.settings, self.patience = alerts, settings, Patience.of(settings.watch)
+        self.alerts, self.settings, self.delays = alerts, settings, OutageDelays.of(settings.watch)
         self.parts: list[Callable[[], Reports]] = [self._receivers]
         self.stopping, self._saved_at = threading.Event(), time.monotonic()
 
@@ -79,10 +79,10 @@ class Outages(threading.Thread):
                 self.stopping.wait(FAULT_SECONDS)
 
     def check(self) -> None:
-        """It also saves the state now and then, which shows that the job is alive and its disk has room."""
+        """Ask all parts. Saving the state now and then shows that the job is alive and its disk has room."""
         with self.alerts.lock:
             self.tell(dict(report for part in self.parts for report in part()))
-            if time.monotonic() - self._saved_at >= min(SAVING_SECONDS, self.patience.fault / 2):
+            if time.monotonic() - self._saved_at >= min(SAVING_SECONDS, self.delays.fault / 2):
                 self._saved_at = time.monotonic()
                 self.alerts.save()
 

@@ -51,7 +51,7 @@ class Outbox:
 
     def start(self) -> None:
         with contextlib.suppress(DualVadError, OSError):  # The next job tries again.
-            self._see_to_strays()
+            self._reroute_orphaned_alerts()
         for sender in self.senders:
             sender.start()
 
@@ -66,7 +66,7 @@ class Outbox:
         for broker in filter(None, (sender.receiver.broker for sender in self.senders)):
             broker.close()
 
-    def _see_to_strays(self) -> None:
+    def _reroute_orphaned_alerts(self) -> None:
         """Alerts for an address that is no longer given go to the one new address, which has corrected it."""
         known = set(self.folder.folders())
         new = [s for s in self.senders if s.receiver.key not in known and s.receiver.key != STANDARD_OUTPUT]

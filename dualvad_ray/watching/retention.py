@@ -16,7 +16,7 @@ from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.shards import Shard
-from dualvad_ray.watching.sparing import Sparing
+from dualvad_ray.watching.protected_footage import ProtectedFootage
 from dualvad_ray.watching.streams.folder import StreamFolder
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Retention:
         self.run, self.recordings, self.limits = run, recordings, run.settings.watch
         self._held: dict[Shard, _Held] = {}
         self._began = time.time()
-        self._passed, self._warned, self._sparing = -math.inf, False, Sparing(run)
+        self._passed, self._warned, self._protected = -math.inf, False, ProtectedFootage(run)
 
     def enforce(self, in_use: Container[str], other_bytes: int) -> bool:
         """Delete some of what is past the limits, but for the videos `in_use`. Say whether more is left.
@@ -76,7 +76,7 @@ class Retention:
         rows = self._own(catalog.rows_around(*period)).filter(
             (pc.field("start") >= starts[0]) & (pc.field("start") <= starts[-1])
         )
-        spared, doomed, passed = self._sparing.spared(*period), [], self._passed
+        spared, doomed, passed = self._protected.spared(*period), [], self._passed
         for row in rows.sort_by("start").to_pylist():
             if (excess <= 0 and row["start"] >= too_old) or row["video_id"] in in_use:
                 passed = min(passed, math.nextafter(row["start"], 0))

@@ -16,9 +16,8 @@ from dualvad_ray.store.lock import Claim, claim
 from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.tables import TAMPERING_LABELS
 from dualvad_ray.watching.alert import SETTINGS, STOP, Alert
-from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.arrivals import Arrivals
-from dualvad_ray.watching.beacon import Beacon
 from dualvad_ray.watching.digest import Digest
 from dualvad_ray.watching.health import ScanHealth
 from dualvad_ray.watching.outages import FAULT_SECONDS, Outages
@@ -26,6 +25,7 @@ from dualvad_ray.watching.outbox import Outbox
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.setup import Restart, Setup
 from dualvad_ray.watching.state import Outage, WatchState
+from dualvad_ray.watching.status_reporter import StatusReporter
 from dualvad_ray.watching.watcher import Watcher
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ def keep_watch(
             with opened_session(setup, held) as session:
                 when_open()
                 session.outages.start()
-                session.beacon.start()
+                session.reporter.start()
                 session.scan(start_workers, stop, has_worked)
             has_worked = True
 
@@ -67,23 +67,23 @@ class Session:
         state = WatchState.read(self.folder, catalog.cameras)
         sources = [*map(str, site.folders), *(stream.camera for stream in site.streams)]
         state.first_starts = dict.fromkeys(sources, started) | state.first_starts
-        self.alerts = Alerts(self.folder, state, Outbox(self.folder, site.receivers))
+        self.alerts = AlertQueue(self.folder, state, Outbox(self.folder, site.receivers))
         self.outages = Outages(self.alerts, settings)
         self.arrivals = Arrivals(self.folder, site.folders, site.streams, state, settings)
         self.arrivals.names, self.health = (
             catalog.cameras.by_path,
-            ScanHealth(self.alerts, self.outages.patience),
+            ScanHealth(self.alerts, self.outages.delays),
         )
         self.outages.parts += [self.health.reports, self.arrivals.reports]
-        self.beacon = Beacon(site, self.alerts, self.arrivals, self.health)
-        self.beacon.labels, self.digest = (
+        self.reporter = StatusReporter(site, self.alerts, self.arrivals, self.health)
+        self.reporter.labels, self.digest = (
             {*settings.labels, *TAMPERING_LABELS},
             Digest(self.alerts, settings, site.url, self.health.problem),
         )
-        self.beacon.duties.append(self.digest.send_if_due)
+        self.reporter.duties.append(self.digest.send_if_due)
         self.outages.forget_all_but(self.arrivals.subjects())
         self.alerts.save()  # This releases the drafts that the last job had noted, and deletes the others.
-        if started - (state.written or started) > max(self.outages.patience.silence, FAULT_SECONDS):
+        if started - (state.written or started) > max(self.outages.delays.silence, FAULT_SECONDS):
             self.outages.tell_the_end(
                 Outage(type=STOP, subject="watch", since=state.written, reason="it was not running")
             )
@@ -96,7 +96,7 @@ class Session:
         publish_stored_work(run, leaves_outdated=True)  # The watcher sees to those between the live files.
         commit_and_rebuild(run)
         self.setup.note_what_is_named()
-        self.beacon.labels = {*run.settings.labels, *TAMPERING_LABELS}
+        self.reporter.labels = {*run.settings.labels, *TAMPERING_LABELS}
         return run
 
     def watcher(self, run: OpenRun, executor: StandingExecutor) -> Watcher:
@@ -177,7 +177,7 @@ def opened_session(setup: Setup, held: Claim) -> Iterator[Session]:
         stack.callback(session.alerts.outbox.close)
         session.alerts.save()
         session.alerts.outbox.start()
-        stack.callback(session.beacon.close)
+        stack.callback(session.reporter.close)
         stack.enter_context(session.arrivals)
         stack.callback(session.outages.stopping.set)
         yield session

@@ -18,7 +18,7 @@ from dualvad_ray.config.loading import (
 from dualvad_ray.config.stored import changed_settings, stored_form
 from dualvad_ray.errors import InputError, SettingsError
 from dualvad_ray.pipeline.pipeline import Pipeline
-from dualvad_ray.runs.reading_rules import read_differently, refuse_misleading_keys
+from dualvad_ray.runs.camera_settings import read_differently, refuse_misleading_keys
 from dualvad_ray.runs.settings_check import identities_for, settings_for, stale_stages
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.catalog import Catalog

@@ -15,7 +15,7 @@ from dualvad_ray.wording import some
 
 
 class Site(NamedTuple):
-    """It holds passwords, so it stays in the job's own process."""
+    """A site's sources and receivers. It holds passwords, so it stays in the job's own process."""
 
     folders: Sequence[Location]
     streams: Sequence[Stream]

@@ -43,7 +43,7 @@ class Outage(BaseModel):
 
 
 class WatchState(BaseModel):
-    """It is written before the step that it is about, so that a restart can finish that step."""
+    """The state is written before the step that it is about, so that a restart can finish that step."""
 
     format_version: Literal[2] = 2
     first_starts: dict[str, float] = {}  # by folder or stream. Footage from before raises no alert.
@@ -52,7 +52,7 @@ class WatchState(BaseModel):
     cameras: dict[str, list[str]] = {}  # those that each folder has had files from
     outages: dict[str, Outage] = {}  # by the name of a camera, or by a sentence that names something else
     past_outages: list[Outage] = []
-    last_digest: float | None = None  # the time of day that it was for
+    last_digest: float | None = None  # the Unix time at which it was sent
     last_alert: str = ""  # Alerts are named in rising order, and this state accounts for those up to here.
     written: float | None = None
 

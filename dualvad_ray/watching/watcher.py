@@ -14,13 +14,14 @@ from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.pipeline.pipeline import Pipeline, StandingExecutor
 from dualvad_ray.reporting.progress import NoBar
+from dualvad_ray.runs.camera_settings import refuse_misleading_keys
 from dualvad_ray.runs.job import Job, as_listed
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
-from dualvad_ray.runs.probe_job import ProbeJob, describe
 from dualvad_ray.runs.publish import commit_and_rebuild
-from dualvad_ray.runs.reading_rules import check_rules, refuse_misleading_keys
 from dualvad_ray.runs.registration import name_cameras, register
+from dualvad_ray.runs.rule_warnings import check_rules
+from dualvad_ray.runs.scoring_job import ScoringJob, describe
 from dualvad_ray.runs.settings_check import looks_for_other_things
 from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.scan.camera_heads import HEADS
@@ -31,14 +32,14 @@ from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
 from dualvad_ray.video.names import stream_name
-from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
 from dualvad_ray.watching.checks import PendingChecks
 from dualvad_ray.watching.deleted_files import DeletedFiles
-from dualvad_ray.watching.evidence import Evidence
 from dualvad_ray.watching.health import ScanHealth
 from dualvad_ray.watching.incidents import Incidents
 from dualvad_ray.watching.judging import BackgroundJudging
+from dualvad_ray.watching.kept_footage import KeptFootage
 from dualvad_ray.watching.retention import Retention
 from dualvad_ray.watching.turns import Turns
 from dualvad_ray.wording import counted
@@ -76,16 +77,18 @@ class Watcher:
         run: OpenRun,
         executor: StandingExecutor,
         arrivals: Arrivals,
-        alerts: Alerts,
+        alerts: AlertQueue,
         health: ScanHealth,
         url: str | None,
     ) -> None:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
         self.arrivals, self.alerts, self.state, self.health = arrivals, alerts, alerts.state, health
-        self.evidence = Evidence(run, arrivals.recordings, shares_the_limit=bool(arrivals.recorders))
+        self.kept_footage = KeptFootage(run, arrivals.recordings, shares_the_limit=bool(arrivals.recorders))
         self.incidents, self.turns = Incidents(alerts, self.settings, url), Turns(self.settings.cameras)
-        self.urgent = ProbeJob(job := Job(run, executor, NoBar))
-        self.background = ProbeJob(Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake))
+        self.urgent = ScoringJob(job := Job(run, executor, NoBar))
+        self.background = ScoringJob(
+            Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake)
+        )
         self.retention = Retention(run, arrivals.recordings)
         self.deleted_files = DeletedFiles(run, arrivals.folders)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
@@ -104,7 +107,7 @@ class Watcher:
         check_rules(self.catalog, self.settings)
         if self.backlog:
             log.info(
-                "%s from before will be scanned as time allows, without alerts.",
+                "%s from before the first start will be scanned as time allows, without alerts.",
                 counted(len(self.backlog), "file"),
             )
         self._resume(asks_again=not health.has_run)
@@ -195,7 +198,7 @@ class Watcher:
         return short
 
     def _seconds_of(self, video: CatalogEntry) -> float:
-        """It is 0 until the video has been indexed."""
+        """Return a video's length, or 0 until it has been indexed."""
         index = self.urgent.job.intake.index_of(video)
         return index.duration if index else 0
 
@@ -218,7 +221,7 @@ class Watcher:
         is_away = self.arrivals.on_absent_disks()
         return [v for v in videos if not is_away(v.uri) and as_listed(v) in (None, VideoFile(*v[:4]))]
 
-    def _screen(self, job: ProbeJob, videos: list[CatalogEntry]) -> None:
+    def _screen(self, job: ScoringJob, videos: list[CatalogEntry]) -> None:
         """Raise the alerts of live videos, and of their files' other streams, and plan their questions."""
         if not videos:
             return
@@ -265,7 +268,7 @@ class Watcher:
             self.catalog.pending[v.video_id] for v in registration.found if v.video_id in self.catalog.pending
         ]
 
-    def _work_on(self, job: ProbeJob, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> None:
+    def _work_on(self, job: ScoringJob, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> None:
         """Any video that is not done afterwards stays waiting."""
         there = [each for v in videos for each in ([v] if self._can_go_on(v) else self.run.give_up(v))]
         if videos:
@@ -282,7 +285,7 @@ class Watcher:
         if (live := self.catalog.rows_for(self.state.recent)) or self.state.alerted:
             files = RunFiles(self.catalog.last_commit(self.state.recent))
             self.incidents.tell_of(files, live, asked)
-            self.evidence.keep(files, self.incidents.footage(files))
+            self.kept_footage.keep(files, self.incidents.footage(files))
 
     def _note_lag(self, seconds: float) -> bool:
         """Say whether the job is behind, and tell the user when that begins, goes on and ends."""
@@ -368,7 +371,7 @@ class Watcher:
                 [self.backlog.popleft() for _ in range(min(pace.count, len(self.backlog)))]
             )
             if not self.backlog:
-                log.info("The last of the files from before is being scanned.")
+                log.info("The last of the files from before the first start is being scanned.")
         else:
             return False
         self._work_on(self.background, videos)
@@ -398,8 +401,8 @@ class Watcher:
             # A new phrase is matched in order of time, since each file's scores rest on those before it.
             self._outdated = deque(self.run.load_heads()[:: -1 if self._has_new_phrases else 1])
         self._raise_alerts()  # An event has ended when its camera has sent no more of it.
-        self.evidence.keep_what_is_real()
-        more = self.retention.enforce({*pending, *self.checks.video_ids}, self.evidence.size)
+        self.kept_footage.keep_what_is_real()
+        more = self.retention.enforce({*pending, *self.checks.video_ids}, self.kept_footage.size)
         self.deleted_files.forget_some(self.arrivals.on_absent_disks())
         self.run.writer.evict_large_shards()
         self._tidied_at = 0 if more else time.monotonic()

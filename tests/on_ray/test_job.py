@@ -149,7 +149,7 @@ def test_a_users_evidence_and_the_limit_on_requests_reach_the_workers(tmp_path, 
     models = {"model.name": tiny(), "screen.model": tiny("siglip"), "screen.video_model": None}
     settings = load_settings("cpu", "scan", overrides=models, look_for="fire", evidence=mine.Pid())
     run = probe_dataset(video, tmp_path / "run", settings)
-    assert "Pid speaks for it (+30.0)" in run.events["reason"][0].as_py()
+    assert "Pid raises the score (+30.0)" in run.events["reason"][0].as_py()
 
     endpoint.reply = lambda body: with_logprobs({"Yes": 0.6, "No": 0.4})
     remote = endpoint.as_model | {"model__max_requests": 3, "job__unit_clips": 1}

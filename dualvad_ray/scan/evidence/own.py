@@ -26,7 +26,7 @@ class UsersEvidence(Evidence):
     def terms(self, findings: Findings) -> dict[str, Term]:
         def term(key: str) -> Term:
             def explain(spot: Spot, points: float) -> str:
-                return f"{name_in(key)} speaks {'for' if points > 0 else 'against'} it"
+                return f"{name_in(key)} {'raises' if points > 0 else 'lowers'} the score"
 
             return Term(findings.screening[key][:, None], explain)
 
@@ -56,7 +56,7 @@ class OwnEvidenceStage(Stage):
         return [_unit(key, number) for key in self.settings.screen.evidence for number in numbers]
 
     def prepare(self, load_prober: Callable[[], object]) -> None:
-        """It loads copies, since what `load` adds to an object would change that object's key."""
+        """Load copies of the evidence, since what `load` adds to an object would change that object's key."""
         given = self.settings._evidence.by_key
         if lacking := [name_in(key) for key in self.settings.screen.evidence if key not in given]:
             raise SettingsError(

@@ -6,7 +6,7 @@ from dualvad_ray.threads import for_each
 from dualvad_ray.video.stills import with_region
 from dualvad_ray.video.synthetic import street
 from dualvad_ray.watching.alert import TEST, Alert
-from dualvad_ray.watching.event_alerts import as_text
+from dualvad_ray.watching.event_messages import as_text
 from dualvad_ray.watching.receivers import Receiver
 
 

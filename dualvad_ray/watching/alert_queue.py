@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 STORING_SECONDS = 5.0  # An alert waits no longer for the disk.
 
 
-class Alerts:
+class AlertQueue:
     """An alert is stored as a draft, then noted in the state, and only then released to its receivers.
 
     Whoever adds an alert holds `lock` until the state says why, so that the two are saved together.
@@ -30,7 +30,7 @@ class Alerts:
         self._storing: Future[None] | None = None
 
     def add(self, alert: Alert) -> None:
-        """It is sent by the next `save`."""
+        """Queue an alert, which the next `save` sends."""
         number = max(time.time_ns(), int(self.state.last_alert or "0", 16) + 1)
         self.state.last_alert = f"{number:016x}"
         self._unsaved[self.state.last_alert] = alert

@@ -10,7 +10,7 @@ from dualvad_ray.errors import DualVadError, first_line
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
-from dualvad_ray.store.run_files import EVIDENCE, RunFiles, kept_copy
+from dualvad_ray.store.run_files import KEPT_FOLDER, RunFiles, kept_copy
 from dualvad_ray.threads import in_background
 from dualvad_ray.verdicts.log import REAL, VerdictLog
 from dualvad_ray.verdicts.verdicts import Verdicts
@@ -22,12 +22,12 @@ log = logging.getLogger(__name__)
 FREE_BYTES = 200 << 20  # A copy leaves at least this much of the disk, so that the scan goes on.
 
 
-class Evidence:
+class KeptFootage:
     """The files are copied untouched, beside the scan. Past the limit, the oldest not marked real goes."""
 
     def __init__(self, run: OpenRun, recordings: StreamFolder, shares_the_limit: bool) -> None:
         """With `shares_the_limit`, half of it is left to the streams' recordings."""
-        self.run, self.recordings, self.folder = run.folder, recordings, run.folder / EVIDENCE
+        self.run, self.recordings, self.folder = run.folder, recordings, run.folder / KEPT_FOLDER
         self.limit = (run.settings.watch.keep_gigabytes or math.inf) * 1e9 / (1 + shares_the_limit)
         self.folder.delete_abandoned_drafts()
         by_age = sorted(self.folder.files().items(), key=lambda file: file[1].mtime_ns)
@@ -56,6 +56,7 @@ class Evidence:
             real = self._copies_of(
                 files, {n for n, own in spans.items() if any(s.verdict == REAL for s in own)}
             )
+            self._begun -= real.keys() - self._real - self._sizes.keys()  # It may have made room for others.
             self._real = set(real)
             self._start(real)
 
@@ -75,12 +76,14 @@ class Evidence:
             for entry in entries:
                 copy = kept_copy(self.run, entry)
                 try:
+                    if copy.name in self._sizes or not entry.location.exists():
+                        continue
                     if not self._make_room(entry.size):
                         log.warning(
                             "No copy of %s is kept: watch.keep_gigabytes or the disk leaves no room.",
                             entry.name,
                         )
-                    elif entry.location.exists():
+                    else:
                         entry.location.copy_to(copy)
                         self._sizes[copy.name] = entry.size
                         if not may_hold(entry.content, fingerprint(copy)):
@@ -91,11 +94,13 @@ class Evidence:
 
     def _make_room(self, size: int) -> bool:
         spare = [name for name in self._sizes if name not in self._real]
-        if self.size - sum(map(self._sizes.__getitem__, spare)) + size > self.limit:
+        free = math.inf if self.run.scheme else shutil.disk_usage(self.run.path).free - FREE_BYTES
+        excess = max(self.size + size - self.limit, 0)
+        if excess > sum(map(self._sizes.__getitem__, spare)) or size > free + excess:
             return False
         while self.size + size > self.limit:
             self._delete(spare.pop(0))
-        return bool(self.run.scheme) or shutil.disk_usage(self.run.path).free > size + FREE_BYTES
+        return True
 
     def _delete(self, name: str) -> None:
         (self.folder / name).delete()

@@ -10,8 +10,8 @@ SPARED_SECONDS = 10.0  # before and after an event
 NEIGHBOURHOOD_SECONDS = 3600.0  # The events so near to the files in question are read.
 
 
-class Sparing:
-    """It is asked about one stretch of footage after another."""
+class ProtectedFootage:
+    """Finds the videos that retention must keep, for one stretch of footage after another."""
 
     def __init__(self, run: OpenRun) -> None:
         self.run, self._verdicts = run, VerdictLog(run.folder)

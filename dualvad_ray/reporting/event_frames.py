@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from dualvad_ray.errors import VideoError
 from dualvad_ray.probe.ordinal import clip_preferences, severity_profile
 from dualvad_ray.reporting.joined_rows import JoinedRows
-from dualvad_ray.reporting.pages import frame_caption
 from dualvad_ray.reporting.selection import Selection
+from dualvad_ray.reporting.times import frame_caption
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_files import RunFiles, TableRow

@@ -14,7 +14,7 @@ import requests
 from dualvad_ray.errors import DualVadError
 from dualvad_ray.store.watch_status import CameraStatus, DiskStatus, ReceiverStatus, Status, write_status
 from dualvad_ray.threads import in_background
-from dualvad_ray.watching.alerts import Alerts
+from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.health import ScanHealth
 from dualvad_ray.watching.outages import THE_SCAN, picture_of
@@ -26,11 +26,11 @@ log = logging.getLogger(__name__)
 REPORTING_SECONDS, HEARTBEAT_SECONDS, ANSWER_SECONDS = 2.0, 60.0, 10.0
 
 
-class Beacon(threading.Thread):
-    """It also starts the other `duties` that go by the clock. One that hangs holds up no other."""
+class StatusReporter(threading.Thread):
+    """Writes the status, sends the heartbeat and starts the other `duties`, each in a thread of its own."""
 
-    def __init__(self, site: Site, alerts: Alerts, arrivals: Arrivals, health: ScanHealth) -> None:
-        super().__init__(name="beacon", daemon=True)
+    def __init__(self, site: Site, alerts: AlertQueue, arrivals: Arrivals, health: ScanHealth) -> None:
+        super().__init__(name="reporter", daemon=True)
         self.site, self.alerts, self.arrivals, self.health = site, alerts, arrivals, health
         self.labels: Collection[str] = ()  # all that an event may be called
         self.duties: list[Callable[[], None]] = [self.report, self.beat]

@@ -52,8 +52,8 @@ def score_videos(
         warn_of_small_model(run.settings)
         publish_stored_work(run)
         job = Job(run, executor)
-        probe_job = ProbeJob(job)
-        job.work_through(sources, listing, retry_failed, probe_job.work_on, rescore)
+        scoring_job = ScoringJob(job)
+        job.work_through(sources, listing, retry_failed, scoring_job.work_on, rescore)
         if rescore and (older := list(filter(run.has_older_scoring, run.catalog.published.values()))):
             log.warning(
                 "These videos keep their older scoring, since they or others of their events were not "
@@ -86,7 +86,7 @@ def describe(job: Job, events: list[Event], published: Run, retry_failed: bool =
         commit_and_rebuild(job.run)
 
 
-class ProbeJob:
+class ScoringJob:
     """Follows a job's progress, and publishes the videos that have ended every few seconds."""
 
     def __init__(self, job: Job) -> None:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from dualvad_ray.config import Settings
 from dualvad_ray.errors import DualVadError
-from dualvad_ray.reporting.pages import clock, iso_time, local_time
+from dualvad_ray.reporting.times import clock, iso_time, local_time
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles
 from dualvad_ray.store.tables import TAMPERING, Event
