@@ -182,11 +182,15 @@ class Location:
         except OSError as error:
             raise StoppedError(f"cannot write {self}: {first_line(error)}") from error
 
-    def delete_abandoned_drafts(self) -> None:
-        """Remove the half-written files that killed programs have left directly in this folder."""
-        for name, info in self.files(recursive=False).items():
-            if DRAFT.fullmatch(name) and time.time() - info.mtime_ns / 1e9 > DRAFT_SECONDS:
+    def delete_abandoned_drafts(self, recursive: bool = False) -> None:
+        """Remove the half-written files that killed programs have left in this folder."""
+        for name, info in self.files(recursive).items():
+            if DRAFT.fullmatch(name.rpartition("/")[2]) and time.time() - info.mtime_ns / 1e9 > DRAFT_SECONDS:
                 (self / name).delete()
+
+    def finished_files(self) -> set[str]:
+        """Return the names of the files below this folder, without half-written ones."""
+        return {name for name in self.files() if not DRAFT.fullmatch(name.rpartition("/")[2])}
 
     def write(self, data: bytes) -> None:
         with self.writing() as stream:

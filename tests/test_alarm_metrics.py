@@ -226,3 +226,17 @@ def test_an_alarm_is_false_unless_it_overlaps_an_incident_however_alarms_nest(al
     outcomes = Outcomes(incidents, Alarms(starts, ends, starts, np.ones(len(starts))))
     assert outcomes.is_false.tolist() == (~overlaps.any(axis=1)).tolist()
     assert outcomes.is_found.tolist() == overlaps.any(axis=0)[::-1].tolist()
+
+
+@pytest.mark.parametrize("normal", ["normal", "", "-", "NA", "nan", "OK", "Normal Videos"])
+def test_a_table_of_classes_may_have_columns_of_numbers_and_any_sign_for_no_class(tmp_path, normal):
+    text = f"video,class,camera,fps\na.mp4,fall,1,25\nb.mp4,{normal},2,25\n"
+    labels = read_annotations(write(tmp_path / "a.csv", text)).labels.values()
+    assert [(label.category, label.intervals) for label in labels] == [("fall", []), (None, [])]
+
+
+def test_a_normal_span_is_no_incident_and_an_instant_is_one(tmp_path):
+    rows = ("a,0,2,normal", "a,2,2,fall", "b,0,5,Normal", "c,1,2,NA", "d,1,2,0")
+    truth = read_annotations(write(tmp_path / "a.csv", "\n".join(["video,start_s,end_s,class", *rows])))
+    found = [truth.incidents(label, "lavad", 50, np.arange(50) / 10) for label in truth.labels.values()]
+    assert found == [[(20, 21, "fall")], [], [(10, 20, None)], [(10, 20, "0")]]

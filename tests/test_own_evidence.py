@@ -1,6 +1,7 @@
 """A user's own kind of evidence, and a scan's embeddings and label scores as tables."""
 
 import json
+import os
 import sys
 
 import numpy as np
@@ -140,9 +141,11 @@ def test_embeddings_and_label_scores_have_the_timelines_steps(site, cli, tmp_pat
     assert 0 < run.embeddings["region"].null_count == run.embeddings["region_embedding"].null_count < len(red)
     assert dict(run.each_video("embeddings", ["frame"], "still.mp4"))["still.mp4"].column_names == steps[:2]
     for form, table in (("embeddings", run.embeddings), ("label-scores", run.label_scores)):
+        os.utime(write(tmp_path / form / f".{'0' * 32}.tmp", "A killed export has left this."), (0, 0))
         for _ in range(2):
             assert cli("export", site.out, "--format", form, "--out", tmp_path / form).code == 0
         assert pq.read_table(tmp_path / form).sort_by("video") == table
+        assert len(list((tmp_path / form).iterdir())) == 1
     assert "other files" in cli("export", site.out, "--format=embeddings", "--out", site.videos).err
 
 

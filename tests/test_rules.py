@@ -219,3 +219,28 @@ def test_commas_part_short_names_and_carry_the_days():
     assert rule.look_for == ("a person", "fire")
     assert rule.hours == ("Mon-Fri 8:00-12:00", "Mon-Fri 14:00-18:00", "Sat 9:00-10:00", "1:00-2:00")
     assert len(Rule(name="a", look_for="a man lies on the floor, face down").look_for) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rules: [{name: a}]\nrules: [{name: b}]", "line 2.*rules is given a second time"),
+        ("watch: {sources: a}\nwatch: {sources: b}", "watch.sources is given a second time"),
+        ("rules: [{name: a, hours: '22:00-06:00, Mon-Fri'}]", "days before their hours"),
+        ("rules: [{name: a, hours: [Mon-Fri, 22:00-06:00]}]", "quotes around each period"),
+        ("rules: [{name: a, hours: [Sat,Sun 22:00-06:00]}]", "quotes around each period"),
+        ("rules: [{name: a, hours: [Mon 08:00-12:00, 13:00-17:00]}]", "quotes around each period"),
+        ("watch: {notify: ['json://me:hunter2@x']}", "with no dash"),
+    ],
+)
+def test_what_could_be_read_in_two_ways_is_refused(tmp_path, text, message):
+    with pytest.raises(SettingsError, match=message) as refusal:
+        load_settings("scan", "cpu", write(tmp_path / "site.yaml", text))
+    assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("things", ["[\u201cfall\u201d, \u201efire\u201c]", "fall; fire", "fall, fire,"])
+def test_a_site_is_read_as_people_type_it(tmp_path, things):
+    text = f"rules:\n- name: a\n  look_for: {things}\nwatch:\n  sources:\n  - gate: rtsp://x\n"
+    settings = load_settings("scan", "cpu", write(tmp_path / "site.yaml", text))
+    assert (settings.rules[0].look_for, settings.watch.sources) == (("fall", "fire"), ("gate=rtsp://x",))

@@ -31,6 +31,8 @@ def _as_periods(written: Any) -> Any:
         return written or ()
     periods = []
     for part in written.split(";"):
+        if re.fullmatch(r"[^a-z]*\d,\D+", part, re.IGNORECASE):
+            raise ValueError("write the days before their hours, or put a semicolon between two periods")
         days = ""
         for period in map(str.strip, re.split(r"(?<=\d),", part)):
             periods.append(days + period if period[:1].isdigit() else period)
@@ -40,7 +42,7 @@ def _as_periods(written: Any) -> Any:
 
 def _as_things(written: Any) -> Any:
     """Commas part labels and objects, which are short. In a longer phrase they belong to that."""
-    parts = written.split(",") if isinstance(written, str) else []
+    parts = re.split("[,;]", written.strip(",; ")) if isinstance(written, str) else []
     return parts if len(parts) > 1 and all(0 < len(part.split()) <= 2 for part in parts) else written
 
 

@@ -472,12 +472,27 @@ class ServeSettings(Section):
         return self
 
 
+def _with_its_name(source: Any) -> Any:
+    """Take `gate: ADDRESS` for `gate=ADDRESS`."""
+    if isinstance(source, dict) and len(source) == 1 and all(source.values()):
+        return "{}={}".format(*next(iter(source.items())))
+    return source
+
+
+def _by_name(receivers: Any) -> Any:
+    if not isinstance(receivers, dict):
+        raise ValueError("give each receiver a line of its own with no dash, as in `phone: ADDRESS`")
+    return receivers
+
+
 class WatchSettings(Section):
     """What `watch` looks at and whom it tells, how long it keeps footage, and when silence is an alert."""
 
     # These three may hold passwords, so a run never stores them.
-    sources: Annotated[tuple[Text, ...], OneOrMore, Field(repr=False)] = ()
-    notify: Annotated[dict[Text, Text | None], Field(repr=False)] = {}  # by the receivers' names
+    sources: Annotated[
+        tuple[Annotated[Text, BeforeValidator(_with_its_name)], ...], OneOrMore, Field(repr=False)
+    ] = ()
+    notify: Annotated[dict[Text, Text | None], BeforeValidator(_by_name), Field(repr=False)] = {}
     heartbeat: Annotated[Text | None, Field(repr=False)] = None
     url: BaseUrl | None = None  # at which the receivers of an alert reach the review app
     digest: Annotated[str, AfterValidator(_as_a_time_of_day)] | None = None

@@ -10,6 +10,7 @@ from dualvad_ray.errors import SettingsError
 
 MAX_YAML_VALUES = 10_000
 CURLY_QUOTE = re.compile("[\u2018\u201a\u201c\u201e]")
+IN_CURLY_QUOTES = re.compile("[\u2018\u201a\u201c\u201e]([^\u2018\u201c\u201d]+)[\u2018\u2019\u201c\u201d]")
 DASH_AND_LETTER = re.compile(r"-[^\W\d]")
 # Text that is copied from a web page may have no-break spaces in a line's indent, and after its dash or key.
 NO_BREAK_SPACE = "\xa0".encode()
@@ -56,11 +57,23 @@ class _Loader(yaml.BaseLoader):
         for key_node, value_node in node.value:
             _refuse_slips(key_node, value_node)
         flat: dict[str, Any] = {}
-        for key, value in self.construct_pairs(node, deep):
+        for (key_node, _), (key, value) in zip(node.value, self.construct_pairs(node, deep), strict=True):
             if key in flat and (started := {"label": "incident", "name": "rule"}.get(key)):
                 raise yaml.YAMLError(f"the {key} {value!r} needs a dash before it, to start a new {started}")
-            flat |= flatten({str(key): unset_if_null(value)})
+            added = flatten({str(key): unset_if_null(value)})
+            doubled = [name for name in added if flat.get(name) not in (None, added[name])]
+            if isinstance(value, dict) and key != "watch":  # A section that is appended may correct a value.
+                doubled = [name for name in doubled if isinstance(flat[name], list)]
+            if doubled:
+                problem = f"{doubled[0]} is given a second time, so put both values in one place"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key_node.start_mark)
+            flat |= added
         return flat
+
+    def construct_scalar(self, node: Any) -> Any:
+        """Read the curly quotes of a word processor as quotes."""
+        text = super().construct_scalar(node)
+        return found[1] if not node.style and (found := IN_CURLY_QUOTES.fullmatch(text)) else text
 
 
 def _refuse_slips(key: yaml.Node, value: yaml.Node) -> None:
@@ -71,6 +84,12 @@ def _refuse_slips(key: yaml.Node, value: yaml.Node) -> None:
         raise yaml.MarkedYAMLError(
             problem="put a space after each dash of a list", problem_mark=value.start_mark
         )
+    if key.value == "hours" and isinstance(value, yaml.SequenceNode) and value.flow_style:
+        # In [Mon-Fri, 22:00-06:00], the comma may part two periods, or only the days from their times.
+        unquoted = (str(entry.value) for entry in value.value if not getattr(entry, "style", None))
+        if len({(text[:1].isalpha(), text[-1:].isdigit()) for text in unquoted}) > 1:
+            problem = "put quotes around each period of the hours, with its days, since a comma parts them"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=value.start_mark)
 
 
 def _starts_unquoted(node: yaml.Node, beginning: re.Pattern[str]) -> bool:

@@ -22,7 +22,7 @@ from dualvad_ray.datasets.text import (
     read_text,
     table_rows,
 )
-from dualvad_ray.datasets.video_labels import CLASS_COLUMNS, means_normal, read_video_classes
+from dualvad_ray.datasets.video_labels import CLASS_COLUMNS, class_in, means_normal, read_video_classes
 from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Where
 from dualvad_ray.store.entries import CatalogEntry
@@ -40,6 +40,7 @@ FEWEST_FRAMES = 10  # No real event is shorter.
 # A line that has both is no title, but the header of numbers that may not be first and last frames.
 NAMES_A_BOUND = re.compile(r"start|begin|onset|\b(from|end)")
 NAMES_ANOTHER_MEASURE = re.compile(r"time|second|minute|duration|length|total|(?<!')\b(m?s|secs?)\b")
+NAMES_NO_BOUND = re.compile(r"\b(cam(era)?|fps|frames|width|height|size|id|split|fold|site|scene)\b")
 XD_CLASSES = {
     "b1": "Fighting",
     "b2": "Shooting",
@@ -121,7 +122,7 @@ class Annotations:
             raise InputError(f"{self.file} is in seconds, and these scores have no times: give --fps")
         else:
             spans = [
-                (int(a), int(b))
+                (int(a), int(max(b, a + 1)))  # An instant is one frame.
                 for a, b in np.searchsorted(times, np.reshape(label.intervals, (-1, 2)) - 1e-6)
             ]
         clipped = (
@@ -209,7 +210,7 @@ def _has_only_classes(file: Where, text: str) -> bool:
     """Say whether this is a table of `video,class`, and not a title over lines of `name class start end`."""
     if not (header := find_header(text, CLASS_COLUMNS)) or any(map(NAMES_A_BOUND.search, header[2])):
         return False
-    if len(others := header[2][len(CLASS_COLUMNS) :]) < 2:
+    if len(others := header[2][len(CLASS_COLUMNS) :]) < 2 or any(map(NAMES_NO_BOUND.search, others[:2])):
         return True
     first = next(table_rows(file, text, CLASS_COLUMNS), None)
     return not (first and all(re.fullmatch(r"-?\d+", first.cells[name]) for name in others[:2]))
@@ -240,16 +241,18 @@ def _read_table(rows: Sequence[TextRow], columns: tuple[str, ...], in_seconds: b
         if not row.cells[name_column]:
             raise row.error(f"the {name_column} cell is empty")
         label = labels.setdefault(row.cells[name_column], Label())
-        label.category = label.category or row.cells.get("class") or None
+        category = class_in(row)
+        is_normal = means_normal(category) and not category[:1].isdigit()  # Beside times, 0 may be a class.
+        label.category = label.category or (None if is_normal else category or None)
         label.camera = label.camera or row.cells.get("camera") or None
         if "total frames" in columns:
             label.frames = row.frame("total frames")
-        if row.cells[start_column] or row.cells[end_column]:
+        if not is_normal and (row.cells[start_column] or row.cells[end_column]):
             read = TextRow.seconds if in_seconds else TextRow.frame
             start, end = read(row, start_column), read(row, end_column)
             _add(label, start, end, row.file, row.line)
-            if row.cells.get("class"):
-                label.categories[start, end] = row.cells["class"]
+            if category:
+                label.categories[start, end] = category
     for label in labels.values():
         if label.is_untimed and means_normal(label.category or ""):
             label.category = None

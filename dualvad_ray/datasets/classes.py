@@ -30,5 +30,5 @@ def names_family(label: str, category: str, incidents: Iterable[Incident]) -> bo
 
 
 def _plain(name: str) -> str:
-    letters = re.sub(r"[\s_-]+", "", name.casefold())
+    letters = re.sub(r"[\s._-]+", "", name.casefold())
     return LABEL_OF_CLASS.get(letters, letters)

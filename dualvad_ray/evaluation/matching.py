@@ -175,7 +175,8 @@ def _length(video: VideoScores, label: Label, listed: int | None, in_seconds: bo
         return 0, f"of another length ({covered} frames scored, {stated} listed)"
     end = video.times[-1] if in_seconds and video.times is not None else covered + tolerance
     if late := [start for start, _ in label.intervals if start > end]:
-        return 0, f"of another length ({covered} frames scored, and an event starts at {late[0]:g})"
+        unit = "second" if in_seconds else "frame"
+        return 0, f"of another length ({covered} frames scored, and an event starts at {unit} {late[0]:g})"
     return stated or covered, ""
 
 

@@ -82,6 +82,8 @@ def export_clips(
     if folder.exists() and not folder.is_folder():
         raise InputError(f"{folder} is a file; clips need a folder")
     files.run.warn_if_unfinished()
+    folder.delete_abandoned_drafts()
+    (folder / ORIGINALS).delete_abandoned_drafts(recursive=True)
     written, problems, shown = 0, dict[str, str](), set[str]()
     if not clips:
         return written, problems

@@ -37,8 +37,11 @@ def export_probe_vad(selection: Selection, folder: Location) -> int:
         name: f"{short[name] if uses[short[name].casefold()] == 1 else _relative(name)}.json"
         for name in videos
     }
-    if folder.exists() and (not folder.is_folder() or folder.files().keys() - {*files.values(), EXPORT_NOTE}):
+    if folder.exists() and (
+        not folder.is_folder() or folder.finished_files() - {*files.values(), EXPORT_NOTE}
+    ):
         raise InputError(f"{folder} holds other files: choose an empty or new folder")
+    folder.delete_abandoned_drafts(recursive=True)
     write_export_note(folder, run_scores(run), scored, files)
     for name, steps in run.each_video(
         "timeline", ["frame", "raw"], None if selection.is_everything else videos

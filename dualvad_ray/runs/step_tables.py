@@ -45,9 +45,10 @@ def export_step_table(selection: Selection, folder: Location, table: str) -> int
     """Write `embeddings` or `label_scores` as one Parquet file in a folder. Return the number of videos."""
     if folder.exists() and not folder.is_folder():
         raise InputError(f"{folder} is a file; this format needs a folder")
-    if others := folder.files().keys() - {name := f"{table}.parquet"}:
+    if others := folder.finished_files() - {name := f"{table}.parquet"}:
         raise InputError(f"{folder} holds other files, such as {min(others)}: choose an empty or new folder")
     require_embeddings(selection.run)
+    folder.delete_abandoned_drafts()
     selection.run.warn_if_unfinished()
     videos, count = selection.videos["video"].to_pylist(), 0
     with (folder / name).writing() as stream, pq.ParquetWriter(stream, SCHEMAS[table]) as writer:

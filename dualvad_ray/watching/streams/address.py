@@ -8,7 +8,7 @@ from dualvad_ray.errors import InputError
 from dualvad_ray.storage import short_hash
 
 STREAM = re.compile(
-    r"(?:(?P<name>[^=:]*)=)?(?P<scheme>(?:rtsp|rtmp|http)s?)://(?:(?P<login>[^/?#]*)@)?(?P<rest>.*)",
+    r"(?:(?P<name>[^=:]*)= *)?(?P<scheme>(?:rtsp|rtmp|http)s?)://(?:(?P<login>[^/?#]*)@)?(?P<rest>.*)",
     re.IGNORECASE | re.DOTALL,
 )
 CAMERA_NAME = re.compile(r"\w[\w .-]{0,47}")
