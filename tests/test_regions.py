@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from PIL import Image
 from scanning import found
 from scipy.ndimage import gaussian_filter
-from support import write
 
 from benchmarks.colours import ColourTower, WordTower
 from dualvad_ray import search, write_report
 from dualvad_ray.cameras.reading import open_video
+from dualvad_ray.config.schema import Incident
 from dualvad_ray.errors import SettingsError
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.selection import Selection
@@ -285,10 +285,10 @@ def test_kinds_that_cannot_be_told_apart_get_their_familys_name(site, bias, labe
 
 
 @pytest.fixture
-def borrowing(site, monkeypatch, tmp_path):
+def borrowing(site, monkeypatch):
     """The built-in list has only a fall, which looks red, with a bias of 2."""
-    built_in = write(tmp_path / "list.yaml", "screen: {incidents: [{label: fall, sentences: red, bias: 2}]}")
-    monkeypatch.setattr("dualvad_ray.scan.resemblance.BUILT_IN_LIST", built_in)
+    fall = Incident(label="fall", sentences=["red"], bias=2)
+    monkeypatch.setattr("dualvad_ray.scan.resemblance.built_in_incidents", lambda: [fall])
     monkeypatch.setattr("dualvad_ray.scan.resemblance.SIMILARITIES", (0.8, 0.9))
     monkeypatch.setattr("dualvad_ray.scan.resemblance.BORROWED_SHARES", (0, 1))
     return site
@@ -304,7 +304,7 @@ def test_a_phrase_gets_the_bias_of_the_incident_that_it_resembles_or_else_a_head
     monkeypatch.setattr("dualvad_ray.scan.evidence.prior.HEAD_START", 0.3)
     borrowing.add("day.mp4", "....ffff....wwww....")
     (reason,) = borrowing.scan(screen__incidents=[incident]).events["reason"].to_pylist()
-    assert re.search(r"evidence of “.*?” \((.*?)\)", reason)[1] == points
+    assert re.search(r"to need \w+ evidence \((.*?)\)", reason)[1] == points
 
 
 def test_a_bias_does_not_raise_footage_that_looks_calm(site):
