@@ -125,6 +125,17 @@ def test_a_second_calibration_keeps_the_levels_that_the_first_has_left_for_a_job
     assert [level.camera for level in scan_again(site).settings.events.levels] == ["gate", "yard"]
 
 
+def test_levels_that_a_job_has_overruled_do_not_come_back(site, cli, tmp_path, monkeypatch, caplog):
+    record_a_noisy_and_a_quiet_camera(site)
+    with claim(site.scan().folder, MANIFEST):
+        cli("calibrate", site.out, "--false-alarms-per-hour=30", "--apply")
+    with Job(site, monkeypatch, configs=[write(tmp_path / "site.yaml", "events: {levels: []}")]).running(
+        caplog
+    ):
+        pass
+    assert not scan_again(site).settings.events.levels
+
+
 def test_a_period_that_cuts_an_event_changes_nothing_in_a_preview(site, cli):
     for at, seconds in enumerate(("......ee", "ffff....")):
         site.record(8 * at, seconds)

@@ -129,7 +129,7 @@ def test_a_slip_in_the_sites_file_is_named_without_its_secrets(cli, tmp_path, te
 
 
 def test_an_edit_takes_effect_without_new_workers_and_a_bad_one_is_an_alert(
-    site, tmp_path, monkeypatch, caplog
+    site, cli, tmp_path, monkeypatch, caplog
 ):
     file, starts = write(tmp_path / "site.yaml", FIRE), []
 
@@ -150,6 +150,9 @@ def test_an_edit_takes_effect_without_new_workers_and_a_bad_one_is_an_alert(
             "settings",
             "water",
         ]
+        wait_for(lambda: "write hours like" in cli("status", site.out).out, 60)
+        write(file, FIRE + "- {name: water, look_for: flood}")
+        wait_for(lambda: "edit" not in cli("status", site.out).out, 60)
     assert (len(starts), "connects to the cameras anew" in caplog.text) == (1, False)
 
 

@@ -76,6 +76,7 @@ def status(run: RunFolder, as_json: AsJson = False) -> None:
 
 def _print_status(status: "Status", settings: "Settings") -> None:
     from dualvad_ray.reporting.times import local_time
+    from dualvad_ray.store.watch_status import UNUSED_EDIT
 
     def when(moment: datetime | None) -> str:
         return local_time(moment, settings) if moment else "none yet"
@@ -86,6 +87,8 @@ def _print_status(status: "Status", settings: "Settings") -> None:
             if status.problem
             else "watch is running, and keeps up."
         )
+        if status.unused_edit:
+            output.stdout(f"{UNUSED_EDIT}: {status.unused_edit}")
     else:
         last = f" It last reported at {when(status.reported)}." if status.reported else ""
         output.stdout(f"No watch is running.{last}")

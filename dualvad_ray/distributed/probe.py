@@ -16,6 +16,7 @@ from dualvad_ray.runs.scoring_job import score_videos
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.scoring.methods import pipeline_for
 from dualvad_ray.storage import Location, Where
+from dualvad_ray.store.new_levels import NewLevels
 
 
 def probe_dataset(
@@ -56,10 +57,12 @@ def scored_run(
     listing = videos.list()
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(RayExecutor())
+        new_levels = NewLevels(folder)
         pipeline = pipeline_for(settings_for(folder, settings or executor.default_settings()))
         if suits_resident_workers(pipeline.settings, executor.capacity):
             executor = stack.enter_context(ResidentExecutor())
         if narrowing:
             videos.narrow(listing, partial(narrowing.keep, settings=pipeline.settings))
         score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
+        new_levels.forget()
         yield Run(folder)

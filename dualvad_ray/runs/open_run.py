@@ -29,7 +29,6 @@ from dualvad_ray.storage import Location, short_hash
 from dualvad_ray.store.catalog import Catalog
 from dualvad_ray.store.entries import CatalogEntry, entries_of
 from dualvad_ray.store.lock import Claim
-from dualvad_ray.store.new_levels import forget_if_applied
 from dualvad_ray.store.outputs import FolderStore
 from dualvad_ray.store.shards import damaged_files
 from dualvad_ray.store.writer import RunWriter
@@ -70,7 +69,6 @@ class OpenRun:
         self._stamps: dict[str, str | None] = {}
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
         self._released: set[str] = set()
-        self._is_first_commit = True
         read_again = read_differently(self.catalog, self.settings)
         if not as_stored:
             self._take_new_settings(pipeline)
@@ -243,9 +241,6 @@ class OpenRun:
             }
         )
         self._released.clear()
-        if self._is_first_commit:
-            self._is_first_commit = False
-            forget_if_applied(self.folder, self.settings)
         self._delete_work(unused)
 
     def _delete_work(self, keys: Iterable[str]) -> None:

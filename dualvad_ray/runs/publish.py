@@ -24,7 +24,7 @@ from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.lock import claim
-from dualvad_ray.store.new_levels import with_new_levels
+from dualvad_ray.store.new_levels import NewLevels, with_new_levels
 from dualvad_ray.store.outputs import require_work_folder
 from dualvad_ray.store.run import Run
 from dualvad_ray.store.run_manifest import MANIFEST
@@ -148,9 +148,11 @@ def republishing(folder: Location) -> Iterator[OpenRun]:
     """Open a run with its stored settings and without its weights, and publish what the block changes."""
     with claim(folder, MANIFEST) as held:
         (stored := Run(folder)).require_valid_settings()
+        new_levels = NewLevels(folder)
         values = with_new_levels(folder, stored.info["settings"])
         run = OpenRun(folder, pipeline_for(stored_settings(values, folder)), held, as_stored=True)
         run.details["settings"] = values
         yield run
         publish_stored_work(run)
         commit_and_rebuild(run)
+        new_levels.forget()

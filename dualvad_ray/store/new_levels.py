@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from dualvad_ray.config import Settings
 from dualvad_ray.config.rules import Level
-from dualvad_ray.errors import InputError
 from dualvad_ray.storage import Location
+from dualvad_ray.video.fingerprint import size_and_date
 
 NEW_LEVELS = "new_levels.json"
 
@@ -23,7 +22,14 @@ def with_new_levels(run: Location, stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def forget_if_applied(run: Location, settings: Settings) -> None:
-    with contextlib.suppress(FileNotFoundError, InputError):
-        if (run / NEW_LEVELS).read_json() == settings.events.model_dump(mode="json")["levels"]:
-            (run / NEW_LEVELS).delete()
+class NewLevels:
+    """The levels that wait in a run now. Make it before `with_new_levels` reads them."""
+
+    def __init__(self, run: Location) -> None:
+        self._file = run / NEW_LEVELS
+        self._stamp = size_and_date(self._file)
+
+    def forget(self) -> None:
+        """Call it once a job has applied or overruled them. Levels that have been left since then stay."""
+        if self._stamp and size_and_date(self._file) == self._stamp:
+            self._file.delete()

@@ -14,6 +14,7 @@ from dualvad_ray.storage import Location
 
 STATUS = "status.json"
 STALE_SECONDS = 30.0
+UNUSED_EDIT = "An edit of the settings is not used, and the earlier rules go on"
 
 
 class CameraStatus(BaseModel):
@@ -48,6 +49,7 @@ class Status(BaseModel):
     keeps_up: bool = False
     is_stopped: bool = False  # whether the scan has stood still long enough for an alert
     problem: str | None = "no watch has run here"
+    unused_edit: str | None = None  # why the config files, as they are now, are not in force
     reported: datetime | None = None
     cameras: list[CameraStatus] = []
     receivers: list[ReceiverStatus] = []

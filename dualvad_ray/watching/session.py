@@ -15,6 +15,7 @@ from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import Claim, claim
 from dualvad_ray.store.run_manifest import MANIFEST
 from dualvad_ray.store.tables import TAMPERING_LABELS
+from dualvad_ray.store.watch_status import UNUSED_EDIT
 from dualvad_ray.watching.alert import SETTINGS, STOP, Alert
 from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.arrivals import Arrivals
@@ -75,7 +76,7 @@ class Session:
             ScanHealth(self.alerts, self.outages.delays),
         )
         self.outages.parts += [self.health.reports, self.arrivals.reports]
-        self.reporter = StatusReporter(site, self.alerts, self.arrivals, self.health)
+        self.reporter = StatusReporter(setup, self.alerts, self.arrivals, self.health)
         self.reporter.labels, self.digest = (
             {*settings.labels, *TAMPERING_LABELS},
             Digest(self.alerts, settings, site.url, self.health.problem),
@@ -95,7 +96,7 @@ class Session:
         Retention(run, self.arrivals.recordings).delete_files(in_use=run.catalog.pending)
         publish_stored_work(run, leaves_outdated=True)  # The watcher sees to those between the live files.
         commit_and_rebuild(run)
-        self.setup.note_what_is_named()
+        self.setup.note_as_taken()
         self.reporter.labels = {*run.settings.labels, *TAMPERING_LABELS}
         return run
 
@@ -142,11 +143,9 @@ class Session:
         try:
             restart = self.setup.take_edit()
         except (DualVadError, OSError) as error:
-            body = f"An edit of the settings is not used, and the earlier rules go on: {first_line(error)}"
-            log.warning(body)
-            self._tell(
-                Alert("The new settings are not used", body, {"type": SETTINGS, "reason": first_line(error)})
-            )
+            self.setup.unused_edit = reason = first_line(error)
+            log.warning(body := f"{UNUSED_EDIT}: {reason}")
+            self._tell(Alert("The new settings are not used", body, {"type": SETTINGS, "reason": reason}))
             return Restart.NOTHING
         if restart:
             log.info(

@@ -22,7 +22,7 @@ from dualvad_ray.runs.camera_settings import read_differently, refuse_misleading
 from dualvad_ray.runs.settings_check import identities_for, settings_for, stale_stages
 from dualvad_ray.storage import Location, Where
 from dualvad_ray.store.catalog import Catalog
-from dualvad_ray.store.new_levels import NEW_LEVELS
+from dualvad_ray.store.new_levels import NEW_LEVELS, NewLevels
 from dualvad_ray.video.fingerprint import size_and_date
 from dualvad_ray.watching.receivers import printing_to
 from dualvad_ray.watching.site import Site, check_named_receivers, site_of
@@ -58,7 +58,8 @@ class Setup:
         self.out, self._asked, self._make_pipeline = out, asked, make_pipeline
         self._given, self._lines = (list(sources), notify, url), lines
         self._taken = self._seen = self._stamps()
-        self._next_look = 0.0
+        self._next_look, self._new_levels = 0.0, NewLevels(out)
+        self.unused_edit: str | None = None  # why the files, as they are now, are not in force
         self.pipeline = self._pipeline_for(asked)
         self.site = self._site_of(asked, self.pipeline)
 
@@ -72,7 +73,7 @@ class Setup:
         self._taken = self._seen
         if empty := [file for file in named_in_files(self._asked) if not read_config(file)]:
             raise SettingsError(f"{empty[0]} is empty")
-        asked = read_again(self._asked)
+        asked, new_levels = read_again(self._asked), NewLevels(self.out)
         pipeline, old = self._pipeline_for(asked), self.pipeline.settings
         catalog = Catalog(self.out, pipeline.settings)
         read_differently(catalog, pipeline.settings)  # These three refuse what the run cannot take.
@@ -88,11 +89,13 @@ class Setup:
             restart = Restart.WORKERS
         else:
             restart = Restart.LOOP if changed else Restart.NOTHING
-        self._asked, self.pipeline = asked, pipeline
+        self._asked, self.pipeline, self._new_levels = asked, pipeline, new_levels
+        self.unused_edit = None
         return restart
 
-    def note_what_is_named(self) -> None:
+    def note_as_taken(self) -> None:
         """Call it once the run has these settings. The next job then knows what has been taken out."""
+        self._new_levels.forget()
         (self.out / NAMED_IN_FILES).write_json(self._named_before | named_in_files(self._asked))
 
     def _stamps(self) -> list[tuple[int, int] | None]:

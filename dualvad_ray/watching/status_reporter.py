@@ -19,7 +19,7 @@ from dualvad_ray.watching.arrivals import Arrivals
 from dualvad_ray.watching.health import ScanHealth
 from dualvad_ray.watching.outages import THE_SCAN, picture_of
 from dualvad_ray.watching.receivers import STANDARD_OUTPUT
-from dualvad_ray.watching.site import Site
+from dualvad_ray.watching.setup import Setup
 
 log = logging.getLogger(__name__)
 
@@ -29,9 +29,10 @@ REPORTING_SECONDS, HEARTBEAT_SECONDS, ANSWER_SECONDS = 2.0, 60.0, 10.0
 class StatusReporter(threading.Thread):
     """Writes the status, sends the heartbeat and starts the other `duties`, each in a thread of its own."""
 
-    def __init__(self, site: Site, alerts: AlertQueue, arrivals: Arrivals, health: ScanHealth) -> None:
+    def __init__(self, setup: Setup, alerts: AlertQueue, arrivals: Arrivals, health: ScanHealth) -> None:
         super().__init__(name="reporter", daemon=True)
-        self.site, self.alerts, self.arrivals, self.health = site, alerts, arrivals, health
+        self.setup, self.site = setup, setup.site
+        self.alerts, self.arrivals, self.health = alerts, arrivals, health
         self.labels: Collection[str] = ()  # all that an event may be called
         self.duties: list[Callable[[], None]] = [self.report, self.beat]
         self.stopping, self._under_way = threading.Event(), dict[Callable[[], None], Future[None]]()
@@ -75,6 +76,7 @@ class StatusReporter(threading.Thread):
             keeps_up=not problem,
             is_stopped=THE_SCAN in outages,
             problem=problem or None,
+            unused_edit=self.setup.unused_edit,
             reported=datetime.now(UTC),
             cameras=[
                 CameraStatus(

@@ -1,4 +1,4 @@
-"""Decide which of the waiting files are a camera's present, and in which order the others get their turns."""
+"""Decide which of the waiting files are a camera's present, and the order and size of the others' turns."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ from dualvad_ray.watching.arrivals import Arrival
 
 # A camera's present is so many of its newest waiting files, if they start within this time.
 PRESENT_FILES, PRESENT_SECONDS = 8, 60.0
+SIDE_WORK_SECONDS = 3.0  # So long, about, may other work keep new footage waiting.
+FILES_A_ROUND = 200
 
 
 class Turns:
@@ -57,3 +59,15 @@ class Turns:
         if left := own[:-count]:
             self._late[camera] = left
         return [arrival for _, arrival in own[-count:]]
+
+
+class Pace:
+    """How many items of some side work to take at once, so that it takes about `SIDE_WORK_SECONDS`."""
+
+    def __init__(self) -> None:
+        self.count = 1
+
+    def took(self, count: int, seconds: float) -> None:
+        self.count = min(
+            max(int(count * SIDE_WORK_SECONDS / max(seconds, 1e-3)), 1), 2 * self.count, FILES_A_ROUND
+        )

@@ -4,33 +4,26 @@ import itertools
 import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection
 
 import pyarrow.compute as pc
 
-from dualvad_ray.cameras.layouts import origin_of
-from dualvad_ray.cameras.names import own_name
-from dualvad_ray.cameras.sites import camera_path
-from dualvad_ray.datasets.sources import VideoFile
 from dualvad_ray.pipeline.pipeline import Pipeline, StandingExecutor
 from dualvad_ray.reporting.progress import NoBar
 from dualvad_ray.runs.camera_settings import refuse_misleading_keys
-from dualvad_ray.runs.job import Job, as_listed
+from dualvad_ray.runs.job import Job
 from dualvad_ray.runs.joining import JOINED_FILES
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.runs.publish import commit_and_rebuild
-from dualvad_ray.runs.registration import name_cameras, register
 from dualvad_ray.runs.rule_warnings import check_rules
 from dualvad_ray.runs.scoring_job import ScoringJob, describe
 from dualvad_ray.runs.settings_check import looks_for_other_things
-from dualvad_ray.runs.sub_streams import without_sub_streams
 from dualvad_ray.scan.camera_heads import HEADS
 from dualvad_ray.scoring.methods import SCREEN_ONLY
 from dualvad_ray.scoring.work import joined_entry
-from dualvad_ray.storage import Location
 from dualvad_ray.store.entries import CatalogEntry
 from dualvad_ray.store.run_files import RunFiles
-from dualvad_ray.video.fingerprint import has_size_and_date, size_and_date
+from dualvad_ray.video.fingerprint import size_and_date
 from dualvad_ray.video.names import stream_name
 from dualvad_ray.watching.alert_queue import AlertQueue
 from dualvad_ray.watching.arrivals import Arrival, Arrivals
@@ -41,29 +34,16 @@ from dualvad_ray.watching.incidents import Incidents
 from dualvad_ray.watching.judging import BackgroundJudging
 from dualvad_ray.watching.kept_footage import KeptFootage
 from dualvad_ray.watching.retention import Retention
-from dualvad_ray.watching.turns import Turns
+from dualvad_ray.watching.turns import FILES_A_ROUND, Pace
+from dualvad_ray.watching.waiting_files import WaitingFiles
 from dualvad_ray.wording import counted
 
 log = logging.getLogger(__name__)
 
 BEHIND_SECONDS = 15.0  # When a file has waited this long to be screened, all other work stands back.
-SIDE_WORK_SECONDS = 3.0  # So long, about, may other work keep new footage waiting.
 REFINING_SECONDS = 600.0  # The model is asked about footage within this time, or never.
-FILES_A_ROUND = 200
 SHORT_BYTES, SHORT_SECONDS = 64 << 20, 75.0  # A larger or longer file is scanned in the background.
 TIDYING_SECONDS, TELLING_SECONDS = 30.0, 60.0
-
-
-class Pace:
-    """How many items of some side work to take at once, so that it takes about `SIDE_WORK_SECONDS`."""
-
-    def __init__(self) -> None:
-        self.count = 1
-
-    def took(self, count: int, seconds: float) -> None:
-        self.count = min(
-            max(int(count * SIDE_WORK_SECONDS / max(seconds, 1e-3)), 1), 2 * self.count, FILES_A_ROUND
-        )
 
 
 class Watcher:
@@ -84,7 +64,7 @@ class Watcher:
         self.run, self.catalog, self.settings = run, run.catalog, run.settings
         self.arrivals, self.alerts, self.state, self.health = arrivals, alerts, alerts.state, health
         self.kept_footage = KeptFootage(run, arrivals.recordings, shares_the_limit=bool(arrivals.recorders))
-        self.incidents, self.turns = Incidents(alerts, self.settings, url), Turns(self.settings.cameras)
+        self.incidents = Incidents(alerts, self.settings, url)
         self.urgent = ScoringJob(job := Job(run, executor, NoBar))
         self.background = ScoringJob(
             Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake)
@@ -92,7 +72,7 @@ class Watcher:
         self.retention = Retention(run, arrivals.recordings)
         self.deleted_files = DeletedFiles(run, arrivals.folders)
         self._screen_only = run.pipeline.with_stages(SCREEN_ONLY)
-        self.backlog, self.checks = deque[VideoFile](), PendingChecks(run)
+        self.checks = PendingChecks(run)
         self._judging = BackgroundJudging(run) if self.settings.judge else None
         self._long: set[str] = set()  # the ids of the videos that are a camera's present, but take long
         self._outdated = deque[str]()  # the videos that are yet to get the last head, rules or levels
@@ -101,14 +81,13 @@ class Watcher:
         self._tidied_at = self._told_at = 0.0
         self._heads_stamp: tuple[int, int] | None = (0, 0)  # No file has this, so the first look reads it.
         self._is_behind = self._may_describe = False
-        arrivals.names = self.catalog.cameras.by_path
-        self._sort(self._unknown(arrivals.everything()))
+        self.files = WaitingFiles(run, arrivals)
         refuse_misleading_keys(self.catalog.cameras, self.settings)
         check_rules(self.catalog, self.settings)
-        if self.backlog:
+        if self.files.backlog:
             log.info(
                 "%s from before the first start will be scanned as time allows, without alerts.",
-                counted(len(self.backlog), "file"),
+                counted(len(self.files.backlog), "file"),
             )
         self._resume(asks_again=not health.has_run)
 
@@ -116,8 +95,8 @@ class Watcher:
         """Screen what has arrived and, if there is time, do some other work. Say whether there was any."""
         if time.monotonic() - self._tidied_at >= TIDYING_SECONDS:
             self._tidy()
-        self._sort(self.arrivals.new())
-        present = self._short_ones(self._take_in(self.turns.take_present(FILES_A_ROUND)))
+        self.files.sort(self.arrivals.new())
+        present = self._short_ones(self._take_in(self.files.turns.take_present(FILES_A_ROUND)))
         waited_since = min((self.state.recent[video.video_id] for video in present), default=time.time())
         self._screen(self.urgent, present)
         is_behind = bool(present) and self._note_lag(time.time() - waited_since)
@@ -128,43 +107,11 @@ class Watcher:
 
     def _waiting_since(self) -> dict[str | None, float]:
         cameras = self.catalog.cameras
-        waiting = [(cameras.by_path.get(path or ""), at) for path, at in self.turns.waiting_since.items()]
+        waiting = [
+            (cameras.by_path.get(path or ""), at) for path, at in self.files.turns.waiting_since.items()
+        ]
         waiting += [(cameras.of(v.uri, v.stream), self.state.recent[v.video_id]) for v in self._unscreened()]
         return dict(sorted(waiting, key=lambda pair: -pair[1]))  # The earliest of each camera stands.
-
-    def _unknown(self, arrivals: Iterable[Arrival]) -> list[Arrival]:
-        """Leave out the files that the run has as they are. This is done before any shard is evicted."""
-        known = {(video.uri, video.size, video.modified) for video in self.catalog.current().values()}
-        return [arrival for arrival in arrivals if arrival.file[1:] not in known]
-
-    def _name_cameras(self, files: Iterable[VideoFile]) -> None:
-        """Name the new cameras among some files together, before any of the files is scanned.
-
-        A folder may only have moved since the last job, which the files that the run knows then show.
-        """
-        cameras, by_path = self.catalog.cameras, defaultdict(list)
-        for file in files:
-            if (path := camera_path(file.uri, cameras.settings)) and path not in cameras.by_path:
-                by_path[path].append(file)
-        # Only a camera with a known name can have moved, so of any other one file is enough.
-        new = [
-            file
-            for path, own in by_path.items()
-            for file in (own if cameras.ending_in(own_name(path)) else own[:1])
-        ]
-        found = register(self.catalog, new, self.settings).changed if new else []
-        name_cameras(self.catalog, found, first=self.arrivals.stream_paths())
-
-    def _sort(self, arrivals: list[Arrival]) -> None:
-        def in_order(file: VideoFile) -> tuple[str, float, str]:
-            origin = origin_of(file.uri, self.settings.cameras)
-            return origin.camera or "", origin.start or 0, file.name
-
-        kept = set(without_sub_streams(self.catalog, [arrival.file for arrival in arrivals]))
-        arrivals = [arrival for arrival in arrivals if arrival.file in kept]
-        self._name_cameras(arrival.file for arrival in arrivals)
-        self.turns.add(arrival for arrival in arrivals if arrival.is_live)
-        self.backlog += sorted((arrival.file for arrival in arrivals if not arrival.is_live), key=in_order)
 
     def _resume(self, asks_again: bool) -> None:
         """Go on with the live footage of the last job. The model's questions may be what has stopped that."""
@@ -185,7 +132,9 @@ class Watcher:
     def _take_in(self, arrivals: list[Arrival]) -> list[CatalogEntry]:
         """Register live files, and remember those with new footage before any of it is published."""
         times = {arrival.file.uri: arrival.time for arrival in arrivals}
-        if videos := [v for v in self._register([arrival.file for arrival in arrivals]) if self._is_new(v)]:
+        if videos := [
+            v for v in self.files.register([arrival.file for arrival in arrivals]) if self._is_new(v)
+        ]:
             self.state.recent |= {video.video_id: times[video.uri] for video in videos}
             self.alerts.save_or_stop()
         return videos
@@ -212,14 +161,7 @@ class Watcher:
     def _refining(self) -> list[CatalogEntry]:
         """Return the live videos that are published, and wait for the model's answers."""
         pending = filter(None, map(self.catalog.pending.get, self.state.recent))
-        return self._workable(video for video in pending if not self._is_new(video))
-
-    def _workable(self, videos: Iterable[CatalogEntry]) -> list[CatalogEntry]:
-        """Leave out the videos whose files have changed again, or whose disk is away. Those come back."""
-        if not (videos := list(videos)):
-            return []
-        is_away = self.arrivals.on_absent_disks()
-        return [v for v in videos if not is_away(v.uri) and as_listed(v) in (None, VideoFile(*v[:4]))]
+        return self.files.workable(video for video in pending if not self._is_new(video))
 
     def _screen(self, job: ScoringJob, videos: list[CatalogEntry]) -> None:
         """Raise the alerts of live videos, and of their files' other streams, and plan their questions."""
@@ -247,26 +189,6 @@ class Watcher:
         if self.settings.allocation.clips_per_minute and not self._judging:
             self.checks.add(video_ids)
         self.state.recent |= dict.fromkeys(video_ids, time.time())
-
-    def _register(self, files: Sequence[VideoFile]) -> list[CatalogEntry]:
-        """Add files to the run, and return those of its videos that then wait."""
-        if not files:
-            return []
-        is_away = self.arrivals.on_absent_disks()
-        changed = [
-            f
-            for f in files
-            if is_away(f.uri) or not has_size_and_date(Location.of(f.uri), f.size, f.modified)
-        ]
-        self.arrivals.look_again(changed)
-        if not (
-            files := without_sub_streams(self.catalog, [f for f in dict.fromkeys(files) if f not in changed])
-        ):
-            return []
-        self.run.apply(registration := register(self.catalog, files, self.settings))
-        return [
-            self.catalog.pending[v.video_id] for v in registration.found if v.video_id in self.catalog.pending
-        ]
 
     def _work_on(self, job: ScoringJob, videos: list[CatalogEntry], pipeline: Pipeline | None = None) -> None:
         """Any video that is not done afterwards stays waiting."""
@@ -317,7 +239,9 @@ class Watcher:
     def _scan_long_file(self) -> bool:
         """The shortest goes first, so that a recorder's five-minute files pass a day's export."""
         if not (
-            videos := self._workable(video for video in self._unscreened() if video.video_id in self._long)
+            videos := self.files.workable(
+                video for video in self._unscreened() if video.video_id in self._long
+            )
         ):
             return False
         self._screen(self.background, [min(videos, key=self._seconds_of)])
@@ -326,8 +250,8 @@ class Watcher:
     def _scan_late_files(self) -> bool:
         """Go on with the live footage that was old when it came, or that the last turn has left."""
         pace, started = self._paces["late"], time.monotonic()
-        if not (videos := self._workable(self._unscreened())):
-            if not (arrivals := self.turns.take_late(pace.count)):
+        if not (videos := self.files.workable(self._unscreened())):
+            if not (arrivals := self.files.turns.take_late(pace.count)):
                 return False
             videos = self._take_in(arrivals)
         self._screen(self.background, videos)
@@ -358,7 +282,7 @@ class Watcher:
 
     def _backlog_in_the_run(self) -> list[CatalogEntry]:
         others = (video for name, video in self.catalog.pending.items() if name not in self.state.recent)
-        return self._workable(itertools.islice(others, JOINED_FILES))
+        return self.files.workable(itertools.islice(others, JOINED_FILES))
 
     def _scan_backlog(self) -> bool:
         """Go on with what waits in the run, or else with the next files from before the first start."""
@@ -366,11 +290,11 @@ class Watcher:
         if pending := self._backlog_in_the_run():
             keys = {video.work_key for video in pending[: pace.count]}  # Joined files go on together.
             videos = [video for video in pending if video.work_key in keys]
-        elif self.backlog:
-            videos = self._register(
-                [self.backlog.popleft() for _ in range(min(pace.count, len(self.backlog)))]
+        elif self.files.backlog:
+            videos = self.files.register(
+                [self.files.backlog.popleft() for _ in range(min(pace.count, len(self.files.backlog)))]
             )
-            if not self.backlog:
+            if not self.files.backlog:
                 log.info("The last of the files from before the first start is being scanned.")
         else:
             return False
