@@ -37,7 +37,13 @@ def measure_scan(family, video_seconds, reference_seconds_a_clip):
         with (
             timing(stage, "decode", device, seconds, "decoding on one core"),
             timing(stage.encoders.image_tower, "embed", device, seconds, "image encoder"),
-            timing(stage.encoders.video_tower, "embed", device, seconds, "video encoder"),
+            timing(
+                stage.encoders.video_tower,
+                "embed",
+                device,
+                seconds,
+                "video encoder, beside the image encoder",
+            ),
             timing(scorer.prober, "probe", device, seconds, "model"),
         ):
             start = now(device)

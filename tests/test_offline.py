@@ -12,6 +12,7 @@ from support import ROOT, write
 
 from benchmarks.colours import film
 from dualvad_ray.models.identity import PROCESSOR_FILES, is_downloaded
+from dualvad_ray.models.loading import loading
 
 SCRIPT = """
 import sys
@@ -57,10 +58,14 @@ def test_a_scan_with_downloaded_models_sends_no_request(tiny, tmp_path):
 
 
 @pytest.mark.parametrize("lacking", ["model.safetensors", "tokenizer.json", "tokenizer_config.json"])
-def test_a_download_that_was_interrupted_is_not_taken_for_whole(tiny, tmp_path, monkeypatch, lacking):
+def test_a_download_that_was_interrupted_is_not_taken_for_whole(tiny, tmp_path, monkeypatch, caplog, lacking):
+    def is_announced():
+        with caplog.at_level("INFO"), loading("someone/smolvlm", None, PROCESSOR_FILES):
+            return "Downloading someone/smolvlm" in caplog.text
+
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     folder = download(tiny("smolvlm"), "smolvlm", tmp_path)
-    assert is_downloaded("someone/smolvlm", None, PROCESSOR_FILES)
+    assert is_downloaded("someone/smolvlm", None, PROCESSOR_FILES) and not is_announced()
     assert not is_downloaded("someone/smolvlm", "main", PROCESSOR_FILES)
     (folder / lacking).unlink()
-    assert not is_downloaded("someone/smolvlm", None, PROCESSOR_FILES)
+    assert not is_downloaded("someone/smolvlm", None, PROCESSOR_FILES) and is_announced()

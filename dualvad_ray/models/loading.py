@@ -1,6 +1,7 @@
 """Load models through transformers' own classes. No remote code is run."""
 
 import contextlib
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,8 @@ from dualvad_ray.models.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from dualvad_ray.models.chat import ChatModel
+
+log = logging.getLogger(__name__)
 
 
 def load_family(
@@ -80,10 +83,12 @@ def loading(name: str, revision: str | None, needs: Iterable[Sequence[str]] = ()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
+        if not (is_here := is_downloaded(name, revision, needs)):
+            log.info("Downloading %s, which is then kept on this machine.", name)
         yield {
             "revision": None if Path(name).is_dir() else revision,
             "trust_remote_code": False,
-            "local_files_only": is_downloaded(name, revision, needs),
+            "local_files_only": is_here,
         }
     except Exception as error:  # The hub client, safetensors and transformers each have their own errors.
         raise ModelError(f"cannot load the model {name}: {first_line(error)}") from error

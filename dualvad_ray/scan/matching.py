@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +16,9 @@ from dualvad_ray.models.identity import IMAGE_ENCODER, VIDEO_ENCODER, Role, mode
 from dualvad_ray.storage import Location, cache_folder, short_hash
 from dualvad_ray.video.clips import spread
 
+log = logging.getLogger(__name__)
+
+MANY_SENTENCES = 100  # From so many on, embedding them takes long enough to say so.
 POINTS = 100  # Cosines are given in hundredths, which is near the scale of the encoders' own logits.
 BEST_CALM_SHARE = 0.25  # The calm sentences fit a picture as well as this share of their best do on average.
 # Along a direction in which calm sentences have this variance, a difference counts half.
@@ -87,6 +91,8 @@ class SentenceEncoder:
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:
         def embed_missing(missing: list[str]) -> np.ndarray:
+            if len(missing) >= MANY_SENTENCES:
+                log.info("Embedding the sentences for what is looked for, which is done once.")
             self._tower = self._tower or self._load()
             return self._tower.embed(missing)
 
