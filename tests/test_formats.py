@@ -187,6 +187,12 @@ def test_version_1_of_verdicts_heads_and_the_watchs_memory_opens_whole(tmp_path,
     )
 
 
+def test_version_2_of_the_watchs_state_opens_whole():
+    stored = json.loads((FIXTURES / "v3/watch.json").read_text())
+    state = WatchState.read(Location.of(FIXTURES / "v3"), CameraNames(CameraSettings()))
+    assert state.model_dump(exclude_unset=True) == stored
+
+
 def stored_sites(site, version):
     """Copy a scan of two sites with verdicts and heads, and give the settings that name its weights."""
     shutil.copytree(V2 / "sites/videos", site.videos, copy_function=shutil.copyfile)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 import time
+from datetime import datetime
 from unittest import mock
 
 import pytest
@@ -72,12 +73,15 @@ def test_a_camera_that_was_dead_before_the_first_start_is_reported(site, guard, 
 def test_a_disk_that_is_away_when_the_scan_starts_again_is_known_to_be_away(site, guard, wait):
     site.record(0, "....")
     with guard.job(watch__silence_seconds=None) as watcher:
-        guard.settle()
+        wait(60)
         site.videos.rename(site.videos.with_name("away"))
         site.videos.mkdir()
         assert list(watcher.arrivals.everything()) == []
+        wait(0.1)
+        assert told(guard) == []
         wait(2)
     assert told(guard) == [("silence", "videos")]
+    assert time.time() - datetime.fromisoformat(guard.alerts[0]["start_time"]).timestamp() < 300
 
 
 def test_a_scan_that_keeps_stopping_is_one_outage_though_it_runs_in_between(site, guard, wait):

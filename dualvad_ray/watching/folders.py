@@ -57,16 +57,16 @@ class FolderWatch:
     """Follows one folder. It polls, so that it also works on network disks."""
 
     def __init__(
-        self, root: Location, run: Location, settings: CameraSettings, disk: tuple[int, int] | None = None
+        self, root: Location, run: Location, settings: CameraSettings, earlier: "FolderWatch | None" = None
     ) -> None:
+        """The folder may be away by now, so what an `earlier` watch of it last saw is kept."""
         self.root, self.settings = root, settings
         self.last_change = 0.0  # of any file
-        self.looked_at = self.there_since = 0.0  # when it was last seen, and since when without a break
+        self.looked_at: float = earlier.looked_at if earlier else 0  # when it was last seen
+        self.there_since = 0.0  # and since when without a break
         self.problem = ""  # why it cannot be seen just now
-        self._last_seen: dict[
-            str, float
-        ] = {}  # the last change by the path of each camera with several files
-        self.disk = disk  # the device and the inode that the folder had when it was last seen
+        self._last_seen = dict[str, float]()  # the last change by the path of each camera with several files
+        self.disk: tuple[int, int] | None = earlier.disk if earlier else None  # its device and its inode
         self._told_formats: set[str] = set()
         self._run = os.path.realpath(run.path)
         self._folders, self._active, self._turns = dict[str, _Folder](), set[str](), deque[str]()
@@ -83,7 +83,8 @@ class FolderWatch:
             else:
                 self._candidates[file.uri] = _Candidate(file, self._camera(file), arrived, min(arrived, now))
             self._hear(file, min(file.modified / 1e9 if now - arrived > CUT_OFF else arrived, now))
-        self.looked_at = 0 if self.problem else now
+        if not self.problem:
+            self.looked_at = now
 
     def is_there(self) -> bool:
         """Say whether the folder can be seen. While it cannot, nothing in it counts as deleted."""
