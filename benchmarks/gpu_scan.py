@@ -27,9 +27,8 @@ def measure_scan(family, video_seconds, reference_seconds_a_clip):
     ):
         folder = Path(name)
         scorer = Scorer(_settings(folder, family.model), family)
-        scorer.score(
-            shots(folder / "first.mp4", [FPS * SHOT_SECONDS], FPS, size=SIZE)
-        )  # Warms the kernels up.
+        # Warms the kernels up.
+        scorer.score(shots(folder / "first.mp4", [FPS * SHOT_SECONDS], FPS, size=SIZE))
         video = shots(
             folder / "video.mp4", [FPS * SHOT_SECONDS] * (video_seconds // SHOT_SECONDS), FPS, size=SIZE
         )

@@ -149,9 +149,8 @@ def test_however_files_are_shuffled_each_has_its_own_scores_and_none_is_redone(
             assert rows[f"{archive.videos}/{name}.mp4"]["frames"] == 16 * (3 + content)
         assert len(archive.probed) == sum(3 + content for content in set(state.values()) - held)
         held = {row["frames"] // 16 - 3 for row in rows.values()}
-        assert len(list((archive.out / "_work").iterdir())) == len(
-            held
-        )  # Nothing is kept that no video uses.
+        # Nothing is kept that no video uses.
+        assert len(list((archive.out / "_work").iterdir())) == len(held)
 
 
 def test_a_fingerprint_reads_little_and_sees_the_start_the_end_and_the_size(tmp_path):

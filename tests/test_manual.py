@@ -150,9 +150,8 @@ class Reader:
                 Path(name).suffix for name in printed.split()
             }
             return
-        shown = (
-            step.shown[1:] if step.text.startswith("dualvad ask") else step.shown
-        )  # The model's own words.
+        # The model's own words.
+        shown = step.shown[1:] if step.text.startswith("dualvad ask") else step.shown
         lines = "".join(f"\n{manual.wording(line)}" for line in printed.splitlines())
         missing = [line for line in manual.fixed_lines(shown) if f"\n{manual.wording(line)}" not in lines]
         assert missing == [], f"{step.text} printed:\n{printed}"

@@ -62,9 +62,8 @@ def remembered(stored: Mapping[str, Any], asked: Settings, where: object) -> Set
     for name in ("masks", "rotate"):  # A key that has been set to null goes.
         kept = {key: value for key, value in getattr(settings.cameras, name).items() if value}
         settings = settings.replace("cameras", **{name: kept})
-    if has_another_list(stored, settings) and "screen.head" not in applied(
-        {}, named
-    ):  # A head holds for one list only.
+    # A head holds for one list only.
+    if has_another_list(stored, settings) and "screen.head" not in applied({}, named):
         settings = settings.replace("screen", head=())
     if has_another_list(stored, settings) and "events.levels" not in applied({}, named):
         settings = settings.replace("events", levels=())

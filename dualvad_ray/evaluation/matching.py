@@ -154,9 +154,8 @@ def _wanted(
     wanted: dict[str, tuple[Label, int | None]] = {
         name: (label, None) for name, label in annotations.labels.items()
     }
-    if all(
-        label.is_abnormal for label in annotations.labels.values()
-    ):  # The file names abnormal videos only.
+    # The file names abnormal videos only.
+    if all(label.is_abnormal for label in annotations.labels.values()):
         annotated = {name for label in annotations.labels for name in scored_names.find(label)}
         for name in (*scores.videos, *scores.failed):
             if name not in annotated and annotations.dataset == "custom":

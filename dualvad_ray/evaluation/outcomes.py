@@ -167,9 +167,8 @@ class Outcomes:
         """Return the label of the highest of the alarms that overlap an incident."""
         assert self.alarms.events
         first, stop = self._first[incident], self._stop[incident]
-        overlaps = (
-            self.alarms.ends[first:stop] > self.incidents.starts[incident]
-        )  # One may lie within another.
+        # One may lie within another.
+        overlaps = self.alarms.ends[first:stop] > self.incidents.starts[incident]
         return self.alarms.events[first + (self.alarms.scores[first:stop] * overlaps).argmax()]["label"] or ""
 
     def _describe_incident(self, at: int) -> dict[str, Any]:

@@ -17,9 +17,8 @@ def preferences(yes_logprob: np.ndarray, no_logprob: np.ndarray, temperature: fl
 
 def severity_profile(preference: np.ndarray) -> np.ndarray:
     """Project each row of (clips, thresholds) onto the non-increasing sequences."""
-    from scipy.optimize import (
-        isotonic_regression,
-    )  # It would add a quarter of a second to each worker's start.
+    # At the top, this import would add a quarter of a second to each worker's start.
+    from scipy.optimize import isotonic_regression
 
     return np.array([isotonic_regression(row, increasing=False).x for row in preference])
 

@@ -31,9 +31,8 @@ class Budget:
     camera: str | None
     rule: Rule  # with the threshold that it has now
     hours: float = 0  # in which the rule held
-    false_alarms: np.ndarray = field(
-        default_factory=lambda: np.zeros(len(LEVELS) + 1, int)
-    )  # The last is now.
+    # One for each level, and the last for the present one.
+    false_alarms: np.ndarray = field(default_factory=lambda: np.zeros(len(LEVELS) + 1, int))
     real: dict[int, float] = field(default_factory=dict)  # the highest score in each span that is marked real
 
     def place_for(self, rate: float) -> int | None:

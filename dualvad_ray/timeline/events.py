@@ -100,9 +100,8 @@ def second_incidents(
                 before = slice(max(event.start, times.searchsorted(times[start] - 2 * PAUSE_SECONDS)), start)
                 rise = np.median(odds[alarming], axis=0) - np.median(odds[before], axis=0)
                 goes_on = any(other == kind and start <= e.end and e.start <= end for e, other in taken)
-                goes_on |= (
-                    start <= event.peak < end and by_kind[event.peak].argmax() == kind
-                )  # It names the event.
+                # The kind that names the event goes on as well.
+                goes_on |= start <= event.peak < end and by_kind[event.peak].argmax() == kind
                 if rise[kind] - max(rise[leader], 0) >= LEAP_LOG_ODDS and not goes_on:
                     own.append((EventSpan(start, end, peak, event.rests_on), kind))
         for span, kind in sorted(own, key=lambda each: -by_kind[each[0].peak, each[1]]):

@@ -100,9 +100,8 @@ class ScanHealth:
                 yield picture_of(camera), trouble
 
     def _lag(self, now: float) -> Reports:
-        since = max(
-            min(self.waiting_since.values(), default=now), self._running_since or now
-        )  # A stop has had its own alert.
+        # A stop has had its own alert.
+        since = max(min(self.waiting_since.values(), default=now), self._running_since or now)
         if now - since >= max(self.delays.silence, FAULT_SECONDS):
             yield BACKLOG, Trouble(BEHIND, SCAN, since)
         elif now - since < FAULT_SECONDS / 2:

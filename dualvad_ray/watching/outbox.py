@@ -160,9 +160,8 @@ class Sender(threading.Thread):
         file = self.folder / (name + WAITING)
         try:
             alert = self._unstored.get(name) or _read(file)
-            is_wanted = alert and self.receiver.takes(
-                alert._replace(receivers=())
-            )  # It may have been passed on.
+            # It may have been passed on.
+            is_wanted = alert and self.receiver.takes(alert._replace(receivers=()))
             reason = self.receiver.send(alert) if alert and is_wanted else None
         except (
             Exception

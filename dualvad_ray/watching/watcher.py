@@ -116,9 +116,8 @@ class Watcher:
     def _resume(self, asks_again: bool) -> None:
         """Go on with the live footage of the last job. The model's questions may be what has stopped that."""
         self.state.recent = dict.fromkeys(self.state.recent, time.time())
-        if (
-            outdated := set(self.run.load_heads()) if self.state.recent else set()
-        ):  # The past raises no alert.
+        # The past raises no alert.
+        if outdated := set(self.run.load_heads()) if self.state.recent else set():
             self._raise_alerts()
             self.state.recent = {name: at for name, at in self.state.recent.items() if name not in outdated}
         if not asks_again:
