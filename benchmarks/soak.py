@@ -27,9 +27,11 @@ from benchmarks.live import StreamServer, Webhook
 from benchmarks.processes import descendants, wait_for
 from benchmarks.soak_site import DEADLY, Disk, MjpegCamera, RecordedCamera, Service, StreamCamera
 from benchmarks.stand_in import weightless_model
+from dualvad_ray.watching.outages import BACKLOG
 
 SILENCE_SECONDS, OUTAGE_SECONDS, INCIDENT_SECONDS = 60, 110, 6
 RESTART_SECONDS = 30  # A stream is connected again within this time, and then needs a key frame.
+BACKLOG_SECONDS = 600  # So long may old files that have landed just before the end still take.
 LABELS = {"f": "fire", "w": "flood", "x": "camera shows nothing"}
 
 
@@ -98,6 +100,9 @@ class Soak:
         for thread in threads:
             thread.join()
         time.sleep(150)  # The last outage ends, and the last alerts come.
+        deadline = time.time() + BACKLOG_SECONDS
+        while BACKLOG in self.state()["outages"] and time.time() < deadline:
+            time.sleep(5)
         self.service.stop()
         self.server.kill()
 
@@ -248,6 +253,9 @@ class Soak:
         time.sleep(45)
         setattr(self.webhook, name, usual)
 
+    def state(self):
+        return json.loads((self.out.behind / "run/watch.json").read_text())
+
     def results(self):
         lines = [json.loads(line) for line in (self.folder / "lines.jsonl").read_text().splitlines()]
         events = [line | {"start": unix(line["start_time"])} for line in lines if line["type"] == "event"]
@@ -289,7 +297,6 @@ class Soak:
             if (post := post_of(each)) and each.start > time.time() - 86_400
         ]
         sent = [post["message"] for post in posts if post["alert_type"] == "event"]
-        state = json.loads((self.out.behind / "run/watch.json").read_text())
         return {
             "faults": Counter(name for name, _ in self.faults),
             "incidents, and those while their stream could not be recorded": [
@@ -308,7 +315,7 @@ class Soak:
             "outages": len(self.outages),
             "outages under an alert that still stood": list(filter(goes_on_from_the_last, untold)),
             "outages with no alert": [each for each in untold if not goes_on_from_the_last(each)],
-            "outages that never ended": list(state["outages"]),
+            "outages that never ended": list(self.state()["outages"]),
             "alerts by type": Counter(line["type"] for line in lines),
             "events that the webhook got twice": len(sent) - len(set(sent)),
             "the longest job's minutes and its driver's megabytes": [

@@ -167,6 +167,24 @@ def test_a_scan_that_hangs_or_falls_behind_is_an_alert(site, guard, monkeypatch)
     ]
 
 
+def test_a_restart_does_not_count_as_catching_up(site, guard, monkeypatch):
+    with guard.job() as watcher:
+        watcher.step()
+        for at in range(8):
+            site.record(100 * at, "." * (2 + at))
+        watcher.step()
+        with monkeypatch.context() as later:
+            later.setattr("time.time", lambda now=time.time: now() + 700)
+            watcher.health.stepped()
+            guard.session.outages.check()
+    with guard.job() as watcher:
+        watcher.step()
+        guard.session.outages.check()
+        assert guard.labels[-1] == "behind"
+        guard.settle()
+    assert guard.alerts[-1]["of"] == "behind"
+
+
 def test_a_camera_whose_files_cannot_be_scanned_is_an_alert(site, guard, wait, monkeypatch):
     monkeypatch.setattr("dualvad_ray.watching.finishing.UNKNOWN", 0)
     with guard.job():

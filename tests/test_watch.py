@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from recorder_files import ffmpeg
@@ -18,12 +19,15 @@ from benchmarks.live import PASSWORD, Webhook
 from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
+from dualvad_ray.pipeline.stage import IndexStage
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
 from dualvad_ray.store.shards import TableFile
 from dualvad_ray.video.synthetic import write_video
 from dualvad_ray.watching import watcher as loop
+from dualvad_ray.watching.arrivals import Arrivals
+from dualvad_ray.watching.turns import Pace
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 
@@ -209,6 +213,37 @@ def test_a_pile_of_old_files_stands_back_for_every_cameras_present_and_still_ale
         assert [alert["camera"] for alert in guard.alerts] == ["yard", "gate"]
         assert len(guard.settle().videos) == 32
     assert guard.labels == ["flood", "flood", "fire"]
+
+
+class OneAtATime(PlainExecutor):
+    def run(self, pipeline, folder, videos, report):
+        super().run(pipeline, folder, videos if pipeline.kinds == (IndexStage,) else videos[:1], report)
+
+
+def test_old_files_whose_turns_are_cut_short_are_published_together(site, guard, monkeypatch):
+    monkeypatch.setattr("dualvad_ray.runs.scoring_job.PUBLISH_SECONDS", 1e9)
+    monkeypatch.setattr("dualvad_ray.watching.arrivals.Arrivals.has_news", with_more_to_come)
+    monkeypatch.setattr(loop, "Pace", lambda: SimpleNamespace(count=4, took=lambda count, seconds: None))
+    guard.executor.in_the_background = lambda should_yield: OneAtATime()
+    with guard.job(allocation__clips_per_minute=0) as watcher:
+        for at in range(5):
+            site.record(100 * at, "." * (2 + at))
+        counts = [watcher.step() and len(Run(site.out).videos) for _ in range(4)]
+    assert counts == [1, 1, 1, 5]
+
+
+def with_more_to_come(arrivals, has_news=Arrivals.has_news):
+    return has_news(arrivals) or True
+
+
+@pytest.mark.parametrize(
+    ("once", "each", "least", "most"), [(0, 0.1, 29, 30), (5, 0.1, 45, 52), (0, 5, 2, 2), (0, 0, 200, 200)]
+)
+def test_side_work_takes_so_many_items_that_its_fixed_cost_is_worth_it(once, each, least, most):
+    pace = Pace()
+    for _ in range(30):
+        pace.took(pace.count, once + each * pace.count)
+    assert least <= pace.count <= most
 
 
 def test_what_came_during_an_outage_does_not_wait_behind_an_old_archive(site, guard):

@@ -5,6 +5,7 @@ import dataclasses
 import logging
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from dualvad_ray.config.reliability import warn_of_small_model
 from dualvad_ray.datasets.sources import Listing, Sources
@@ -89,8 +90,9 @@ def describe(job: Job, events: list[Event], published: Run, retry_failed: bool =
 class ScoringJob:
     """Follows a job's progress, and publishes the videos that have ended every few seconds."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.run, self.added = job, job.run, Amount()
+    def __init__(self, job: Job, should_yield: Callable[[], bool] = lambda: False) -> None:
+        """`should_yield` is for a job in the background, and says whether more urgent work waits."""
+        self.job, self.run, self.added, self._should_yield = job, job.run, Amount(), should_yield
         self.rate = self.run.details.setdefault("rate", {"clips": 0, "seconds": 0.0})
         self._counted = self.run.method.noun + "s"
         self._by_key: dict[str, list[CatalogEntry]] = {}
@@ -121,7 +123,9 @@ class ScoringJob:
             with contextlib.suppress(StoppedError, OSError):  # What stopped the job may stop this too.
                 self._publish(self._ended)
             raise
-        self._publish(videos)
+        # Publishing reads the neighbouring files too, which costs too much for each turn that is cut short.
+        if not (self._should_yield() and job.unfinished(pipeline, joined_videos)):
+            self._publish(videos)
         return [video for video in videos if video.video_id in self.run.catalog.pending]
 
     def _finish_delayed(self, pipeline: Pipeline) -> None:

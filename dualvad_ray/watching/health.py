@@ -100,11 +100,14 @@ class ScanHealth:
                 yield picture_of(camera), trouble
 
     def _lag(self, now: float) -> Reports:
-        # A stop has had its own alert.
-        since = max(min(self.waiting_since.values(), default=now), self._running_since or now)
+        oldest = min(self.waiting_since.values(), default=now)
+        since = max(oldest, self._running_since or now)  # A stop has had its own alert.
         if now - since >= max(self.delays.silence, FAULT_SECONDS):
             yield BACKLOG, Trouble(BEHIND, SCAN, since)
-        elif now - since < FAULT_SECONDS / 2:
+        # After a restart, the files that waited look new. So their age says nothing until it could be higher.
+        elif now - oldest < FAULT_SECONDS / 2 and (
+            not self.waiting_since or now - (self._running_since or now) >= FAULT_SECONDS
+        ):
             yield BACKLOG, None
 
 

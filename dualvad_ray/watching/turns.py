@@ -62,12 +62,16 @@ class Turns:
 
 
 class Pace:
-    """How many items of some side work to take at once, so that it takes about `SIDE_WORK_SECONDS`."""
+    """How many items of some side work to take at once, so that it takes about `SIDE_WORK_SECONDS`.
+
+    Where even one item takes that long, most of the time may go to what any number of them would need once.
+    So a turn may always take twice as long as one with a single item.
+    """
 
     def __init__(self) -> None:
-        self.count = 1
+        self.count, self._seconds_for_one = 1, 0.0
 
     def took(self, count: int, seconds: float) -> None:
-        self.count = min(
-            max(int(count * SIDE_WORK_SECONDS / max(seconds, 1e-3)), 1), 2 * self.count, FILES_A_ROUND
-        )
+        self._seconds_for_one = seconds if count <= 1 else min(self._seconds_for_one, seconds)
+        allowed = max(SIDE_WORK_SECONDS, 2 * self._seconds_for_one)
+        self.count = min(max(int(count * allowed / max(seconds, 1e-3)), 1), 2 * self.count, FILES_A_ROUND)

@@ -67,7 +67,7 @@ class Watcher:
         self.incidents = Incidents(alerts, self.settings, url)
         self.urgent = ScoringJob(job := Job(run, executor, NoBar))
         self.background = ScoringJob(
-            Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake)
+            Job(run, executor.in_the_background(arrivals.has_news), NoBar, job.intake), arrivals.has_news
         )
         self.retention = Retention(run, arrivals.recordings)
         self.deleted_files = DeletedFiles(run, arrivals.folders)
@@ -254,8 +254,13 @@ class Watcher:
                 return False
             videos = self._take_in(arrivals)
         self._screen(self.background, videos)
-        pace.took(len(videos), time.monotonic() - started)
+        self._note_pace(pace, videos, started)
         return True
+
+    def _note_pace(self, pace: Pace, videos: list[CatalogEntry], started: float) -> None:
+        """Only the turn that publishes some videos shows how long they hold up new footage."""
+        if not any(video.video_id in self.catalog.pending for video in videos):
+            pace.took(len(videos), time.monotonic() - started)
 
     def _ask_the_model(self) -> bool:
         if not ((videos := self._refining()) or self.checks):
@@ -298,7 +303,7 @@ class Watcher:
         else:
             return False
         self._work_on(self.background, videos)
-        pace.took(len(videos), time.monotonic() - started)
+        self._note_pace(pace, videos, started)
         return True
 
     def _describe(self) -> bool:
