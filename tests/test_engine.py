@@ -186,7 +186,7 @@ def test_a_whole_scan_and_the_gpus_tests_need_no_ray_and_no_server():
     assert scan["seconds_by_part"].keys() == {
         "decoding on one core",
         "image encoder",
-        "video encoder",
+        "video encoder, beside the image encoder",
         "model",
     }
 

@@ -38,17 +38,17 @@ class WorkerWait:
         if self.capacity.fixed:  # What one machine cannot meet has been refused.
             return
         waited = time.monotonic() - self._since
-        if waited >= self.limit:
-            raise StoppedError(
-                f"the cluster started no worker in {self.limit:g} seconds, which is job.wait_seconds. "
-                f"{self._situation()} Then run the same command again."
-            )
         if waited >= NOTICE_SECONDS and not self._told:
             self._told = True
             log.warning(
                 "No worker is running yet. %s The job stops after %g seconds of waiting (job.wait_seconds).",
                 self._situation(),
                 self.limit,
+            )
+        if waited >= self.limit:
+            raise StoppedError(
+                f"the cluster started no worker in {self.limit:g} seconds, which is job.wait_seconds. "
+                f"{self._situation()} Then run the same command again."
             )
 
     def until_ready(self, reference: Any) -> Any:
