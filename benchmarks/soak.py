@@ -212,9 +212,7 @@ class Soak:
         late = RecordedCamera(camera.name, self.archive.behind / ".landing")
         for number in range(2000):
             letter = "f" if number in (1000, 1001) else "."
-            frames = [colours.picture(letter, number + at) for at in range(4)]
-            frames[0][0, :8] = np.frombuffer(number.to_bytes(24), np.uint8).reshape(8, 3)
-            late.store(start + 2 * number, frames, 2)
+            late.store(start + 2 * number, (colours.picture(letter, number + at) for at in range(4)), 2)
         for file in sorted(late.folder.rglob("*.mp4")):
             (target := camera.folder / file.relative_to(late.folder)).parent.mkdir(
                 parents=True, exist_ok=True

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -126,8 +127,11 @@ class RecordedCamera(Camera):
 
     def store(self, start, frames, fps=FPS):
         file = self.folder / f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d/%H/{self.name}/%M.%S}.mp4"
-        write_video(file.with_name(f".{file.name}"), frames, fps).rename(file)
-        return file
+        draft = write_video(file.with_name(f".{file.name}"), frames, fps)
+        # A file with the bytes of a deleted one counts as that one, moved, and raises no second alert.
+        with draft.open("ab") as stream:
+            stream.write((24).to_bytes(4) + b"free" + uuid.uuid4().bytes)  # Players skip such a box.
+        return draft.rename(file)
 
 
 class Disk:
