@@ -167,7 +167,7 @@ def test_a_scan_that_hangs_or_falls_behind_is_an_alert(site, guard, monkeypatch)
     ]
 
 
-def test_a_restart_does_not_count_as_catching_up(site, guard, monkeypatch):
+def test_neither_a_restart_nor_a_missing_disk_counts_as_catching_up(site, guard, monkeypatch):
     with guard.job() as watcher:
         watcher.step()
         for at in range(8):
@@ -180,7 +180,11 @@ def test_a_restart_does_not_count_as_catching_up(site, guard, monkeypatch):
     with guard.job() as watcher:
         watcher.step()
         guard.session.outages.check()
+        disk = site.videos.rename(site.videos.with_name("away"))
+        guard.watcher = guard.session.watcher(guard.session.open_run(), guard.executor)
+        guard.settle()
         assert guard.labels[-1] == "behind"
+        disk.rename(site.videos)
         guard.settle()
     assert guard.alerts[-1]["of"] == "behind"
 

@@ -138,6 +138,10 @@ class Arrivals(contextlib.ExitStack):
         for folder in self._watched:
             folder.changed += [file for file in files if file.uri == f"{folder.watch.root}/{file.name}"]
 
+    @property
+    def sees_all_folders(self) -> bool:
+        return not any(folder.watch.problem for folder in self._watched)
+
     def on_absent_disks(self) -> Callable[[str], bool]:
         """Return what says whether an address lies in a watched folder that cannot be seen just now."""
         roots = tuple(f"{folder.watch.root}/" for folder in self._watched if folder.is_away)
