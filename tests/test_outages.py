@@ -151,12 +151,17 @@ def test_a_disk_that_hangs_is_an_alert_and_the_loop_goes_on(site, guard, wait, m
     assert [alert["reason"] for alert in guard.alerts] == ["its folder does not answer"]
 
 
+def leave_files_waiting(site, watcher, count):
+    """Record more files at once than the one step that follows can scan."""
+    watcher.step()
+    for at in range(count):
+        site.record(100 * at, "." * (2 + at))
+    watcher.step()
+
+
 def test_a_scan_that_hangs_or_falls_behind_is_an_alert(site, guard, monkeypatch):
     with guard.job() as watcher:
-        watcher.step()
-        for at in range(5):
-            site.record(100 * at, "." * (2 + at))
-        watcher.step()
+        leave_files_waiting(site, watcher, 5)
         monkeypatch.setattr("time.time", lambda now=time.time: now() + 700)
         guard.session.outages.check()
         watcher.health.stepped()
@@ -169,10 +174,7 @@ def test_a_scan_that_hangs_or_falls_behind_is_an_alert(site, guard, monkeypatch)
 
 def test_neither_a_restart_nor_a_missing_disk_counts_as_catching_up(site, guard, monkeypatch):
     with guard.job() as watcher:
-        watcher.step()
-        for at in range(8):
-            site.record(100 * at, "." * (2 + at))
-        watcher.step()
+        leave_files_waiting(site, watcher, 8)
         with monkeypatch.context() as later:
             later.setattr("time.time", lambda now=time.time: now() + 700)
             watcher.health.stepped()
