@@ -128,7 +128,7 @@ class RecordedCamera(Camera):
     def store(self, start, frames, fps=FPS):
         file = self.folder / f"{datetime.fromtimestamp(start, UTC):%Y-%m-%d/%H/{self.name}/%M.%S}.mp4"
         draft = write_video(file.with_name(f".{file.name}"), frames, fps)
-        # A file with the bytes of a deleted one counts as that one, moved, and raises no second alert.
+        # As with a real camera, no two files are alike, so none can take over the work of another.
         with draft.open("ab") as stream:
             stream.write((24).to_bytes(4) + b"free" + uuid.uuid4().bytes)  # Players skip such a box.
         return draft.rename(file)

@@ -15,6 +15,7 @@ from benchmarks.processes import wait_for
 from benchmarks.stand_in import PlainExecutor
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.store import lock
+from dualvad_ray.watching.alert import Alert
 from dualvad_ray.watching.folders import FolderWatch
 
 
@@ -265,6 +266,24 @@ def test_when_its_own_disk_is_unmounted_it_stops_and_says_so_and_does_not_start_
     with pytest.raises(StoppedError, match="which is not mounted"):
         site.scan()
     assert ("unmounted" in str(job.error), list(disk.iterdir())) == (True, [])
+
+
+@pytest.mark.parametrize("comes_back", [True, False])
+def test_the_end_waits_for_a_receiver_that_is_down_if_its_alert_is_stored_nowhere(
+    site, guard, monkeypatch, caplog, comes_back
+):
+    monkeypatch.setattr("dualvad_ray.watching.outbox.LAST_CHANCE_SECONDS", 30 if comes_back else 0.2)
+    webhook = Webhook()
+    with contextlib.ExitStack() as stack:
+        with guard.job([webhook.address]):
+            monkeypatch.setattr("dualvad_ray.storage.Location.write", mock.Mock(side_effect=OSError))
+            guard.session.alerts.outbox.send_unstored(
+                {"1": Alert("Stopped", "The disk is gone.", {"type": "stop"})}
+            )
+            wait_for(lambda: guard.session.alerts.outbox.senders[1].problem, 30)
+            if comes_back:
+                threading.Timer(1, stack.enter_context, [webhook]).start()
+        assert (len(webhook.alerts), "are lost" in caplog.text) == (comes_back, not comes_back)
 
 
 def test_each_sites_camera_has_its_own_alerts_and_its_own_silence(site, guard, wait):

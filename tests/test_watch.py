@@ -432,6 +432,17 @@ def test_what_is_learnt_and_then_forgotten_during_one_watch_comes_back(wide_site
         assert [label for label, *_ in found(guard.settle())] == ["flood"] * 2
 
 
+def test_a_new_recording_with_the_bytes_of_a_deleted_one_has_its_own_alert(site, guard):
+    with guard.job():
+        first = site.record(-600, "..fff...")
+        guard.settle()
+        content = first.read_bytes()
+        first.unlink()
+        assert site.record(0, "..fff...").read_bytes() == content
+        assert len(guard.settle().events) == 2
+    assert guard.labels == ["fire", "fire"]
+
+
 def test_a_watched_folder_that_has_moved_keeps_its_cameras_names(site, guard):
     site.record(-100, ".....")
     site.scan()

@@ -1,5 +1,6 @@
 """Match the files that a listing found to the videos that a run knows, by what they hold."""
 
+import functools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -61,7 +62,7 @@ def register(catalog: Catalog, files: Sequence[VideoFile], settings: Settings) -
         first_streams = {video_id: entry for video_id, entry in known.items() if not entry.stream}
         at_address = {entry.uri: entry for entry in first_streams.values()}
         unchanged = {entry.video_id for entry in result.found}
-        same, replaced, result.overwritten = _match(contents, first_streams, at_address, unchanged)
+        same, replaced, result.overwritten = _match(contents, first_streams, at_address, unchanged, settings)
         names = _names(unsure, same | replaced, at_address, result.overwritten)
         key_of, taken = _key_finder(catalog, known, contents, same, table, settings), set(known)
         for file, content in contents.items():
@@ -118,6 +119,7 @@ def _match(
     known: Mapping[str, CatalogEntry],
     at_address: Mapping[str, CatalogEntry],
     unchanged: set[str],
+    settings: Settings,
 ) -> tuple[dict[VideoFile, CatalogEntry], dict[VideoFile, CatalogEntry], list[CatalogEntry]]:
     """Return the videos that files still are, those that files have replaced, and those overwritten."""
     free = {entry.name: entry for video_id, entry in known.items() if video_id not in unchanged}
@@ -134,6 +136,13 @@ def _match(
     def take(file: VideoFile, candidates: Iterator[CatalogEntry | None]) -> None:
         if entry := next((e for e in candidates if e and e.name in free and holds(file, e)), None):
             same[file] = free.pop(entry.name)
+
+    start_of = functools.cache(lambda uri: origin_of(uri, settings.cameras).start)
+
+    def is_another_recording(file: VideoFile, entry: CatalogEntry) -> bool:
+        """A camera without a signal writes the same bytes again and again, each time for another moment."""
+        starts = {start_of(file.uri), start_of(entry.uri)}
+        return file.modified != entry.modified and len(starts - {None}) == 2
 
     def left() -> list[VideoFile]:
         return [file for file in contents if file not in same]
@@ -152,8 +161,10 @@ def _match(
         if entry.content in wanted and (entry.uri in addresses or not entry.location.exists()):
             vacated[entry.content].append(entry)
     for file, content in contents.items():  # It was renamed.
-        if file not in same and vacated[content]:
-            same[file] = free.pop(vacated[content].pop().name)
+        candidates = (e for e in reversed(vacated[content]) if not is_another_recording(file, e))
+        if file not in same and (renamed := next(candidates, None)):
+            vacated[content].remove(renamed)
+            same[file] = free.pop(renamed.name)
 
     for file in left():  # It could not be read before, and is no other video.
         take(file, iter([at_address.get(file.uri)]))

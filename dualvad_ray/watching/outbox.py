@@ -21,6 +21,7 @@ from dualvad_ray.wording import counted, some
 log = logging.getLogger(__name__)
 
 CLOSING_SECONDS = 15.0
+LAST_CHANCE_SECONDS = 120.0  # So long does the end wait for alerts that would be lost with it.
 ALERTS = "alerts"
 WAITING, DRAFT = ".json", ".draft"
 FIRST_WAIT, LONGEST_WAIT = 1.0, 30.0
@@ -57,6 +58,7 @@ class Outbox:
 
     def close(self) -> None:
         """Give what is being sent some time to arrive."""
+        self._wait_for_unstored_alerts()
         self._closing.set()
         end = time.monotonic() + CLOSING_SECONDS
         for sender in self.senders:
@@ -65,6 +67,16 @@ class Outbox:
             sender.join(max(end - time.monotonic(), 0))
         for broker in filter(None, (sender.receiver.broker for sender in self.senders)):
             broker.close()
+
+    def _wait_for_unstored_alerts(self) -> None:
+        """No later job can send these, so a receiver that is down gets some time to come back."""
+        end = time.monotonic() + LAST_CHANCE_SECONDS
+        while behind := [sender for sender in self.senders if sender.is_alive() and sender.has_unstored]:
+            if time.monotonic() >= end:
+                names = some(sender.receiver.name for sender in behind)
+                log.error("Alerts for %s are lost, since they could be neither stored nor sent.", names)
+                return
+            time.sleep(0.1)
 
     def _reroute_orphaned_alerts(self) -> None:
         """Alerts for an address that is no longer given go to the one new address, which has corrected it."""
@@ -113,6 +125,10 @@ class Sender(threading.Thread):
     def add_unstored(self, alerts: Mapping[str, Alert]) -> None:
         self._unstored |= {name: alert for name, alert in alerts.items() if self.receiver.takes(alert)}
         self.news.set()
+
+    @property
+    def has_unstored(self) -> bool:
+        return bool(self._unstored)
 
     def waiting(self) -> list[str]:
         """Return the names of the alerts that it has yet to send, in order."""
@@ -163,9 +179,8 @@ class Sender(threading.Thread):
             # It may have been passed on.
             is_wanted = alert and self.receiver.takes(alert._replace(receivers=()))
             reason = self.receiver.send(alert) if alert and is_wanted else None
-        except (
-            Exception
-        ) as error:  # Its words may hold the address. A disk, a pipe or Apprise may be at fault.
+        except Exception as error:
+            # A disk, a pipe or Apprise may be at fault, and the error's words may hold the address.
             reason = f"sending fails with {type(error).__name__}"
         with contextlib.suppress(DualVadError, OSError):
             if reason:
