@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import psutil
 from support import ROOT, Archive, assert_ctrl_c_stops_cleanly, flags, stamps, tables, terminal_job, write
@@ -29,28 +30,40 @@ with open(os.environ["GUARD_LOG"] + ".loaded", "a") as log:
 """
 
 
-def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, tiny):
-    write(tmp_path / "guard" / "sitecustomize.py", GUARD)
+def guarded_processes(command, folder):
+    """Run a command that must contact nothing, and return the command lines of its Python processes."""
+    write(folder / "guard" / "sitecustomize.py", GUARD)
     environment = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("RAY_") and "proxy" not in name.lower() and name != "DUALVAD_CACHE"
     }
     environment |= {
-        "PYTHONPATH": str(tmp_path / "guard"),
-        "GUARD_LOG": str(tmp_path / "log"),
-        "HOME": str(tmp_path / "home"),
+        "PYTHONPATH": str(folder / "guard"),
+        "GUARD_LOG": str(folder / "log"),
+        "HOME": str(folder / "home"),
     }
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert not (folder / "log").exists(), (folder / "log").read_text()
+    return (folder / "log.loaded").read_text()
+
+
+def test_a_ray_that_exports_metrics_contacts_nothing(tmp_path):
+    program = "from dualvad_ray.distributed.runtime import connect\nwith connect(with_metrics=True): pass"
+    started = guarded_processes([sys.executable, "-c", program], tmp_path)
+    assert "agent.py" in started
+    assert "dashboard.py" in started  # the process that would ask for cloud metadata as it starts
+
+
+def test_the_demo_contacts_nothing_and_leaves_the_home_folder_clean(tmp_path, tiny):
     command = [*PROGRAM, "demo", f"--out={tmp_path / 'run'}", *flags(model__name=tiny())]
     command += flags(
         screen__model=tiny("siglip"), screen__video_model=tiny("xclip"), allocation__clips_per_minute=0
     )
-    result = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    guarded = (tmp_path / "log.loaded").read_text()
-    assert "agent.py" in guarded and "default_worker.py" in guarded
-    assert "dashboard.py" in guarded  # the process that would ask for cloud metadata
-    assert not (tmp_path / "log").exists(), (tmp_path / "log").read_text()
+    started = guarded_processes(command, tmp_path)
+    assert "default_worker.py" in started
+    assert [name for name in ("agent.py", "dashboard.py", "monitor.py") if name in started] == []
     left = [file for file in (tmp_path / "home").rglob("*") if file.is_file()]
     assert left and all(file.is_relative_to(tmp_path / "home" / ".cache" / "dualvad") for file in left)
     assert "synthetic_crash.mp4" in (tmp_path / "run" / "report.html").read_text()
@@ -105,7 +118,7 @@ def test_after_a_killed_worker_a_killed_driver_ctrl_c_and_sigterm_the_run_is_who
 
 def test_ctrl_c_while_ray_starts_leaves_no_process(tmp_path, tiny, footage):
     with terminal_job([*PROGRAM, "probe", footage, f"--out={tmp_path}", *flags(model__name=tiny())]) as job:
-        wait_for(lambda: descendants(job.pid, "dashboard/agent.py") or descendants(job.pid, "DashboardAgent"))
+        wait_for(lambda: descendants(job.pid, "raylet"))
         assert_ctrl_c_stops_cleanly(job)
 
 

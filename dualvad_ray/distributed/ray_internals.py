@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +18,14 @@ import yaml
 BY_VALUE = "dualvad_arguments_by_value"
 UNBOUNDED_NODES = 1000  # stands for a node type with no limit
 RAY_LOG_HANDLERS = ("PlainRayHandler", "StreamHandler")
+# A raylet must have an agent, which ends when its input is closed. Port -1 is Ray's mark for no service.
+NO_AGENT = [
+    "--dashboard_agent_command=" + shlex.join([sys.executable, "-IS", "-c", "open(0).read()"]),
+    *(
+        f"--{port}=-1"
+        for port in ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
+    ),
+]
 
 
 def local_cpus() -> float:
@@ -27,6 +36,26 @@ def local_cpus() -> float:
 def hiding_the_command_line() -> contextlib.AbstractContextManager[Any]:
     """Keep a Ray that starts inside from noting this program's arguments, which may hold passwords."""
     return mock.patch.object(ray._private.utils, "get_entrypoint_name", lambda: " ".join(sys.argv[:2]))
+
+
+@contextlib.contextmanager
+def without_monitoring() -> Iterator[None]:
+    """Have a Ray that starts inside leave out its autoscaler, log forwarder, dashboard and metrics agent.
+
+    A job on one machine uses none of them. They take half of Ray's start and most of its memory, and the
+    agent waits for seconds if another Ray has its port.
+    """
+    services, start = ray._private.services, ray._private.services.start_ray_process
+
+    def start_without_agent(command: list[str], kind: str, **options: Any) -> Any:
+        return start(command + (NO_AGENT if kind == "raylet" else []), kind, **options)
+
+    skipped = dict.fromkeys(("start_monitor", "start_log_monitor", "start_api_server"), mock.DEFAULT)
+    with (
+        mock.patch.multiple(ray._private.node.Node, **skipped),
+        mock.patch.object(services, "start_ray_process", start_without_agent),
+    ):
+        yield
 
 
 def autoscaler_config() -> dict[str, Any] | None:

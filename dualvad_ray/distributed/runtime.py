@@ -106,7 +106,9 @@ def _embedded(with_metrics: bool) -> Iterator[None]:
     options = EMBEDDED | {"RAY_enable_metrics_collection": str(int(with_metrics))}
     with offline(), environment({name: os.environ.get(name, value) for name, value in options.items()}):
         for attempt in range(1, START_ATTEMPTS + 1):
-            if (problem := _try_to_start(home)) is None:
+            with contextlib.nullcontext() if with_metrics else ray_internals.without_monitoring():
+                problem = _try_to_start(home)
+            if problem is None:
                 break
             if attempt == START_ATTEMPTS:
                 raise StoppedError(

@@ -1,6 +1,5 @@
 """The two towers of an image-text encoder: SigLIP, or any that works like CLIP. Each is loaded alone."""
 
-import gc
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -45,7 +44,10 @@ class VisionTower(ABC):
         """Copy the few weights that 8 bits have not replaced, since they keep their whole file mapped."""
         for weights in self.model.parameters():
             weights.data = weights.data.clone()
-        gc.collect()
+
+    @abstractmethod
+    def use_int8(self) -> None:
+        """Change to 8-bit matrix products, if the device and the model suit them."""
 
     @abstractmethod
     def _features(self, inputs: Sequence[np.ndarray]) -> Tensor:

@@ -20,17 +20,18 @@ class Encoders:
 
     def load_towers(self) -> None:
         """Load what embeds pictures and clips."""
-        from dualvad_ray.models.encoder import ImageTower
+        from dualvad_ray.models.encoder import ImageTower, VisionTower
+        from dualvad_ray.models.kernels import map_over_cores
         from dualvad_ray.models.video_encoder import VideoTower
 
         screen, where = self.settings.screen, (self.settings.model.device, self.settings.model.dtype)
         self.image_tower = ImageTower.load(screen.model, screen.revision, *where)
-        if screen.int8:
-            self.image_tower.use_int8()
+        towers: list[VisionTower] = [self.image_tower]
         if screen.video_model:
             self.video_tower = VideoTower.load(screen.video_model, screen.video_revision, *where)
-            if screen.int8:
-                self.video_tower.use_int8()
+            towers.append(self.video_tower)
+        if screen.int8:
+            list(map_over_cores(lambda tower: tower.use_int8(), towers))
 
     def load_matchers(self) -> None:
         """Embed the sentences for what is looked for."""
