@@ -14,9 +14,9 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
-from benchmarks.alarm_figures import auc, camera_fold, chosen_level, figures, share
 from benchmarks.fit_weights import tops_left_out
-from benchmarks.scanned_videos import development_scans, match, smoothed
+from benchmarks.harness.alarm_figures import auc, camera_fold, chosen_level, figures, share
+from benchmarks.harness.scanned_videos import development_scans, match, smoothed
 from dualvad_ray.cli import output
 from dualvad_ray.config.schema import Incident
 from dualvad_ray.models.features import FeatureCache

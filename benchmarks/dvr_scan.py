@@ -20,10 +20,10 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import av
 import numpy as np
 
-from benchmarks.alarm_figures import CLIP_FOLDERS
-from benchmarks.development_set import development_videos
-from benchmarks.processes import time_scan
-from benchmarks.real_footage import ffmpeg, join, write_as_a_camera
+from benchmarks.harness.alarm_figures import CLIP_FOLDERS
+from benchmarks.harness.development_set import development_videos
+from benchmarks.harness.processes import time_scan
+from benchmarks.harness.real_footage import ffmpeg, join, write_as_a_camera
 from dualvad_ray import Run
 
 FPS, PIECE_SECONDS = 15, 10

@@ -11,9 +11,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.footage import shots
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
-from benchmarks.random_models import save_tiny
+from benchmarks.harness.footage import shots
+from benchmarks.harness.processes import PROGRAM, descendants, survivors, wait_for
+from benchmarks.harness.random_models import save_tiny
 from dualvad_ray import Run
 
 JOBS = {

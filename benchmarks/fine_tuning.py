@@ -15,10 +15,10 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
 from benchmarks.accuracy import model_answers
-from benchmarks.alarm_figures import CLIP_FOLDERS, auc
-from benchmarks.development_set import development_videos
-from benchmarks.processes import PROGRAM
-from benchmarks.scanned_videos import ANNOTATIONS, scanned
+from benchmarks.harness.alarm_figures import CLIP_FOLDERS, auc
+from benchmarks.harness.development_set import development_videos
+from benchmarks.harness.processes import PROGRAM
+from benchmarks.harness.scanned_videos import ANNOTATIONS, scanned
 from dualvad_ray.cli import output
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.video.names import stem

@@ -22,8 +22,8 @@ from scipy.optimize import brentq, minimize
 from scipy.special import logit
 from torch.nn.functional import softplus
 
-from benchmarks.alarm_figures import ALLOWED_SHARES, chosen_level, group_of
-from benchmarks.scanned_videos import development_scans
+from benchmarks.harness.alarm_figures import ALLOWED_SHARES, chosen_level, group_of
+from benchmarks.harness.scanned_videos import development_scans
 from dualvad_ray.datasets.classes import names_family
 from dualvad_ray.scan.evidence.prior import share_of_bias
 from dualvad_ray.scan.findings import MIDDLE_POINTS, POINTS_A_LOGIT

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 import transformers
 
-from benchmarks.meter import counting_flops, matmul_flops, now
-from benchmarks.random_models import (
+from benchmarks.harness.meter import counting_flops, matmul_flops, now
+from benchmarks.harness.random_models import (
     INTERNVL3_2B,
     INTERNVL_TINY_DYNAMIC,
     TINY_VISION,
@@ -27,7 +27,7 @@ from benchmarks.random_models import (
     internvl_parts,
     xclip,
 )
-from benchmarks.reference import plain_likelihoods, reference_likelihoods
+from benchmarks.harness.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.encoder import ImageTower
 from dualvad_ray.models.families import InternVL
@@ -147,7 +147,7 @@ def measure_video_encoder(stretches):
 
 def whole_scan(family, video_seconds, reference_seconds_a_clip):
     try:
-        from benchmarks.gpu_scan import measure_scan
+        from benchmarks.harness.gpu_scan import measure_scan
     except ModuleNotFoundError as error:
         return f"not run, since {error.name} is not installed"
     return measure_scan(family, video_seconds, reference_seconds_a_clip)

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.processes import PROGRAM
+from benchmarks.harness.processes import PROGRAM
 from dualvad_ray import Run, learn_from_verdicts, load_settings
 from dualvad_ray.store.excerpts import Excerpt
 from dualvad_ray.store.run_files import RunFiles

@@ -16,10 +16,10 @@ import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
 from benchmarks.accuracy import print_rows
-from benchmarks.alarm_figures import share
-from benchmarks.detected_objects import EVERY_SECONDS, FIRST_SECONDS, detections_in
-from benchmarks.development_set import development_videos
-from benchmarks.scanned_videos import scanned
+from benchmarks.harness.alarm_figures import share
+from benchmarks.harness.detected_objects import EVERY_SECONDS, FIRST_SECONDS, detections_in
+from benchmarks.harness.development_set import development_videos
+from benchmarks.harness.scanned_videos import scanned
 from dualvad_ray.config.rules import OBJECTS, PERSON, Rule
 from dualvad_ray.scan.regions import WHOLE_PICTURE, shared_area
 from dualvad_ray.scan.rule_findings import RuleFindings

@@ -11,9 +11,9 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
-from benchmarks import real_footage
-from benchmarks.processes import scan_command, seconds_and_megabytes, seconds_of
-from benchmarks.real_footage import made
+from benchmarks.harness import real_footage
+from benchmarks.harness.processes import scan_command, seconds_and_megabytes, seconds_of
+from benchmarks.harness.real_footage import made
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.storage import Location
 from dualvad_ray.video.clips import ClipGrid, spread

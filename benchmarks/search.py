@@ -14,8 +14,8 @@ import requests
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.generated_scan import SCENE_STEPS, write_scan
-from benchmarks.processes import PROGRAM, answers, free_port, peak_megabytes, wait_for
+from benchmarks.harness.generated_scan import SCENE_STEPS, write_scan
+from benchmarks.harness.processes import PROGRAM, answers, free_port, peak_megabytes, wait_for
 from dualvad_ray import Run
 from dualvad_ray.searching.search import PhraseEmbedder
 from dualvad_ray.store.excerpts import Excerpt

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import psutil
 
-from benchmarks.processes import PROGRAM, descendants, with_a_stand_in
+from benchmarks.harness.processes import PROGRAM, descendants, with_a_stand_in
 
 ROOT = Path(__file__).parents[1]
 EVALUATED_FILES = 50_000  # a thousand hours
@@ -32,9 +32,9 @@ def in_another_process(function, *arguments):
 
 def generate(folder, files):
     """Write the run, its archive, labels and one new video. Return how many frames are labelled."""
-    from benchmarks import generated_run
-    from benchmarks.footage import shots
-    from benchmarks.stand_in import weightless_model
+    from benchmarks.harness import generated_run
+    from benchmarks.harness.footage import shots
+    from benchmarks.harness.stand_in import weightless_model
     from dualvad_ray import load_settings
 
     overrides = {"model.name": weightless_model(folder / "model"), "events.max_peaks": 100_000}
@@ -82,8 +82,8 @@ def large_run(folder, files):
 
 def write_footage(folder, minutes):
     """Write a tiny model, and files of one minute in which something always moves."""
-    from benchmarks.footage import shots
-    from benchmarks.random_models import save_tiny
+    from benchmarks.harness.footage import shots
+    from benchmarks.harness.random_models import save_tiny
 
     for number in range(minutes):
         shots(folder / "footage" / f"{number:04}.mp4", [160, 160, 160], seed=number)

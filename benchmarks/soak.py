@@ -22,11 +22,11 @@ import yaml
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import colours, random_models
-from benchmarks.live import StreamServer, Webhook
-from benchmarks.processes import descendants, wait_for
-from benchmarks.soak_site import DEADLY, Disk, MjpegCamera, RecordedCamera, Service, StreamCamera
-from benchmarks.stand_in import weightless_model
+from benchmarks.harness import colours, random_models
+from benchmarks.harness.live import StreamServer, Webhook
+from benchmarks.harness.processes import descendants, wait_for
+from benchmarks.harness.soak_site import DEADLY, Disk, MjpegCamera, RecordedCamera, Service, StreamCamera
+from benchmarks.harness.stand_in import weightless_model
 from dualvad_ray.watching.outages import BACKLOG
 
 SILENCE_SECONDS, OUTAGE_SECONDS, INCIDENT_SECONDS = 60, 110, 6

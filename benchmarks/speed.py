@@ -19,9 +19,9 @@ import torch
 from scipy.special import expit
 from scipy.stats import spearmanr
 
-from benchmarks.meter import counting_flops, matmul_flops, now, timing
-from benchmarks.processes import time_scan
-from benchmarks.reference import reference_likelihoods
+from benchmarks.harness.meter import counting_flops, matmul_flops, now, timing
+from benchmarks.harness.processes import time_scan
+from benchmarks.harness.reference import reference_likelihoods
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.chat import Frames
 from dualvad_ray.models.features import FeatureCache

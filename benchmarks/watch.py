@@ -17,9 +17,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks.live import StreamServer, Webhook
-from benchmarks.processes import PROGRAM, descendants, survivors, usage_of, wait_for
-from benchmarks.real_footage import made, write_as_a_camera
+from benchmarks.harness.live import StreamServer, Webhook
+from benchmarks.harness.processes import PROGRAM, descendants, survivors, usage_of, wait_for
+from benchmarks.harness.real_footage import made, write_as_a_camera
 from dualvad_ray import Run
 
 FPS, LOOP_SECONDS, ACTIVE_SECONDS = 30, 60, 6

@@ -17,8 +17,8 @@ from scanning import Site, UnitTower, WideWords
 from support import ROOT, Archive, NoRay, flags, write
 from teacher_replies import KEY, teacher_server
 
-from benchmarks.colours import ColourTower, WordTower, score_plainly
-from benchmarks.footage import shots
+from benchmarks.harness.colours import ColourTower, WordTower, score_plainly
+from benchmarks.harness.footage import shots
 from dualvad_ray.distributed.startup import loading_libraries
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -76,7 +76,7 @@ def tiny(tmp_path_factory):
 
     @functools.cache
     def folder(family="internvl", seed=0):
-        from benchmarks.random_models import save_tiny
+        from benchmarks.harness.random_models import save_tiny
 
         return save_tiny(family, tmp_path_factory.mktemp(family), seed)
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from benchmarks.stand_in import StandIn, score_with
+from benchmarks.harness.stand_in import StandIn, score_with
 from dualvad_ray.video.synthetic import write_video
 
 START = datetime(2026, 1, 5, 14, 30)

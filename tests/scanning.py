@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 import av
 import numpy as np
 
-from benchmarks.colours import COLOURS, FPS, LIST, ColourProber, ColourTower, WordTower, film
-from benchmarks.stand_in import score_with
+from benchmarks.harness.colours import COLOURS, FPS, LIST, ColourProber, ColourTower, WordTower, film
+from benchmarks.harness.stand_in import score_with
 from dualvad_ray.video.synthetic import write_video
 
 

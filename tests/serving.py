@@ -9,7 +9,7 @@ from unittest.mock import Mock
 import uvicorn
 from ray.util.metrics import Counter
 
-from benchmarks.processes import wait_for
+from benchmarks.harness.processes import wait_for
 from dualvad_ray.distributed.serve import Gateway, Model
 from dualvad_ray.serving.access import key_digest, listen_on
 from dualvad_ray.serving.api import create_api

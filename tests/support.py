@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks.processes import descendants, survivors
-from benchmarks.stand_in import PlainExecutor, StandIn, score_with
+from benchmarks.harness.processes import descendants, survivors
+from benchmarks.harness.stand_in import PlainExecutor, StandIn, score_with
 from dualvad_ray import load_settings
 from dualvad_ray.video.synthetic import write_video
 

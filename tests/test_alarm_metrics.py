@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write
 
-from benchmarks.alarm_figures import Top, chosen_level
-from benchmarks.development_set import DevelopmentVideo
+from benchmarks.harness.alarm_figures import Top, chosen_level
+from benchmarks.harness.development_set import DevelopmentVideo
 from dualvad_ray import DualVadError, compare, evaluate, load_settings, write_report
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.datasets.classes import names_class, names_family

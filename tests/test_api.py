@@ -15,7 +15,7 @@ from fastapi.testclient import TestClient
 from PIL import Image
 from serving import api_of
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray.errors import LimitError
 from dualvad_ray.serving import uploads
 from dualvad_ray.serving.service import Service

@@ -9,7 +9,7 @@ from reviewing import judged
 from serving import api_of
 from support import flags
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import VideoError
 from dualvad_ray.models.prompts import Generated

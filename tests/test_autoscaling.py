@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import tables
 
-from benchmarks.footage import shots
-from benchmarks.local_cluster import cluster, lose_node, worker_nodes
-from benchmarks.processes import wait_for
-from benchmarks.stand_in import StandIn, read_notes, score_with
+from benchmarks.harness.footage import shots
+from benchmarks.harness.local_cluster import cluster, lose_node, worker_nodes
+from benchmarks.harness.processes import wait_for
+from benchmarks.harness.stand_in import StandIn, read_notes, score_with
 from dualvad_ray import load_settings, train
 from dualvad_ray.distributed.capacity import Capacity, NodeType, capacity
 from dualvad_ray.distributed.executor import RayExecutor

@@ -10,7 +10,7 @@ from recorder_files import ffmpeg
 from reviewing import judged, mark
 from scanning import watched
 
-from benchmarks.colours import film
+from benchmarks.harness.colours import film
 from dualvad_ray.errors import InputError
 from dualvad_ray.reporting.mp4 import stream_clip
 from dualvad_ray.storage import Location

@@ -21,7 +21,7 @@ from support import flags, lit, write
 from teacher_replies import BLOCK, KEY, NO_MAX_TOKENS, judges, says, with_logprobs
 from watching import Guard
 
-from benchmarks.processes import wait_for
+from benchmarks.harness.processes import wait_for
 from dualvad_ray import Run, Scorer, evaluate, load_settings, probe_dataset, score_qa, train, write_report
 from dualvad_ray.errors import SettingsError, StoppedError, VideoError
 from dualvad_ray.runs.settings_check import settings_for

@@ -8,8 +8,8 @@ import pytest
 import torch
 from support import ROOT
 
-from benchmarks.random_models import DYNAMIC_ROPE
-from benchmarks.reference import plain_likelihoods, reference_likelihoods
+from benchmarks.harness.random_models import DYNAMIC_ROPE
+from benchmarks.harness.reference import plain_likelihoods, reference_likelihoods
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models import engine as engine_module

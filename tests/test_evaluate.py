@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter1d
 from sklearn.metrics import roc_auc_score
 from support import ROOT, run_with_scores, saved_as, write
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray import evaluate, load_settings
 from dualvad_ray.errors import InputError
 
@@ -47,7 +47,7 @@ def test_published_scores_give_the_right_answers(data, protocol, annotations, on
 
 LEAN = """
 import json, sys
-from benchmarks.processes import peak_megabytes
+from benchmarks.harness.processes import peak_megabytes
 from dualvad_ray import evaluate
 results = [evaluate(*sys.argv[1:], protocol=protocol) for protocol in ("lavad", "official")]
 assert not {"torch", "ray"} & sys.modules.keys()

@@ -7,7 +7,7 @@ import pytest
 from scanning import found
 from support import ROOT
 
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray.scan.evidence import EVIDENCE
 from dualvad_ray.scan.evidence.model_answers import ModelAnswers
 from dualvad_ray.store.tables import by_video

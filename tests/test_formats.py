@@ -8,8 +8,8 @@ import pytest
 from reviewing import judged
 from support import FIXTURES, names, stamps, tables, write
 
-from benchmarks.colours import ColourTower
-from benchmarks.stand_in import score_with
+from benchmarks.harness.colours import ColourTower
+from benchmarks.harness.stand_in import score_with
 from dualvad_ray import (
     Run,
     Scorer,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from test_engine import QUESTION_SET, clip, each_family
 
-from benchmarks.reference import plain_likelihoods
+from benchmarks.harness.reference import plain_likelihoods
 from dualvad_ray import Scorer
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.encoder import ImageTower

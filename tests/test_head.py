@@ -6,7 +6,7 @@ from scanning import found
 from scipy.special import softmax
 from support import saved_as, write
 
-from benchmarks.colours import ColourTower
+from benchmarks.harness.colours import ColourTower
 from dualvad_ray import DualVadError, evaluate, load_settings, train_head
 from dualvad_ray.datasets.video_labels import read_video_labels
 from dualvad_ray.scan.head import LabelledFrames, fit_head

@@ -7,9 +7,9 @@ from reviewing import PAUSE, judged, mark
 from support import stamps, write
 from watching import Job
 
-from benchmarks.colours import ColourTower
-from benchmarks.processes import wait_for
-from benchmarks.stand_in import score_with
+from benchmarks.harness.colours import ColourTower
+from benchmarks.harness.processes import wait_for
+from benchmarks.harness.stand_in import score_with
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location

@@ -17,7 +17,7 @@ from serving import api_of, served
 from support import ROOT, write
 
 import dualvad_ray
-from benchmarks.colours import film, score_plainly
+from benchmarks.harness.colours import film, score_plainly
 from dualvad_ray import Settings, load_settings
 from dualvad_ray.cli import app
 from dualvad_ray.cli.commands import GROUPS, name_of

@@ -10,7 +10,7 @@ import threading
 import pytest
 from support import ROOT, write
 
-from benchmarks.colours import film
+from benchmarks.harness.colours import film
 from dualvad_ray.models.identity import PROCESSOR_FILES, is_downloaded
 from dualvad_ray.models.loading import loading
 

@@ -9,7 +9,7 @@ import torch
 import transformers
 from support import write
 
-from benchmarks.random_models import OTHER_BUILDERS
+from benchmarks.harness.random_models import OTHER_BUILDERS
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import ModelError
 from dualvad_ray.models.chat import Frames

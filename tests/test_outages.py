@@ -10,9 +10,9 @@ from unittest import mock
 import pytest
 from watching import Job
 
-from benchmarks.live import Webhook
-from benchmarks.processes import wait_for
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.live import Webhook
+from benchmarks.harness.processes import wait_for
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.store import lock
 from dualvad_ray.watching.alert import Alert

@@ -11,7 +11,7 @@ import torch
 from scanning import found
 from support import write
 
-from benchmarks.colours import LIST, ColourTower
+from benchmarks.harness.colours import LIST, ColourTower
 from dualvad_ray import OwnEvidence, Run, Scorer, load_settings, probe_dataset
 from dualvad_ray.config.own_evidence import key_of
 from dualvad_ray.errors import InputError, SettingsError

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 from scipy.special import softmax
 from support import FIXTURES, ROOT, stamps, write
 
-from benchmarks.footage import shots
-from benchmarks.random_models import BUILDERS
-from benchmarks.stand_in import score_with
+from benchmarks.harness.footage import shots
+from benchmarks.harness.random_models import BUILDERS
+from benchmarks.harness.stand_in import score_with
 from dualvad_ray import DualVadError, Run, Scorer, drop_videos, evaluate, load_settings, probe_dataset
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.models.chat import Frames

@@ -7,8 +7,8 @@ import pytest
 import torch
 from support import ROOT, stamps
 
-from benchmarks.footage import shots
-from benchmarks.stand_in import PlainExecutor, StandIn
+from benchmarks.harness.footage import shots
+from benchmarks.harness.stand_in import PlainExecutor, StandIn
 from dualvad_ray import Scorer, probe_dataset
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError

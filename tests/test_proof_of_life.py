@@ -17,8 +17,8 @@ from reviewing import judged, mark, reviewing
 from support import write
 from watching import Job
 
-from benchmarks.live import PASSWORD, HttpServer, Webhook
-from benchmarks.processes import wait_for
+from benchmarks.harness.live import PASSWORD, HttpServer, Webhook
+from benchmarks.harness.processes import wait_for
 from dualvad_ray.watching import digest, incidents
 
 pytestmark = pytest.mark.usefixtures("no_waiting")

@@ -6,8 +6,8 @@ import socket
 
 from support import write
 
-from benchmarks.live import PASSWORD, HttpServer, MqttBroker, Webhook
-from benchmarks.processes import wait_for
+from benchmarks.harness.live import PASSWORD, HttpServer, MqttBroker, Webhook
+from benchmarks.harness.processes import wait_for
 from dualvad_ray.storage import Location
 from dualvad_ray.watching.alert import Alert
 from dualvad_ray.watching.outbox import Outbox

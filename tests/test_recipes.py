@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import FIXTURES, ROOT, flags, write
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray import DualVadError, Run, evaluate, load_settings, probe_dataset, reproduce
 from dualvad_ray.evaluation.readouts import read_as
 from dualvad_ray.qa.records import read_qa

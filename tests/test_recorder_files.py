@@ -12,7 +12,7 @@ from PIL import Image
 from recorder_files import Recorder, ffmpeg, scene, with_a_gap
 from support import names, write
 
-from benchmarks.stand_in import score_with
+from benchmarks.harness.stand_in import score_with
 from dualvad_ray import Scorer, drop_videos, write_report
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.evaluation.calibration import calibrate

@@ -15,7 +15,7 @@ from PIL import Image
 from scanning import found
 from scipy.ndimage import gaussian_filter
 
-from benchmarks.colours import ColourTower, WordTower
+from benchmarks.harness.colours import ColourTower, WordTower
 from dualvad_ray import search, write_report
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config.schema import Incident

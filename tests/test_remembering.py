@@ -8,7 +8,7 @@ import pytest
 from scanning import found
 from support import FIXTURES, flags, tables, write
 
-from benchmarks.colours import WordTower
+from benchmarks.harness.colours import WordTower
 from dualvad_ray import DualVadError, Run, load_settings, probe_dataset, watch
 from dualvad_ray.config.dotted_keys import flatten
 from dualvad_ray.config.remembered import remembered

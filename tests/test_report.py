@@ -3,8 +3,8 @@ import re
 from playwright.sync_api import expect
 from support import run_with_scores, write
 
-from benchmarks.footage import shots
-from benchmarks.generated_run import write_archive, write_run
+from benchmarks.harness.footage import shots
+from benchmarks.harness.generated_run import write_archive, write_run
 from dualvad_ray import Run, write_report
 from dualvad_ray.errors import VideoError
 from dualvad_ray.reporting.times import clock, clock_span

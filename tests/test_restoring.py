@@ -6,7 +6,7 @@ import shutil
 import pytest
 from support import FIXTURES, flags, names, tables, write
 
-from benchmarks.colours import ColourTower
+from benchmarks.harness.colours import ColourTower
 from dualvad_ray import DualVadError, Run, drop_videos
 
 DAMAGE = {

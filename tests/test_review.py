@@ -13,7 +13,7 @@ from recorder_files import with_a_gap
 from reviewing import HOSTILE, PAUSE, in_both_browsers, judged, playing, reviewing, rows, title, verdicts
 from support import FIXTURES, write
 
-from benchmarks.colours import film
+from benchmarks.harness.colours import film
 from dualvad_ray import Run
 from dualvad_ray.review.listing import why
 from dualvad_ray.review.state import Review

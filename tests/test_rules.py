@@ -10,7 +10,7 @@ from reviewing import mark
 from scanning import film_a_red_thing, found
 from support import SAVED_AS, names, write
 
-from benchmarks.colours import COLOURS, FPS, ColourTower
+from benchmarks.harness.colours import COLOURS, FPS, ColourTower
 from dualvad_ray import Run, learn_from_verdicts, load_settings
 from dualvad_ray.cameras.periods import period_of
 from dualvad_ray.config.hours import DAYS, hours_from
@@ -188,7 +188,7 @@ def test_a_passing_object_lies_in_its_region_at_the_peak(site, monkeypatch):
         pixels[:, max(40 * (number - 2 * FPS), 0) : max(40 * (number - 2 * FPS) + 110, 0)] = COLOURS["f"]
         return pixels
 
-    monkeypatch.setattr("benchmarks.colours.RED_WORDS", ("person", "pedestrian", "walking"))
+    monkeypatch.setattr("benchmarks.harness.colours.RED_WORDS", ("person", "pedestrian", "walking"))
     write_video(site.videos / "a.mp4", map(picture, range(8 * FPS)), FPS, qp="0")
     (event,) = site.scan(rules=[{"name": "anyone", "look_for": "anyone"}]).events.to_pylist()
     assert np.median(part_of(picture(event["peak_frame"]), event["region"])[..., 0]) == COLOURS["f"][0]
@@ -199,7 +199,7 @@ def test_a_false_incident_hides_no_intruder_and_a_false_intruder_no_incident(
     wide_site, monkeypatch, marked, left
 ):
     monkeypatch.setattr(
-        "benchmarks.colours.RED_WORDS", ("flames", "burning", "person", "pedestrian", "walking")
+        "benchmarks.harness.colours.RED_WORDS", ("flames", "burning", "person", "pedestrian", "walking")
     )
     film_a_red_thing(wide_site.videos / "a.mp4", 40)
     run = wide_site.scan(rules=[{"name": name, "look_for": name} for name in (marked, left)])

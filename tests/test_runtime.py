@@ -7,7 +7,7 @@ import sys
 import psutil
 from support import ROOT, Archive, assert_ctrl_c_stops_cleanly, flags, stamps, tables, terminal_job, write
 
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for, with_a_stand_in
+from benchmarks.harness.processes import PROGRAM, descendants, survivors, wait_for, with_a_stand_in
 from dualvad_ray import Run
 
 # Loaded by every Python process of the job. It records and blocks whatever would leave the machine.

@@ -9,7 +9,7 @@ import pytest
 import torch
 from support import write
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray import Scorer
 from dualvad_ray.errors import ModelError, VideoError
 from dualvad_ray.models import stead

@@ -9,8 +9,8 @@ import pytest
 from scanning import Site, found
 from support import tables
 
-from benchmarks.colours import ColourTower, WordTower
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.colours import ColourTower, WordTower
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray import Run, drop_videos, write_report
 from dualvad_ray.datasets.sources import Sources
 from dualvad_ray.errors import SettingsError

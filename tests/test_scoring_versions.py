@@ -8,7 +8,7 @@ from reviewing import judged, mark, verdicts
 from scanning import found
 from support import flags, tables, write
 
-from benchmarks.colours import LIST, ColourTower
+from benchmarks.harness.colours import LIST, ColourTower
 from dualvad_ray import DualVadError, Run, learn_from_verdicts
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.store.tables import SCHEMAS

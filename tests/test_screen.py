@@ -14,7 +14,7 @@ from PIL import Image
 from serving import api_of
 from support import SAVED_AS, flags, write
 
-from benchmarks.colours import film
+from benchmarks.harness.colours import film
 from dualvad_ray import Run, Scorer, load_settings
 from dualvad_ray.errors import ModelError, SettingsError
 from dualvad_ray.models.encoder import ImageTower, TextTower

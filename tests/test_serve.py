@@ -11,8 +11,8 @@ import pytest
 import requests
 from support import FIXTURES, flags
 
-from benchmarks.footage import repeated, shots
-from benchmarks.processes import descendants, server, survivors, wait_for
+from benchmarks.harness.footage import repeated, shots
+from benchmarks.harness.processes import descendants, server, survivors, wait_for
 from dualvad_ray import Scorer
 
 TOKEN = "0123456789abcdef" * 4

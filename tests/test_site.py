@@ -17,10 +17,10 @@ from scanning import watched
 from support import write
 from watching import Job
 
-from benchmarks.colours import ColourTower, film
-from benchmarks.live import PASSWORD, MqttBroker, StreamServer, Webhook
-from benchmarks.processes import free_port, wait_for
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.colours import ColourTower, film
+from benchmarks.harness.live import PASSWORD, MqttBroker, StreamServer, Webhook
+from benchmarks.harness.processes import free_port, wait_for
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray import Run
 from dualvad_ray.review.server import ReviewServer
 

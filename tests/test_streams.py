@@ -16,10 +16,10 @@ from hypothesis import strategies as st
 from recorder_files import ffmpeg
 from watching import Guard
 
-from benchmarks.colours import picture
-from benchmarks.footage import shots
-from benchmarks.live import PASSWORD, HttpServer, StreamServer, send_mjpeg
-from benchmarks.processes import wait_for
+from benchmarks.harness.colours import picture
+from benchmarks.harness.footage import shots
+from benchmarks.harness.live import PASSWORD, HttpServer, StreamServer, send_mjpeg
+from benchmarks.harness.processes import wait_for
 from dualvad_ray.cameras.layouts import origin_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.storage import Location

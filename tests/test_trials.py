@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from support import flags
 
-from benchmarks.colours import ColourTower
+from benchmarks.harness.colours import ColourTower
 from dualvad_ray.models.engine import Engine
 from dualvad_ray.training.learner import Learner
 

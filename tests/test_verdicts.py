@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from reviewing import judged, mark, reviewing, verdicts
 from scanning import found
 
-from benchmarks.colours import ColourTower
+from benchmarks.harness.colours import ColourTower
 from dualvad_ray import DualVadError, Run, build_qa, drop_videos, evaluate, learn_from_verdicts, write_report
 from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.qa.records import read_qa

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import ROOT, write
 
-from benchmarks.footage import repeated, shots
+from benchmarks.harness.footage import repeated, shots
 from dualvad_ray import load_settings
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.config.schema import VideoSettings
@@ -104,7 +104,7 @@ def test_frames_past_the_limit_are_refused(tmp_path):
 
 MEMORY = """
 import sys
-from benchmarks.processes import peak_megabytes
+from benchmarks.harness.processes import peak_megabytes
 from dualvad_ray.distributed.startup import loading_libraries
 with loading_libraries():
     from dualvad_ray import Scorer, load_settings

@@ -14,10 +14,10 @@ from scanning import Site, found
 from support import names
 from watching import Guard
 
-from benchmarks.colours import ColourTower, film, picture
-from benchmarks.live import PASSWORD, Webhook
-from benchmarks.processes import wait_for
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.colours import ColourTower, film, picture
+from benchmarks.harness.live import PASSWORD, Webhook
+from benchmarks.harness.processes import wait_for
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.pipeline.stage import IndexStage
 from dualvad_ray.scoring.methods import method_for

@@ -9,7 +9,7 @@ import pytest
 from recorder_files import ffmpeg
 from support import write
 
-from benchmarks.footage import shots
+from benchmarks.harness.footage import shots
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.storage import Location
 from dualvad_ray.watching import finishing, folders

@@ -7,8 +7,8 @@ import json
 import threading
 import time
 
-from benchmarks.processes import wait_for
-from benchmarks.stand_in import PlainExecutor
+from benchmarks.harness.processes import wait_for
+from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray import Run
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.scoring.methods import pipeline_for

@@ -9,8 +9,8 @@ import requests
 from pyarrow import fs
 from support import write
 
-from benchmarks import local_cluster
-from benchmarks.processes import answers, free_port, wait_for
+from benchmarks.harness import local_cluster
+from benchmarks.harness.processes import answers, free_port, wait_for
 from dualvad_ray import storage
 from dualvad_ray.distributed.runtime import environment
 

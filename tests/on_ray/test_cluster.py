@@ -18,8 +18,8 @@ import yaml
 from ray import serve
 from support import BIN, ROOT, flags, names, tables, write
 
-from benchmarks import local_cluster
-from benchmarks.processes import answers, free_port, wait_for
+from benchmarks.harness import local_cluster
+from benchmarks.harness.processes import answers, free_port, wait_for
 from dualvad_ray import Run, Scorer, write_report
 from dualvad_ray.errors import InputError, StoppedError
 from dualvad_ray.storage import Location

@@ -12,7 +12,7 @@ import scanning
 from support import Archive, flags, stamps, tables, write
 from teacher_replies import with_logprobs
 
-from benchmarks.stand_in import StandIn, score_with
+from benchmarks.harness.stand_in import StandIn, score_with
 from dualvad_ray import Run, Scorer, load_settings, probe_dataset
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.errors import StoppedError

@@ -7,9 +7,9 @@ import subprocess
 import requests
 from support import flags
 
-from benchmarks.colours import film
-from benchmarks.live import PASSWORD, StreamServer, Webhook
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
+from benchmarks.harness.colours import film
+from benchmarks.harness.live import PASSWORD, StreamServer, Webhook
+from benchmarks.harness.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Run
 from dualvad_ray.video.synthetic import demo_frames, write_video
 

@@ -9,7 +9,7 @@ import pytest
 from support import assert_ctrl_c_stops_cleanly, flags, terminal_job, write
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.processes import PROGRAM, descendants, survivors, wait_for
+from benchmarks.harness.processes import PROGRAM, descendants, survivors, wait_for
 from dualvad_ray import Scorer, train
 from dualvad_ray.errors import SettingsError
 

@@ -16,7 +16,11 @@ PROGRAM = [sys.executable, "-m", "dualvad_ray"]
 
 def with_a_stand_in(seconds=0.0):
     """Return the program with `StandIn` as its model. It must be run in the project's root."""
-    return [sys.executable, "-c", f"from benchmarks import stand_in; stand_in.run_the_program({seconds})"]
+    return [
+        sys.executable,
+        "-c",
+        f"from benchmarks.harness import stand_in; stand_in.run_the_program({seconds})",
+    ]
 
 
 def seconds_of(command):

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.footage import repeated, shots
+from benchmarks.harness.footage import repeated, shots
 from dualvad_ray.cameras.reading import open_video
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.scan.decode import UNIT_STEPS

@@ -17,7 +17,7 @@ from urllib.parse import quote
 from paho.mqtt import client as mqtt
 from PIL import Image
 
-from benchmarks.processes import free_port, wait_for
+from benchmarks.harness.processes import free_port, wait_for
 from dualvad_ray.video.stills import jpeg_bytes
 
 PASSWORD = "s3cret-Pass"

@@ -17,8 +17,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import colours
-from benchmarks.live import HttpServer, send_mjpeg
+from benchmarks.harness import colours
+from benchmarks.harness.live import HttpServer, send_mjpeg
 from dualvad_ray.video.synthetic import write_video
 
 FILE_SECONDS, FPS = 8, 5
@@ -170,11 +170,15 @@ class Service(threading.Thread):
 
     def __init__(self, folder, arguments):
         super().__init__(daemon=True)
-        program = [sys.executable, "-c", "from benchmarks import soak_site; soak_site.run_the_program()"]
+        program = [
+            sys.executable,
+            "-c",
+            "from benchmarks.harness import soak_site; soak_site.run_the_program()",
+        ]
         self.folder, self.command, self.stopping = folder, [*program, "watch", *arguments], threading.Event()
 
     def run(self):
-        root, cache = str(Path(__file__).parents[1]), str(self.folder / "cache")
+        root, cache = str(Path(__file__).parents[2]), str(self.folder / "cache")
         environment = os.environ | {
             "SOAK_FOLDER": str(self.folder),
             "PYTHONPATH": root,

@@ -12,10 +12,10 @@ import psutil
 import ray
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID, FAKE_HEAD_NODE_TYPE
 
-from benchmarks.processes import answers, descendants, free_port, wait_for
+from benchmarks.harness.processes import answers, descendants, free_port, wait_for
 from dualvad_ray.distributed.runtime import connect, environment, offline
 
-BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[1]
+BIN, ROOT = Path(sys.executable).parent, Path(__file__).parents[2]
 STORE_BYTES = 100 << 20
 COMMAND_LISTS = (
     "initialization",

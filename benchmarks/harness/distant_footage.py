@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 
-from benchmarks.development_set import share_of
+from benchmarks.harness.development_set import share_of
 from dualvad_ray.video.synthetic import write_video
 
 SIZE, FPS = (960, 540), 15

@@ -8,9 +8,9 @@ from unittest import mock
 
 import torch
 
-from benchmarks.footage import shots
-from benchmarks.meter import now, timing
-from benchmarks.random_models import siglip, xclip
+from benchmarks.harness.footage import shots
+from benchmarks.harness.meter import now, timing
+from benchmarks.harness.random_models import siglip, xclip
 from dualvad_ray import Scorer, load_settings
 from dualvad_ray.scan.screen import EmbeddingStage
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import dualvad_ray  # isort: skip  # It sets up OpenMP, so it goes before torch.
 import numpy as np
 
-from benchmarks.alarm_figures import Top
-from benchmarks.development_set import development_videos
-from benchmarks.distant_footage import write_distant
+from benchmarks.harness.alarm_figures import Top
+from benchmarks.harness.development_set import development_videos
+from benchmarks.harness.distant_footage import write_distant
 from dualvad_ray.datasets.annotations import read_annotations
 from dualvad_ray.scan.naming import describe_peak
 from dualvad_ray.scan.score import SCREENING, read_embeddings, score_steps

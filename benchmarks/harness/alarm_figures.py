@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.development_set import DevelopmentVideo, share_of
+from benchmarks.harness.development_set import DevelopmentVideo, share_of
 from dualvad_ray.datasets.classes import names_class, names_family
 from dualvad_ray.evaluation.metrics import Counts
 

@@ -1,0 +1,1 @@
+"""What the benchmarks and the tests run on: footage, random models, servers and processes."""
