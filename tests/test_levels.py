@@ -1,6 +1,7 @@
 """Trying a rule or a level on the stored footage, and a budget of false alarms for each camera and rule."""
 
 import json
+from unittest import mock
 
 import pytest
 from reviewing import PAUSE, judged, mark
@@ -10,7 +11,8 @@ from watching import Job
 from benchmarks.harness.colours import ColourTower
 from benchmarks.harness.processes import wait_for
 from benchmarks.harness.stand_in import score_with
-from dualvad_ray import Run, learn_from_verdicts
+from dualvad_ray import Run, learn_from_verdicts, probe_dataset
+from dualvad_ray.runs.scoring_job import ScoringJob
 from dualvad_ray.runs.settings_check import settings_for
 from dualvad_ray.storage import Location
 from dualvad_ray.store.lock import claim
@@ -133,6 +135,19 @@ def test_levels_that_a_job_has_overruled_do_not_come_back(site, cli, tmp_path, m
         caplog
     ):
         pass
+    assert not scan_again(site).settings.events.levels
+
+
+def test_levels_that_an_interrupted_scan_has_overruled_do_not_come_back(site, cli, tmp_path):
+    record_a_noisy_and_a_quiet_camera(site)
+    with claim(site.scan().folder, MANIFEST):
+        cli("calibrate", site.out, "--false-alarms-per-hour=30", "--apply")
+    settings = site.settings(write(tmp_path / "site.yaml", "events: {levels: []}"))
+    with (
+        mock.patch.object(ScoringJob, "work_on", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        probe_dataset(site.videos, site.out, settings)
     assert not scan_again(site).settings.events.levels
 
 

@@ -15,8 +15,8 @@ from support import FIXTURES, write
 
 from benchmarks.harness.colours import film
 from dualvad_ray import Run
-from dualvad_ray.review.listing import why
 from dualvad_ray.review.state import Review
+from dualvad_ray.scan.naming import short_reason
 from dualvad_ray.searching.index import ShardIndex
 
 A_SECOND_BETWEEN_KEYS = """void Object.defineProperty(KeyboardEvent.prototype, "timeStamp", {
@@ -263,10 +263,13 @@ def test_the_reason_is_one_sentence_of_what_speaks_most_for_an_event():
         "Its action is like “fire” (+1.9). Its motion is irregular (+0.8)."
     )
     assert (
-        why(reason)
+        short_reason(reason)
         == "The region is like “Mr. X burns”, its action is like “fire”, and its motion is irregular."
     )
-    assert (why("The picture lost its detail."), why(None)) == ("The picture lost its detail.", "")
+    assert (short_reason("The picture lost its detail."), short_reason(None)) == (
+        "The picture lost its detail.",
+        "",
+    )
 
 
 def test_a_search_shows_its_progress_and_leaves_the_list_in_use(site, page, monkeypatch):

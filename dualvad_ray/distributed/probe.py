@@ -63,6 +63,5 @@ def scored_run(
             executor = stack.enter_context(ResidentExecutor())
         if narrowing:
             videos.narrow(listing, partial(narrowing.keep, settings=pipeline.settings))
-        score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore)
-        new_levels.forget()
+        score_videos(videos, listing, folder, pipeline, executor, retry_failed, rescore, new_levels.forget)
         yield Run(folder)

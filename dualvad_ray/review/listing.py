@@ -1,6 +1,5 @@
 """The app's lists: a page of events, or the hits of a search."""
 
-import re
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -13,13 +12,13 @@ from dualvad_ray.reporting.selection import Selection, Verdict
 from dualvad_ray.reporting.times import frame_caption
 from dualvad_ray.review.moments import overlapping
 from dualvad_ray.review.state import Published
+from dualvad_ray.scan.naming import short_reason
 from dualvad_ray.searching.search import Hit
 from dualvad_ray.store.excerpts import moment_table
 from dualvad_ray.store.tables import Event
 
 PAGE, MOST_LISTED, HITS = 40, 2000, 30
 HIT_SECONDS = 2  # A hit reaches at most this far to either side of its best frame.
-REASONS = 3
 KEPT = (
     *("id", "key", "video", "camera", "start", "end", "peak_time", "peak_score", "region"),
     *("verdict", "shown_label", "note", "found_by"),
@@ -101,7 +100,7 @@ def items_of(published: Published, moments: pa.Table, found_by: str = "") -> lis
         moment |= {
             "found_by": found_by,
             "during": next(filter(None, during), None),
-            "why": why(moment["reason"]),
+            "why": short_reason(moment["reason"]),
         }
         start = moment["start_time"]
         items.append(
@@ -113,17 +112,6 @@ def items_of(published: Published, moments: pa.Table, found_by: str = "") -> lis
             | {"at": start and start.timestamp(), "name": _name_of(moment, settings)}
         )
     return items
-
-
-def why(reason: str | None) -> str:
-    """Put the evidence that speaks most for an event into one sentence, without its points."""
-    terms = re.findall(r"(?:The likeliest kinds [^.]*\. )?(\S.*?) \(([+-][\d.]+)\)\.(?: |$)", reason or "")
-    if not (speaking := [(words, float(points)) for words, points in terms if float(points) > 0]):
-        return "" if terms else reason or ""
-    strongest = sorted(speaking, key=lambda term: -term[1])[:REASONS]
-    first, *others = (words for words, _ in sorted(strongest, key=speaking.index))
-    *parts, last = first, *(words[0].lower() + words[1:] for words in others)
-    return f"{', '.join(parts)}, and {last}." if parts else f"{last}."
 
 
 def _name_of(moment: Event, settings: Settings) -> str:

@@ -45,8 +45,9 @@ def score_videos(
     executor: Executor,
     retry_failed: bool,
     rescore: bool = False,
+    when_stored: Callable[[], None] = lambda: None,
 ) -> Run:
-    """Score the listed videos into a new or existing run."""
+    """Score the listed videos into a new or existing run. `when_stored` hears when that has the settings."""
     executor.check(pipeline)
     with claim(folder, MANIFEST) as held:
         run = OpenRun(folder, pipeline, held)
@@ -54,7 +55,12 @@ def score_videos(
         publish_stored_work(run)
         job = Job(run, executor)
         scoring_job = ScoringJob(job)
-        job.work_through(sources, listing, retry_failed, scoring_job.work_on, rescore)
+
+        def work_on(videos: list[CatalogEntry]) -> list[CatalogEntry]:
+            when_stored()
+            return scoring_job.work_on(videos)
+
+        job.work_through(sources, listing, retry_failed, work_on, rescore)
         if rescore and (older := list(filter(run.has_older_scoring, run.catalog.published.values()))):
             log.warning(
                 "These videos keep their older scoring, since they or others of their events were not "

@@ -94,7 +94,7 @@ class Arrivals(contextlib.ExitStack):
             for stream in streams
         ]
         self._watched: list[_WatchedFolder] = []
-        self._earlier: dict[Location, FolderWatch] = {}  # from before the scan last started again
+        self._last_watch: dict[Location, FolderWatch] = {}  # It outlasts a restart of the scan.
         self._found: list[Arrival] = []
         self._started = time.time()
 
@@ -107,12 +107,12 @@ class Arrivals(contextlib.ExitStack):
 
     def everything(self) -> Iterator[Arrival]:
         """Yield all files that there are, which the run may have already. `new` goes on from here."""
-        self._earlier |= {folder.watch.root: folder.watch for folder in self._watched}
         self._watched, self._found = [], []
         for file in self.recordings.files():
             yield Arrival(file, True, file.modified / 1e9)
         for root in self.folders:
-            watch = FolderWatch(root, self.run, self.settings.cameras, self._earlier.get(root))
+            watch = FolderWatch(root, self.run, self.settings.cameras, self._last_watch.get(root))
+            self._last_watch[root] = watch
             folder = _WatchedFolder(watch, self.state.first_starts[str(root)])
             for file, arrived in folder.watch.first_look():
                 yield Arrival(file, arrived >= folder.first_start, arrived)
