@@ -173,7 +173,7 @@ def test_a_scan_that_hangs_or_falls_behind_is_an_alert(site, guard, monkeypatch)
     ]
 
 
-def test_neither_a_restart_nor_a_missing_disk_counts_as_catching_up(site, guard, monkeypatch):
+def test_neither_a_restart_nor_a_missing_disk_counts_as_catching_up(site, guard, wait, monkeypatch):
     with guard.job() as watcher:
         leave_files_waiting(site, watcher, 8)
         with monkeypatch.context() as later:
@@ -186,10 +186,14 @@ def test_neither_a_restart_nor_a_missing_disk_counts_as_catching_up(site, guard,
         disk = site.videos.rename(site.videos.with_name("away"))
         guard.watcher = guard.session.watcher(guard.session.open_run(), guard.executor)
         guard.settle()
-        assert guard.labels[-1] == "behind"
+        wait(2)
         disk.rename(site.videos)
+        guard.watcher.step()
+        guard.session.outages.check()
+        assert "behind" not in [alert.get("of") for alert in guard.alerts]
         guard.settle()
-    assert guard.alerts[-1]["of"] == "behind"
+        wait(1)
+    assert "behind" in [alert.get("of") for alert in guard.alerts]
 
 
 def test_a_camera_whose_files_cannot_be_scanned_is_an_alert(site, guard, wait, monkeypatch):

@@ -31,7 +31,7 @@ class ScanHealth:
         self.waiting_since: dict[str | None, float] = {}  # of each camera's oldest file that is not scanned
         self._last_lags: dict[str | None, tuple[float, float]] = {}  # of each camera's last file, and when
         self.has_run = False
-        self.sees_all_folders = True  # Otherwise more files may wait than it knows of.
+        self.missed_a_folder_at = 0.0
         self._stepped_at = time.time()
         self._running_since: float | None = None
         self._fault: Trouble | None = None  # It stands until the scan has run for a while without another.
@@ -105,9 +105,11 @@ class ScanHealth:
         since = max(oldest, self._running_since or now)  # A stop has had its own alert.
         # After a restart, the files that waited look new, so at first their age says nothing.
         may_look_new = self.waiting_since and now - (self._running_since or now) < FAULT_SECONDS
+        # The files of a disk that has been away are found again only after a moment, and look new too.
+        knows_all_files = now - self.missed_a_folder_at >= FAULT_SECONDS
         if now - since >= max(self.delays.silence, FAULT_SECONDS):
             yield BACKLOG, Trouble(BEHIND, SCAN, since)
-        elif now - oldest < FAULT_SECONDS / 2 and self.sees_all_folders and not may_look_new:
+        elif now - oldest < FAULT_SECONDS / 2 and knows_all_files and not may_look_new:
             yield BACKLOG, None
 
 

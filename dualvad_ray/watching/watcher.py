@@ -102,7 +102,8 @@ class Watcher:
         is_behind = bool(present) and self._note_lag(time.time() - waited_since)
         was_busy = is_behind or self._side_work() or bool(present)
         self.health.waiting_since = self._waiting_since()
-        self.health.sees_all_folders = self.arrivals.sees_all_folders
+        if not self.arrivals.sees_all_folders:
+            self.health.missed_a_folder_at = time.time()
         self.health.stepped()
         return was_busy
 
