@@ -6,6 +6,7 @@ import json
 import os
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from recorder_files import ffmpeg
@@ -20,6 +21,7 @@ from benchmarks.harness.processes import wait_for
 from benchmarks.harness.stand_in import PlainExecutor
 from dualvad_ray import Run, learn_from_verdicts
 from dualvad_ray.pipeline.stage import IndexStage
+from dualvad_ray.runs import open_run
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location
@@ -230,6 +232,20 @@ def test_old_files_whose_turns_are_cut_short_are_published_together(site, guard,
             site.record(100 * at, "." * (2 + at))
         counts = [watcher.step() and len(Run(site.out).videos) for _ in range(4)]
     assert counts == [1, 1, 1, 5]
+
+
+def test_the_video_before_a_pile_of_old_files_is_scored_for_their_baselines_only_once(
+    site, guard, monkeypatch
+):
+    monkeypatch.setattr(loop, "Pace", lambda: SimpleNamespace(count=1, took=lambda count, seconds: None))
+    with guard.job(allocation__clips_per_minute=0):
+        site.record(-9000, "." * 20)
+        guard.settle()
+        for at in range(5):
+            site.record(100 * at, "." * (2 + at))
+        with mock.patch.object(open_run, "score_steps", wraps=open_run.score_steps) as scoring:
+            assert len(guard.settle().videos) == 6
+    assert scoring.call_count == 1
 
 
 def with_more_to_come(arrivals, has_news=Arrivals.has_news):

@@ -14,7 +14,7 @@ from dualvad_ray.errors import DamagedFileError
 from dualvad_ray.pipeline.failures import failure_of
 from dualvad_ray.runs.open_run import OpenRun
 from dualvad_ray.scan.baseline import BASELINE, Baseline
-from dualvad_ray.scan.score import SCREENING, score_steps
+from dualvad_ray.scan.score import SCREENING
 from dualvad_ray.scan.tampering import PAUSE
 from dualvad_ray.scoring.work import joined_entry
 from dualvad_ray.store.entries import CatalogEntry, timed_file
@@ -60,9 +60,7 @@ class CameraBaselines:
             work = self.run.work(joined := self._joined(earlier.name))
             with contextlib.suppress(DamagedFileError):
                 if work.outputs.has(SCREENING) and work.outputs.has(BASELINE):
-                    return score_steps(work, self.settings).baseline_after | {
-                        PAUSE: [file.start - earlier.end]
-                    }
+                    return self.run.baseline_after(joined) | {PAUSE: [file.start - earlier.end]}
             if may_wait and joined.key in self._unfinished and not failure_of(work):
                 return None
         return {}

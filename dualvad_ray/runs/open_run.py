@@ -22,7 +22,9 @@ from dualvad_ray.runs import settings_check
 from dualvad_ray.runs.camera_settings import read_differently
 from dualvad_ray.runs.clock_change import published_with_folds
 from dualvad_ray.runs.registration import Registration, name_cameras, with_new_work
+from dualvad_ray.scan.baseline import Baseline
 from dualvad_ray.scan.camera_heads import Heads, read_heads
+from dualvad_ray.scan.score import score_steps
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.scoring.work import work_of
 from dualvad_ray.storage import Location, short_hash
@@ -40,6 +42,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PACKAGES = ("av", "numpy", "pyarrow", "ray", "torch", "transformers")
+CACHED_BASELINES = 256
 GONE = "the file was removed before it had been scored"
 
 
@@ -69,6 +72,8 @@ class OpenRun:
         self._stamps: dict[str, str | None] = {}
         self._earlier_seconds = stored.get("timings", {}).get("wall_seconds", 0)
         self._released: set[str] = set()
+        # Files that come late may all follow one long video, which takes seconds to score.
+        self.baseline_after = functools.lru_cache(CACHED_BASELINES)(self._baseline_after)
         read_again = read_differently(self.catalog, self.settings)
         if not as_stored:
             self._take_new_settings(pipeline)
@@ -88,6 +93,10 @@ class OpenRun:
     def each(self, read: Callable[[CatalogEntry], T], videos: Iterable[CatalogEntry]) -> Iterator[T]:
         """Read something from the run for each video, in order."""
         return for_each(read, videos, parallel=bool(self.folder.scheme))
+
+    def _baseline_after(self, video: CatalogEntry) -> Baseline:
+        """Return what a screened video hands on to its camera's next one."""
+        return score_steps(self.work(video), self.settings).baseline_after
 
     def apply(self, registration: Registration) -> None:
         """Relabel the videos that have moved, and make those with new content wait."""
