@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import threading
 import time
 from datetime import UTC, datetime
 from types import SimpleNamespace
@@ -19,10 +20,26 @@ from watching import Job
 
 from benchmarks.harness.live import PASSWORD, HttpServer, Webhook
 from benchmarks.harness.processes import wait_for
-from dualvad_ray.watching import digest, incidents
+from dualvad_ray.watching import digest, incidents, status_reporter
 
 pytestmark = pytest.mark.usefixtures("no_waiting")
 KEY = "k" * 24
+
+
+def test_a_slow_report_does_not_overwrite_the_last(site, guard, cli, monkeypatch):
+    def write_slowly(run, status, write=status_reporter.write_status):
+        under_way.set()
+        time.sleep(0.3 * status.running)
+        write(run, status)
+
+    under_way = threading.Event()
+    monkeypatch.setattr(status_reporter, "write_status", write_slowly)
+    monkeypatch.setattr(status_reporter, "REPORTING_SECONDS", 0.05)
+    with guard.job():
+        guard.session.reporter.start()
+        under_way.wait()
+    time.sleep(0.4)
+    assert not json.loads(cli("status", site.out, "--json").out)["running"]
 
 
 def test_the_status_is_the_same_on_the_command_line_and_over_http(site, cli, tmp_path, monkeypatch, caplog):

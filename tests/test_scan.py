@@ -18,6 +18,7 @@ from dualvad_ray.evaluation.calibration import calibrate
 from dualvad_ray.reporting.export import export_events
 from dualvad_ray.reporting.selection import Selection
 from dualvad_ray.runs.dry_run import dry_run
+from dualvad_ray.runs.outcomes import Outcomes
 from dualvad_ray.storage import Location
 from dualvad_ray.store.tables import by_video
 
@@ -276,6 +277,29 @@ def test_a_blaze_that_passes_for_a_switch_from_infrared_is_still_seen(site):
     site.add("night.mp4", "." * 5 + "f" * 20 + "." * 5, still=True)
     assert_near(found(site.scan()), [("fire", 5, 25)])
     assert ColourTower.embedded == 3
+
+
+def test_adding_a_short_file_reads_only_its_neighbours_however_long_the_recording_is(site):
+    for at in range(60):
+        site.record(2 * at, "..")
+    site.scan(allocation__clips_per_minute=0)
+    site.record(120, "ff")
+    with mock.patch.object(Outcomes, "_result", autospec=True, side_effect=Outcomes._result) as reading:
+        assert len(site.scan(allocation__clips_per_minute=0).events) == 1
+    assert len({video for (_, video), _ in reading.call_args_list}) < 15
+
+
+def test_an_alarm_through_many_short_files_is_one_event_in_whatever_order_they_come(site):
+    files = [".."] * 12 + ["ff", ".."] * 15 + [".."] * 12
+    for part in (range(30), range(42, 54), range(31, 42), [30]):
+        for at in part:
+            site.record(2 * at, files[at])
+        run = site.scan(allocation__clips_per_minute=0)
+    grown = found(run)
+    assert (grown, len(grown)) == (
+        found(site.scan(allocation__clips_per_minute=0, cameras__timezone="UTC")),
+        1,
+    )
 
 
 def test_a_new_list_reaches_videos_whose_files_are_gone(site):

@@ -120,18 +120,24 @@ class Outcomes:
             complete = dict(zip(unsmoothed, with_events(list(unsmoothed.values())), strict=True))
             names, results = list(complete), {f.name: complete[f.name] for f in reached if f.name in complete}
             # An alarm has no longest length, so the files that it reaches are followed to its ends.
-            edges = [(list(results)[side], side) for side in (0, -1)]
-            if not any(name != names[side] and self._may_go_on(results[name], side) for name, side in edges):
+            sides = (side for side in (0, -1) if list(results)[side] != names[side])
+            if not any(self._may_go_on(list(results.values()), side) for side in sides):
                 inside = (f for f in reached if f.start >= file.start - widened and f.end <= end + widened)
                 return {other.name for other in inside if other.name in results}, results
             widened += reach
 
-    def _may_go_on(self, file: Result, side: int) -> bool:
-        """Say whether an alarm may go on beyond a file's first step (`side` 0) or its last (-1)."""
-        threshold = min((rule.threshold for rule in file.rules if rule.threshold is not None), default=None)
-        scores = file.timeline["score"].to_numpy()
-        return file.may_hold_tampering_event or (
-            threshold is not None and self.run.method.alarm_may_go_on(scores, file.span, side, threshold)
+    def _may_go_on(self, files: Sequence[Result], side: int) -> bool:
+        """Say whether an alarm may go on beyond the first step of some files (`side` 0) or the last (-1)."""
+        inwards = files[::-1] if side else files
+        threshold = min((r.threshold for r in inwards[0].rules if r.threshold is not None), default=None)
+        # One short file may lie wholly within an alarm's pause, so those beside it count too.
+        spans = np.cumsum([file.span for file in inwards])
+        count = int(spans.searchsorted(2 * PAUSE_SECONDS, "right")) + 1
+        edge = files[-count:] if side else files[:count]
+        scores = np.concatenate([file.timeline["score"].to_numpy() for file in edge])
+        seconds = sum(file.span for file in edge)
+        return inwards[0].may_hold_tampering_event or (
+            threshold is not None and self.run.method.alarm_may_go_on(scores, seconds, side, threshold)
         )
 
     def _readable_around(

@@ -93,7 +93,7 @@ class Method(ABC):
 
     @abstractmethod
     def alarm_may_go_on(self, scores: np.ndarray, seconds: float, side: int, threshold: float) -> bool:
-        """Say whether an alarm may reach beyond the first step (`side` 0) or the last (-1) of a file."""
+        """Say whether an alarm may reach beyond the first step (`side` 0) or the last (-1) of some files."""
 
     def drop_questions(self, work: VideoWork) -> bool:
         """Have a video stand as it is without the model's answers, if it can. Say whether it now does."""

@@ -48,12 +48,18 @@ class StatusReporter(threading.Thread):
             self.stopping.wait(REPORTING_SECONDS)
 
     def close(self) -> None:
+        """The disk may hang, so the last status is waited for only so long."""
         self.stopping.set()
-        wait(list(self._under_way.values()), REPORTING_SECONDS)
-        ended = in_background(
-            lambda: write_status(self.alerts.run, self.status().model_copy(update={"running": False}))
-        )
-        wait([ended], REPORTING_SECONDS)
+        wait([in_background(self._report_the_end)], ANSWER_SECONDS)
+
+    def _report_the_end(self) -> None:
+        """No report that is still under way may overwrite this one."""
+        if self.is_alive():
+            self.join()
+        wait(self._under_way.values(), REPORTING_SECONDS)
+        if report := self._under_way.get(self.report):
+            wait([report])
+        write_status(self.alerts.run, self.status().model_copy(update={"running": False}))
 
     def report(self) -> None:
         status = self.status()
