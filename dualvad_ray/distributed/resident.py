@@ -8,9 +8,10 @@ import contextlib
 import copy
 import itertools
 import math
+import queue
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -31,6 +32,7 @@ from dualvad_ray.errors import DualVadError
 from dualvad_ray.models.memory import return_freed_memory
 from dualvad_ray.pipeline.pipeline import Executor, Pipeline
 from dualvad_ray.pipeline.stage import IndexStage, Stage, Unit
+from dualvad_ray.scan.screen import EmbeddingStage
 from dualvad_ray.scoring.methods import method_for
 from dualvad_ray.storage import Location
 
@@ -38,38 +40,59 @@ MOST_WORKERS = 4  # of a pool on one machine, unless its settings ask for more
 # After this long, work in the background lets the job look at what else there is to do.
 TURN_SECONDS = 10.0
 HEAD_START_SECONDS = 2.0
+# While one unit is matched and stored, on one core, another keeps the encoders busy on the rest.
+ENCODER_LANES = 2
 _LOADING = threading.Lock()
+
+
+def lanes_of(pool: Pool, settings: Settings) -> int:
+    """Return how many urgent units a worker runs at once. A death costs each of them one of its attempts."""
+    return min(ENCODER_LANES, settings.job.attempts) if EmbeddingStage.pool in pool.serves else 1
 
 
 class _Lane(Worker):
     """A worker that serves any pipeline made of its own one's stages, or of others with the same settings."""
+
+    turn: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
 
     def do(self, kinds: Sequence[type[Stage]], task: Task) -> list[Task]:
         self.pipeline, self._last = self.pipeline.with_stages(kinds), None
         self.signals.count("workers", 1)
         return self.handle(task)
 
+    def _run(self, task: Task) -> bool:
+        """Only the encoders can serve two threads. For any other stage, the urgent lanes take turns."""
+        embeds = isinstance(self.pipeline.stages[task.stage], EmbeddingStage)
+        with contextlib.nullcontext() if embeds else self.turn:
+            return super()._run(task)
+
     def _prepare(self, stage: Stage, task: Task) -> None:
-        """The weights may be on their way already, for the other lane or ahead of time."""
+        """The weights may be on their way already, for another lane or ahead of time."""
         with _LOADING if stage not in self.pipeline.prepared else contextlib.nullcontext():
             super()._prepare(stage, task)
 
 
 class ResidentWorker:
-    """Runs an urgent unit and one in the background, in two threads that share the models.
+    """Runs urgent units and one in the background, in threads that share the models.
 
-    The one in the background stands still at its next heartbeat until the urgent one is done.
+    The one in the background stands still at its next heartbeat until the urgent ones are done.
     """
 
     def __init__(self, pipeline: Pipeline, pool: Pool, folder: Location, coordinator: Coordinator) -> None:
-        self.urgent, self.background = (_Lane(pipeline, pool, folder, coordinator, ()) for _ in range(2))
+        # After a death, units run one at a time, so that only the video that kills workers is blamed.
+        has_died = ray.get_runtime_context().was_current_actor_reconstructed
+        lanes = 1 + (1 if has_died else lanes_of(pool, pipeline.settings))
+        self.background, *self.urgent = (_Lane(pipeline, pool, folder, coordinator, ()) for _ in range(lanes))
         self.background.signals = replace(self.background.signals, beat=self._give_way)
-        self._pipeline, self._is_free, self._started = pipeline, threading.Event(), time.monotonic()
-        self._is_free.set()
+        self._pipeline, self._idle, self._started = pipeline, queue.SimpleQueue[_Lane](), time.monotonic()
+        turn = threading.Lock()
+        for lane in self.urgent:
+            lane.turn = turn
+            self._idle.put(lane)
 
     def load(self) -> DualVadError | None:
         """Load the weights before the first unit has to wait for them."""
-        lane = self.urgent
+        lane = self.urgent[0]
         try:
             for stage in self._pipeline.stages:
                 if stage.pool in lane.pool.serves and stage.expects_units:
@@ -93,19 +116,20 @@ class ResidentWorker:
 
     def _in_its_lane(self, kinds: Sequence[type[Stage]], task: Task, is_urgent: bool) -> list[Task]:
         if not is_urgent:
-            # Ray gives a restarted worker both units again. The urgent one is to pass by itself.
+            # Ray gives a restarted worker all its units again. The urgent ones are to pass by themselves.
             time.sleep(max(self._started + HEAD_START_SECONDS - time.monotonic(), 0))
             self._give_way()
             return self.background.do(kinds, task)
-        self._is_free.clear()
+        lane = self._idle.get()
         try:
-            return self.urgent.do(kinds, task)
+            return lane.do(kinds, task)
         finally:
-            self._is_free.set()
+            self._idle.put(lane)
 
     def _give_way(self) -> None:
         self.background.watchdog.beat()
-        while not self._is_free.wait(0.25):
+        while self._idle.qsize() < len(self.urgent):
+            time.sleep(0.05)
             self.background.watchdog.beat()
 
 
@@ -126,6 +150,7 @@ class _ActorPool:
 
     pool: Pool
     actors: list[Any]
+    lanes: int  # of each, for urgent units
 
 
 class _Running(NamedTuple):
@@ -147,7 +172,7 @@ class _Dispatcher:
 
     def replace_waiting(self, calls: Iterable[_Call]) -> None:
         """Of what an earlier turn has left waiting, only the units that are decoded already go on."""
-        self._queues = [deque(c for c in queue if c.task.decoded is not None) for queue in self._queues]
+        self._queues = [deque(c for c in each if c.task.decoded is not None) for each in self._queues]
         self._units = {call.unit for call in self._calls()}
         self._add(calls)
 
@@ -179,16 +204,16 @@ class _Dispatcher:
     def _hand_out(self) -> None:
         """Start from the last pool. Decoded pictures wait in memory, so while it is busy, few are decoded."""
         room = math.inf
-        for workers, queue in zip(self.pools[::-1], self._queues[::-1], strict=True):
-            busy = [each.actor for each in self.running.values()]
-            idle = [actor for actor in workers.actors if actor not in busy]
-            while queue and idle and len(workers.actors) - len(idle) < room:
-                actor, (pipeline, task) = idle.pop(), (call := queue.popleft())
+        for workers, waiting in zip(self.pools[::-1], self._queues[::-1], strict=True):
+            lanes = workers.actors * (workers.lanes if self.is_urgent else 1)
+            idle = list((Counter(lanes) - Counter(each.actor for each in self.running.values())).elements())
+            while waiting and idle and len(lanes) - len(idle) < room:
+                actor, (pipeline, task) = idle.pop(), (call := waiting.popleft())
                 later, decoded = actor.do.remote(
                     pipeline.kinds, task._replace(decoded=None), task.decoded, self.is_urgent
                 )
                 self.running[later] = _Running(actor, call, decoded)
-            room = math.inf if idle else min(room, len(workers.actors) - len(queue))
+            room = math.inf if idle else min(room, len(workers.actors) - len(waiting))
 
 
 def suits_resident_workers(settings: Settings, capacity: Capacity) -> bool:
@@ -245,10 +270,11 @@ class ResidentExecutor(RayExecutor):
             "max_restarts": -1,
             "max_task_retries": -1,
             "enable_task_events": False,
-            "max_concurrency": 2,
+            "max_concurrency": 1 + (lanes := lanes_of(pool, pipeline.settings)),
         }
         remote = ray.remote(ResidentWorker).options(num_cpus=pool.cpus, num_gpus=pool.gpus, **options)
-        return _ActorPool(pool, [remote.remote(pipeline, pool, folder, coordinator) for _ in range(size)])
+        actors = [remote.remote(pipeline, pool, folder, coordinator) for _ in range(size)]
+        return _ActorPool(pool, actors, lanes)
 
     def _dismiss(self) -> None:
         # Otherwise Ray would announce that it tries them again.

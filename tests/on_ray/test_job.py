@@ -12,9 +12,11 @@ import scanning
 from support import Archive, flags, stamps, tables, write
 from teacher_replies import with_logprobs
 
+from benchmarks.harness.colours import ColourProber
 from benchmarks.harness.stand_in import StandIn, score_with
 from dualvad_ray import Run, Scorer, load_settings, probe_dataset
 from dualvad_ray.distributed.executor import RayExecutor
+from dualvad_ray.distributed.resident import ResidentExecutor
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.store.tables import by_video
 
@@ -134,6 +136,28 @@ def test_a_scan_on_ray_gives_what_one_process_gives(tmp_path, configure):
     assert (
         len(list(site.out.rglob("embeddings-*"))) == 5 and run.clips and run.events["label"].null_count == 0
     )
+
+
+class DiesOnOneVideo(ColourProber):
+    def __init__(self, settings):
+        super().__init__(settings, lambda label: 0.0)
+
+    def probe(self, video, name, *rest):
+        if name == "kills.mp4":
+            os._exit(1)
+        return super().probe(video, name, *rest)
+
+
+def test_a_worker_that_runs_two_videos_at_once_blames_only_the_one_that_kills_it(tmp_path, configure, caplog):
+    site = scanning.Site(tmp_path, None)
+    for length, name in enumerate(("a", "b", "kills", "x", "y")):
+        site.add(f"{name}.mp4", "..ff.." + "." * length)
+    listed = {"screen__incidents": ["fire", "a flood"], "screen__calm": ["a street"], "job__attempts": 2}
+    settings = configure("scan", events__threshold=0, allocation__clips_per_minute=30, **listed)
+    with ResidentExecutor() as executor:
+        run = score_with(DiesOnOneVideo, site.videos, site.out, settings, executor)
+    assert (run.failed, list(by_video(run.clips))) == ({}, ["a.mp4", "b.mp4", "x.mp4", "y.mp4"])
+    assert "kills.mp4 keeps the screen's scores" in caplog.text
 
 
 def test_a_users_evidence_and_the_limit_on_requests_reach_the_workers(tmp_path, tiny, endpoint, monkeypatch):
