@@ -45,6 +45,7 @@ class Coordinator:
             name=self._name, num_cpus=0, scheduling_strategy=here, enable_task_events=False
         )
         self._actor = host.remote(StatusBoard(), *members)
+        self._end_watch: Callable[[], None] = lambda: None
 
     def __getstate__(self) -> str:
         """Travel as a name: an actor's handle is an object reference, which a restarted worker may lack."""
@@ -61,6 +62,8 @@ class Coordinator:
         self._actor.call.remote(method, *arguments)
 
     def close(self) -> None:
+        """Ctrl-C may have come just as a watch began or ended. Its thread must not outlast Ray."""
+        self._end_watch()
         ray.kill(self._actor)
 
     def forward_logs(self) -> None:
@@ -93,15 +96,20 @@ class Coordinator:
         """
         finished, errors = threading.Event(), list[BaseException]()
         watcher = threading.Thread(target=self._watch, args=(report, finished, errors), daemon=True)
+
+        def end_watch() -> None:
+            finished.set()
+            if watcher.is_alive():
+                watcher.join()
+
+        self._end_watch, stopped = end_watch, None
         watcher.start()
-        stopped = None
         try:
             yield
         except DualVadError as error:
             stopped = error
         finally:
-            finished.set()
-            watcher.join()
+            end_watch()
         # A worker's own error says more than Ray's.
         if cause := (errors[0] if errors else self.ask(StatusBoard.error) or stopped):
             raise cause

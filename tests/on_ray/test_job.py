@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import time
 from unittest import mock
 
@@ -15,8 +16,10 @@ from teacher_replies import with_logprobs
 from benchmarks.harness.colours import ColourProber
 from benchmarks.harness.stand_in import StandIn, score_with
 from dualvad_ray import Run, Scorer, load_settings, probe_dataset
+from dualvad_ray.distributed.coordinator import Coordinator
 from dualvad_ray.distributed.executor import RayExecutor
 from dualvad_ray.distributed.resident import ResidentExecutor
+from dualvad_ray.distributed.runtime import connect
 from dualvad_ray.errors import StoppedError
 from dualvad_ray.store.tables import by_video
 
@@ -158,6 +161,16 @@ def test_a_worker_that_runs_two_videos_at_once_blames_only_the_one_that_kills_it
         run = score_with(DiesOnOneVideo, site.videos, site.out, settings, executor)
     assert (run.failed, list(by_video(run.clips))) == ({}, ["a.mp4", "b.mp4", "x.mp4", "y.mp4"])
     assert "kills.mp4 keeps the screen's scores" in caplog.text
+
+
+def test_no_thread_outlasts_a_job_that_is_interrupted_just_as_it_starts_to_watch_its_workers(cluster):
+    before = set(threading.enumerate())
+    with connect():
+        coordinator = Coordinator()
+        (watch := coordinator.watched(lambda counts, ended: None)).__enter__()
+        (watcher,) = (each for each in set(threading.enumerate()) - before if "_watch" in each.name)
+        coordinator.close()
+        assert (watcher.is_alive(), watch.gen.gi_suspended) == (False, True)
 
 
 def test_a_users_evidence_and_the_limit_on_requests_reach_the_workers(tmp_path, tiny, endpoint, monkeypatch):

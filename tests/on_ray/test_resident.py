@@ -53,6 +53,6 @@ def test_a_stream_and_a_folder_raise_alerts_on_workers_that_stay(cluster, progra
                 job.terminate()
                 rest, log = job.communicate()
     assert {json.loads(line)["type"] for line in rest.splitlines()} <= {"update"}
-    assert (job.returncode, survivors(workers), "Traceback" in log) == (130, [], False)
+    assert (job.returncode, survivors(workers), "Traceback" in log) == (130, [], False), log
     assert (" watch" in jobs, PASSWORD in jobs + log) == (True, False)
     assert set(Run(tmp_path / "run").videos["camera"].to_pylist()) == {"gate", "yard"}
