@@ -225,6 +225,22 @@ def test_a_zone_is_drawn_tried_and_given_as_lines_that_do_what_was_shown(site, p
     assert sorted((e["camera"], e["label"]) for e in events) == [("gate", "something red"), ("yard", "fire")]
 
 
+def test_the_lines_for_a_camera_leave_its_namesake_at_another_site_alone(site, page):
+    for place, left in (("north", 20), ("south", 210)):  # The first keeps the plain name.
+        film_a_red_thing(site.videos / place / "gate_20260105_120000.mp4", left)
+        run = site.scan(**({"cameras__masks": {"North/Gate": "0,0,0.1,0.1"}} if place == "south" else {}))
+    assert run.videos["camera"].to_pylist() == ["gate", "south/gate"]
+    with reviewing(site.out) as address:
+        page.goto(f"{address}/#view=cameras")
+        page.locator("#cameras button").first.click()
+        page.select_option("#edited-part", "new")
+        page.select_option("#edited-part", "masks")
+        expect(page.locator("#editor [name=zone]")).to_have_value("0,0,0.1,0.1")
+        page.fill("#editor [name=zone]", "0,0,0.2,0.2")
+        expect(page.locator("#lines pre")).to_contain_text("North/Gate: 0,0,0.2,0.2")
+        assert yaml.safe_load(page.inner_text("#lines pre"))["rules"][-1]["cameras"] == ["North/Gate"]
+
+
 def test_the_cameras_screen_says_which_camera_is_not_seen_and_when_watch_is_down(site, guard, page):
     with guard.job(streams=["dock=rtsp://127.0.0.1:9/dock"]):
         site.record(0, "....")

@@ -7,7 +7,7 @@ from dualvad_ray.cameras.layouts import Origin, origin_of
 from dualvad_ray.cameras.sites import path_of
 from dualvad_ray.config.schema import CameraSettings
 from dualvad_ray.video.footage import VideoIndex
-from dualvad_ray.video.names import stream_name
+from dualvad_ray.video.names import split_stream, stream_name
 
 UNKNOWN_FOLD = -1
 
@@ -78,6 +78,14 @@ class CameraNames:
     def ending_in(self, written: str) -> set[str]:
         """Return the cameras whose paths end in a name such as `gate` or `north/gate`."""
         return {name for path, name in self.by_path.items() if ends_in(path, written)}
+
+    def key_for(self, camera: str, present: Iterable[str] = ()) -> str:
+        """Return a key that fits one camera and no other: a `present` one, or else the shortest."""
+        name, stream = split_stream(camera)
+        shortest_first = endings(self.last_path(name) or name)
+        own = [stream_name(ending, stream) for ending in shortest_first if self.ending_in(ending) == {name}]
+        in_use = (key for key in present if key.casefold() in map(str.casefold, own))
+        return next(in_use, own[0] if own else stream_name(shortest_first[-1], stream))
 
     def most_like(self, path: str, name: str) -> str | None:
         """Return the one camera whose path has the longest ending in common with one from another run.

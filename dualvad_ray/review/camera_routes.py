@@ -37,7 +37,7 @@ class Draft(Filters):
     masks: str = Field("", max_length=10_000)
 
     def settings(self, published: Published, with_masks: bool) -> Settings:
-        masks = {"cameras.masks": {self.camera: self.masks or ()}} if with_masks else {}
+        masks = {"cameras.masks": {_key_of(self.camera, published): self.masks or ()}} if with_masks else {}
         return amended(published.run.settings, (), {"rules": self.rules} | masks)
 
 
@@ -79,8 +79,9 @@ def add_camera_routes(api: APIRouter, review: Review) -> None:
         """Return what the site's file needs, in the place of its rules and beside its other masks."""
         now, wanted = review.published.run.settings, draft.settings(review.published, with_masks=True)
         parts: dict[str, Any] = {}
-        if (masks := wanted.cameras.masks[draft.camera]) != now.cameras.masks.get(draft.camera, ()):
-            parts["cameras"] = {"masks": {draft.camera: _shapes_in_words(masks) or None}}
+        key = _key_of(draft.camera, review.published)
+        if (masks := wanted.cameras.masks[key]) != now.cameras.masks.get(key, ()):
+            parts["cameras"] = {"masks": {key: _shapes_in_words(masks) or None}}
         if wanted.rules != (now.rules or (FOR_EVERYTHING,)):
             parts["rules"] = list(map(_as_written, wanted.rules))
         written = yaml.safe_dump(parts, sort_keys=False, allow_unicode=True, width=1000)
@@ -105,13 +106,20 @@ def _camera(
     ]
     about = {"status": status, "is_watched": is_watched, "is_unchecked": is_unchecked, "rules": own}
     scanned = datetime.fromtimestamp(last, UTC) if last else None
+    key = _key_of(camera, published)
     return {
         "camera": camera,
+        "key": key,
         "at": last,
         "rules": own,
-        "masks": _shapes_in_words(settings.cameras.masks.get(camera, ())),
+        "masks": _shapes_in_words(settings.cameras.masks.get(key, ())),
         "html": render("review/camera.html", **about, scanned=scanned, settings=settings),
     }
+
+
+def _key_of(camera: str, published: Published) -> str:
+    """Return what the site's file must call a camera, whose name may fit one at another site too."""
+    return published.run.tables.cameras.key_for(camera, published.run.settings.cameras.masks)
 
 
 def _tried(published: Published, draft: Draft, report: Report) -> str:

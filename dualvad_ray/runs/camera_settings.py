@@ -2,7 +2,7 @@
 
 import logging
 
-from dualvad_ray.cameras.names import CameraNames, endings, ends_in
+from dualvad_ray.cameras.names import CameraNames, ends_in
 from dualvad_ray.cameras.reading import fits
 from dualvad_ray.cameras.sites import camera_path
 from dualvad_ray.config import Settings
@@ -59,10 +59,9 @@ def refuse_misleading_keys(cameras: CameraNames, settings: Settings) -> None:
             problem = "that camera's files have moved"
         else:
             continue
-        key = next((ending for ending in endings(path) if cameras.ending_in(ending) == {name}), path)
         raise SettingsError(
             f"{setting} is for the camera {name}, but {problem}. "
-            f"Give its value to {section}{key} instead, and add --reset {setting}"
+            f"Give its value to {section}{cameras.key_for(name)} instead, and add --reset {setting}"
         )
 
 

@@ -46,11 +46,12 @@ const editedRule = () => draft.rules[$("edited-part").value];
 const shapesOf = words => (words ?? "").split(";").map(shape => shape.split(",").map(Number)).filter(shape => shape.length >= 4 && shape.every(Number.isFinite));
 
 function showPart() {
+  const { key } = site.cameras.find(each => each.camera === editedCamera);
   if ($("edited-part").value === NEW_RULE) {
-    const at = draft.rules.push({ name: `${editedCamera} ${draft.rules.length + 1}`, look_for: ["a person"], cameras: [editedCamera] }) - 1;
+    const at = draft.rules.push({ name: `${editedCamera} ${draft.rules.length + 1}`, look_for: ["a person"], cameras: [key] }) - 1;
     $("edited-part").add(new Option(`The rule ${draft.rules[at].name}`, at, true, true), $("edited-part").length - 2);
   }
-  const rule = editedRule(), isShared = rule && rule.cameras?.join() !== editedCamera;
+  const rule = editedRule(), isShared = rule && rule.cameras?.join() !== key;
   $("editor").classList.toggle(MASKS, !rule);
   for (const field of RULE_FIELDS) editor[field].value = rule?.[field] ?? "";
   editor.name.required = Boolean(rule);
