@@ -313,7 +313,7 @@ def test_a_video_keeps_its_event_when_the_model_fails_on_it(site, guard, caplog)
         site.record(8, "fff.....")
         run = guard.settle()
     assert (guard.labels, run.failed, len(run.events), run.info["finished"]) == (["fire"], {}, 1, True)
-    assert "keeps the screen's scores" in caplog.text
+    assert "The screen's scores stand for" in caplog.text
     site.record(100, "..www...")
     assert len(site.scan().events) == 2
 

@@ -112,7 +112,7 @@ def _keep_scores_if_verification_failed(run: OpenRun, video: CatalogEntry) -> No
         if (failure := failure_of(work)) and run.method.drop_questions(work):
             work.outputs.delete(FAILURE.name)
             log.warning(
-                "%s keeps the screen's scores, since asking the model failed: %s", video.name, failure
+                "The screen's scores stand for %s, since asking the model failed: %s", video.name, failure
             )
 
 

@@ -160,7 +160,7 @@ def test_a_worker_that_runs_two_videos_at_once_blames_only_the_one_that_kills_it
     with ResidentExecutor() as executor:
         run = score_with(DiesOnOneVideo, site.videos, site.out, settings, executor)
     assert (run.failed, list(by_video(run.clips))) == ({}, ["a.mp4", "b.mp4", "x.mp4", "y.mp4"])
-    assert "kills.mp4 keeps the screen's scores" in caplog.text
+    assert "scores stand for kills.mp4" in caplog.text
 
 
 def test_no_thread_outlasts_a_job_that_is_interrupted_just_as_it_starts_to_watch_its_workers(cluster):
