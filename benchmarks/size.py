@@ -21,7 +21,7 @@ from benchmarks.harness.processes import PROGRAM, descendants, with_a_stand_in
 
 ROOT = Path(__file__).parents[1]
 EVALUATED_FILES = 50_000  # a thousand hours
-LISTING = "import sys; from dualvad_ray.io.sources import Sources; Sources(sys.argv[1]).list()"
+LISTING = "import sys; from dualvad_ray.datasets.sources import Sources; Sources(sys.argv[1]).list()"
 
 
 def in_another_process(function, *arguments):
