@@ -83,9 +83,13 @@ class CameraNames:
         """Return a key that fits one camera and no other: a `present` one, or else the shortest."""
         name, stream = split_stream(camera)
         shortest_first = endings(self.last_path(name) or name)
-        own = [stream_name(ending, stream) for ending in shortest_first if self.ending_in(ending) == {name}]
-        in_use = (key for key in present if key.casefold() in map(str.casefold, own))
-        return next(in_use, own[0] if own else stream_name(shortest_first[-1], stream))
+        written = {stream_name(ending, stream).casefold(): ending for ending in shortest_first}
+        candidates = [(key, written[key.casefold()]) for key in present if key.casefold() in written]
+        candidates += [(stream_name(ending, stream), ending) for ending in shortest_first]
+        # Each try goes through all cameras, so stop at the first that fits.
+        return next(
+            (key for key, ending in candidates if self.ending_in(ending) == {name}), candidates[-1][0]
+        )
 
     def most_like(self, path: str, name: str) -> str | None:
         """Return the one camera whose path has the longest ending in common with one from another run.
